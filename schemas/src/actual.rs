@@ -1,0 +1,242 @@
+//! Actual LRPs: what does run, and what cells report about it.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Checks, Validate};
+use crate::input::Input;
+use crate::{Epoch, PortMapping, Tag, Timestamp, is_default, named_enum, setters};
+
+named_enum! {
+    /// How far a copy has got.
+    ActualState {
+        /// Waiting for a scheduler to place it.
+        Unclaimed = "unclaimed",
+        /// A cell is starting it.
+        Claimed = "claimed",
+        /// A cell is running it.
+        Running = "running",
+        /// Waiting out its back-off, or given up.
+        Crashed = "crashed",
+    }
+}
+
+named_enum! {
+    /// A record's part at its index, which holds at most one record of each presence.
+    Presence {
+        /// The copy that the index is meant to have.
+        Ordinary = "ordinary",
+        /// Its cell is absent, and may only be cut off.
+        Suspect = "suspect",
+        /// Its cell is draining; it runs until its replacement does.
+        Evacuating = "evacuating",
+    }
+}
+
+named_enum! {
+    /// What a draining cell must do with a copy.
+    Evacuation {
+        /// Keep it running, and ask again.
+        Keep = "keep",
+        /// End it.
+        Destroy = "destroy",
+    }
+}
+
+/// One copy of a process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ActualLrp {
+    /// The process.
+    pub process_guid: String,
+    /// Which of its copies this is.
+    pub index: u32,
+    /// The process's domain.
+    pub domain: String,
+    /// How far the copy has got.
+    pub state: ActualState,
+    /// When the state last changed, in Unix nanoseconds.
+    pub since: Timestamp,
+    /// The record's part at its index.
+    pub presence: Presence,
+    /// When the presence last changed, in Unix nanoseconds.
+    pub presence_since: Timestamp,
+    /// The holder's instance, when claimed or running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_guid: Option<String>,
+    /// The holder's cell, when claimed or running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cell_id: Option<String>,
+    /// Where to reach it, when running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// Its ports, when running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortMapping>,
+    /// Crashes since the last long run.
+    #[serde(default)]
+    pub crash_count: u32,
+    /// Why it last crashed; at most 1,024 bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crash_reason: Option<String>,
+    /// The instance that last crashed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_crashed_instance: Option<String>,
+    /// Why no cell was found for it, when unclaimed; at most 1,024 bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement_error: Option<String>,
+    /// Its cell has been asked to stop it. Nothing takes that back.
+    #[serde(default)]
+    pub stopping: bool,
+    /// The stored version.
+    pub tag: Tag,
+}
+
+impl ActualLrp {
+    #[doc(hidden)]
+    pub fn unclaimed(process_guid: &str, index: u32, domain: &str, epoch: Epoch, now: Timestamp) -> Self {
+        Self {
+            process_guid: process_guid.to_owned(),
+            index,
+            domain: domain.to_owned(),
+            state: ActualState::Unclaimed,
+            since: now,
+            presence: Presence::Ordinary,
+            presence_since: now,
+            instance_guid: None,
+            cell_id: None,
+            host: None,
+            ports: Vec::new(),
+            crash_count: 0,
+            crash_reason: None,
+            last_crashed_instance: None,
+            placement_error: None,
+            stopping: false,
+            tag: Tag::first(epoch),
+        }
+    }
+
+    /// The holder, when claimed or running.
+    pub fn holder(&self) -> Option<Instance> {
+        Some(Instance::new(&self.process_guid, self.index, self.instance_guid.as_ref()?, self.cell_id.as_ref()?))
+    }
+}
+
+impl Validate for ActualLrp {
+    fn check(&self, checks: &mut Checks) {
+        let running = self.state == ActualState::Running;
+        let held = running || self.state == ActualState::Claimed;
+        let when_held = "must be set exactly when claimed or running";
+        checks
+            .dotted_id("domain", &self.domain)
+            .require(self.instance_guid.is_some() == held, "instance_guid", when_held)
+            .require(self.cell_id.is_some() == held, "cell_id", when_held)
+            .require(self.host.is_some() == running, "host", "must be set exactly when running")
+            .require(running || self.ports.is_empty(), "ports", "must be empty unless running")
+            .require(held || !self.stopping, "stopping", "needs a holder")
+            .require(held || self.presence == Presence::Ordinary, "presence", "must be ordinary without a holder")
+            .require(
+                self.placement_error.is_none() || self.state == ActualState::Unclaimed,
+                "placement_error",
+                "must be unset unless unclaimed",
+            );
+        if let (Some(instance_guid), Some(cell_id)) = (&self.instance_guid, &self.cell_id) {
+            checks.id("instance_guid", instance_guid).dotted_id("cell_id", cell_id);
+        }
+    }
+}
+
+/// One attempt to run a copy: an index of a process, and the instance and cell that hold it or ask to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Instance {
+    /// The process.
+    pub process_guid: String,
+    /// Which of its copies.
+    pub index: u32,
+    /// Names this attempt. Use a new one each time.
+    pub instance_guid: String,
+    /// The cell that runs it.
+    pub cell_id: String,
+}
+
+impl Instance {
+    /// Names an attempt.
+    pub fn new(
+        process_guid: impl Into<String>,
+        index: u32,
+        instance_guid: impl Into<String>,
+        cell_id: impl Into<String>,
+    ) -> Self {
+        Self { process_guid: process_guid.into(), index, instance_guid: instance_guid.into(), cell_id: cell_id.into() }
+    }
+
+    /// Whether this instance, on this cell, holds `record`.
+    pub fn holds(&self, record: &ActualLrp) -> bool {
+        record.instance_guid.as_ref() == Some(&self.instance_guid) && record.cell_id.as_ref() == Some(&self.cell_id)
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.instance_guid, self.cell_id)
+    }
+}
+
+impl Validate for Instance {
+    fn check(&self, checks: &mut Checks) {
+        checks.id("process_guid", &self.process_guid).id("instance_guid", &self.instance_guid);
+        checks.dotted_id("cell_id", &self.cell_id);
+    }
+}
+
+impl Input for Instance {
+    fn stand_in() -> Self {
+        Self::new("x", 0, "x", "x")
+    }
+}
+
+/// Where a running copy can be reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RunReport {
+    /// The copy's address.
+    pub host: String,
+    /// Its ports.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<PortMapping>,
+    /// Used only if the report creates the record. The default is the desired LRP's domain, else `default`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub domain: Option<String>,
+}
+
+impl RunReport {
+    /// A copy at `host`, with no ports.
+    pub fn new(host: impl Into<String>) -> Self {
+        Self { host: host.into(), ports: Vec::new(), domain: None }
+    }
+
+    setters! {
+        /// Sets the ports.
+        ports: impl IntoIterator<Item = PortMapping> => ports.into_iter().collect();
+        /// Sets the domain of a record that the report creates.
+        domain: impl Into<String> => Some(domain.into());
+    }
+}
+
+impl Validate for RunReport {
+    fn check(&self, checks: &mut Checks) {
+        checks.name("host", &self.host).include(self.ports.as_slice());
+        if let Some(domain) = &self.domain {
+            checks.dotted_id("domain", domain);
+        }
+    }
+}
+
+impl Input for RunReport {
+    fn stand_in() -> Self {
+        Self::new("x")
+    }
+}

@@ -1,0 +1,131 @@
+//! Cells: the machines that run copies.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Checks, NAME_BYTES_MAX, TTL_MS_MAX, Validate};
+use crate::domain::whole_millis;
+use crate::input::Input;
+use crate::{is_default, setters};
+
+/// What a cell says about itself, in every heartbeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct CellRegistration {
+    /// Names the cell: 1 to 128 ASCII letters, digits, `_`, `-` or `.`.
+    pub cell_id: String,
+    /// The kind of process that it can run.
+    pub stack: String,
+    /// Its failure zone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
+    /// Its address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<String>,
+    /// The memory that it offers.
+    pub memory_mb: u64,
+    /// The disk that it offers.
+    pub disk_mb: u64,
+    /// How long it counts as present after a heartbeat; 15 seconds by default. Send three in that time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ttl_ms: Option<u64>,
+}
+
+impl CellRegistration {
+    /// A cell that offers no memory or disk yet.
+    pub fn new(cell_id: impl Into<String>, stack: impl Into<String>) -> Self {
+        let (cell_id, stack) = (cell_id.into(), stack.into());
+        Self { cell_id, stack, zone: None, host: None, memory_mb: 0, disk_mb: 0, ttl_ms: None }
+    }
+
+    setters! {
+        /// Sets the failure zone.
+        zone: impl Into<String> => Some(zone.into());
+        /// Sets the address.
+        host: impl Into<String> => Some(host.into());
+        /// Sets the memory on offer.
+        memory_mb: u64 => memory_mb;
+        /// Sets the disk on offer.
+        disk_mb: u64 => disk_mb;
+    }
+
+    /// Sets how long the cell counts as present after a heartbeat.
+    #[must_use]
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl_ms = Some(whole_millis(ttl));
+        self
+    }
+}
+
+impl Validate for CellRegistration {
+    fn check(&self, checks: &mut Checks) {
+        checks.dotted_id("cell_id", &self.cell_id).name("stack", &self.stack);
+        for (field, text) in [("zone", &self.zone), ("host", &self.host)] {
+            checks.bytes(field, text.as_ref().map_or(0, String::len), NAME_BYTES_MAX);
+        }
+        checks.range("ttl_ms", self.ttl_ms.unwrap_or(1), 1..=TTL_MS_MAX);
+    }
+}
+
+impl Input for CellRegistration {
+    fn stand_in() -> Self {
+        Self::new("x", "x")
+    }
+}
+
+/// An operator's mark on a cell. It outlasts the cell's heartbeats and absences.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Taint {
+    /// Names the taint, with the characters of a cell id.
+    pub key: String,
+    /// Free text, such as the reason.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: String,
+}
+
+impl Taint {
+    /// A taint with no value.
+    pub fn new(key: impl Into<String>) -> Self {
+        Self { key: key.into(), value: String::new() }
+    }
+
+    setters! {
+        /// Sets the value.
+        value: impl Into<String> => value.into();
+    }
+}
+
+impl Validate for Taint {
+    fn check(&self, checks: &mut Checks) {
+        checks.dotted_id("key", &self.key).bytes("value", self.value.len(), NAME_BYTES_MAX);
+    }
+}
+
+impl Input for Taint {
+    fn stand_in() -> Self {
+        Self::new("x")
+    }
+}
+
+/// A cell as the store knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Cell {
+    /// What the cell last said about itself.
+    #[serde(flatten)]
+    pub registration: CellRegistration,
+    /// Operators' marks, by key.
+    pub taints: Vec<Taint>,
+    /// Whether its last heartbeat still counts.
+    pub present: bool,
+}
+
+impl Cell {
+    #[doc(hidden)]
+    pub fn new(record: &crate::stored::CellRecord, present: bool) -> Self {
+        Self { registration: record.registration.clone(), taints: record.taints.clone(), present }
+    }
+}

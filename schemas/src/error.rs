@@ -1,0 +1,185 @@
+//! The one error type of the library, the HTTP API and the client.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ActualLrp, is_default, named_enum};
+
+/// A result whose error is Trimtab's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+named_enum! {
+    /// What kind of failure an error is.
+    ErrorCode {
+        /// The input is bad. The error names each field at fault.
+        Invalid = "Invalid",
+        /// There is no such record.
+        NotFound = "NotFound",
+        /// The record to be created exists.
+        AlreadyExists = "AlreadyExists",
+        /// The stored record is not the one that the caller expected.
+        Conflict = "Conflict",
+        /// The record's state does not allow this transition. The error carries the record.
+        Refused = "Refused",
+        /// A stored value cannot be read. The error carries its key.
+        Corrupt = "Corrupt",
+        /// The store could not be reached in time, or is closed.
+        Unavailable = "Unavailable",
+        /// The history asked for is gone. List again.
+        Compacted = "Compacted",
+        /// Too many subscribers are catching up. Resume from the same cursor shortly.
+        Lagged = "Lagged",
+        /// Too many calls are waiting. Try again shortly.
+        Overloaded = "Overloaded",
+        /// The database is full. Reads and removals still work.
+        NoSpace = "NoSpace",
+        /// The server does not take requests from this origin or for this host.
+        Forbidden = "Forbidden",
+        /// A fault in Trimtab, or a code that only a newer release knows.
+        #[serde(other)]
+        Internal = "Internal",
+    }
+}
+
+/// One bad field of an input.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct FieldError {
+    /// The path to the field, such as `ports[0].container_port`.
+    pub field: String,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+impl FieldError {
+    /// Names a field and what is wrong with it.
+    pub fn new(field: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self { field: field.into(), cause: cause.into() }
+    }
+}
+
+impl fmt::Display for FieldError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.cause)
+    }
+}
+
+/// Why a call failed. Unless `outcome_unknown` is set, the failed write was not applied.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+struct Details {
+    code: ErrorCode,
+    /// What happened, in words.
+    detail: String,
+    /// The fields at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    fields: Vec<FieldError>,
+    /// The key of the unreadable value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    /// The record that refused the transition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    current: Option<ActualLrp>,
+    /// The write may or may not have been applied.
+    #[serde(default, skip_serializing_if = "is_default")]
+    outcome_unknown: bool,
+}
+
+impl Error {
+    /// An error with a code and a message.
+    pub fn new(code: ErrorCode, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        Self(Box::new(Details { code, detail, fields: Vec::new(), key: None, current: None, outcome_unknown: false }))
+    }
+
+    /// What kind of failure this is.
+    pub fn code(&self) -> ErrorCode {
+        self.0.code
+    }
+
+    /// The fields at fault, for [`ErrorCode::Invalid`].
+    pub fn fields(&self) -> &[FieldError] {
+        &self.0.fields
+    }
+
+    /// The key of the unreadable value, for [`ErrorCode::Corrupt`].
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    /// The record that refused the transition, for [`ErrorCode::Refused`].
+    pub fn current(&self) -> Option<&ActualLrp> {
+        self.0.current.as_ref()
+    }
+
+    /// Whether the write may have been applied, or may be yet. If not, it was not applied and never will be.
+    pub fn outcome_unknown(&self) -> bool {
+        self.0.outcome_unknown
+    }
+}
+
+/// Constructors for Trimtab's own crates.
+#[doc(hidden)]
+impl Error {
+    pub fn invalid(field: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self::invalid_fields(vec![FieldError::new(field, cause)])
+    }
+
+    pub fn invalid_fields(fields: Vec<FieldError>) -> Self {
+        let detail: Vec<String> = fields.iter().map(FieldError::to_string).collect();
+        let mut error = Self::new(ErrorCode::Invalid, detail.join("; "));
+        error.0.fields = fields;
+        error
+    }
+
+    pub fn not_found(what: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::NotFound, format!("{what} does not exist"))
+    }
+
+    pub fn unavailable(detail: impl Into<String>) -> Self {
+        Self::new(ErrorCode::Unavailable, detail)
+    }
+
+    pub fn corrupt(key: impl fmt::Display, cause: &str) -> Self {
+        let mut error = Self::new(ErrorCode::Corrupt, format!("the value at {key} is unreadable: {cause}"));
+        error.0.key = Some(key.to_string());
+        error
+    }
+
+    pub fn refused(current: &ActualLrp, why: impl fmt::Display) -> Self {
+        let mut error = Self::new(ErrorCode::Refused, format!("{}/{} {why}", current.process_guid, current.index));
+        error.0.current = Some(current.clone());
+        error
+    }
+
+    #[must_use]
+    pub fn with_unknown_outcome(mut self, unknown: bool) -> Self {
+        self.0.outcome_unknown |= unknown;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.detail)?;
+        if self.0.outcome_unknown {
+            f.write_str(" (the write may or may not have been applied)")?;
+        }
+        Ok(())
+    }
+}
+
+/// Readable, because this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {self}", self.0.code)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,88 @@
+//! Derives events from a key's value before and after a commit, and from nothing else.
+
+use std::sync::Arc;
+
+use super::Change;
+use super::options::kinds_of;
+use crate::stored::{Key, Kind, Record, Slot};
+use crate::{ActualLrp, ActualState, CellRegistration, DesiredLrp, StopRequest};
+
+/// Opens a snapshot.
+pub const RESET: Change = Change::Reset {};
+
+/// Closes a snapshot.
+pub fn synced(revision: u64) -> Change {
+    Change::Synced { revision }
+}
+
+/// The changes that one write of `key` stands for, in the order that subscribers see them.
+///
+/// A readable value that replaces an unreadable one counts as created.
+pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec<Change> {
+    if key.collection().is_none_or(|collection| kinds_of(collection).is_empty()) {
+        return Vec::new();
+    }
+    if let (_, Some(Record::Unreadable(cause))) | (Some(Record::Unreadable(cause)), None) = (before, after) {
+        return vec![Change::Corrupt { key: key.to_string(), cause: cause.to_string(), removed: after.is_none() }];
+    }
+    let change = match key {
+        Key::Slot(..) => {
+            let (before, after) = sides::<Slot>(before, after);
+            return of_slot(&before.unwrap_or_default(), &after.unwrap_or_default());
+        }
+        Key::Desired(_) => match sides::<DesiredLrp>(before, after) {
+            (None, Some(after)) => Some(Change::DesiredCreated { after }),
+            (Some(before), Some(after)) if before != after => Some(Change::DesiredChanged { before, after }),
+            (Some(before), None) => Some(Change::DesiredRemoved { before }),
+            _ => None,
+        },
+        Key::Presence(_) => match sides::<CellRegistration>(before, after) {
+            (None, Some(after)) => Some(Change::CellAppeared { after }),
+            (Some(before), Some(after)) if before != after => Some(Change::CellChanged { before, after }),
+            (Some(before), None) => Some(Change::CellDisappeared { before }),
+            _ => None,
+        },
+        Key::Stop(..) => sides::<StopRequest>(before, after).1.map(|request| Change::StopRequested { request }),
+        _ => None,
+    };
+    change.into_iter().collect()
+}
+
+fn sides<T: Kind>(before: Option<&Record>, after: Option<&Record>) -> (Option<Arc<T>>, Option<Arc<T>>) {
+    (before.and_then(T::from_record).cloned(), after.and_then(T::from_record).cloned())
+}
+
+/// Crashes come first, then whatever leaves a record running, and removals last: a router that
+/// follows the events never sees a gap between a copy and its replacement.
+fn of_slot(before: &Slot, after: &Slot) -> Vec<Change> {
+    let mut changes: Vec<Change> = after.records.iter().filter_map(|new| crash(before.version_of(new)?, new)).collect();
+    for running in [true, false] {
+        for new in after.records.iter().filter(|new| (new.state == ActualState::Running) == running) {
+            match before.version_of(new) {
+                None => changes.push(Change::ActualCreated { after: new.clone() }),
+                Some(old) if old != new => {
+                    changes.push(Change::ActualChanged { before: old.clone(), after: new.clone() })
+                }
+                Some(_) => {}
+            }
+        }
+    }
+    let removed = before.records.iter().filter(|old| after.version_of(old).is_none());
+    changes.extend(removed.map(|old| Change::ActualRemoved { before: old.clone() }));
+    changes
+}
+
+/// Judged by the instance and not the count, which a long run resets.
+fn crash(old: &ActualLrp, new: &ActualLrp) -> Option<Change> {
+    let instance =
+        new.last_crashed_instance.as_ref().filter(|_| old.last_crashed_instance != new.last_crashed_instance)?;
+    Some(Change::ActualCrashed {
+        process_guid: new.process_guid.clone(),
+        index: new.index,
+        domain: new.domain.clone(),
+        instance_guid: instance.clone(),
+        cell_id: old.cell_id.clone().unwrap_or_default(),
+        crash_count: new.crash_count,
+        crash_reason: new.crash_reason.clone().unwrap_or_default(),
+    })
+}

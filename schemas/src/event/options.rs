@@ -1,0 +1,105 @@
+//! Which events a subscriber wants, and from where.
+
+use super::{Change, EventKind};
+use crate::check::{Checks, Validate};
+use crate::listing::check_filters;
+use crate::stored::{Collection, Key};
+use crate::{Cursor, Error, Result, setters};
+
+/// Where a stream starts and what it carries. The default is every event from now on.
+///
+/// An event passes if either side of its change matches every filter that is set.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WatchOptions {
+    /// Start after this cursor or listing revision.
+    pub after: Option<Cursor>,
+    /// Start with the current records, and send them again instead of failing when history is lost.
+    pub snapshot: bool,
+    /// Only these kinds; empty means all.
+    pub kinds: Vec<EventKind>,
+    /// Only this process.
+    pub process_guid: Option<String>,
+    /// Only this domain.
+    pub domain: Option<String>,
+    /// Only this cell.
+    pub cell_id: Option<String>,
+}
+
+impl WatchOptions {
+    /// Every event from now on.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Starts after a cursor or a listing's revision.
+        after: impl Into<Cursor> => Some(after.into());
+        /// Starts with `reset`, the current records as created, and `synced`; and again if history is lost.
+        /// With [`after`](Self::after), the first snapshot is sent only if the stream cannot resume.
+        snapshot: bool => snapshot;
+        /// Keeps these kinds.
+        kinds: impl IntoIterator<Item = EventKind> => kinds.into_iter().collect();
+        /// Keeps one process.
+        process_guid: impl Into<String> => Some(process_guid.into());
+        /// Keeps one domain.
+        domain: impl Into<String> => Some(domain.into());
+        /// Keeps one cell.
+        cell_id: impl Into<String> => Some(cell_id.into());
+    }
+
+    /// Keeps only the events of one collection.
+    #[doc(hidden)]
+    pub fn within(mut self, collection: Collection) -> Result<Self> {
+        let kinds = kinds_of(collection);
+        if let Some(foreign) = self.kinds.iter().find(|kind| !kinds.contains(kind)) {
+            return Err(Error::invalid("kinds", format!("{foreign} is not an event of this stream")));
+        }
+        if self.kinds.is_empty() {
+            self.kinds = kinds.to_vec();
+        }
+        Ok(self)
+    }
+
+    #[doc(hidden)]
+    pub fn admits(&self, change: &Change) -> bool {
+        let wants = |kind: &EventKind| self.kinds.is_empty() || self.kinds.contains(kind);
+        let fits = |filter: &Option<String>, value: Option<&str>| filter.is_none() || filter.as_deref() == value;
+        match change {
+            Change::Reset {} | Change::Synced { .. } => true,
+            // Whoever might have wanted the value is told; only its key can rule a subscriber out.
+            Change::Corrupt { key, .. } => {
+                let key = Key::parse(key);
+                let kinds = key.collection().map_or(&[][..], kinds_of);
+                let filter = if key.is_in(Collection::Presence) { &self.cell_id } else { &self.process_guid };
+                (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
+                    && key.id().is_none_or(|id| fits(filter, Some(id)))
+            }
+            _ if !wants(&change.kind()) => false,
+            _ if self.process_guid.is_none() && self.domain.is_none() && self.cell_id.is_none() => true,
+            _ => change.subjects().iter().any(|subject| {
+                fits(&self.process_guid, subject.process_guid)
+                    && fits(&self.domain, subject.domain)
+                    && fits(&self.cell_id, subject.cell_id)
+            }),
+        }
+    }
+}
+
+impl Validate for WatchOptions {
+    fn check(&self, checks: &mut Checks) {
+        check_filters(checks, &self.process_guid, &self.domain, &self.cell_id);
+    }
+}
+
+/// The kinds of event that a collection's keys give rise to.
+pub(super) fn kinds_of(collection: Collection) -> &'static [EventKind] {
+    use EventKind::*;
+    match collection {
+        Collection::Desired => &[DesiredCreated, DesiredChanged, DesiredRemoved],
+        Collection::Slot => &[ActualCreated, ActualChanged, ActualRemoved, ActualCrashed],
+        Collection::Stop => &[StopRequested],
+        Collection::Presence => &[CellAppeared, CellChanged, CellDisappeared],
+        _ => &[],
+    }
+}

@@ -1,0 +1,132 @@
+//! Trimtab's records, ids, validation, events and errors. Nothing here does I/O.
+//!
+//! This crate is internal and has no stable interface: depend on `trimtab`.
+
+mod actual;
+mod cell;
+pub mod check;
+pub mod cursor;
+mod desired;
+mod domain;
+mod error;
+pub mod event;
+pub mod input;
+mod listing;
+mod report;
+mod status;
+mod stop;
+pub mod stored;
+mod tag;
+mod time;
+
+pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport};
+pub use cell::{Cell, CellRegistration, Taint};
+pub use cursor::Cursor;
+pub use desired::{Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy};
+pub use domain::Domain;
+pub use error::{Error, ErrorCode, FieldError, Result};
+pub use event::{Change, Event, EventKind, WatchOptions};
+pub use listing::{Listing, Query, Unreadable};
+pub use report::{ConvergenceReport, RuleCounts, SlotId, StateCounts};
+pub use status::Status;
+pub use stop::StopRequest;
+pub use tag::{Epoch, Tag};
+pub use time::Timestamp;
+
+/// Lets serde leave out a field that holds its default.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Declares an enum without data whose variants have one spelling in JSON, in a query and on a terminal.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            /// The name used in JSON.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Error;
+
+            fn from_str(text: &str) -> $crate::Result<Self> {
+                match text {
+                    $($text => Ok(Self::$variant),)+
+                    _ => Err($crate::Error::new(
+                        $crate::ErrorCode::Invalid,
+                        format!("{} is not one of {}", $crate::check::quoted(text), [$($text),+].join(", ")),
+                    )),
+                }
+            }
+        }
+    };
+}
+use named_enum;
+
+/// Gives a type with `Display` and `FromStr` the same text form in JSON.
+macro_rules! serde_as_text {
+    ($name:ident, $description:literal) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "description": $description })
+            }
+        }
+    };
+}
+use serde_as_text;
+
+/// Declares builder methods that each replace one field.
+#[macro_export]
+macro_rules! setters {
+    ($($(#[$doc:meta])* $field:ident: $type:ty => $value:expr;)+) => {
+        $(
+            $(#[$doc])*
+            #[must_use]
+            pub fn $field(mut self, $field: $type) -> Self {
+                self.$field = $value;
+                self
+            }
+        )+
+    };
+}
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

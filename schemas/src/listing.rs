@@ -1,0 +1,136 @@
+//! Listings, and the queries that ask for them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Checks, Validate};
+use crate::{ActualState, Presence, is_default, setters};
+
+/// Records read at one revision, sorted by guid, index and presence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Listing")]
+#[non_exhaustive]
+pub struct Listing<T> {
+    /// The revision of every page of this listing. Watch after it to miss nothing.
+    pub revision: u64,
+    /// The records.
+    pub items: Vec<T>,
+    /// Keys of this collection whose values cannot be read. They all come with the first page.
+    pub unreadable: Vec<Unreadable>,
+    /// Asks for the next page, if there is one.
+    pub next: Option<String>,
+}
+
+impl<T> Listing<T> {
+    #[doc(hidden)]
+    pub fn new(revision: u64, items: Vec<T>, unreadable: Vec<Unreadable>, next: Option<String>) -> Self {
+        Self { revision, items, unreadable, next }
+    }
+}
+
+/// A stored value that cannot be read. The store leaves it as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Unreadable {
+    /// Its key, below the store's prefix.
+    pub key: String,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+impl Unreadable {
+    #[doc(hidden)]
+    pub fn new(key: impl ToString, cause: &str) -> Self {
+        Self { key: key.to_string(), cause: cause.to_owned() }
+    }
+}
+
+/// Which records to list. A filter on a field that the records lack is `Invalid`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Query {
+    /// Only this process.
+    pub process_guid: Option<String>,
+    /// Only this index.
+    pub index: Option<u32>,
+    /// Only this domain.
+    pub domain: Option<String>,
+    /// Only this cell.
+    pub cell_id: Option<String>,
+    /// Only this state.
+    pub state: Option<ActualState>,
+    /// Only this presence.
+    pub presence: Option<Presence>,
+    /// At most this many records in a page. Without it, all come at once.
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub next: Option<String>,
+    /// Answer from this process's memory, which may be behind, without asking the backend.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stale: bool,
+}
+
+impl Query {
+    /// Every record, current, in one page.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Keeps one process.
+        process_guid: impl Into<String> => Some(process_guid.into());
+        /// Keeps one index.
+        index: u32 => Some(index);
+        /// Keeps one domain.
+        domain: impl Into<String> => Some(domain.into());
+        /// Keeps one cell.
+        cell_id: impl Into<String> => Some(cell_id.into());
+        /// Keeps one state.
+        state: ActualState => Some(state);
+        /// Keeps one presence.
+        presence: Presence => Some(presence);
+        /// Sets the size of a page.
+        limit: u32 => Some(limit);
+        /// Continues after the page that gave this token.
+        next: impl Into<String> => Some(next.into());
+        /// Allows an answer that may be behind.
+        stale: bool => stale;
+    }
+
+    /// Validates the query for a collection that has only the `filters` named.
+    #[doc(hidden)]
+    pub fn validate_for(&self, filters: &[&str]) -> crate::Result<()> {
+        let mut checks = Checks::default();
+        for (field, used) in [
+            ("process_guid", self.process_guid.is_some()),
+            ("index", self.index.is_some()),
+            ("domain", self.domain.is_some()),
+            ("cell_id", self.cell_id.is_some()),
+            ("state", self.state.is_some()),
+            ("presence", self.presence.is_some()),
+        ] {
+            checks.require(!used || filters.contains(&field), field, "is not a filter of this collection");
+        }
+        checks.include(self).finish()
+    }
+}
+
+impl Validate for Query {
+    fn check(&self, checks: &mut Checks) {
+        check_filters(checks, &self.process_guid, &self.domain, &self.cell_id);
+        checks.require(self.limit != Some(0), "limit", "must be at least 1");
+    }
+}
+
+pub(crate) fn check_filters(
+    checks: &mut Checks,
+    guid: &Option<String>,
+    domain: &Option<String>,
+    cell: &Option<String>,
+) {
+    checks
+        .id("process_guid", guid.as_deref().unwrap_or("x"))
+        .dotted_id("domain", domain.as_deref().unwrap_or("x"))
+        .dotted_id("cell_id", cell.as_deref().unwrap_or("x"));
+}

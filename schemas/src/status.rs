@@ -1,0 +1,39 @@
+//! The store's account of itself.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ConvergenceReport, StateCounts};
+
+/// The state of the store, as one process sees it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Status {
+    /// This process's release of Trimtab.
+    pub version: String,
+    /// This process's name.
+    pub name: String,
+    /// The backend in use, in words.
+    pub backend: String,
+    /// The size of the backend's database, where it says.
+    pub database_bytes: Option<u64>,
+    /// The current revision.
+    pub revision: u64,
+    /// The name of the process that leads convergence.
+    pub leader: Option<String>,
+    /// Whether that is this process.
+    pub is_leader: bool,
+    /// How many desired LRPs there are.
+    pub desired_lrps: u64,
+    /// How many actual LRPs there are.
+    pub actual_lrps: StateCounts,
+    /// How many cells are present.
+    pub cells_present: u64,
+    /// How many streams this process serves.
+    pub subscribers: u64,
+    /// The last full pass that this process ran.
+    pub last_pass: Option<ConvergenceReport>,
+    /// What an operator should look into.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,167 @@
+//! Values are JSON: `{"format": 1, "record": {...}}`.
+
+use std::sync::Arc;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Candidate, CellRecord, Identity, Key, Kind, LaneMark, Record, Slot, Tombstone, unknown_fields};
+use crate::check::{Checks, Validate, cut};
+use crate::{CellRegistration, DesiredLrp, Domain, StopRequest};
+
+/// Rises only for a change that older releases would misread. New fields do not raise it.
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    record: T,
+}
+
+/// A stored value, read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decoded {
+    /// What this release understands of it.
+    pub record: Record,
+    /// The whole value, kept only if it has fields that this release does not know.
+    original: Option<Arc<Value>>,
+}
+
+/// Reads the value of `key`. Whatever the bytes, the result is a sound record or `Record::Unreadable`.
+pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
+    let read = match key {
+        Key::Identity => read(bytes, |_: &Identity, _| true),
+        Key::Lane(_) => read(bytes, |_: &LaneMark, _| true),
+        Key::Leader(_) => read(bytes, |_: &Candidate, _| true),
+        Key::Tombstone(_) => read(bytes, |tombstone: &Tombstone, checks| {
+            checks.require(tombstone.first <= tombstone.last, "last", "must not be below first");
+            true
+        }),
+        Key::Domain(name) => read(bytes, |domain: &Domain, _| *domain.name == **name),
+        Key::Cell(id) => read(bytes, |cell: &CellRecord, _| *cell.registration.cell_id == **id),
+        Key::Presence(id) => read(bytes, |cell: &CellRegistration, _| *cell.cell_id == **id),
+        Key::Desired(guid) => read(bytes, |lrp: &DesiredLrp, checks| {
+            // Only what the rules rely on: a limit that a later release raises must not hide its records.
+            checks
+                .dotted_id("domain", &lrp.domain)
+                .range("instances", lrp.instances, 0..=DesiredLrp::INSTANCES_MAX.into())
+                .require(lrp.tag.is_some(), "tag", "is required");
+            *lrp.process_guid == **guid
+        }),
+        Key::Slot(guid, index) => read(bytes, |slot: &Slot, checks| {
+            slot.check(checks);
+            slot.records.iter().all(|record| *record.process_guid == **guid && record.index == *index)
+        }),
+        Key::Stop(guid, index, instance) => read(bytes, |stop: &StopRequest, checks| {
+            stop.check(checks);
+            *stop.process_guid == **guid && stop.index == *index && *stop.instance_guid == **instance
+        }),
+        Key::Stray(_) => Err("the key is malformed".to_owned()),
+    };
+    read.unwrap_or_else(|cause| Decoded {
+        record: Record::Unreadable(Arc::new(cut(&cause, 512).to_owned())),
+        original: None,
+    })
+}
+
+/// `inspect` notes the record's faults, and says whether it belongs under its key.
+fn read<T: Kind + DeserializeOwned>(
+    bytes: &[u8],
+    inspect: impl FnOnce(&T, &mut Checks) -> bool,
+) -> Result<Decoded, String> {
+    let mut has_unknown = false;
+    let text = std::str::from_utf8(bytes).map_err(|error| error.to_string())?;
+    let mut json = serde_json::Deserializer::from_str(text);
+    let parsed = serde_ignored::deserialize::<_, _, Envelope<T>>(&mut json, |_| has_unknown = true);
+    let record = match parsed.and_then(|envelope| json.end().map(|()| envelope)) {
+        Ok(Envelope { format: FORMAT, record }) => record,
+        other => {
+            return Err(match serde_json::from_str::<Envelope<Option<IgnoredAny>>>(text) {
+                Ok(Envelope { format, .. }) if format != FORMAT => {
+                    format!("it has format {format}, and this release reads format {FORMAT}")
+                }
+                _ => other.err().map(|error| error.to_string()).unwrap_or_default(),
+            });
+        }
+    };
+    let mut checks = Checks::default();
+    if !inspect(&record, &mut checks) {
+        return Err("the record belongs under another key".to_owned());
+    }
+    checks.finish().map_err(|error| error.to_string())?;
+    let original = has_unknown.then(|| serde_json::from_str(text)).transpose().map_err(|error| error.to_string())?;
+    Ok(Decoded { record: record.into_record(), original: original.map(Arc::new) })
+}
+
+/// Writes `record`, keeping the fields of the value it `replaces` that this release does not know.
+pub fn encode(record: &Record, replaces: Option<&Decoded>) -> Vec<u8> {
+    const PLAIN_DATA: &str = "records have only text keys, so they always encode";
+    let envelope = Envelope { format: FORMAT, record };
+    let mut bytes = Vec::with_capacity(512);
+    match replaces {
+        Some(Decoded { record: old, original: Some(original) }) => {
+            let known = serde_json::to_value(Envelope { format: FORMAT, record: old }).expect(PLAIN_DATA);
+            let mut new = serde_json::to_value(envelope).expect(PLAIN_DATA);
+            unknown_fields::carry(original, &known, &mut new);
+            serde_json::to_writer(&mut bytes, &new)
+        }
+        _ => serde_json::to_writer(&mut bytes, &envelope),
+    }
+    .expect(PLAIN_DATA);
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn actual(epoch: u8, presence: &str) -> Value {
+        json!({
+            "process_guid": "web", "index": 0, "domain": "eu", "state": "claimed", "since": 1, "presence": presence,
+            "presence_since": 1, "instance_guid": format!("k{epoch}"), "cell_id": "ash", "crash_count": 0,
+            "stopping": false, "tag": {"epoch": format!("{epoch:016}"), "counter": 0},
+        })
+    }
+
+    fn read_slot(value: &Value) -> Decoded {
+        decode(&Key::Slot("web".into(), 0), value.to_string().as_bytes())
+    }
+
+    fn cause(decoded: Decoded) -> String {
+        let Record::Unreadable(cause) = decoded.record else { panic!("readable: {decoded:?}") };
+        cause.to_string()
+    }
+
+    #[test]
+    fn a_rewrite_keeps_unknown_fields_with_the_record_that_had_them() {
+        let (mut first, mut second) = (actual(1, "ordinary"), actual(2, "suspect"));
+        first["gpu"] = json!(1);
+        second["gpu"] = json!(2);
+        let stored = read_slot(&json!({"format": 1, "by": "v9", "record": {"records": [first, second], "hint": [1]}}));
+
+        let mut kept = (*Slot::from_record(&stored.record).unwrap().records[1]).clone();
+        kept.stopping = true;
+        let rewritten = encode(&Slot { records: vec![Arc::new(kept)] }.into_record(), Some(&stored));
+
+        second["stopping"] = json!(true);
+        let expected = json!({"format": 1, "by": "v9", "record": {"records": [second], "hint": [1]}});
+        assert_eq!(serde_json::from_slice::<Value>(&rewritten).unwrap(), expected);
+    }
+
+    #[test]
+    fn unsound_values_are_unreadable_and_say_why() {
+        let slot = |records: Value| read_slot(&json!({"format": 1, "record": {"records": records}}));
+        let mut elsewhere = actual(1, "ordinary");
+        elsewhere["index"] = json!(7);
+        assert_eq!(cause(slot(json!([elsewhere]))), "the record belongs under another key");
+        assert_eq!(
+            cause(slot(json!([actual(1, "ordinary"), actual(2, "ordinary")]))),
+            "records: must be one of each presence, in order"
+        );
+        assert_eq!(cause(read_slot(&json!({"format": 2}))), "it has format 2, and this release reads format 1");
+        assert!(cause(decode(&Key::Identity, b"\xff")).contains("utf-8"));
+    }
+}

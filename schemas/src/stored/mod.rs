@@ -1,0 +1,12 @@
+//! The stored form: keys, the records behind them, and their encoding.
+
+mod codec;
+mod key;
+mod records;
+mod slot;
+mod unknown_fields;
+
+pub use codec::{Decoded, decode, encode};
+pub use key::{Collection, Id, Key};
+pub use records::{Candidate, CellRecord, Identity, Kind, LaneMark, Record, Tombstone};
+pub use slot::Slot;

@@ -1,0 +1,119 @@
+//! Everything that a key can hold.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::Slot;
+use crate::{CellRegistration, DesiredLrp, Domain, Epoch, StopRequest, Taint, Timestamp};
+
+/// A type that is stored under its own keys.
+pub trait Kind: Sized {
+    /// Wraps the value.
+    fn into_record(self) -> Record;
+    /// Unwraps a record of this type.
+    fn from_record(record: &Record) -> Option<&Arc<Self>>;
+}
+
+macro_rules! records {
+    ($($variant:ident($type:ty),)+) => {
+        /// The decoded value of a key.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Record {
+            $(#[doc = concat!("A [`", stringify!($type), "`].")] $variant(Arc<$type>),)+
+            /// A value that cannot be read, and why.
+            Unreadable(Arc<String>),
+        }
+
+        impl Serialize for Record {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                match self {
+                    $(Self::$variant(value) => value.serialize(serializer),)+
+                    Self::Unreadable(_) => serializer.serialize_none(),
+                }
+            }
+        }
+
+        $(impl Kind for $type {
+            fn into_record(self) -> Record {
+                Record::$variant(Arc::new(self))
+            }
+
+            fn from_record(record: &Record) -> Option<&Arc<Self>> {
+                if let Record::$variant(value) = record { Some(value) } else { None }
+            }
+        })+
+    };
+}
+
+records! {
+    Identity(Identity),
+    Lane(LaneMark),
+    Leader(Candidate),
+    Domain(Domain),
+    Cell(CellRecord),
+    Presence(CellRegistration),
+    Desired(DesiredLrp),
+    Tombstone(Tombstone),
+    Slot(Slot),
+    Stop(StopRequest),
+}
+
+impl Record {
+    /// The cells that the record concerns, for the index by cell.
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        let held = Slot::from_record(self).into_iter().flat_map(|slot| &slot.records).map(|record| &record.cell_id);
+        held.chain(StopRequest::from_record(self).map(|request| &request.cell_id)).filter_map(Option::as_deref)
+    }
+}
+
+/// Tells this store's history from any other's. It changes when history is found to have been rewound.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// Part of every cursor.
+    pub epoch: Epoch,
+}
+
+/// The last batch that a lane committed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaneMark {
+    /// Counts the lane's batches.
+    pub batch: u64,
+    /// When it was sent, so that the marks of dead processes can be swept.
+    pub at: Timestamp,
+}
+
+/// A process that offers to lead convergence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    /// The process's name, for people.
+    pub name: String,
+    /// Whether it compacts history while it leads.
+    pub compacts: bool,
+}
+
+/// The durable part of a cell.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CellRecord {
+    /// What the cell last said about itself.
+    pub registration: CellRegistration,
+    /// Operators' marks, by key.
+    #[serde(default)]
+    pub taints: Vec<Taint>,
+}
+
+/// The indices that an explicit call made unwanted. Convergence retires them, fresh domain or not.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tombstone {
+    /// The lowest such index.
+    pub first: u32,
+    /// The highest.
+    pub last: u32,
+}
+
+impl Tombstone {
+    /// Whether `index` is one of them.
+    pub fn covers(self, index: u32) -> bool {
+        (self.first..=self.last).contains(&index)
+    }
+}

@@ -1,0 +1,73 @@
+//! Modification tags, which tell versions of a record apart.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::quoted;
+use crate::{Error, ErrorCode, serde_as_text};
+
+/// A random number that names one life of a record, or of a store.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Epoch(u64);
+
+impl From<u64> for Epoch {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl fmt::Debug for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for Epoch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match u64::from_str_radix(text, 16) {
+            Ok(number) if text.len() == 16 && !text.starts_with('+') => Ok(Self(number)),
+            _ => Err(Error::new(ErrorCode::Invalid, format!("must be 16 hexadecimal digits, not {}", quoted(text)))),
+        }
+    }
+}
+
+serde_as_text!(Epoch, "16 hexadecimal digits, fixed when a record is created.");
+
+/// The version of a record, set by the store. Tags order versions within one epoch only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Tag {
+    /// Fixed when the record is created.
+    pub epoch: Epoch,
+    /// Starts at 0 and rises by 1 on every change.
+    pub counter: u64,
+}
+
+#[doc(hidden)]
+impl Tag {
+    pub fn first(epoch: Epoch) -> Self {
+        Self { epoch, counter: 0 }
+    }
+
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self { counter: self.counter.wrapping_add(1), ..self }
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.epoch, self.counter)
+    }
+}
