@@ -1,0 +1,164 @@
+//! One lane of the committer: takes whatever is queued, with no timer, and tells each command its fate.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+use trimtab_schemas::Error;
+
+use super::batch::Queued;
+use super::command::Command;
+use super::pipeline::Pipeline;
+use super::sender::{Fate, Sender};
+use crate::backend::{Backoff, Fault, LeaseId, retry};
+
+/// Keys that expire share a lease for this part of their time, and so live up to that much longer.
+const LEASE_SHARING_DIVISOR: u32 = 10;
+
+struct Lane {
+    pipeline: Rc<Pipeline>,
+    sender: Sender,
+    /// For each time to live, the newest lease and until when it may be handed out.
+    leases: HashMap<Duration, (LeaseId, Instant)>,
+}
+
+/// What is left to do for a batch once its callers have their answers.
+#[derive(Default)]
+struct Aftermath {
+    /// The newest revision that any part of it saw, and whether one of our keys was written there.
+    revision: Option<(u64, bool)>,
+    /// Commands that were not applied, and are to be decided again.
+    again: Vec<Command>,
+}
+
+/// Runs until the store has drained.
+pub(crate) async fn run(pipeline: Rc<Pipeline>) {
+    let shared = pipeline.shared.clone();
+    let mut lane = Lane { sender: Sender::new(shared.clone()), pipeline, leases: HashMap::new() };
+    let work = async {
+        loop {
+            lane.until_sendable().await;
+            lane.send_next().await;
+        }
+    };
+    shared.drained.run_until_cancelled(work).await;
+    lane.sender.retire().await;
+}
+
+impl Lane {
+    /// Commands stay queued while there is no connection, so a caller who times out learns that nothing was sent.
+    async fn until_sendable(&self) {
+        let mut backoff = Backoff::default();
+        loop {
+            self.pipeline.until_queued().await;
+            let Err(fault) = self.pipeline.shared.backend.ready().await else { return };
+            self.pipeline.shared.health.note(&fault);
+            backoff.pause().await;
+            self.pipeline.drop_abandoned();
+        }
+    }
+
+    async fn send_next(&mut self) {
+        let mut batch = self.pipeline.take_batch();
+        let keys: Vec<_> = batch.iter_mut().flat_map(|queued| std::mem::take(&mut queued.keys)).collect();
+        batch.retain(|queued| queued.command.ticket.begin_sending());
+
+        let mut aftermath = Aftermath::default();
+        if AssertUnwindSafe(self.send(batch, &mut aftermath)).catch_unwind().await.is_err() {
+            tracing::error!("the committer panicked, and the calls in its batch failed");
+        }
+        let pipeline = self.pipeline.clone();
+        actix::spawn(async move {
+            let Aftermath { revision, mut again } = aftermath;
+            let shared = &pipeline.shared;
+            let caught_up = match revision {
+                Some((revision, true)) => shared.within_deadline(shared.mirror.see(revision).map(Ok)).await.is_ok(),
+                Some((revision, false)) => shared.within_deadline(shared.mirror.reach(revision).map(Ok)).await.is_ok(),
+                None => false,
+            };
+            // Releasing early is safe, since guards decide; it only wastes a trip.
+            again.iter_mut().for_each(|command| command.current |= caught_up);
+            pipeline.release(&keys, again);
+        });
+    }
+
+    async fn send(&mut self, batch: Vec<Queued>, aftermath: &mut Aftermath) {
+        let mut parts: Vec<(Vec<Queued>, bool)> = vec![(batch, true)];
+        while let Some((mut part, marked)) = parts.pop() {
+            if part.is_empty() {
+                continue;
+            }
+            let fate = match self.attach_leases(&mut part).await {
+                Ok(()) => {
+                    let txns = part.iter().map(|queued| queued.txn.clone()).collect();
+                    if marked { self.sender.send(txns).await } else { self.sender.send_unmarked(txns).await }
+                }
+                Err(fault) => Fate::Failed(fault),
+            };
+            if matches!(fate, Fate::Failed(Fault::LeaseGone)) {
+                self.leases.clear();
+            }
+            match fate {
+                Fate::Landed(revision, applied) => {
+                    aftermath.revision = Some((revision, marked));
+                    for (queued, applied) in part.into_iter().zip(applied) {
+                        if applied { queued.command.job.finish(Ok(revision)) } else { aftermath.again(queued) }
+                    }
+                }
+                Fate::Unknown(fault @ Fault::NoSpace) => fail(part, &Error::from(fault).with_unknown_outcome(true)),
+                Fate::Unknown(fault) => fail(part, &Error::unavailable(fault.to_string()).with_unknown_outcome(true)),
+                Fate::Failed(Fault::NoSpace) => {
+                    let (deletes, puts) = part.into_iter().partition(Queued::only_deletes);
+                    fail(puts, &Fault::NoSpace.into());
+                    parts.push((deletes, false));
+                }
+                // One command's fault fails them all, so halve the batch until it stands alone.
+                Fate::Failed(Fault::LeaseGone | Fault::TooLarge(_)) if part.len() > 1 => {
+                    parts.push((part.split_off(part.len() / 2), marked));
+                    parts.push((part, marked));
+                }
+                Fate::Failed(fault)
+                    if fault.is_transient() || (fault == Fault::LeaseGone && !part[0].expiring.is_empty()) =>
+                {
+                    part.into_iter().for_each(|queued| aftermath.again(queued));
+                    Backoff::default().pause().await;
+                }
+                Fate::Failed(fault) => fail(part, &fault.into()),
+            }
+        }
+    }
+
+    async fn attach_leases(&mut self, batch: &mut [Queued]) -> Result<(), Fault> {
+        for queued in batch {
+            for &(position, ttl) in &queued.expiring {
+                queued.txn.writes[position].lease = Some(self.shared_lease(ttl).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn shared_lease(&mut self, ttl: Duration) -> Result<LeaseId, Fault> {
+        let now = Instant::now();
+        if let Some((lease, _)) = self.leases.get(&ttl).filter(|(_, until)| now < *until) {
+            return Ok(*lease);
+        }
+        let (shared, sharing) = (&self.pipeline.shared, ttl / LEASE_SHARING_DIVISOR);
+        let lease = retry(shared.settings.timing.call_timeout, || shared.backend.grant(ttl + sharing)).await?;
+        self.leases.insert(ttl, (lease.id, now + sharing));
+        Ok(lease.id)
+    }
+}
+
+impl Aftermath {
+    fn again(&mut self, queued: Queued) {
+        queued.command.ticket.came_back();
+        self.again.push(queued.command);
+    }
+}
+
+fn fail(batch: Vec<Queued>, error: &Error) {
+    batch.into_iter().for_each(|queued| queued.command.job.finish(Err(error.clone())));
+}

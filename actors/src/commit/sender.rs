@@ -1,0 +1,162 @@
+//! Sends a batch at most once, whatever happens to its replies.
+//!
+//! Each batch is guarded by its lane's mark, a key that it also rewrites with its own number. So it
+//! can be sent again after a time-out: only one copy can land, and the mark then says that one did.
+//! The next batch rewrites the mark as well, which fences a copy that is still on its way. The mark
+//! is also the top-level put without which etcd before 3.5.33 does not count a batch against its quota.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use trimtab_schemas::stored::{Key, Kind, LaneMark, decode, encode};
+
+use super::batch::flatten;
+use crate::backend::{Backoff, Batch, Committed, Fault, Range, Txn, retry};
+use crate::core::Shared;
+use crate::random_seed;
+
+/// After a lost race this many batches go nested at once, since a flat one that fails is a wasted trip.
+const NESTED_AFTER_CONFLICT: u32 = 16;
+
+/// What became of a batch.
+pub(super) enum Fate {
+    /// It was applied at this revision, and these of its transactions succeeded.
+    Landed(u64, Vec<bool>),
+    /// It was not applied, and never will be.
+    Failed(Fault),
+    /// It may have been applied, or may be yet.
+    Unknown(Fault),
+}
+
+pub(super) struct Sender {
+    shared: Arc<Shared>,
+    mark: Key,
+    /// When the mark was last written, as far as we know; 0 if it is absent.
+    mark_revision: u64,
+    number: u64,
+    /// A batch of unknown fate has not been fenced yet.
+    unfenced: bool,
+    nested_for: u32,
+}
+
+impl Sender {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        let mark = Key::Lane(format!("{:016x}", random_seed()).into());
+        Self { shared, mark, mark_revision: 0, number: 0, unfenced: false, nested_for: 0 }
+    }
+
+    pub(super) async fn send(&mut self, inner: Vec<Txn>) -> Fate {
+        self.number += 1;
+        self.nested_for = self.nested_for.saturating_sub(1);
+        let mut batch = Batch { outer: Txn::default(), inner };
+        let mut in_doubt = false;
+        let fate = match self.send_until_known(&mut batch, &mut in_doubt).await {
+            Ok((revision, applied)) => {
+                (self.mark_revision, self.unfenced) = (revision, false);
+                if applied.contains(&false) {
+                    self.nested_for = NESTED_AFTER_CONFLICT;
+                }
+                self.shared.health.clear();
+                return Fate::Landed(revision, applied);
+            }
+            Err(fault) if in_doubt => Fate::Unknown(fault),
+            Err(fault) => Fate::Failed(fault),
+        };
+        self.unfenced |= in_doubt;
+        fate
+    }
+
+    async fn send_until_known(&mut self, batch: &mut Batch, in_doubt: &mut bool) -> Result<(u64, Vec<bool>), Fault> {
+        let deadline = Instant::now() + self.shared.settings.timing.call_timeout;
+        let mark = encode(&LaneMark { batch: self.number, at: self.shared.settings.clock.now() }.into_record(), None);
+        let mut backoff = Backoff::default();
+        loop {
+            batch.outer = Txn::swap(&self.mark, self.mark_revision, Some(mark.clone()));
+            let fault = match self.attempt(batch).await {
+                Ok(Committed { revision, applied: Some(applied) }) => return Ok((revision, applied)),
+                // The mark has moved: a copy of this batch landed, or an older batch did, or it was swept.
+                Ok(Committed { applied: None, .. }) => match self.find_landed(batch, *in_doubt).await? {
+                    Some(landed) => return Ok(landed),
+                    None => Fault::Unreachable("the lane's mark keeps changing".to_owned()),
+                },
+                // etcd may apply the write that fills it, and still report an error.
+                Err(Fault::NoSpace) => {
+                    let earlier = std::mem::replace(in_doubt, true);
+                    let landed = self.find_landed(batch, earlier).await.map_err(|_| Fault::NoSpace)?;
+                    *in_doubt = earlier;
+                    return landed.ok_or(Fault::NoSpace);
+                }
+                Err(fault @ Fault::Interrupted(_)) => {
+                    *in_doubt = true;
+                    self.shared.health.note(&fault);
+                    fault
+                }
+                Err(fault @ Fault::Unreachable(_)) if *in_doubt => fault,
+                Err(fault) => return Err(fault),
+            };
+            if Instant::now() >= deadline {
+                return Err(fault);
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn attempt(&mut self, batch: &Batch) -> Result<Committed, Fault> {
+        let backend = &self.shared.backend;
+        if self.nested_for == 0
+            && let Some(flat) = flatten(batch, backend.traits().batch_ops_max)
+        {
+            let Committed { revision, applied } = backend.commit(&flat).await?;
+            if applied.is_some() {
+                return Ok(Committed { revision, applied: Some(vec![true; batch.inner.len()]) });
+            }
+        }
+        backend.commit(batch).await
+    }
+
+    /// Reads the mark. If it has this batch's number, history shows which transactions were applied.
+    async fn find_landed(&mut self, batch: &Batch, in_doubt: bool) -> Result<Option<(u64, Vec<bool>)>, Fault> {
+        let (backend, patience) = (&self.shared.backend, self.shared.settings.timing.call_timeout);
+        let stored = retry(patience, || backend.range(Range::key(&self.mark))).await?.items.pop();
+        let Some((_, value)) = stored else {
+            let was_swept = std::mem::take(&mut self.mark_revision) > 0;
+            return if was_swept && in_doubt { Err(Fault::Compacted(0)) } else { Ok(None) };
+        };
+        self.mark_revision = value.revision;
+        let record = decode(&self.mark, &value.bytes).record;
+        if LaneMark::from_record(&record).is_none_or(|mark| mark.batch != self.number) {
+            return Ok(None);
+        }
+        let update = retry(patience, || async {
+            let mut feed = backend.watch(value.revision - 1, false).await?;
+            let silent = |_| Err(Fault::Interrupted("the backend sent no history in time".to_owned()));
+            tokio::time::timeout(patience, feed.next()).await.unwrap_or_else(silent)
+        });
+        let changes = update.await?.changes;
+        let written: HashSet<&[u8]> =
+            changes.iter().filter(|change| change.revision == value.revision).map(|change| &change.key[..]).collect();
+        let applied = |txn: &Txn| txn.writes.iter().any(|write| written.contains(&write.key[..]));
+        Ok(Some((value.revision, batch.inner.iter().map(applied).collect())))
+    }
+
+    /// Sends deletes with no mark, which a full database would refuse. A lost reply then leaves their fate unknown.
+    pub(super) async fn send_unmarked(&self, inner: Vec<Txn>) -> Fate {
+        match self.shared.backend.commit(&Batch { outer: Txn::default(), inner }).await {
+            Ok(Committed { revision, applied }) => Fate::Landed(revision, applied.unwrap_or_default()),
+            Err(fault @ (Fault::Interrupted(_) | Fault::NoSpace)) => Fate::Unknown(fault),
+            Err(fault) => Fate::Failed(fault),
+        }
+    }
+
+    /// Removes the mark at shutdown, unless it still has a batch to fence. The leader sweeps what is left.
+    pub(super) async fn retire(&self) {
+        if self.mark_revision > 0
+            && !self.unfenced
+            && let Err(fault) =
+                self.shared.backend.commit(&Txn::swap(&self.mark, self.mark_revision, None).into()).await
+        {
+            tracing::debug!(%fault, "left a lane's mark behind");
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The work that one process does for all: converging, sweeping and compacting.
+
+mod converger;
+pub(crate) mod election;
+mod housekeeping;
+
+use std::convert::Infallible;
+use std::future::pending;
+
+use crate::core::Core;
+
+/// Runs until the store starts to close, and resigns before it returns.
+pub(crate) async fn run(core: Core) {
+    // With a backend to itself a process needs nobody's leave to keep house.
+    let alone = core.backend.traits().exclusive;
+    let lead = async |term: election::Term| -> Infallible {
+        tokio::select! {
+            never = converger::run(&core, &term) => never,
+            never = housekeeping::run(&core, Some(&term)), if !alone => never,
+        }
+    };
+    let stand = async {
+        if core.settings.converge { election::run(&core, lead).await } else { core.closing.cancelled().await }
+    };
+    let keep_house = async { if alone { housekeeping::run(&core, None).await } else { pending().await } };
+    tokio::select! {
+        () = stand => {}
+        never = keep_house => match never {},
+    }
+}

@@ -1,0 +1,98 @@
+//! Serves a subscriber from the backend's history until the log in memory can take over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use trimtab_schemas::cursor::Position;
+use trimtab_schemas::stored::decode;
+use trimtab_schemas::{Cursor, Error, ErrorCode, Result, WatchOptions};
+
+use super::{Delivery, events_of, in_event_order};
+use crate::backend::{Fault, Update, retry};
+use crate::core::Shared;
+
+/// A subscriber who reads nothing for this long gives up its place, and asks again when it next reads.
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) struct CatchUp {
+    updates: mpsc::Receiver<Result<Update, Fault>>,
+}
+
+impl CatchUp {
+    pub(super) fn start(shared: &Arc<Shared>, after: &Cursor) -> Result<Self> {
+        let place = shared.catch_ups.clone().try_acquire_owned().map_err(|_| {
+            Error::new(ErrorCode::Lagged, "too many subscribers are catching up; resume from the same cursor shortly")
+        })?;
+        let (sender, updates) = mpsc::channel(1);
+        let (shared, after) = (shared.clone(), after.position.last_whole_revision());
+        shared.runtime.clone().spawn(async move {
+            let result = tokio::select! {
+                result = fetch(&shared, after, &sender) => result,
+                () = sender.closed() => Ok(()),
+            };
+            drop(place);
+            if let Err(fault) = result {
+                if let Fault::Compacted(revision) = fault {
+                    shared.log.note_compacted(revision);
+                }
+                // A subscriber who has left needs no reason.
+                let _ = sender.send(Err(fault)).await;
+            }
+        });
+        Ok(Self { updates })
+    }
+
+    /// The next events after `at`, or none if catching up must be started again.
+    ///
+    /// Decoding happens here, on the subscriber's own task, so that writers do not pay for it.
+    pub(super) async fn next(&mut self, at: &Cursor, options: &WatchOptions) -> Result<Option<Delivery>> {
+        let Some(update) = self.updates.recv().await.transpose()? else { return Ok(None) };
+        let epoch = at.epoch.unwrap_or_default();
+        let mut events = Vec::new();
+        for (key, change) in in_event_order(update.changes) {
+            let before = change.before.map(|bytes| decode(&key, &bytes).record);
+            let after = change.after.map(|value| decode(&key, &value.bytes).record);
+            let all = events_of(epoch, change.revision, &key, before.as_ref(), after.as_ref());
+            events.extend(all.filter(|event| event.cursor.position > at.position && options.admits(&event.change)));
+            tokio::task::coop::consume_budget().await;
+        }
+        let reached = Cursor::new(epoch, Position::end_of(update.through).max(at.position.clone()));
+        Ok(Some(Delivery { events, reached }))
+    }
+}
+
+/// Passes updates on until the subscriber goes idle, resuming the watch after each transient fault.
+async fn fetch(shared: &Shared, mut after: u64, sender: &mpsc::Sender<Result<Update, Fault>>) -> Result<(), Fault> {
+    let patience = shared.settings.timing.call_timeout;
+    loop {
+        let (mut feed, mut update) = retry(patience, || async {
+            let mut feed = shared.backend.watch(after, true).await?;
+            let first = next_or_progress(&mut feed, patience).await?;
+            Ok((feed, first))
+        })
+        .await?;
+        loop {
+            after = update.through;
+            if sender.send_timeout(Ok(update), IDLE_LIMIT).await.is_err() {
+                return Ok(());
+            }
+            match next_or_progress(&mut feed, patience).await {
+                Err(fault) if fault.is_transient() => break,
+                next => update = next?,
+            }
+        }
+    }
+}
+
+async fn next_or_progress(feed: &mut crate::backend::Feed, patience: Duration) -> Result<Update, Fault> {
+    let started = tokio::time::Instant::now();
+    while started.elapsed() < patience {
+        if let Ok(update) = tokio::time::timeout(PROGRESS_INTERVAL, feed.next()).await {
+            return update;
+        }
+        feed.progress.notify_one();
+    }
+    Err(Fault::Interrupted("the backend sent no history in time".to_owned()))
+}

@@ -1,0 +1,33 @@
+//! Trimtab's engine: backends, mirror, committer and event log, and the owners that stand on them.
+//!
+//! This crate is internal and has no stable interface: depend on `trimtab`.
+
+pub mod backend;
+mod clock;
+mod commit;
+mod core;
+mod daemon;
+mod events;
+mod health;
+mod lifecycle;
+mod listing;
+mod lrp;
+mod mirror;
+mod settings;
+mod snapshot;
+mod status;
+mod tx;
+
+use std::hash::{BuildHasher, RandomState};
+
+pub use clock::{Clock, ManualClock};
+pub use events::{Delivery, Watch};
+pub use lrp::{Cells, Domains, Lrps};
+pub use settings::{Limits, Settings, Timing};
+
+pub use self::core::Core;
+
+/// A number that no other process will draw, from the operating system's entropy.
+fn random_seed() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}

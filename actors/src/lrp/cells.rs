@@ -1,0 +1,78 @@
+//! The handle for cells.
+
+use std::time::Duration;
+
+use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
+use trimtab_schemas::{Cell, CellRegistration, Listing, Query, Result, Taint, WatchOptions};
+
+use super::leased;
+use super::rules::cell;
+use crate::Watch;
+use crate::core::Core;
+use crate::listing::list;
+
+/// The machines that run copies.
+#[derive(Clone)]
+pub struct Cells {
+    pub(super) core: Core,
+}
+
+fn checked(cell_id: &str) -> Result<Id> {
+    Checks::default().dotted_id("cell_id", cell_id).finish().map(|()| cell_id.into())
+}
+
+impl Cells {
+    /// Registers a cell, or keeps it present. A heartbeat that says nothing new writes nothing.
+    pub async fn heartbeat(&self, registration: &CellRegistration) -> Result<Cell> {
+        registration.validate()?;
+        let ttl = registration.ttl_ms.map_or(self.core.settings.timing.cell_ttl, Duration::from_millis);
+        let (key, ours) = (Key::Presence(registration.cell_id.as_str().into()), registration.clone());
+        let same_ttl = |stored: &CellRegistration| stored.ttl_ms == registration.ttl_ms;
+        leased::renew(&self.core, key, ours.clone(), Some(ttl), same_ttl, move |tx| cell::record(tx, &ours)).await
+    }
+
+    /// Makes a cell absent now, without waiting for its last heartbeat to run out. Its taints stay.
+    pub async fn end_presence(&self, cell_id: &str) -> Result<()> {
+        let id = checked(cell_id)?;
+        self.core.decide_lrp(move |tx| cell::end_presence(tx, &id, false)).await
+    }
+
+    /// Makes a cell absent and deletes its record and taints. A later heartbeat registers it anew.
+    pub async fn forget(&self, cell_id: &str) -> Result<()> {
+        let id = checked(cell_id)?;
+        self.core.decide_lrp(move |tx| cell::end_presence(tx, &id, true)).await
+    }
+
+    /// Adds a taint, or replaces the one with its key.
+    pub async fn set_taint(&self, cell_id: &str, taint: &Taint) -> Result<Cell> {
+        Checks::default().dotted_id("cell_id", cell_id).include(taint).finish()?;
+        let (id, taint) = (Id::from(cell_id), taint.clone());
+        self.core.decide_lrp(move |tx| cell::set_taint(tx, &id, &taint.key, Some(&taint))).await
+    }
+
+    /// Removes a taint. An absent one is fine.
+    pub async fn remove_taint(&self, cell_id: &str, key: &str) -> Result<Cell> {
+        Checks::default().dotted_id("cell_id", cell_id).dotted_id("key", key).finish()?;
+        let (id, key) = (Id::from(cell_id), key.to_owned());
+        self.core.decide_lrp(move |tx| cell::set_taint(tx, &id, &key, None)).await
+    }
+
+    /// One cell, present or not.
+    pub async fn get(&self, cell_id: &str) -> Result<Cell> {
+        let id = checked(cell_id)?;
+        let snapshot = self.core.current().await?;
+        let record = snapshot.get::<CellRecord>(&Key::Cell(id.clone()))?.ok_or_else(|| cell::missing(cell_id))?;
+        Ok(Cell::new(record, snapshot.entry(&Key::Presence(id)).is_some()))
+    }
+
+    /// Every cell that has registered, present or not. Filter: `cell_id`.
+    pub async fn list(&self, query: &Query) -> Result<Listing<Cell>> {
+        list(&self.core, query).await
+    }
+
+    /// Follows cells as they appear, change and disappear.
+    pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
+        self.core.watch(options.within(Collection::Presence)?).await
+    }
+}

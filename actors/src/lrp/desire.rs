@@ -1,0 +1,91 @@
+//! A write of a desired LRP, and the follow-up that settles its indices before the call returns.
+
+use futures_util::StreamExt;
+use trimtab_schemas::stored::{Id, Key, Slot, Tombstone};
+use trimtab_schemas::{Applied, DesiredLrp, ErrorCode, Presence, Result};
+
+use super::rules::desired::{self, Demand};
+use crate::commit::command::{Admission, Done};
+use crate::core::Core;
+use crate::snapshot::Snapshot;
+use crate::tx::Tx;
+
+pub(super) async fn write(
+    core: &Core,
+    guid: Id,
+    rule: impl FnMut(&mut Tx<'_>) -> Result<Applied<DesiredLrp>> + Send + 'static,
+) -> Result<Applied<DesiredLrp>> {
+    let admission = core.admit()?;
+    let done = core.submit(&core.lrp_owner, admission.clone(), rule).await?;
+    follow_up(core, &admission, &guid, &done, false).await;
+    Ok(done.reply)
+}
+
+/// Says whether there was a record.
+pub(super) async fn remove(core: &Core, guid: Id, demand: Demand) -> Result<bool> {
+    let admission = core.admit()?;
+    let attempt = |leave_tombstone: bool| {
+        let (guid, demand) = (guid.clone(), demand.clone());
+        core.submit(&core.lrp_owner, admission.clone(), move |tx| desired::remove(tx, &guid, &demand, leave_tombstone))
+    };
+    let done = match attempt(true).await {
+        Err(error) if error.code() == ErrorCode::NoSpace && !error.outcome_unknown() => attempt(false).await?,
+        done => done?,
+    };
+    follow_up(core, &admission, &guid, &done, true).await;
+    Ok(done.reply)
+}
+
+/// The desired write stands whatever happens here: convergence finishes what is left.
+async fn follow_up<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>, removed: bool) {
+    if let Err(error) = settle(core, admission, guid, done, removed).await {
+        tracing::warn!(%guid, %error, "left some indices for convergence to settle");
+    }
+}
+
+async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>, removed: bool) -> Result<()> {
+    let snapshot = core.after(done).await?;
+    let tombstone = snapshot.get::<Tombstone>(&Key::Tombstone(guid.clone())).ok().flatten().map(|found| **found);
+    let may_retire = |index: u32| removed || tombstone.is_some_and(|tombstone| tombstone.covers(index));
+    let rules = unsettled(&snapshot, guid, may_retire).into_iter().map(|index| {
+        let (guid, may_retire) = (guid.clone(), may_retire(index));
+        move |tx: &mut Tx<'_>| desired::settle(tx, &guid, index, may_retire)
+    });
+    let mut results = core.submit_each(&core.lrp_owner, admission, rules.collect());
+    drop(snapshot);
+    let mut outcome = Ok(());
+    while let Some(result) = results.next().await {
+        match result {
+            // The rest would only wait out their own deadlines.
+            Err(error) if error.code() == ErrorCode::Unavailable => return Err(error),
+            result => outcome = outcome.and(result.map(drop)),
+        }
+    }
+    if tombstone.is_some() {
+        let guid = guid.clone();
+        let tidy = move |tx: &mut Tx<'_>| {
+            desired::drop_spent_tombstone(tx, &guid);
+            Ok(())
+        };
+        core.submit(&core.lrp_owner, admission.clone(), tidy).await?;
+    }
+    outcome
+}
+
+/// The wanted indices with no ordinary record, and the readable unwanted ones that may be retired.
+fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -> Vec<u32> {
+    let Ok(desired) = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())) else { return Vec::new() };
+    let wanted = desired.map_or(0, |desired| desired.instances);
+    let (mut indices, mut unseen) = (Vec::new(), 0);
+    for (index, entry) in snapshot.slots(guid, 0) {
+        indices.extend(unseen..index.min(wanted));
+        unseen = index.saturating_add(1);
+        let needs_work = |slot: &Slot| match index < wanted {
+            true => slot.get(Presence::Ordinary).is_none(),
+            false => may_retire(index) && slot.records.iter().any(|record| !record.stopping),
+        };
+        indices.extend(entry.as_kind::<Slot>().is_some_and(|slot| needs_work(slot)).then_some(index));
+    }
+    indices.extend(unseen..wanted);
+    indices
+}

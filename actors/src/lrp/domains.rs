@@ -1,0 +1,47 @@
+//! The handle for domains.
+
+use std::time::Duration;
+
+use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::stored::Key;
+use trimtab_schemas::{Domain, Listing, Query, Result};
+
+use super::leased;
+use crate::core::Core;
+use crate::listing::list;
+
+/// Freshness. Convergence stops an unwanted copy only while its domain is fresh, so that losing the
+/// desired state cannot stop a fleet. Explicit calls, such as scaling down, do not need it.
+#[derive(Clone)]
+pub struct Domains {
+    pub(super) core: Core,
+}
+
+impl Domains {
+    /// Promises that the domain's desired LRPs are complete, for `ttl`, or for ever if that is zero.
+    /// Each call replaces the last.
+    pub async fn upsert(&self, name: &str, ttl: Duration) -> Result<Domain> {
+        let domain = Domain::new(name, ttl);
+        domain.validate()?;
+        let (ttl, reply) = (Some(ttl).filter(|ttl| !ttl.is_zero()), domain.clone());
+        let same_ttl = |stored: &Domain| *stored == domain;
+        leased::renew(&self.core, Key::Domain(name.into()), domain.clone(), ttl, same_ttl, move |_| Ok(reply.clone()))
+            .await
+    }
+
+    /// Takes the promise back now. A domain that is not fresh is fine.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        Checks::default().dotted_id("name", name).finish()?;
+        let key = Key::Domain(name.into());
+        let rule = move |tx: &mut crate::tx::Tx<'_>| {
+            tx.delete(key.clone());
+            Ok(())
+        };
+        self.core.decide_lrp(rule).await
+    }
+
+    /// The fresh domains. Filter: `domain`.
+    pub async fn list(&self, query: &Query) -> Result<Listing<Domain>> {
+        list(&self.core, query).await
+    }
+}

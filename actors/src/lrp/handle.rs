@@ -1,0 +1,261 @@
+//! The handle for desired and actual LRPs and stop requests.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::stored::{Collection, Id, Key};
+use trimtab_schemas::{
+    ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, Listing, Query,
+    Result, RunReport, StopRequest, WatchOptions,
+};
+
+use super::desire;
+use super::pass::{self, Scope};
+use super::rows::Representative;
+use super::rules::desired::{self, Demand};
+use super::rules::{actual, stop};
+use crate::Watch;
+use crate::core::Core;
+use crate::listing::list;
+use crate::tx::Tx;
+
+/// Long-running processes: what should run, what does, and what should stop.
+///
+/// Every call validates its input first and acts on current state. One that changes nothing writes
+/// nothing and emits no event. Dropping a call's future leaves its outcome unknown.
+#[derive(Clone)]
+pub struct Lrps {
+    pub(super) core: Core,
+}
+
+fn checked(process_guid: &str) -> Result<Id> {
+    Checks::default().id("process_guid", process_guid).finish().map(|()| process_guid.into())
+}
+
+/// What should run. Before each write returns, missing indices are filled and those that it made
+/// unwanted are retired; if that is interrupted, the call still succeeds and convergence finishes it.
+impl Lrps {
+    /// Creates or overwrites a desired LRP. Running copies are not restarted. Another domain is a `Conflict`.
+    pub async fn desire_lrp(&self, lrp: &DesiredLrp) -> Result<Applied<DesiredLrp>> {
+        lrp.validate()?;
+        self.put(lrp, Demand::Nothing).await
+    }
+
+    /// Swaps, creates (no `before`) or removes (no `after`) a desired LRP, if the stored one is `before`.
+    ///
+    /// The fields must match, and the tag too if `before` has one. Fails with `Conflict`, `NotFound` or
+    /// `AlreadyExists` otherwise. Returns the stored record if there is an `after`.
+    pub async fn change_desired_lrp(
+        &self,
+        before: Option<&DesiredLrp>,
+        after: Option<&DesiredLrp>,
+    ) -> Result<Option<Applied<DesiredLrp>>> {
+        let mut checks = Checks::default();
+        match (before, after) {
+            (None, None) => &mut checks,
+            (Some(before), None) => checks.id("process_guid", &before.process_guid),
+            (None, Some(after)) => checks.include(after),
+            (Some(before), Some(after)) => checks
+                .include(after)
+                .require(before.process_guid == after.process_guid, "process_guid", "must be the same on both sides")
+                .require(before.domain == after.domain, "domain", "must be the same on both sides"),
+        }
+        .finish()?;
+        let demand = before.map_or(Demand::Absent, |before| Demand::Equal(Arc::new(before.clone())));
+        match (before, after) {
+            (_, Some(after)) => self.put(after, demand).await.map(Some),
+            (Some(before), None) => {
+                desire::remove(&self.core, before.process_guid.as_str().into(), demand).await.map(|_| None)
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    async fn put(&self, lrp: &DesiredLrp, demand: Demand) -> Result<Applied<DesiredLrp>> {
+        let lrp = lrp.clone();
+        desire::write(&self.core, lrp.process_guid.as_str().into(), move |tx| desired::put(tx, &lrp, &demand)).await
+    }
+
+    /// Changes only how many copies should run.
+    pub async fn scale_lrp(&self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
+        let bounds = 0..=DesiredLrp::INSTANCES_MAX.into();
+        Checks::default().id("process_guid", process_guid).range("instances", instances, bounds).finish()?;
+        let guid = Id::from(process_guid);
+        desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances)).await
+    }
+
+    /// Removes a desired LRP, readable or not, and retires its copies. Says whether there was one.
+    pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
+        desire::remove(&self.core, checked(process_guid)?, Demand::Nothing).await
+    }
+
+    /// One desired LRP, or `NotFound` or `Corrupt`.
+    pub async fn get_desired_lrp(&self, process_guid: &str) -> Result<DesiredLrp> {
+        let key = Key::Desired(checked(process_guid)?);
+        let snapshot = self.core.current().await?;
+        snapshot.get::<DesiredLrp>(&key)?.map(|lrp| (**lrp).clone()).ok_or_else(|| desired::missing(process_guid))
+    }
+
+    /// Desired LRPs. Filters: `process_guid` and `domain`.
+    pub async fn get_all_desired_lrps(&self, query: &Query) -> Result<Listing<DesiredLrp>> {
+        list(&self.core, query).await
+    }
+}
+
+/// What does run. A report that the record's state does not allow is `Refused`, and the caller must
+/// then destroy its copy.
+impl Lrps {
+    /// Claims an unclaimed index for an instance. Of several who race, one wins.
+    pub async fn report_actual_lrp_as_starting(&self, instance: &Instance) -> Result<ActualLrp> {
+        instance.validate()?;
+        let instance = instance.clone();
+        self.core.decide_lrp(move |tx| actual::claim(tx, &instance)).await
+    }
+
+    /// Says that an instance runs. It takes the index over from a mere claim, and creates the record if there is none.
+    pub async fn report_actual_lrp_as_running(&self, instance: &Instance, report: &RunReport) -> Result<ActualLrp> {
+        Checks::default().include(instance).include(report).finish()?;
+        let (instance, report) = (instance.clone(), report.clone());
+        self.core.decide_lrp(move |tx| actual::run(tx, &instance, &report)).await
+    }
+
+    /// Says that an instance died. Returns the record with the crash counted, or none if the
+    /// instance was stopping, suspect or evacuating, and so was only deleted.
+    pub async fn crash_actual_lrp(&self, instance: &Instance, reason: &str) -> Result<Option<ActualLrp>> {
+        instance.validate()?;
+        let (instance, reason) = (instance.clone(), reason.to_owned());
+        self.core.decide_lrp(move |tx| actual::crash(tx, &instance, &reason)).await
+    }
+
+    /// Notes on an unclaimed record why no cell was found for it. Returns none if there is no record.
+    pub async fn fail_placement(&self, process_guid: &str, index: u32, reason: &str) -> Result<Option<ActualLrp>> {
+        let (guid, reason) = (checked(process_guid)?, reason.to_owned());
+        self.core.decide_lrp(move |tx| actual::fail_placement(tx, &guid, index, &reason)).await
+    }
+
+    /// Asks for a replacement for an instance on a draining cell. Ask every 10 seconds until told to destroy it.
+    pub async fn evacuate_actual_lrp(&self, instance: &Instance) -> Result<Evacuation> {
+        instance.validate()?;
+        let instance = instance.clone();
+        self.core.decide_lrp(move |tx| actual::evacuate(tx, &instance)).await
+    }
+
+    /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one copy.
+    pub async fn retire_actual_lrp(&self, process_guid: &str, index: u32) -> Result<()> {
+        let guid = checked(process_guid)?;
+        self.core.decide_lrp(move |tx| stop::retire_slot(tx, &guid, index)).await
+    }
+
+    /// Deletes a record that has a holder. One that is gone already is fine.
+    pub async fn remove_actual_lrp(&self, lrp: &ActualLrp) -> Result<()> {
+        let unheld = || Error::invalid("instance_guid", "is required; retire a record that has no holder");
+        let instance_guid = lrp.instance_guid.as_deref().ok_or_else(unheld)?;
+        self.remove_actual_lrp_for_index(&lrp.process_guid, lrp.index, instance_guid).await
+    }
+
+    /// Deletes the record that an instance holds, whatever its presence. No such record is fine.
+    pub async fn remove_actual_lrp_for_index(&self, process_guid: &str, index: u32, instance_guid: &str) -> Result<()> {
+        Checks::default().id("process_guid", process_guid).id("instance_guid", instance_guid).finish()?;
+        let (guid, instance_guid) = (Id::from(process_guid), instance_guid.to_owned());
+        self.core.decide_lrp(move |tx| actual::remove(tx, &guid, index, &instance_guid)).await
+    }
+
+    /// Actual LRPs of every presence. All of a query's filters apply.
+    pub async fn get_all_actual_lrps(&self, query: &Query) -> Result<Listing<ActualLrp>> {
+        list(&self.core, query).await
+    }
+
+    /// One process's actual LRPs, or only those at one index. An unknown process has none.
+    pub async fn get_actual_lrps_by_process_guid(
+        &self,
+        process_guid: &str,
+        index: Option<u32>,
+    ) -> Result<Listing<ActualLrp>> {
+        let mut query = Query::all().process_guid(process_guid);
+        query.index = index;
+        list(&self.core, &query).await
+    }
+
+    /// Running actual LRPs, suspect and evacuating ones included.
+    pub async fn get_running_actual_lrps(&self, query: &Query) -> Result<Listing<ActualLrp>> {
+        if query.state.is_some_and(|state| state != ActualState::Running) {
+            return Err(Error::invalid("state", "must be running, or unset"));
+        }
+        list(&self.core, &query.clone().state(ActualState::Running)).await
+    }
+
+    /// One process's running actual LRPs.
+    pub async fn get_running_actual_lrps_by_process_guid(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
+        self.get_running_actual_lrps(&Query::all().process_guid(process_guid)).await
+    }
+
+    /// One record for each index: the running one if there is one, else the ordinary one, else the suspect.
+    pub async fn instance_status(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
+        let all = list::<Representative>(&self.core, &Query::all().process_guid(process_guid)).await?;
+        Ok(Listing::new(all.revision, all.items.into_iter().map(|row| row.0).collect(), all.unreadable, None))
+    }
+}
+
+/// What should stop.
+impl Lrps {
+    /// Asks an instance's cell to stop it, and marks its record as stopping. A repeat renews the request and notifies again.
+    pub async fn request_stop_lrp_instance(&self, request: &StopRequest) -> Result<()> {
+        request.validate()?;
+        let request = request.clone();
+        self.core.decide_lrp(move |tx| stop::request(tx, &request)).await
+    }
+
+    /// Validates every request, then writes each. This is not atomic: after an error with an unknown
+    /// outcome some may have been written, and it is safe to repeat them all.
+    pub async fn request_stop_lrp_instances(&self, requests: &[StopRequest]) -> Result<()> {
+        Checks::default().each("", requests).finish()?;
+        let admission = self.core.admit()?;
+        let rules = requests.iter().cloned().map(|request| move |tx: &mut Tx<'_>| stop::request(tx, &request));
+        let mut results = self.core.submit_each(&self.core.lrp_owner, &admission, rules.collect());
+        while let Some(result) = results.next().await {
+            result.map_err(|error| error.with_unknown_outcome(requests.len() > 1))?;
+        }
+        Ok(())
+    }
+
+    /// Deletes a request. A cell removes the actual LRP first. An absent request is fine.
+    pub async fn resolve_stop_lrp_instance(&self, request: &StopRequest) -> Result<()> {
+        request.validate()?;
+        let request = request.clone();
+        self.core.decide_lrp(move |tx| stop::resolve(tx, &request)).await
+    }
+
+    /// Requests that have not expired. Filters: `process_guid`, `index`, `domain` and `cell_id`.
+    pub async fn get_all_stop_lrp_instances(&self, query: &Query) -> Result<Listing<StopRequest>> {
+        list(&self.core, query).await
+    }
+}
+
+/// Following and converging.
+impl Lrps {
+    /// Follows desired LRPs as they are created, changed and removed.
+    pub async fn watch_desired_lrp_changes(&self, options: WatchOptions) -> Result<Watch> {
+        self.core.watch(options.within(Collection::Desired)?).await
+    }
+
+    /// Follows actual LRPs as they are created, change, crash and are removed.
+    pub async fn watch_actual_lrp_changes(&self, options: WatchOptions) -> Result<Watch> {
+        self.core.watch(options.within(Collection::Slot)?).await
+    }
+
+    /// Follows stop requests as they are written or renewed. Resolving and expiry are silent.
+    pub async fn watch_stop_lrp_instances(&self, options: WatchOptions) -> Result<Watch> {
+        self.core.watch(options.within(Collection::Stop)?).await
+    }
+
+    /// Runs one convergence pass now. It is safe beside the daemon's, since every write is conditional.
+    pub async fn converge_lrps(&self) -> Result<ConvergenceReport> {
+        Ok(pass::run(&self.core, &self.core.admit()?, Scope::Everything, None).await?.report)
+    }
+
+    /// Reports what a pass would do now, and writes nothing.
+    pub async fn converge_lrps_dry_run(&self) -> Result<ConvergenceReport> {
+        pass::dry_run(&self.core).await
+    }
+}

@@ -1,0 +1,57 @@
+//! Keys that last only while their owner keeps renewing them.
+
+use std::time::Duration;
+
+use trimtab_schemas::Result;
+use trimtab_schemas::stored::{Key, Kind};
+
+use crate::backend::{Fault, LeaseId};
+use crate::core::Core;
+use crate::tx::{Lifetime, Tx};
+
+/// Puts `record` for `ttl` from now, or for ever without one, together with whatever `also` writes.
+///
+/// An unchanged record only has its lease renewed, which writes nothing. `same_ttl` says whether a
+/// stored record's lease is of the length wanted.
+pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send + 'static>(
+    core: &Core,
+    key: Key,
+    record: R,
+    ttl: Option<Duration>,
+    same_ttl: impl Fn(&R) -> bool,
+    mut also: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let admission = core.admit()?;
+    let lease = match ttl {
+        Some(ttl) => {
+            let held =
+                core.current().await?.entry(&key).and_then(|entry| {
+                    entry.lease.filter(|_| entry.as_kind::<R>().is_some_and(|stored| same_ttl(stored)))
+                });
+            Some(live_lease(core, held, ttl).await?)
+        }
+        None => None,
+    };
+    let rule = move |tx: &mut Tx<'_>| {
+        let unchanged = tx.get::<R>(&key).is_ok_and(|stored| stored.as_deref() == Some(&record));
+        if !unchanged || tx.world.snapshot.entry(&key).is_some_and(|entry| entry.lease != lease) {
+            tx.put_for(key.clone(), record.clone(), lease.map_or(Lifetime::Durable, Lifetime::Lease));
+        }
+        also(tx)
+    };
+    Ok(core.submit(&core.lrp_owner, admission, rule).await?.reply)
+}
+
+/// Renews `held`, or grants a new lease if there is none or it has ended.
+async fn live_lease(core: &Core, held: Option<LeaseId>, ttl: Duration) -> Result<LeaseId> {
+    core.ask(move |backend| async move {
+        if let Some(lease) = held {
+            match backend.keep_alive(lease).await {
+                Err(Fault::LeaseGone) => {}
+                renewed => return renewed.map(|()| lease),
+            }
+        }
+        Ok(backend.grant(ttl).await?.id)
+    })
+    .await
+}

@@ -1,0 +1,80 @@
+//! How the family's records appear in listings.
+
+use trimtab_schemas::stored::{CellRecord, Collection, Key, Kind, Record, Slot};
+use trimtab_schemas::{ActualLrp, Cell, DesiredLrp, Domain, Query, StopRequest};
+
+use crate::listing::{Listed, passes};
+use crate::snapshot::Snapshot;
+
+impl Listed for DesiredLrp {
+    const COLLECTION: Collection = Collection::Desired;
+    const FILTERS: &[&str] = &["process_guid", "domain"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Self::from_record(record).filter(|lrp| passes(query.domain.as_ref(), &lrp.domain));
+        rows.extend(wanted.map(|lrp| (**lrp).clone()));
+    }
+}
+
+impl Listed for ActualLrp {
+    const COLLECTION: Collection = Collection::Slot;
+    const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id", "state", "presence"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Slot::from_record(record).into_iter().flat_map(|slot| &slot.records).filter(|lrp| {
+            passes(query.index, lrp.index)
+                && passes(query.domain.as_ref(), &lrp.domain)
+                && passes(query.cell_id.as_ref(), lrp.cell_id.as_ref())
+                && passes(query.state, lrp.state)
+                && passes(query.presence, lrp.presence)
+        });
+        rows.extend(wanted.map(|lrp| (**lrp).clone()));
+    }
+}
+
+/// The one record that stands for its index.
+pub(super) struct Representative(pub(super) ActualLrp);
+
+impl Listed for Representative {
+    const COLLECTION: Collection = Collection::Slot;
+    const FILTERS: &[&str] = &["process_guid"];
+
+    fn rows(_: &Snapshot, record: &Record, _: &Query, rows: &mut Vec<Self>) {
+        rows.extend(Slot::from_record(record).and_then(|slot| slot.representative()).map(|lrp| Self((**lrp).clone())));
+    }
+}
+
+impl Listed for StopRequest {
+    const COLLECTION: Collection = Collection::Stop;
+    const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Self::from_record(record).filter(|request| {
+            passes(query.index, request.index) && passes(query.domain.as_ref(), request.domain.as_ref())
+        });
+        rows.extend(wanted.map(|request| (**request).clone()));
+    }
+}
+
+impl Listed for Cell {
+    const COLLECTION: Collection = Collection::Cell;
+    const FILTERS: &[&str] = &["cell_id"];
+
+    fn rows(snapshot: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted =
+            CellRecord::from_record(record).filter(|cell| passes(query.cell_id.as_ref(), &cell.registration.cell_id));
+        rows.extend(wanted.map(|cell| {
+            Self::new(cell, snapshot.entry(&Key::Presence(cell.registration.cell_id.as_str().into())).is_some())
+        }));
+    }
+}
+
+impl Listed for Domain {
+    const COLLECTION: Collection = Collection::Domain;
+    const FILTERS: &[&str] = &["domain"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Self::from_record(record).filter(|domain| passes(query.domain.as_ref(), &domain.name));
+        rows.extend(wanted.map(|domain| (**domain).clone()));
+    }
+}

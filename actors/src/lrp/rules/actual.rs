@@ -1,0 +1,182 @@
+//! What cells and schedulers report: the state machine of an actual LRP.
+
+use std::sync::Arc;
+
+use trimtab_schemas::ActualState::{Claimed, Crashed, Running, Unclaimed};
+use trimtab_schemas::Presence::{Evacuating, Ordinary};
+use trimtab_schemas::check::cut;
+use trimtab_schemas::stored::{Id, Key};
+use trimtab_schemas::{ActualLrp, DEFAULT_DOMAIN, DesiredLrp, Error, Evacuation, Instance, Result, RunReport};
+
+use super::backoff::{Restart, policy_of, restart};
+use super::slot::{SlotEdit, vacate};
+use crate::tx::Tx;
+
+const REASON_BYTES_MAX: usize = 1024;
+
+fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
+    SlotEdit::open(tx, &caller.process_guid.as_str().into(), caller.index)
+}
+
+fn desired(tx: &mut Tx<'_>, slot: &SlotEdit) -> Result<Option<Arc<DesiredLrp>>> {
+    tx.get(&Key::Desired(slot.guid.clone()))
+}
+
+fn missing(guid: &str, index: u32) -> Error {
+    Error::not_found(format_args!("the actual LRP {guid}/{index}"))
+}
+
+fn refuse(record: &ActualLrp) -> Error {
+    match record.holder() {
+        Some(holder) => Error::refused(record, format_args!("is {}, held by {holder}", record.state)),
+        None => Error::refused(record, format_args!("is {}", record.state)),
+    }
+}
+
+fn save_ordinary(tx: &mut Tx<'_>, slot: SlotEdit) -> Result<ActualLrp> {
+    let (guid, index) = (slot.guid.clone(), slot.index);
+    slot.save(tx).get(Ordinary).map(|record| (**record).clone()).ok_or_else(|| missing(&guid, index))
+}
+
+/// The caller's record, if it is suspect or evacuating. Such a holder must not take its own replacement.
+fn set_aside<'s>(slot: &'s SlotEdit, caller: &Instance) -> Option<&'s ActualLrp> {
+    slot.records.iter().find(|record| record.presence != Ordinary && caller.holds(record))
+}
+
+/// The record that last saw the caller crash, unless the caller holds a record now.
+fn saw_crash_of<'s>(slot: &'s SlotEdit, caller: &Instance) -> Option<&'s ActualLrp> {
+    let saw = slot.records.iter().find(|record| record.last_crashed_instance.as_ref() == Some(&caller.instance_guid));
+    saw.filter(|_| !slot.records.iter().any(|record| caller.holds(record)))
+}
+
+/// The answer to a claim or a run that comes before the state machine.
+fn early_answer(slot: &SlotEdit, caller: &Instance) -> Option<Result<ActualLrp>> {
+    let dead =
+        |record| Error::refused(record, format_args!("has seen {} crash; use a new instance", caller.instance_guid));
+    set_aside(slot, caller).cloned().map(Ok).or_else(|| saw_crash_of(slot, caller).map(dead).map(Err))
+}
+
+fn hand_to(record: &mut ActualLrp, caller: &Instance) {
+    if !caller.holds(record) {
+        record.instance_guid = Some(caller.instance_guid.clone());
+        record.cell_id = Some(caller.cell_id.clone());
+        record.placement_error = None;
+        record.stopping = false;
+    }
+}
+
+pub(in crate::lrp) fn claim(tx: &mut Tx<'_>, caller: &Instance) -> Result<ActualLrp> {
+    let mut slot = open(tx, caller)?;
+    if let Some(answer) = early_answer(&slot, caller) {
+        return answer;
+    }
+    let namesake = slot.with_instance(&caller.instance_guid).filter(|record| record.presence != Ordinary).cloned();
+    let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
+    match (record.state, namesake) {
+        (_, Some(namesake)) => return Err(refuse(&namesake)),
+        (Unclaimed, _) => {
+            hand_to(record, caller);
+            record.state = Claimed;
+        }
+        _ if caller.holds(record) => {}
+        _ => return Err(refuse(record)),
+    }
+    save_ordinary(tx, slot)
+}
+
+pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport) -> Result<ActualLrp> {
+    let mut slot = open(tx, caller)?;
+    if let Some(answer) = early_answer(&slot, caller) {
+        return answer;
+    }
+    if slot.get(Ordinary).is_none() {
+        let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
+        slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
+    }
+    slot.remove(|record| record.presence != Ordinary);
+    let record = &mut slot.records[0];
+    if record.state == Crashed || (record.state == Running && !caller.holds(record)) {
+        return Err(refuse(record));
+    }
+    hand_to(record, caller);
+    record.state = Running;
+    record.host = Some(report.host.clone());
+    record.ports.clone_from(&report.ports);
+    save_ordinary(tx, slot)
+}
+
+/// Returns the record that counted the crash, or none if the caller's record was just deleted.
+pub(in crate::lrp) fn crash(tx: &mut Tx<'_>, caller: &Instance, reason: &str) -> Result<Option<ActualLrp>> {
+    let mut slot = open(tx, caller)?;
+    if slot.remove(|record| caller.holds(record) && (record.presence != Ordinary || record.stopping)) > 0 {
+        slot.save(tx);
+        return Ok(None);
+    }
+    if let Some(record) = saw_crash_of(&slot, caller) {
+        return Ok(Some(record.clone()));
+    }
+    // An unreadable desired record must not stop a crash from being recorded.
+    let policy = policy_of(desired(tx, &slot).ok().flatten().as_deref());
+    let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
+    if !caller.holds(record) {
+        return Err(refuse(record));
+    }
+    let ran_long = record.state == Running && tx.world.now.since(record.since) > tx.world.timing.crash_reset_after;
+    record.crash_count = if ran_long { 1 } else { record.crash_count.saturating_add(1) };
+    record.crash_reason = Some(cut(reason, REASON_BYTES_MAX).to_owned());
+    record.last_crashed_instance = Some(caller.instance_guid.clone());
+    let at_once = restart(record.crash_count, policy, tx.world.timing) == Restart::AtOnce;
+    vacate(record, if at_once { Unclaimed } else { Crashed });
+    save_ordinary(tx, slot).map(Some)
+}
+
+pub(in crate::lrp) fn fail_placement(
+    tx: &mut Tx<'_>,
+    guid: &Id,
+    index: u32,
+    reason: &str,
+) -> Result<Option<ActualLrp>> {
+    let mut slot = SlotEdit::open(tx, guid, index)?;
+    let Some(record) = slot.get_mut(Ordinary) else { return Ok(None) };
+    if record.state != Unclaimed {
+        return Err(refuse(record));
+    }
+    record.placement_error = Some(cut(reason, REASON_BYTES_MAX).to_owned());
+    save_ordinary(tx, slot).map(Some)
+}
+
+pub(in crate::lrp) fn remove(tx: &mut Tx<'_>, guid: &Id, index: u32, instance_guid: &str) -> Result<()> {
+    let mut slot = SlotEdit::open(tx, guid, index)?;
+    slot.remove(|record| record.instance_guid.as_deref() == Some(instance_guid));
+    slot.save(tx);
+    Ok(())
+}
+
+pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Evacuation> {
+    let mut slot = open(tx, caller)?;
+    let replacement_crashed = slot.get(Ordinary).is_some_and(|record| record.state == Crashed);
+    // An unreadable desired record is no reason to end a copy.
+    let wanted = desired(tx, &slot).map_or(true, |desired| desired.is_some_and(|lrp| caller.index < lrp.instances));
+    let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {
+        return Ok(Evacuation::Destroy);
+    };
+    let answer = match (record.state, record.presence) {
+        _ if record.stopping || !wanted => Evacuation::Destroy,
+        (Claimed, Ordinary) => {
+            vacate(record, Unclaimed);
+            Evacuation::Destroy
+        }
+        (Claimed, _) => Evacuation::Destroy,
+        (_, Evacuating) if replacement_crashed => Evacuation::Destroy,
+        (_, Evacuating) => Evacuation::Keep,
+        _ => {
+            record.presence = Evacuating;
+            let domain = record.domain.clone();
+            slot.fill(tx, &domain);
+            Evacuation::Keep
+        }
+    };
+    slot.remove(|record| answer == Evacuation::Destroy && caller.holds(record));
+    slot.save(tx);
+    Ok(answer)
+}

@@ -1,0 +1,95 @@
+//! The convergence rules for one slot, applied in order as one write.
+
+use trimtab_schemas::ActualState::{Crashed, Unclaimed};
+use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
+use trimtab_schemas::stored::{Id, Key, Slot};
+use trimtab_schemas::{ActualLrp, DesiredLrp, Result, RuleCounts};
+
+use super::backoff::restart_due;
+use super::desired::tombstone;
+use super::slot::{SlotEdit, vacate};
+use super::stop::{is_reachable, request_stops, retire};
+use crate::tx::Tx;
+
+#[derive(Default)]
+pub(in crate::lrp) struct Converged {
+    pub(in crate::lrp) rules: RuleCounts,
+    /// The stale domain that keeps an unwanted record here from being retired.
+    pub(in crate::lrp) held_back_by: Option<String>,
+}
+
+/// Whether [`slot`] is sure to do nothing to a wanted slot. Nearly all are so, and this needs no transaction.
+pub(in crate::lrp) fn is_at_rest(slot: &Slot, is_present: impl Fn(&str) -> bool) -> bool {
+    matches!(&slot.records[..], [only] if only.presence == Ordinary
+        && only.state != Crashed
+        && !only.stopping
+        && only.cell_id.as_deref().is_none_or(is_present))
+}
+
+pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<Converged> {
+    let desired = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?;
+    let mut slot = SlotEdit::open(tx, guid, index)?;
+    let mut done = Converged::default();
+
+    end_departures(tx, &mut slot, &mut done.rules);
+    follow_cells(tx, &mut slot, &mut done.rules);
+    match desired.filter(|desired| index < desired.instances) {
+        Some(desired) => keep_wanted(tx, &mut slot, &desired, &mut done.rules),
+        None => retire_unwanted(tx, &mut slot, &mut done),
+    }
+    done.rules.stops_requested = request_stops(tx, &slot);
+    slot.save(tx);
+    Ok(done)
+}
+
+/// A record on its way out does not wait for a cell that is absent, nor evacuate for ever.
+fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
+    rules.lost = slot.remove(|record| (record.stopping || record.presence == Evacuating) && !is_reachable(tx, record));
+    rules.evacuations_expired = retire(tx, slot, |tx, record| {
+        record.presence == Evacuating && tx.world.now.since(record.presence_since) > tx.world.timing.evacuation_limit
+    });
+}
+
+/// An absent cell may only be cut off, so its record is set aside and not deleted.
+fn follow_cells(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
+    if slot.get(Suspect).is_some_and(|suspect| !suspect.stopping && is_reachable(tx, suspect)) {
+        slot.remove(|record| record.presence == Ordinary);
+        slot.get_mut(Suspect).into_iter().for_each(|suspect| suspect.presence = Ordinary);
+        rules.restored = 1;
+    }
+    let has_suspect = slot.get(Suspect).is_some();
+    let Some(record) = slot.get_mut(Ordinary).filter(|record| record.cell_id.is_some()) else { return };
+    if is_reachable(tx, record) {
+        return;
+    }
+    if has_suspect {
+        vacate(record, Unclaimed);
+        rules.released = 1;
+    } else {
+        record.presence = Suspect;
+        rules.suspected = 1;
+    }
+}
+
+fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, rules: &mut RuleCounts) {
+    rules.created = slot.fill(tx, &desired.domain).into();
+    if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
+        && restart_due(record, desired, tx.world.timing).is_some_and(|due| due <= tx.world.now)
+    {
+        record.state = Unclaimed;
+        rules.restarted = 1;
+    }
+}
+
+/// Without a fresh domain or an explicit call, a missing desired record may only have been lost.
+fn retire_unwanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, done: &mut Converged) {
+    let explicit = tombstone(tx, &slot.guid).is_some_and(|tombstone| tombstone.covers(slot.index));
+    let may_retire = |tx: &mut Tx<'_>, record: &ActualLrp| {
+        let allowed = explicit || tx.exists_readable(&Key::Domain(record.domain.as_str().into()));
+        if !allowed && !record.stopping {
+            done.held_back_by = Some(record.domain.clone());
+        }
+        allowed
+    };
+    done.rules.retired = retire(tx, slot, may_retire);
+}

@@ -1,0 +1,140 @@
+//! Writing and removing desired LRPs, and settling the indices that this affects.
+
+use std::sync::Arc;
+
+use trimtab_schemas::stored::{Id, Key, Tombstone};
+use trimtab_schemas::{Applied, DesiredLrp, Effect, Error, ErrorCode, Result, Tag};
+
+use super::slot::SlotEdit;
+use super::stop::retire_all;
+use crate::tx::Tx;
+
+const EVERY_INDEX: Tombstone = Tombstone { first: 0, last: u32::MAX };
+
+/// What a caller demands of the stored record.
+#[derive(Clone)]
+pub(in crate::lrp) enum Demand {
+    /// Nothing: even an unreadable value is replaced.
+    Nothing,
+    Absent,
+    /// It has these fields, and this tag if there is one.
+    Equal(Arc<DesiredLrp>),
+}
+
+pub(in crate::lrp) fn missing(guid: &str) -> Error {
+    Error::not_found(format_args!("the desired LRP {guid}"))
+}
+
+/// The stored record once it meets the demand. Only `Demand::Nothing` lets an inner `Corrupt` through.
+fn stored(tx: &mut Tx<'_>, guid: &Id, demand: &Demand) -> Result<Result<Option<Arc<DesiredLrp>>>> {
+    let stored = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()));
+    match demand {
+        Demand::Nothing => {}
+        Demand::Absent if matches!(stored, Ok(None)) => {}
+        Demand::Absent => {
+            return Err(Error::new(ErrorCode::AlreadyExists, format!("the desired LRP {guid} exists already")));
+        }
+        Demand::Equal(expected) => {
+            let found = stored.clone()?.ok_or_else(|| missing(guid))?;
+            if expected.tag.is_some_and(|tag| found.tag != Some(tag)) || !found.same_fields(expected) {
+                return Err(Error::new(
+                    ErrorCode::Conflict,
+                    format!("the desired LRP {guid} has changed; read it again"),
+                ));
+            }
+        }
+    }
+    Ok(stored)
+}
+
+pub(in crate::lrp) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, demand: &Demand) -> Result<Applied<DesiredLrp>> {
+    let guid = Id::from(lrp.process_guid.as_str());
+    let mut new = lrp.clone();
+    let (effect, wanted_before) = match stored(tx, &guid, demand)? {
+        Ok(Some(old)) if old.domain != new.domain => {
+            let cause = format!("{guid} is in domain {}, not {}; remove it to move it", old.domain, new.domain);
+            return Err(Error::new(ErrorCode::Conflict, cause));
+        }
+        Ok(Some(old)) => {
+            new.tag = old.tag;
+            if *old == new {
+                return Ok(Applied::new(new, Effect::Unchanged));
+            }
+            new.tag = old.tag.map(Tag::next);
+            (Effect::Changed, old.instances)
+        }
+        absent_or_unreadable => {
+            new.tag = Some(Tag::first(tx.new_epoch()));
+            // An unreadable record may have wanted any index.
+            (Effect::Created, if absent_or_unreadable.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX })
+        }
+    };
+    if new.instances != wanted_before {
+        let dropped =
+            (new.instances < wanted_before).then(|| Tombstone { first: new.instances, last: wanted_before - 1 });
+        bury(tx, &guid, dropped, new.instances);
+    }
+    tx.put(Key::Desired(guid), new.clone());
+    Ok(Applied::new(new, effect))
+}
+
+pub(in crate::lrp) fn scale(tx: &mut Tx<'_>, guid: &Id, instances: u32) -> Result<Applied<DesiredLrp>> {
+    let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
+    put(tx, &(*old).clone().instances(instances), &Demand::Nothing)
+}
+
+/// Without `leave_tombstone` this only deletes, and so works on a full database. Says whether there was a record.
+pub(in crate::lrp) fn remove(tx: &mut Tx<'_>, guid: &Id, demand: &Demand, leave_tombstone: bool) -> Result<bool> {
+    let existed = !matches!(stored(tx, guid, demand)?, Ok(None));
+    // Slots are not guarded: any found here only add to what the tombstone is for.
+    if leave_tombstone && (existed || tx.world.snapshot.slots(guid, 0).next().is_some()) {
+        bury(tx, guid, Some(EVERY_INDEX), 0);
+    }
+    tx.delete(Key::Desired(guid.clone()));
+    Ok(existed)
+}
+
+/// Adds `dropped` to the process's tombstone, and takes out the indices that are wanted again.
+fn bury(tx: &mut Tx<'_>, guid: &Id, dropped: Option<Tombstone>, wanted: u32) {
+    let key = Key::Tombstone(guid.clone());
+    let old = tombstone(tx, guid);
+    let both = old.into_iter().chain(dropped);
+    let joined = both.reduce(|a, b| Tombstone { first: a.first.min(b.first), last: a.last.max(b.last) });
+    match joined.map(|all| Tombstone { first: all.first.max(wanted), ..all }).filter(|rest| rest.first <= rest.last) {
+        new if new == old => {}
+        Some(new) => tx.put(key, new),
+        None => tx.delete(key),
+    }
+}
+
+/// An unreadable tombstone counts as none, which stops nothing.
+pub(super) fn tombstone(tx: &mut Tx<'_>, guid: &Id) -> Option<Tombstone> {
+    tx.get::<Tombstone>(&Key::Tombstone(guid.clone())).ok().flatten().map(|tombstone| *tombstone)
+}
+
+/// Fills an index that is wanted, or retires one that is not. For indices that a call has just made so.
+pub(in crate::lrp) fn settle(tx: &mut Tx<'_>, guid: &Id, index: u32, may_retire: bool) -> Result<()> {
+    let desired = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?;
+    let mut slot = SlotEdit::open(tx, guid, index)?;
+    match desired.filter(|desired| index < desired.instances) {
+        Some(desired) => {
+            slot.fill(tx, &desired.domain);
+            slot.save(tx);
+        }
+        None if may_retire => retire_all(tx, slot),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Deletes a tombstone whose instances are gone.
+///
+/// That absence needs no guard. Filling an index is guarded by the desired record, so none can land after
+/// the write that left the tombstone; and a record that a cell reports later was not made unwanted by it.
+pub(in crate::lrp) fn drop_spent_tombstone(tx: &mut Tx<'_>, guid: &Id) {
+    if let Some(tombstone) = tombstone(tx, guid)
+        && tx.world.snapshot.slots(guid, tombstone.first).next().is_none_or(|(index, _)| !tombstone.covers(index))
+    {
+        tx.delete(Key::Tombstone(guid.clone()));
+    }
+}

@@ -1,0 +1,83 @@
+//! Editing the records of one index. Times, tags and order are kept here, so that no rule can forget them.
+
+use std::sync::Arc;
+
+use trimtab_schemas::stored::{Id, Key, Slot};
+use trimtab_schemas::{ActualLrp, ActualState, Presence, Result};
+
+use crate::tx::Tx;
+
+pub(super) struct SlotEdit {
+    pub(super) guid: Id,
+    pub(super) index: u32,
+    before: Arc<Slot>,
+    pub(super) records: Vec<ActualLrp>,
+}
+
+impl SlotEdit {
+    /// An absent slot opens empty; an unreadable one is `Corrupt`.
+    pub(super) fn open(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<Self> {
+        let before: Arc<Slot> = tx.get(&Key::Slot(guid.clone(), index))?.unwrap_or_default();
+        let records = before.records.iter().map(|record| (**record).clone()).collect();
+        Ok(Self { guid: guid.clone(), index, before, records })
+    }
+
+    pub(super) fn get(&self, presence: Presence) -> Option<&ActualLrp> {
+        self.records.iter().find(|record| record.presence == presence)
+    }
+
+    pub(super) fn get_mut(&mut self, presence: Presence) -> Option<&mut ActualLrp> {
+        self.records.iter_mut().find(|record| record.presence == presence)
+    }
+
+    pub(super) fn with_instance(&mut self, instance_guid: &str) -> Option<&mut ActualLrp> {
+        self.records.iter_mut().find(|record| record.instance_guid.as_deref() == Some(instance_guid))
+    }
+
+    /// Deletes the records that `doomed` picks, and counts them.
+    pub(super) fn remove(&mut self, mut doomed: impl FnMut(&ActualLrp) -> bool) -> u64 {
+        self.records.extract_if(.., |record| doomed(record)).count() as u64
+    }
+
+    /// Adds an unclaimed ordinary record if there is no ordinary one, and says whether it did.
+    pub(super) fn fill(&mut self, tx: &mut Tx<'_>, domain: &str) -> bool {
+        let missing = self.get(Presence::Ordinary).is_none();
+        if missing {
+            self.records.push(ActualLrp::unclaimed(&self.guid, self.index, domain, tx.new_epoch(), tx.world.now));
+        }
+        missing
+    }
+
+    /// Writes the slot if it changed, or deletes it if it is empty. Returns it as stored.
+    pub(super) fn save(mut self, tx: &mut Tx<'_>) -> Slot {
+        self.records.sort_by_key(|record| record.presence);
+        let stamp = |mut new: ActualLrp| match self.before.version_of(&new) {
+            Some(old) if **old == new => old.clone(),
+            Some(old) => {
+                new.tag = old.tag.next();
+                new.since = if new.state == old.state { old.since } else { tx.world.now };
+                new.presence_since = if new.presence == old.presence { old.presence_since } else { tx.world.now };
+                Arc::new(new)
+            }
+            None => Arc::new(new),
+        };
+        let after = Slot { records: self.records.into_iter().map(stamp).collect() };
+        let key = Key::Slot(self.guid, self.index);
+        if after.records.is_empty() {
+            tx.delete(key);
+        } else if after != *self.before {
+            tx.put(key, after.clone());
+        }
+        after
+    }
+}
+
+/// Moves a record to a state that has no holder.
+pub(super) fn vacate(record: &mut ActualLrp, state: ActualState) {
+    record.state = state;
+    record.instance_guid = None;
+    record.cell_id = None;
+    record.host = None;
+    record.ports.clear();
+    record.stopping = false;
+}

@@ -1,0 +1,127 @@
+//! Keeps the mirror current: follow the watch, resume it after a fault, and list again when history is lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use trimtab_schemas::stored::Key;
+
+use super::load;
+use crate::backend::{Backoff, Fault, Update};
+use crate::core::Shared;
+use crate::events::log::Logged;
+use crate::events::{events_of, in_event_order};
+use crate::snapshot::Entry;
+
+/// etcd drops a progress request while the watch is catching up, so it is repeated.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Why following stopped.
+enum Break {
+    /// Resume from where we are.
+    Fault(Fault),
+    /// Changes before this revision are out of reach. List again.
+    Compacted(u64),
+    /// Another process gave the store a new epoch, or someone deleted it. List again.
+    Replaced,
+    /// The backend is behind us, so it was restored from a backup. Void all cursors and list again.
+    Rewound,
+}
+
+impl From<Fault> for Break {
+    fn from(fault: Fault) -> Self {
+        if let Fault::Compacted(revision) = fault { Self::Compacted(revision) } else { Self::Fault(fault) }
+    }
+}
+
+pub(crate) async fn run(shared: Arc<Shared>) {
+    let mut backoff = Backoff::default();
+    loop {
+        let Err(reason) = follow(&shared, &mut backoff).await;
+        let (retired, compacted) = match reason {
+            Break::Fault(fault) => {
+                shared.health.note(&fault);
+                backoff.pause().await;
+                continue;
+            }
+            Break::Compacted(revision) => (None, revision),
+            Break::Replaced => (None, 0),
+            Break::Rewound => (Some(shared.mirror.latest().epoch()), 0),
+        };
+        tracing::warn!(rewound = retired.is_some(), "changes were missed, so the store is being listed again");
+        let snapshot = loop {
+            match load::current(&*shared.backend, shared.settings.timing.call_timeout, retired).await {
+                Ok(snapshot) => break snapshot,
+                Err(error) => shared.health.note(&error),
+            }
+            backoff.pause().await;
+        };
+        shared.log.restart(snapshot.cursor(), compacted);
+        shared.mirror.wanted.send_replace(0);
+        shared.mirror.latest.send_replace(Arc::new(snapshot));
+    }
+}
+
+async fn follow(shared: &Shared, backoff: &mut Backoff) -> Result<std::convert::Infallible, Break> {
+    let mut revision = shared.mirror.latest().revision;
+    if shared.backend.revision().await? < revision {
+        return Err(Break::Rewound);
+    }
+    let mut feed = shared.backend.watch(revision, false).await?;
+    let mut wanted = shared.mirror.wanted.subscribe();
+    let mut heard = Instant::now();
+    loop {
+        let behind = *wanted.borrow() > revision;
+        tokio::select! {
+            biased;
+            update = feed.next() => {
+                revision = apply(shared, update?).await?;
+                *backoff = Backoff::default();
+                heard = Instant::now();
+            }
+            _ = wanted.changed() => {
+                if *wanted.borrow() > revision {
+                    feed.progress.notify_one();
+                }
+                if !behind {
+                    heard = Instant::now();
+                }
+            }
+            () = async { tokio::time::sleep(PROGRESS_INTERVAL).await }, if behind => feed.progress.notify_one(),
+            () = shared.health.rewind_suspected.notified() => {
+                return Err(Fault::Interrupted("the backend's revision went backwards".to_owned()).into());
+            }
+        }
+        if behind && heard.elapsed() > shared.settings.timing.call_timeout.max(Duration::from_secs(10)) {
+            return Err(Fault::Interrupted("the watch has stalled".to_owned()).into());
+        }
+    }
+}
+
+/// Publishes an update, events first, so that a watch after any snapshot's revision finds them.
+async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
+    let mut snapshot = (*shared.mirror.latest()).clone();
+    if update.through <= snapshot.revision {
+        return Ok(snapshot.revision);
+    }
+    let epoch = snapshot.epoch();
+    let mut logged: Vec<Logged> = Vec::new();
+    for (position, (key, change)) in in_event_order(update.changes).into_iter().enumerate() {
+        if key == Key::Identity {
+            return Err(Break::Replaced);
+        }
+        let after = change.after.map(|value| Entry::decode(&key, &value));
+        let before = snapshot.set(&key, after.clone());
+        let bytes = before.iter().chain(&after).map(|entry| entry.bytes).sum();
+        let (before, after) = (before.as_ref().map(Entry::record), after.as_ref().map(Entry::record));
+        logged.extend(events_of(epoch, change.revision, &key, before, after).map(|event| Logged::new(event, bytes)));
+        // A long catch-up shares this thread with lease renewals.
+        if position % 1024 == 1023 {
+            tokio::task::yield_now().await;
+        }
+    }
+    snapshot.revision = update.through;
+    shared.log.append(logged, update.through);
+    shared.mirror.latest.send_replace(Arc::new(snapshot));
+    Ok(update.through)
+}

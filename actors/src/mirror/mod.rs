@@ -1,0 +1,48 @@
+//! The in-memory copy of the store, kept by one watch and published as snapshots.
+
+pub(crate) mod barrier;
+pub(crate) mod follow;
+pub(crate) mod load;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::snapshot::Snapshot;
+
+pub(crate) struct Mirror {
+    latest: watch::Sender<Arc<Snapshot>>,
+    /// The highest revision that someone is waiting for.
+    wanted: watch::Sender<u64>,
+}
+
+impl Mirror {
+    pub(crate) fn new(snapshot: Snapshot) -> Self {
+        Self { latest: watch::Sender::new(Arc::new(snapshot)), wanted: watch::Sender::new(0) }
+    }
+
+    /// The newest snapshot, which may be behind the backend.
+    pub(crate) fn latest(&self) -> Arc<Snapshot> {
+        self.latest.borrow().clone()
+    }
+
+    /// Waits for a snapshot that `accepts`.
+    pub(crate) async fn until(&self, mut accepts: impl FnMut(&Snapshot) -> bool) -> Arc<Snapshot> {
+        let mut snapshots = self.latest.subscribe();
+        let found = snapshots.wait_for(|snapshot| accepts(snapshot)).await;
+        found.expect("the mirror holds the sender").clone()
+    }
+
+    /// Waits for a revision at which one of our keys was written.
+    pub(crate) async fn see(&self, revision: u64) -> Arc<Snapshot> {
+        self.until(|snapshot| snapshot.revision >= revision).await
+    }
+
+    /// Waits for any revision. Other users of the cluster may have made it, so the watch is asked for progress.
+    pub(crate) async fn reach(&self, revision: u64) -> Arc<Snapshot> {
+        if self.latest.borrow().revision < revision {
+            self.wanted.send_if_modified(|wanted| revision > std::mem::replace(wanted, revision.max(*wanted)));
+        }
+        self.see(revision).await
+    }
+}

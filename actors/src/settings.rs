@@ -1,0 +1,116 @@
+//! What an embedder can tune.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
+use trimtab_schemas::setters;
+
+use crate::clock::{Clock, SystemClock};
+
+/// Everything but the backend that a store is built from.
+#[derive(Clone)]
+pub struct Settings {
+    /// Names this process in `status`.
+    pub name: String,
+    /// Stand for election, and converge while leading.
+    pub converge: bool,
+    /// Compact history; unset means only on a backend that nobody else uses.
+    pub compact: Option<bool>,
+    /// Durations.
+    pub timing: Timing,
+    /// Bounds.
+    pub limits: Limits,
+    /// The time that rules see.
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: format!("pid-{}", std::process::id()),
+            converge: false,
+            compact: None,
+            timing: Timing::default(),
+            limits: Limits::default(),
+            clock: Arc::new(SystemClock),
+        }
+    }
+}
+
+impl Validate for Settings {
+    fn check(&self, checks: &mut Checks) {
+        checks.name("name", &self.name).include(&self.timing).include(&self.limits);
+    }
+}
+
+/// Declares a group of settings with their defaults, setters and bounds.
+macro_rules! group {
+    ($(#[$meta:meta])* $name:ident($type:ty, $bounds:expr, $cause:literal) {
+        $($(#[$doc:meta])* $field:ident = $default:expr;)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct $name {
+            $(pub(crate) $field: $type,)+
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)+ }
+            }
+        }
+
+        impl $name {
+            setters! { $($(#[$doc])* $field: $type => $field;)+ }
+        }
+
+        impl Validate for $name {
+            fn check(&self, checks: &mut Checks) {
+                $(checks.require($bounds.contains(&self.$field), stringify!($field), $cause);)+
+            }
+        }
+    };
+}
+
+group! {
+    /// The store's durations. Give every process of one store the same ones.
+    Timing(Duration, Duration::from_millis(1)..=Duration::from_millis(TTL_MS_MAX), "must be 1 ms to 1 year") {
+        /// How long opening tries to reach the backend; 5 seconds by default.
+        open_timeout = Duration::from_secs(5);
+        /// How long a read or write may wait for the backend; 10 seconds by default.
+        call_timeout = Duration::from_secs(10);
+        /// How long a heartbeat that names no time counts; 15 seconds by default.
+        cell_ttl = Duration::from_secs(15);
+        /// How long a stop request lasts; 60 seconds by default. It may last a tenth longer.
+        stop_request_ttl = Duration::from_secs(60);
+        /// How long a dead leader holds up convergence; 15 seconds by default.
+        leader_ttl = Duration::from_secs(15);
+        /// The time between the end of one full pass and the start of the next; 30 seconds by default.
+        pass_interval = Duration::from_secs(30);
+        /// The first wait of the crash back-off; 30 seconds by default.
+        first_crash_wait = Duration::from_secs(30);
+        /// A copy that ran longer than this starts its crash count again; 5 minutes by default.
+        crash_reset_after = Duration::from_secs(5 * 60);
+        /// How long a copy may evacuate before it is retired; 10 minutes by default.
+        evacuation_limit = Duration::from_secs(10 * 60);
+        /// How long a record may be unclaimed before passes report it; 30 seconds by default.
+        unclaimed_limit = Duration::from_secs(30);
+        /// How much history compaction leaves; 10 minutes by default.
+        history_retention = Duration::from_secs(10 * 60);
+    }
+}
+
+group! {
+    /// The store's bounds.
+    Limits(usize, 1..=u32::MAX as usize >> 1, "must be 1 to 2147483647") {
+        /// How many writing calls may be under way before more get `Overloaded`; 10,000 by default.
+        calls_max = 10_000;
+        /// How many writes convergence and bulk calls may have in flight, in all; 256 by default.
+        background_writes_max = 256;
+        /// How much recent history is kept in memory for subscribers; 64 MiB by default.
+        history_bytes_max = 64 * 1024 * 1024;
+        /// How many subscribers may read the backend's history at once before more get `Lagged`; 32 by default.
+        catch_ups_max = 32;
+    }
+}

@@ -1,0 +1,144 @@
+//! Every record at one revision. Cloning one is cheap, and never changes it.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use trimtab_schemas::cursor::Position;
+use trimtab_schemas::stored::{Collection, Decoded, Id, Identity, Key, Kind, Record, decode};
+use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
+
+use crate::backend::{LeaseId, Value};
+
+/// What a key holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) value: Decoded,
+    /// When it was last written.
+    pub(crate) revision: u64,
+    pub(crate) lease: Option<LeaseId>,
+    /// Its encoded size.
+    pub(crate) bytes: usize,
+}
+
+impl Entry {
+    pub(crate) fn decode(key: &Key, value: &Value) -> Self {
+        Self {
+            value: decode(key, &value.bytes),
+            revision: value.revision,
+            lease: value.lease,
+            bytes: value.bytes.len(),
+        }
+    }
+
+    pub(crate) fn record(&self) -> &Record {
+        &self.value.record
+    }
+
+    /// The record, if it is readable.
+    pub(crate) fn as_kind<T: Kind>(&self) -> Option<&Arc<T>> {
+        T::from_record(self.record())
+    }
+}
+
+/// Reads a backend's key, unless it is in no collection that this release knows.
+pub(crate) fn known_key(bytes: &[u8]) -> Option<Key> {
+    Some(Key::parse(&String::from_utf8_lossy(bytes))).filter(|key| key.collection().is_some())
+}
+
+/// The record as `T`, or `Corrupt`.
+pub(crate) fn readable<'r, T: Kind>(key: &Key, record: &'r Record) -> Result<&'r Arc<T>> {
+    T::from_record(record).ok_or_else(|| match record {
+        Record::Unreadable(cause) => Error::corrupt(key, cause),
+        _ => Error::corrupt(key, "it is of another type"),
+    })
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Snapshot {
+    pub(crate) revision: u64,
+    entries: OrdMap<Key, Entry>,
+    /// The slots and stop requests of each cell.
+    by_cell: OrdSet<(Id, Key)>,
+    unreadable: OrdSet<Key>,
+}
+
+impl Snapshot {
+    /// Puts or deletes a key, and returns what it held.
+    pub(crate) fn set(&mut self, key: &Key, entry: Option<Entry>) -> Option<Entry> {
+        let after = entry.as_ref().map(|entry| entry.record().clone());
+        let before = match entry {
+            Some(entry) => self.entries.insert(key.clone(), entry),
+            None => self.entries.remove(key),
+        };
+        let old_cells = || before.iter().flat_map(|entry| entry.record().cells());
+        let new_cells = || after.iter().flat_map(Record::cells);
+        if !old_cells().eq(new_cells()) {
+            for cell in old_cells() {
+                self.by_cell.remove(&(cell.into(), key.clone()));
+            }
+            self.by_cell.extend(new_cells().map(|cell| (Id::from(cell), key.clone())));
+        }
+        if matches!(after, Some(Record::Unreadable(_))) {
+            self.unreadable.insert(key.clone());
+        } else if !self.unreadable.is_empty() {
+            self.unreadable.remove(key);
+        }
+        before
+    }
+
+    pub(crate) fn entry(&self, key: &Key) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    /// When the key was last written; 0 if it is absent.
+    pub(crate) fn revision_of(&self, key: &Key) -> u64 {
+        self.entry(key).map_or(0, |entry| entry.revision)
+    }
+
+    /// The record at `key`, or `Corrupt`.
+    pub(crate) fn get<T: Kind>(&self, key: &Key) -> Result<Option<&Arc<T>>> {
+        self.entry(key).map(|entry| readable(key, entry.record())).transpose()
+    }
+
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.get::<Identity>(&Key::Identity).ok().flatten().map(|identity| identity.epoch).unwrap_or_default()
+    }
+
+    /// The place just after everything in this snapshot.
+    pub(crate) fn cursor(&self) -> Cursor {
+        Cursor::new(self.epoch(), Position::end_of(self.revision))
+    }
+
+    /// Every key from `start` on, in order.
+    pub(crate) fn from(&self, start: Key) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries.range(start..)
+    }
+
+    /// The keys of a collection, in order.
+    pub(crate) fn scan(&self, collection: Collection) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.from(collection.first_key("")).take_while(move |(key, _)| key.is_in(collection))
+    }
+
+    /// A process's slots from index `first` on, in order.
+    pub(crate) fn slots(&self, guid: &Id, first: u32) -> impl Iterator<Item = (u32, &Entry)> {
+        self.from(Key::Slot(guid.clone(), first)).map_while(move |(key, entry)| match key {
+            Key::Slot(owner, index) if owner == guid => Some((*index, entry)),
+            _ => None,
+        })
+    }
+
+    /// The keys that concern `cell`, from `start` on, in order.
+    pub(crate) fn of_cell(&self, cell: Id, start: Key) -> impl Iterator<Item = (&Key, &Entry)> {
+        let keys = self.by_cell.range((cell.clone(), start)..).take_while(move |(owner, _)| *owner == cell);
+        keys.filter_map(|(_, key)| Some((key, self.entry(key)?)))
+    }
+
+    /// The unreadable values whose keys `wanted` accepts.
+    pub(crate) fn unreadable(&self, wanted: impl Fn(&Key) -> bool) -> Vec<Unreadable> {
+        let describe = |key: &Key| match self.entry(key)?.record() {
+            Record::Unreadable(cause) => Some(Unreadable::new(key, cause)),
+            _ => None,
+        };
+        self.unreadable.iter().filter(|key| wanted(key)).filter_map(describe).collect()
+    }
+}

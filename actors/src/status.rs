@@ -1,0 +1,68 @@
+//! Gathers the store's account of itself.
+
+use trimtab_schemas::stored::{Candidate, Collection, Key, Slot};
+use trimtab_schemas::{Result, Status};
+
+use crate::backend::{Fault, Range};
+use crate::core::Core;
+use crate::daemon::election;
+
+impl Core {
+    /// The state of the store, as this process sees it.
+    pub async fn status(&self) -> Result<Status> {
+        let snapshot = self.current().await?;
+        let backend = self.ask(|backend| async move { backend.describe().await }).await?;
+        let leader = election::leader(&snapshot);
+        let candidate = leader.and_then(|(_, entry)| entry.as_kind::<Candidate>());
+
+        let mut status = Status::default();
+        status.version = env!("CARGO_PKG_VERSION").to_owned();
+        status.name = self.settings.name.clone();
+        status.backend = backend.summary;
+        status.database_bytes = backend.database_bytes;
+        status.revision = snapshot.revision;
+        status.leader = candidate.map(|candidate| candidate.name.clone());
+        status.is_leader =
+            leader.is_some_and(|(key, _)| self.term.lock().as_ref().is_some_and(|term| term.key == *key));
+        status.desired_lrps = snapshot.scan(Collection::Desired).count() as u64;
+        for slot in snapshot.scan(Collection::Slot).filter_map(|(_, entry)| entry.as_kind::<Slot>()) {
+            slot.records.iter().for_each(|record| status.actual_lrps.count(record.state));
+        }
+        status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
+        status.subscribers = self.log.subscribers() as u64;
+        status.last_pass = self.last_pass.lock().clone();
+
+        let mut warnings = backend.warnings;
+        if leader.is_none() {
+            warnings.push("no process is converging".to_owned());
+        }
+        let compacting = candidate.is_some_and(|candidate| candidate.compacts)
+            || (self.compacts() && self.backend.traits().exclusive);
+        if !compacting && !self.ever_compacted().await? {
+            warnings.push(
+                "nobody has compacted history, so the database will fill: serve with --compact, or turn on \
+                 etcd's auto-compaction"
+                    .to_owned(),
+            );
+        }
+        if let count @ 1.. = snapshot.unreadable(|_| true).len() {
+            warnings.push(format!("unreadable values: {count}; a dry run of convergence lists them"));
+        }
+        if let Some(pass) = status.last_pass.as_ref().filter(|pass| pass.held_back > 0) {
+            let (count, domains) = (pass.held_back, pass.stale_domains.join(", "));
+            warnings.push(format!("unwanted instances left running: {count}; these domains are not fresh: {domains}"));
+        }
+        status.warnings = warnings;
+        Ok(status)
+    }
+
+    async fn ever_compacted(&self) -> Result<bool> {
+        self.ask(|backend| async move {
+            match backend.range(Range { revision: Some(1), ..Range::key(Key::Identity) }).await {
+                Err(Fault::Compacted(_)) => Ok(true),
+                read => read.map(|_| false),
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,137 @@
+//! What a rule works on: a snapshot and a time, with every read turned into a guard.
+//!
+//! A rule is a plain function over a [`Tx`]. Rules join by being called on the same one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use trimtab_schemas::stored::{Key, Kind, Record};
+use trimtab_schemas::{Epoch, Result, Timestamp};
+
+use crate::backend::{Expect, LeaseId};
+use crate::settings::Timing;
+use crate::snapshot::{Snapshot, readable};
+
+/// How long a written key lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    Durable,
+    /// Until this lease ends.
+    Lease(LeaseId),
+    /// At least this long, on a lease shared with other keys written at about the same time.
+    AtLeast(Duration),
+}
+
+/// What a rule relied on, and what it wants written if all that still holds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Decision {
+    /// Every written key is among them.
+    pub(crate) guards: Vec<(Key, Expect)>,
+    /// One for each key at most; no record means a delete.
+    pub(crate) writes: Vec<(Key, Option<(Record, Lifetime)>)>,
+}
+
+/// All that a rule may depend on.
+#[derive(Clone, Copy)]
+pub(crate) struct World<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) timing: &'a Timing,
+    pub(crate) now: Timestamp,
+}
+
+pub(crate) struct Tx<'a> {
+    /// Reading its snapshot directly guards nothing.
+    pub(crate) world: World<'a>,
+    random: fastrand::Rng,
+    decision: Decision,
+}
+
+impl<'a> Tx<'a> {
+    pub(crate) fn new(world: World<'a>, seed: u64) -> Self {
+        Self { world, random: fastrand::Rng::with_seed(seed), decision: Decision::default() }
+    }
+
+    pub(crate) fn new_epoch(&mut self) -> Epoch {
+        self.random.u64(1..).into()
+    }
+
+    fn guard(&mut self, key: &Key, expect: Expect) {
+        match self.decision.guards.iter_mut().find(|(guarded, _)| guarded == key) {
+            Some((_, earlier @ Expect::Present)) => *earlier = expect,
+            Some(_) => {}
+            None => self.decision.guards.push((key.clone(), expect)),
+        }
+    }
+
+    /// What `key` holds after this transaction's own writes. With `exact`, any rewrite of it is a conflict.
+    fn read(&mut self, key: &Key, exact: bool) -> Option<&Record> {
+        let stored = self.world.snapshot.entry(key);
+        let expect = match stored {
+            Some(_) if !exact => Expect::Present,
+            _ => Expect::Revision(stored.map_or(0, |entry| entry.revision)),
+        };
+        self.guard(key, expect);
+        match self.decision.writes.iter().find(|(written, _)| written == key) {
+            Some((_, put)) => put.as_ref().map(|(record, _)| record),
+            None => stored.map(|entry| entry.record()),
+        }
+    }
+
+    /// The record at `key`, or `Corrupt`.
+    pub(crate) fn get<T: Kind>(&mut self, key: &Key) -> Result<Option<Arc<T>>> {
+        self.read(key, true).map(|record| readable(key, record).cloned()).transpose()
+    }
+
+    /// Whether `key` exists, readable or not. Renewing it is no conflict.
+    pub(crate) fn exists(&mut self, key: &Key) -> bool {
+        self.read(key, false).is_some()
+    }
+
+    /// Whether `key` exists and is readable. Renewing it is no conflict.
+    pub(crate) fn exists_readable(&mut self, key: &Key) -> bool {
+        self.read(key, false).is_some_and(|record| !matches!(record, Record::Unreadable(_)))
+    }
+
+    pub(crate) fn put(&mut self, key: Key, record: impl Kind) {
+        self.put_for(key, record, Lifetime::Durable);
+    }
+
+    pub(crate) fn put_for(&mut self, key: Key, record: impl Kind, lifetime: Lifetime) {
+        self.write(key, Some((record.into_record(), lifetime)));
+    }
+
+    /// Deletes `key`. An absent one is not written.
+    pub(crate) fn delete(&mut self, key: Key) {
+        self.write(key, None);
+    }
+
+    fn write(&mut self, key: Key, put: Option<(Record, Lifetime)>) {
+        let revision = self.world.snapshot.revision_of(&key);
+        self.guard(&key, Expect::Revision(revision));
+        self.decision.writes.retain(|(written, _)| *written != key);
+        if put.is_some() || revision > 0 {
+            self.decision.writes.push((key, put));
+        }
+    }
+
+    /// Whether `key` meets `expect`, which is then guarded.
+    pub(crate) fn check(&mut self, key: &Key, expect: Expect) -> bool {
+        let revision = self.world.snapshot.revision_of(key);
+        let holds = expect.holds(revision);
+        self.guard(key, if holds { expect } else { Expect::Revision(revision) });
+        holds
+    }
+
+    /// Takes over a decision made on an earlier snapshot, if all that it relied on still holds.
+    pub(crate) fn adopt(&mut self, earlier: &Decision) -> bool {
+        let holds = earlier.guards.iter().all(|(key, expect)| self.check(key, *expect));
+        if holds {
+            self.decision.writes.extend(earlier.writes.iter().cloned());
+        }
+        holds
+    }
+
+    pub(crate) fn finish(self) -> Decision {
+        self.decision
+    }
+}
