@@ -1,1 +1,102 @@
-//! x
+//! The state core of an orchestrator.
+//!
+//! A [`Store`] holds what should run ([`DesiredLrp`], a long-running process) and what does
+//! ([`ActualLrp`]), converges one to the other, and streams every change. Any number of processes
+//! may embed it over one etcd cluster; with no etcd it runs on a local file.
+//!
+//! # Declare, and follow what happens
+//!
+//! ```
+//! use trimtab::{DesiredLrp, EventKind, Store, StreamExt, WatchOptions, json};
+//!
+//! #[tokio::main]
+//! async fn main() -> trimtab::Result<()> {
+//!     let store = Store::builder().converge(true).open_in_memory().await?;
+//!     let mut events = store.watch(WatchOptions::new()).await?;
+//!
+//!     let web = DesiredLrp::new("web", "linux").instances(3).action(json!({"run": {"path": "./web"}}));
+//!     store.lrps().desire_lrp(&web).await?;
+//!
+//!     assert_eq!(events.next().await.unwrap()?.kind(), EventKind::DesiredCreated);
+//!     assert_eq!(events.next().await.unwrap()?.kind(), EventKind::ActualCreated);
+//!     store.shutdown().await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # Place and run
+//!
+//! The store keeps state only. A scheduler claims unclaimed records for cells, which report what they run.
+//!
+//! ```
+//! # use trimtab::*;
+//! # #[tokio::main]
+//! # async fn main() -> Result<()> {
+//! # let store = Store::builder().open_in_memory().await?;
+//! # store.lrps().desire_lrp(&DesiredLrp::new("web", "linux").action(json!({}))).await?;
+//! let lrps = store.lrps();
+//! store.cells().heartbeat(&CellRegistration::new("ash", "linux").memory_mb(4096)).await?;
+//!
+//! let ours = Instance::new("web", 0, "k1", "ash");
+//! lrps.report_actual_lrp_as_starting(&ours).await?;
+//! lrps.report_actual_lrp_as_running(&ours, &RunReport::new("10.0.0.7")).await?;
+//!
+//! // An index has one holder. The loser is told who has it.
+//! let refused = lrps.report_actual_lrp_as_starting(&Instance::new("web", 0, "k2", "birch")).await.unwrap_err();
+//! assert_eq!(refused.code(), ErrorCode::Refused);
+//! assert_eq!(refused.current().and_then(ActualLrp::holder), Some(ours));
+//! # Ok(()) }
+//! ```
+//!
+//! # List, then watch, and miss nothing
+//!
+//! ```
+//! # use trimtab::*;
+//! # #[tokio::main]
+//! # async fn main() -> Result<()> {
+//! # let store = Store::builder().open_in_memory().await?;
+//! # let lrps = store.lrps();
+//! # lrps.desire_lrp(&DesiredLrp::new("web", "linux").action(json!({}))).await?;
+//! let listing = lrps.get_all_desired_lrps(&Query::all()).await?;
+//! lrps.scale_lrp("web", 5).await?;
+//!
+//! let mut changes = lrps.watch_desired_lrp_changes(WatchOptions::new().after(listing.revision)).await?;
+//! let event = changes.next().await.unwrap()?;
+//! let Change::DesiredChanged { before, after, .. } = &event.change else { panic!("{event:?}") };
+//! assert_eq!((before.instances, after.instances), (1, 5));
+//! # Ok(()) }
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `etcd` | yes | The etcd backend. Building it needs `protoc` |
+//! | `client` | yes | `Client`, for a daemon's HTTP API |
+//! | `server` | yes | The `trimtab` binary |
+
+#[cfg(feature = "client")]
+mod client;
+mod store;
+
+#[cfg(feature = "client")]
+pub use client::Client;
+#[doc(no_inline)]
+pub use futures_util::{Stream, StreamExt};
+#[doc(no_inline)]
+pub use serde_json::json;
+pub use store::{Store, StoreBuilder};
+#[cfg(feature = "etcd")]
+pub use trimtab_actors::backend::etcd::Etcd;
+pub use trimtab_actors::{Cells, Clock, Domains, Limits, Lrps, ManualClock, Timing, Watch};
+pub use trimtab_schemas::{
+    ActualLrp, ActualState, Applied, Cell, CellRegistration, Change, ConvergenceReport, Cursor, DesiredLrp, Domain,
+    Effect, Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, Instance, Listing, LogConfig,
+    PortMapping, Presence, Query, RestartPolicy, Result, RuleCounts, RunReport, SlotId, StateCounts, Status,
+    StopRequest, Tag, Taint, Timestamp, Unreadable, WatchOptions,
+};
+
+/// The README's program is compiled and run with the other examples.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

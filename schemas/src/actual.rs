@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Checks, Validate};
+use crate::check::{Checks, Validate, cut};
 use crate::input::Input;
 use crate::{Epoch, PortMapping, Tag, Timestamp, is_default, named_enum, setters};
 
@@ -43,6 +43,11 @@ named_enum! {
         /// End it.
         Destroy = "destroy",
     }
+}
+
+/// As much of a crash reason or placement error as a record keeps.
+pub fn cut_reason(reason: &str) -> &str {
+    cut(reason, 1024)
 }
 
 /// One copy of a process.

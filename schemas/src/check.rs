@@ -136,6 +136,14 @@ pub fn nests_deeper_than(value: &Value, levels: usize) -> bool {
     }
 }
 
+/// The innermost cause of an error, which is the part that says what to fix.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
 /// The longest start of `text` that fits in `bytes` and ends on a character boundary.
 pub fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::check::{Checks, NAME_BYTES_MAX, NESTING_MAX, Validate, nests_deeper_than};
 use crate::input::Input;
-use crate::{Tag, is_default, named_enum, setters};
+use crate::{Error, ErrorCode, Tag, is_default, named_enum, setters};
 
 /// The domain of a record that names none.
 pub const DEFAULT_DOMAIN: &str = "default";
@@ -116,6 +116,29 @@ impl DesiredLrp {
         restart_policy: RestartPolicy => Some(restart_policy);
     }
 
+    /// Fails with `Conflict` unless this stored record has the fields of `expected`, and its tag if it has one.
+    #[doc(hidden)]
+    pub fn must_match(&self, expected: &Self) -> crate::Result<()> {
+        if expected.tag.is_none_or(|tag| self.tag == Some(tag)) && self.same_fields(expected) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorCode::Conflict,
+            format!("the desired LRP {} has changed; read it again", self.process_guid),
+        ))
+    }
+
+    /// Fails with `Conflict` if `new` would move this stored record to another domain.
+    #[doc(hidden)]
+    pub fn must_keep_domain(&self, new: &Self) -> crate::Result<()> {
+        if self.domain == new.domain {
+            return Ok(());
+        }
+        let cause =
+            format!("{} is in domain {}, not {}; remove it to move it", self.process_guid, self.domain, new.domain);
+        Err(Error::new(ErrorCode::Conflict, cause))
+    }
+
     /// Whether the two are equal in all but their tags.
     pub fn same_fields(&self, other: &Self) -> bool {
         if self.tag == other.tag { self == other } else { *self == Self { tag: self.tag, ..other.clone() } }
@@ -148,6 +171,21 @@ impl Validate for DesiredLrp {
             checks.fail("actions", format!("make the record {bytes} bytes long; the limit is {RECORD_BYTES_MAX}"));
         }
     }
+}
+
+/// Validates the two sides of a compare-and-swap.
+pub fn validate_change(before: Option<&DesiredLrp>, after: Option<&DesiredLrp>) -> crate::Result<()> {
+    let mut checks = Checks::default();
+    match (before, after) {
+        (None, None) => &mut checks,
+        (Some(before), None) => checks.id("process_guid", &before.process_guid),
+        (None, Some(after)) => checks.include(after),
+        (Some(before), Some(after)) => checks
+            .include(after)
+            .require(before.process_guid == after.process_guid, "process_guid", "must be the same on both sides")
+            .require(before.domain == after.domain, "domain", "must be the same on both sides"),
+    }
+    .finish()
 }
 
 impl Input for DesiredLrp {

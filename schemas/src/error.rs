@@ -103,6 +103,11 @@ impl Error {
         self.0.code
     }
 
+    /// What happened, in words.
+    pub fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
     /// The fields at fault, for [`ErrorCode::Invalid`].
     pub fn fields(&self) -> &[FieldError] {
         &self.0.fields

@@ -19,10 +19,12 @@ pub mod stored;
 mod tag;
 mod time;
 
-pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport};
+pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport, cut_reason};
 pub use cell::{Cell, CellRegistration, Taint};
 pub use cursor::Cursor;
-pub use desired::{Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy};
+pub use desired::{
+    Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy, validate_change,
+};
 pub use domain::Domain;
 pub use error::{Error, ErrorCode, FieldError, Result};
 pub use event::{Change, Event, EventKind, WatchOptions};

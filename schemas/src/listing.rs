@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::check::{Checks, Validate};
+use crate::input::Input;
 use crate::{ActualState, Presence, is_default, setters};
 
 /// Records read at one revision, sorted by guid, index and presence.
@@ -120,6 +121,12 @@ impl Validate for Query {
     fn check(&self, checks: &mut Checks) {
         check_filters(checks, &self.process_guid, &self.domain, &self.cell_id);
         checks.require(self.limit != Some(0), "limit", "must be at least 1");
+    }
+}
+
+impl Input for Query {
+    fn stand_in() -> Self {
+        Self::all()
     }
 }
 

@@ -15,7 +15,8 @@ use crate::lrp::pass::{self, Scope};
 
 /// A changed desired LRP is settled by the call that changed it. We look after this long, in case that failed.
 const FOLLOW_UP_GRACE: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// After a pass that failed, or lost a race for some slot.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Restarts fall due by the store's clock, which may jump, so a long wait is taken in steps.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -33,7 +34,7 @@ pub(super) async fn run(core: &Core, term: &Term) -> Infallible {
     loop {
         let Err(error) = converge(core, term).await;
         tracing::warn!(%error, "convergence was interrupted, and starts again with a full pass");
-        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
 
@@ -92,9 +93,12 @@ async fn converge(core: &Core, term: &Term) -> Result<Infallible> {
             let full = scope == Scope::Everything;
             let outcome = pass::run(core, &Core::admit_own(), scope, Some(term)).await?;
             agenda.restarts.extend(outcome.restarts);
-            outcome.raced.into_iter().for_each(|guid| agenda.look_at(guid, FOLLOW_UP_GRACE));
             if full {
-                agenda.full_pass = Instant::now() + core.settings.timing.pass_interval;
+                let interval = core.settings.timing.pass_interval;
+                agenda.full_pass =
+                    Instant::now() + if outcome.raced.is_empty() { interval } else { interval.min(RETRY_PAUSE) };
+            } else {
+                outcome.raced.into_iter().for_each(|guid| agenda.look_at(guid, RETRY_PAUSE));
             }
         }
         let mut next = tokio::select! {

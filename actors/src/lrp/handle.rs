@@ -51,17 +51,7 @@ impl Lrps {
         before: Option<&DesiredLrp>,
         after: Option<&DesiredLrp>,
     ) -> Result<Option<Applied<DesiredLrp>>> {
-        let mut checks = Checks::default();
-        match (before, after) {
-            (None, None) => &mut checks,
-            (Some(before), None) => checks.id("process_guid", &before.process_guid),
-            (None, Some(after)) => checks.include(after),
-            (Some(before), Some(after)) => checks
-                .include(after)
-                .require(before.process_guid == after.process_guid, "process_guid", "must be the same on both sides")
-                .require(before.domain == after.domain, "domain", "must be the same on both sides"),
-        }
-        .finish()?;
+        trimtab_schemas::validate_change(before, after)?;
         let demand = before.map_or(Demand::Absent, |before| Demand::Equal(Arc::new(before.clone())));
         match (before, after) {
             (_, Some(after)) => self.put(after, demand).await.map(Some),

@@ -29,7 +29,8 @@ pub(super) struct Plan {
 struct Planner<'a> {
     world: World<'a>,
     random: fastrand::Rng,
-    present: HashSet<&'a str>,
+    /// Only a full pass goes looking for records on absent cells.
+    present: Option<HashSet<&'a str>>,
     absent: BTreeSet<&'a str>,
     stale_domains: BTreeSet<String>,
     plan: Plan,
@@ -40,7 +41,7 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
     let mut planner = Planner {
         world,
         random: fastrand::Rng::with_seed(seed),
-        present: ids(Collection::Presence).map(|id| &**id).collect(),
+        present: (*scope == Scope::Everything).then(|| ids(Collection::Presence).map(|id| &**id).collect()),
         absent: BTreeSet::new(),
         stale_domains: BTreeSet::new(),
         plan: Plan::default(),
@@ -78,7 +79,7 @@ impl<'a> Planner<'a> {
             unseen = index.saturating_add(1);
             let Some(slot) = entry.as_kind::<Slot>() else { continue };
             self.survey(slot, index < wanted);
-            if stored.is_err() || (index < wanted && converge::is_at_rest(slot, |cell| self.present.contains(cell))) {
+            if stored.is_err() || (index < wanted && converge::is_at_rest(slot, |cell| !self.is_known_absent(cell))) {
                 continue;
             }
             self.slot(guid, index);
@@ -94,12 +95,16 @@ impl<'a> Planner<'a> {
         self.add(guid, tx, RuleCounts::default());
     }
 
+    fn is_known_absent(&self, cell: &str) -> bool {
+        self.present.as_ref().is_some_and(|present| !present.contains(cell))
+    }
+
     /// Notes what the report says of a slot as it was found.
     fn survey(&mut self, slot: &'a Slot, wanted: bool) {
-        let report = &mut self.plan.report;
         for record in &slot.records {
+            self.absent.extend(record.cell_id.as_deref().filter(|cell| self.is_known_absent(cell)));
+            let report = &mut self.plan.report;
             report.totals.count(record.state);
-            self.absent.extend(record.cell_id.as_deref().filter(|cell| !self.present.contains(cell)));
             let waited = self.world.now.since(record.since);
             if wanted && record.state == ActualState::Unclaimed && waited > self.world.timing.unclaimed_limit {
                 report.unclaimed_too_long.push(SlotId::new(&record.process_guid, record.index));

@@ -2,6 +2,7 @@
 
 use etcd_client::Error;
 use tonic::Code;
+use trimtab_schemas::check::root_cause;
 
 use crate::backend::Fault;
 
@@ -41,11 +42,4 @@ pub(super) fn classify_reply(code: Code, message: &str, cause: String) -> Fault 
     } else {
         Fault::Interrupted(cause)
     }
-}
-
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

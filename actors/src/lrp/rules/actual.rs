@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use trimtab_schemas::ActualState::{Claimed, Crashed, Running, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary};
-use trimtab_schemas::check::cut;
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{ActualLrp, DEFAULT_DOMAIN, DesiredLrp, Error, Evacuation, Instance, Result, RunReport};
+use trimtab_schemas::{
+    ActualLrp, DEFAULT_DOMAIN, DesiredLrp, Error, Evacuation, Instance, Result, RunReport, cut_reason,
+};
 
 use super::backoff::{Restart, policy_of, restart};
 use super::slot::{SlotEdit, vacate};
 use crate::tx::Tx;
-
-const REASON_BYTES_MAX: usize = 1024;
 
 fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
     SlotEdit::open(tx, &caller.process_guid.as_str().into(), caller.index)
@@ -123,7 +122,7 @@ pub(in crate::lrp) fn crash(tx: &mut Tx<'_>, caller: &Instance, reason: &str) ->
     }
     let ran_long = record.state == Running && tx.world.now.since(record.since) > tx.world.timing.crash_reset_after;
     record.crash_count = if ran_long { 1 } else { record.crash_count.saturating_add(1) };
-    record.crash_reason = Some(cut(reason, REASON_BYTES_MAX).to_owned());
+    record.crash_reason = Some(cut_reason(reason).to_owned());
     record.last_crashed_instance = Some(caller.instance_guid.clone());
     let at_once = restart(record.crash_count, policy, tx.world.timing) == Restart::AtOnce;
     vacate(record, if at_once { Unclaimed } else { Crashed });
@@ -141,7 +140,7 @@ pub(in crate::lrp) fn fail_placement(
     if record.state != Unclaimed {
         return Err(refuse(record));
     }
-    record.placement_error = Some(cut(reason, REASON_BYTES_MAX).to_owned());
+    record.placement_error = Some(cut_reason(reason).to_owned());
     save_ordinary(tx, slot).map(Some)
 }
 

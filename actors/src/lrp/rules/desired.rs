@@ -34,15 +34,7 @@ fn stored(tx: &mut Tx<'_>, guid: &Id, demand: &Demand) -> Result<Result<Option<A
         Demand::Absent => {
             return Err(Error::new(ErrorCode::AlreadyExists, format!("the desired LRP {guid} exists already")));
         }
-        Demand::Equal(expected) => {
-            let found = stored.clone()?.ok_or_else(|| missing(guid))?;
-            if expected.tag.is_some_and(|tag| found.tag != Some(tag)) || !found.same_fields(expected) {
-                return Err(Error::new(
-                    ErrorCode::Conflict,
-                    format!("the desired LRP {guid} has changed; read it again"),
-                ));
-            }
-        }
+        Demand::Equal(expected) => stored.clone()?.ok_or_else(|| missing(guid))?.must_match(expected)?,
     }
     Ok(stored)
 }
@@ -51,11 +43,8 @@ pub(in crate::lrp) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, demand: &Demand) ->
     let guid = Id::from(lrp.process_guid.as_str());
     let mut new = lrp.clone();
     let (effect, wanted_before) = match stored(tx, &guid, demand)? {
-        Ok(Some(old)) if old.domain != new.domain => {
-            let cause = format!("{guid} is in domain {}, not {}; remove it to move it", old.domain, new.domain);
-            return Err(Error::new(ErrorCode::Conflict, cause));
-        }
         Ok(Some(old)) => {
+            old.must_keep_domain(&new)?;
             new.tag = old.tag;
             if *old == new {
                 return Ok(Applied::new(new, Effect::Unchanged));

@@ -1,0 +1,32 @@
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: build run test lint schemas bench
+
+build:
+	$(CARGO) build --locked
+
+# Starts the daemon on a throwaway local store, applies an example and prints its events.
+run: build
+	@scripts/demo $(TARGET)/debug/trimtab
+
+test:
+	@scripts/fetch-etcd >/dev/null
+	$(CARGO) test --locked
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) check --locked
+	$(CARGO) clippy --locked --package trimtab --no-default-features -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --no-deps
+
+# Writes schemas/json again from the types.
+schemas:
+	TRIMTAB_WRITE_SCHEMAS=1 $(CARGO) test --locked --bins the_committed_schemas
+
+# ROWS picks rows by a part of their names.
+bench:
+	$(CARGO) run --locked --release --package trimtab-bench -- $(ROWS)

@@ -1,0 +1,103 @@
+//! The commands that take manifests: `apply`, `diff` and `delete -f`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use similar::TextDiff;
+use trimtab::{Effect, ErrorCode, Query};
+
+use super::change::{self, Done};
+use super::failure::{Exit, Failure, Outcome};
+use super::manifest::{self, Document, Record};
+use super::output::yaml;
+use super::{Context, found};
+
+/// A document beside what is stored under its name.
+#[derive(Serialize)]
+struct Comparison {
+    before: Option<Record>,
+    after: Record,
+    #[serde(skip)]
+    place: String,
+}
+
+impl Comparison {
+    fn effect(&self) -> Effect {
+        match &self.before {
+            None => Effect::Created,
+            Some(before) if *before == self.after => Effect::Unchanged,
+            Some(_) => Effect::Changed,
+        }
+    }
+}
+
+/// Reads and checks every file, against the store too, before anything is written.
+async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison>> {
+    let mut comparisons = Vec::new();
+    for Document { record: after, place } in manifest::load(files)? {
+        let before = match &after {
+            Record::DesiredLrp(lrp) => match found(context.client.get_desired_lrp(&lrp.process_guid).await) {
+                // Applying replaces an unreadable value.
+                Err(error) if error.code() == ErrorCode::Corrupt => None,
+                stored => stored?.map(|mut stored| {
+                    stored.tag = None;
+                    stored
+                }),
+            }
+            .map(|stored| stored.must_keep_domain(lrp).map(|()| Record::DesiredLrp(Box::new(stored))))
+            .transpose()
+            .map_err(|error| Failure::from(error).at(&place))?,
+            Record::Domain(domain) => {
+                context.client.list_domains(&Query::all().domain(&domain.name)).await?.items.pop().map(Record::Domain)
+            }
+        };
+        comparisons.push(Comparison { before, after, place });
+    }
+    Ok(comparisons)
+}
+
+pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
+    let mut comparisons = compare(context, files).await?;
+    // A fresh domain promises that its processes are all there, so it must come after them.
+    comparisons.sort_by_key(|comparison| matches!(comparison.after, Record::Domain(_)));
+    let write = async |comparison: &Comparison| {
+        let effect = match &comparison.after {
+            Record::DesiredLrp(lrp) => context.client.desire_lrp(lrp).await.map(|applied| applied.effect),
+            Record::Domain(domain) => {
+                let renewed = context.client.upsert_domain(&domain.name, Duration::from_millis(domain.ttl_ms)).await;
+                renewed.map(|_| comparison.effect())
+            }
+        };
+        let effect = effect.map_err(|error| Failure::from(error).at(&comparison.place))?;
+        Ok(Done::new(comparison.after.kind(), comparison.after.name(), effect))
+    };
+    change::each(context, &comparisons, write).await
+}
+
+pub(super) async fn diff(context: &Context, files: &[PathBuf]) -> Outcome {
+    let mut changes = compare(context, files).await?;
+    changes.retain(|comparison| comparison.effect() != Effect::Unchanged);
+    let mut text = String::new();
+    for Comparison { before, after, place } in &changes {
+        let (old, new) = (before.as_ref().map(yaml).transpose()?.unwrap_or_default(), yaml(after)?);
+        let stored = format!("stored {} {}", after.kind(), after.name());
+        text += &TextDiff::from_lines(&old, &new).unified_diff().header(&stored, place).to_string();
+    }
+    context.format.show(&changes, |_| text)?;
+    if changes.is_empty() { Ok(()) } else { Err(Failure::silent(Exit::No)) }
+}
+
+pub(super) async fn delete(context: &Context, files: &[PathBuf]) -> Outcome {
+    let mut documents = manifest::load(files)?;
+    documents.sort_by_key(|document| !matches!(document.record, Record::Domain(_)));
+    let remove = async |Document { record, place }: &Document| {
+        let existed = match record {
+            Record::DesiredLrp(lrp) => context.client.remove_desired_lrp(&lrp.process_guid).await,
+            Record::Domain(domain) => change::remove_domain(context, &domain.name).await,
+        };
+        let existed = existed.map_err(|error| Failure::from(error).at(place))?;
+        Ok(Done::new(record.kind(), record.name(), if existed { "deleted" } else { "absent" }))
+    };
+    change::each(context, &documents, remove).await
+}

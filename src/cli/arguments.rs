@@ -1,0 +1,197 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use trimtab::{ActualState, Cursor, EventKind};
+
+use super::serve::Serve;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done
+  1  the answer is no: diff found differences, or wait ran out of time
+  2  bad arguments or input; nothing was written
+  3  no such record
+  4  conflict, or refused by the record's state
+  5  the server or its backend is unreachable, overloaded or full; that write was not applied
+  6  the write may or may not have been applied
+  7  any other failure";
+
+/// The state core of an orchestrator.
+#[derive(Parser)]
+#[command(name = "trimtab", version, after_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+
+    /// A daemon's URL. Repeat it, or separate URLs with commas, to fail over
+    #[arg(long, global = true, env = "TRIMTAB_SERVER", value_name = "URL", value_delimiter = ',')]
+    #[arg(default_value = "http://127.0.0.1:7460", help_heading = "Client options")]
+    pub(super) server: Vec<String>,
+
+    /// How to print results
+    #[arg(short, long, global = true, value_enum, default_value_t, help_heading = "Client options")]
+    pub(super) output: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Table,
+    Json,
+    Yaml,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run the daemon: the HTTP API and convergence
+    Serve(Box<Serve>),
+    /// Create or update the records in manifests, after checking them all
+    Apply(Files),
+    /// Show what apply would change
+    Diff(Files),
+    /// List records
+    Get(Get),
+    /// Explain a process or a cell
+    #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
+    Describe {
+        /// A process's guid, or a kind and a name, as in `cell ash`
+        #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
+        target: Vec<String>,
+    },
+    /// Change how many copies of a process should run
+    Scale {
+        /// The process
+        process_guid: String,
+        /// The new count
+        instances: u32,
+    },
+    /// Stop copies of a process. Those that are still wanted are replaced, so this restarts them
+    Stop {
+        /// The process
+        process_guid: String,
+        /// Which copies
+        #[arg(value_name = "INDEX", required_unless_present = "all")]
+        indices: Vec<u32>,
+        /// Every copy
+        #[arg(long, conflicts_with = "indices")]
+        all: bool,
+    },
+    /// Remove a process and stop its copies, or remove a cell or a domain
+    #[command(override_usage = "trimtab delete [OPTIONS] [KIND] <NAME>\n       trimtab delete [OPTIONS] -f <FILE>")]
+    Delete {
+        /// A process's guid, or a kind and a name, as in `domain eu`
+        #[arg(num_args = 1..=2, value_name = "NAME", required_unless_present = "files")]
+        target: Vec<String>,
+        /// Remove the records in this manifest
+        #[arg(short, long = "file", value_name = "FILE", conflicts_with = "target")]
+        files: Vec<PathBuf>,
+    },
+    /// Print events as they happen
+    Watch(Watch),
+    /// Wait for a process to reach a state
+    Wait(Wait),
+    /// Show counts, the leader and warnings
+    Status,
+    /// Run one convergence pass now
+    Converge {
+        /// Only report what it would do
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Files {
+    /// A YAML or JSON manifest, or - for standard input. Repeat it for more
+    #[arg(short, long = "file", value_name = "FILE", required = true)]
+    pub(super) files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Kind {
+    #[value(aliases = ["desired-lrp", "desired", "lrps", "lrp", "DesiredLrp"])]
+    DesiredLrps,
+    #[value(aliases = ["actual-lrp", "actual", "actuals", "instances"])]
+    ActualLrps,
+    #[value(aliases = ["stop-request", "stops"])]
+    StopRequests,
+    #[value(alias = "cell")]
+    Cells,
+    #[value(alias = "domain")]
+    Domains,
+}
+
+#[derive(Args)]
+pub(super) struct Filters {
+    /// Only this domain
+    #[arg(long)]
+    pub(super) domain: Option<String>,
+    /// Only this cell
+    #[arg(long, value_name = "ID")]
+    pub(super) cell: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Get {
+    /// What to list
+    #[arg(value_enum, ignore_case = true, default_value = "desired-lrps")]
+    pub(super) kind: Kind,
+    /// Only this process, cell or domain
+    pub(super) name: Option<String>,
+    #[command(flatten)]
+    pub(super) filters: Filters,
+    /// Only this state: unclaimed, claimed, running or crashed
+    #[arg(long)]
+    pub(super) state: Option<ActualState>,
+}
+
+#[derive(Args)]
+pub(super) struct Watch {
+    /// Only this process
+    pub(super) process_guid: Option<String>,
+    #[command(flatten)]
+    pub(super) filters: Filters,
+    /// Only these kinds of event, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    pub(super) kinds: Vec<EventKind>,
+    /// Start after this cursor or revision
+    #[arg(long, value_name = "CURSOR")]
+    pub(super) after: Option<Cursor>,
+    /// Start with the current records
+    #[arg(long)]
+    pub(super) snapshot: bool,
+    /// Exit after this many events
+    #[arg(long)]
+    pub(super) count: Option<usize>,
+}
+
+#[derive(Args)]
+pub(super) struct Wait {
+    /// The process
+    pub(super) process_guid: String,
+    /// What to wait for
+    #[arg(long = "for", value_enum, default_value = "running", value_name = "STATE")]
+    pub(super) goal: Goal,
+    /// How long to wait, such as 90s or 5m
+    #[arg(long, default_value = "60s", value_parser = parse_duration)]
+    pub(super) timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Goal {
+    /// Every wanted index runs, and no other is left
+    Running,
+    /// Every wanted index is claimed or running
+    Claimed,
+    /// The process and all its copies are gone
+    #[value(alias = "deleted")]
+    Gone,
+}
+
+/// A bare number is seconds.
+pub(super) fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}

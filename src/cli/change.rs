@@ -1,0 +1,99 @@
+//! The commands that change one thing: `scale`, `stop` and `delete`.
+
+use serde::Serialize;
+use trimtab::{Error, Query};
+
+use super::arguments::Kind;
+use super::failure::{Exit, Failure, Outcome};
+use super::output::table;
+use super::{Context, found};
+
+/// What a command did to one record.
+#[derive(Serialize)]
+pub(super) struct Done {
+    kind: &'static str,
+    name: String,
+    effect: String,
+}
+
+impl Done {
+    pub(super) fn new(kind: &'static str, name: impl ToString, effect: impl ToString) -> Self {
+        Self { kind, name: name.to_string(), effect: effect.to_string() }
+    }
+}
+
+fn show(context: &Context, done: Vec<Done>) -> Outcome {
+    let row = |done: &Done| [done.kind.to_owned(), done.name.clone(), done.effect.clone()];
+    context.format.show(&done, |done| table(done.iter().map(row)))
+}
+
+/// Writes each item until one fails, and reports those that were written either way.
+pub(super) async fn each<T>(context: &Context, items: &[T], write: impl AsyncFn(&T) -> Outcome<Done>) -> Outcome {
+    let mut done = Vec::new();
+    for item in items {
+        match write(item).await {
+            Ok(written) => done.push(written),
+            Err(mut failure) if !done.is_empty() => {
+                failure.messages.push(format!("stopped after {} of {}", done.len(), items.len()));
+                // The failure matters more than a failure to print.
+                let _ = show(context, done);
+                return Err(failure);
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+    show(context, done)
+}
+
+pub(super) async fn scale(context: &Context, process_guid: &str, instances: u32) -> Outcome {
+    let lrp = context.client.scale_lrp(process_guid, instances).await?.record;
+    context.format.show(&lrp, |lrp| format!("DesiredLrp  {}  scaled to {}", lrp.process_guid, lrp.instances))
+}
+
+pub(super) async fn stop(context: &Context, process_guid: &str, mut indices: Vec<u32>, all: bool) -> Outcome {
+    let listing = context.client.instance_status(process_guid).await?;
+    let present: Vec<u32> = listing.items.iter().map(|lrp| lrp.index).collect();
+    if all && present.is_empty() {
+        return Err(Failure::new(Exit::NotFound, format_args!("{process_guid} has no actual LRP")));
+    }
+    // An unreadable slot is not listed, yet stopping it is how to delete it.
+    if let Some(index) = indices.iter().find(|index| listing.unreadable.is_empty() && !present.contains(index)) {
+        return Err(Error::not_found(format_args!("the actual LRP {process_guid}/{index}")).into());
+    }
+    if all {
+        indices = present;
+    }
+    indices.sort_unstable();
+    indices.dedup();
+    let retire = async |index: &u32| {
+        let retired = found(context.client.retire_actual_lrp(process_guid, *index).await)?;
+        Ok(Done::new("ActualLrp", format_args!("{process_guid}/{index}"), retired.map_or("absent", |()| "retired")))
+    };
+    each(context, &indices, retire).await
+}
+
+pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
+    let client = &context.client;
+    let (kind, existed) = match kind {
+        Kind::DesiredLrps => ("DesiredLrp", client.remove_desired_lrp(name).await?),
+        Kind::Domains => ("Domain", remove_domain(context, name).await?),
+        Kind::Cells => {
+            let listing = client.list_cells(&Query::all().cell_id(name)).await?;
+            client.forget_cell(name).await?;
+            ("Cell", !listing.items.is_empty())
+        }
+        _ => {
+            return Err(Failure::new(
+                Exit::BadInput,
+                "delete takes a desired-lrp, cell or domain; for a copy, use stop",
+            ));
+        }
+    };
+    show(context, vec![Done::new(kind, name, if existed { "deleted" } else { "absent" })])
+}
+
+/// Says whether the domain was fresh.
+pub(super) async fn remove_domain(context: &Context, name: &str) -> trimtab::Result<bool> {
+    let listing = context.client.list_domains(&Query::all().domain(name)).await?;
+    context.client.remove_domain(name).await.map(|()| !listing.items.is_empty())
+}

@@ -1,0 +1,117 @@
+//! `trimtab describe`: a record, its copies, and why any of them is not running.
+
+use serde::Serialize;
+use trimtab::{ActualLrp, ActualState, Cell, DesiredLrp, Error, Presence, Query, StopRequest};
+
+use super::arguments::Kind;
+use super::failure::{Exit, Failure, Outcome};
+use super::output::{facts, joined, printable};
+use super::{Context, found, tables};
+
+/// More would bury the table above them; `-o json` has them all.
+const NOTES_SHOWN_MAX: usize = 20;
+
+#[derive(Serialize)]
+struct Process {
+    desired: Option<DesiredLrp>,
+    actual: Vec<ActualLrp>,
+    stop_requests: Vec<StopRequest>,
+    domain_fresh: bool,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Machine {
+    cell: Cell,
+    actual: Vec<ActualLrp>,
+}
+
+pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
+    match kind {
+        Kind::DesiredLrps | Kind::ActualLrps => {
+            context.format.show(&process(context, name).await?, |found| render(name, found))
+        }
+        Kind::Cells => {
+            let cell = context.client.get_cell(name).await?;
+            let actual = context.client.get_all_actual_lrps(&Query::all().cell_id(name)).await?.items;
+            context.format.show(&Machine { cell, actual }, |Machine { cell, actual }| {
+                let taints = facts(cell.taints.iter().map(|taint| (taint.key.as_str(), taint.value.clone())));
+                let parts = [tables::cells(std::slice::from_ref(cell)), taints, tables::actual(actual)];
+                parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+            })
+        }
+        _ => Err(Failure::new(Exit::BadInput, "describe takes a desired-lrp or a cell")),
+    }
+}
+
+async fn process(context: &Context, guid: &str) -> Outcome<Process> {
+    let (client, query) = (&context.client, Query::all().process_guid(guid));
+    let desired = found(client.get_desired_lrp(guid).await)?;
+    let listing = client.get_all_actual_lrps(&query).await?;
+    let domain = desired.as_ref().map(|lrp| &lrp.domain).or(listing.items.first().map(|lrp| &lrp.domain));
+    let domain = domain.ok_or_else(|| Error::not_found(format_args!("the process {guid}")))?;
+    let domain_fresh = !client.list_domains(&Query::all().domain(domain)).await?.items.is_empty();
+
+    let unreadable = listing.unreadable.iter().map(|value| Error::corrupt(&value.key, &value.cause).to_string());
+    let mut notes: Vec<String> = unreadable.collect();
+    let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
+    notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
+    let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
+    Ok(Process { desired, actual: listing.items, stop_requests, domain_fresh, notes })
+}
+
+/// Why a record is not simply running, and what it waits for.
+pub(super) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, domain_fresh: bool) -> Option<String> {
+    let cell = lrp.cell_id.as_deref().unwrap_or_default();
+    let crash = lrp.crash_reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("no reason given");
+    let policy = desired.and_then(|desired| desired.restart_policy).unwrap_or_default();
+    let unwanted = desired.is_none_or(|desired| lrp.index >= desired.instances);
+    Some(match (lrp.state, lrp.presence, &lrp.placement_error) {
+        _ if lrp.stopping => format!("waiting for {cell} to stop it"),
+        _ if unwanted && domain_fresh => "not wanted; the next pass retires it".to_owned(),
+        _ if unwanted => format!("not wanted, but left alone while domain {} is not fresh", lrp.domain),
+        (_, Presence::Suspect, _) => format!("{cell} is absent; this stays until it returns or a replacement runs"),
+        (_, Presence::Evacuating, _) => format!("{cell} is draining; this stays until a replacement runs"),
+        (ActualState::Crashed, ..) if lrp.crash_count >= policy.give_up_count => {
+            format!("crash {} was the last try; `trimtab stop` starts afresh: {crash}", lrp.crash_count)
+        }
+        (ActualState::Crashed, ..) => format!("waiting to restart after crash {}: {crash}", lrp.crash_count),
+        (ActualState::Unclaimed, _, Some(error)) => format!("cannot be placed: {error}"),
+        (ActualState::Unclaimed, ..) if lrp.crash_count > 0 => {
+            format!("waiting for a scheduler to claim it, after crash {}: {crash}", lrp.crash_count)
+        }
+        (ActualState::Unclaimed, ..) => "waiting for a scheduler to claim it".to_owned(),
+        (ActualState::Claimed, ..) => format!("waiting for {cell} to start it"),
+        _ => return None,
+    })
+}
+
+fn render(guid: &str, process: &Process) -> String {
+    let running = process.actual.iter().filter(|lrp| lrp.state == ActualState::Running && !lrp.stopping).count();
+    let mut text = match &process.desired {
+        None => facts([("Process", format!("{guid} (not desired)"))]),
+        Some(lrp) => facts([
+            ("Process", lrp.process_guid.clone()),
+            ("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
+            ("Stack", lrp.stack.clone()),
+            ("Instances", format!("{} wanted, {running} running", lrp.instances)),
+            ("Each", format!("{} MB memory, {} MB disk", lrp.memory_mb, lrp.disk_mb)),
+            ("Ports", tables::ports(&lrp.ports)),
+            ("Routes", joined(&lrp.routes)),
+            ("Actions", joined(&lrp.actions)),
+            ("Annotation", lrp.annotation.clone()),
+            ("Tag", lrp.tag.unwrap_or_default().to_string()),
+        ]),
+    };
+    if !process.actual.is_empty() {
+        text += &format!("\n{}", tables::actual(&process.actual));
+    }
+    if !process.notes.is_empty() {
+        text += "\nNotes:\n";
+        text.extend(process.notes.iter().take(NOTES_SHOWN_MAX).map(|note| format!("  {}\n", printable(note))));
+        if let more @ 1.. = process.notes.len().saturating_sub(NOTES_SHOWN_MAX) {
+            text += &format!("  and {more} more\n");
+        }
+    }
+    text
+}

@@ -1,0 +1,59 @@
+//! How a command fails: a message, and an exit code that scripts can rely on.
+
+use std::fmt::Display;
+
+use trimtab::{Error, ErrorCode};
+
+/// The codes in `trimtab --help`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    Done = 0,
+    No = 1,
+    BadInput = 2,
+    NotFound = 3,
+    Conflict = 4,
+    Unavailable = 5,
+    Unknown = 6,
+    Other = 7,
+}
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub(super) exit: Exit,
+    /// One line each. There may be none.
+    pub(super) messages: Vec<String>,
+}
+
+pub(super) type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    pub(super) fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, messages: vec![message.to_string()] }
+    }
+
+    pub(super) fn silent(exit: Exit) -> Self {
+        Self { exit, messages: Vec::new() }
+    }
+
+    /// Says where in the user's input this happened.
+    pub(super) fn at(mut self, place: impl Display) -> Self {
+        self.messages.iter_mut().for_each(|message| *message = format!("{place}: {message}"));
+        self
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let exit = match error.code() {
+            _ if error.outcome_unknown() => Exit::Unknown,
+            ErrorCode::Invalid => Exit::BadInput,
+            ErrorCode::NotFound => Exit::NotFound,
+            ErrorCode::AlreadyExists | ErrorCode::Conflict | ErrorCode::Refused => Exit::Conflict,
+            ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::Lagged | ErrorCode::NoSpace => {
+                Exit::Unavailable
+            }
+            _ => Exit::Other,
+        };
+        Self::new(exit, error)
+    }
+}

@@ -1,0 +1,80 @@
+//! `trimtab get`.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use trimtab::{ActualState, DesiredLrp, Error, Listing, Query};
+
+use super::arguments::{Format, Get, Kind};
+use super::failure::Outcome;
+use super::manifest::Record;
+use super::output::complain;
+use super::{Context, tables};
+
+pub(super) async fn run(context: &Context, Get { kind, name, filters, state }: Get) -> Outcome {
+    let client = &context.client;
+    let mut query = Query::all();
+    (query.domain, query.cell_id, query.state) = (filters.domain, filters.cell, state);
+    match kind {
+        Kind::Cells => query.cell_id = name.clone().or(query.cell_id),
+        Kind::Domains => query.domain = name.clone().or(query.domain),
+        _ => query.process_guid.clone_from(&name),
+    }
+    match kind {
+        Kind::DesiredLrps => {
+            let listing = client.get_all_desired_lrps(&query).await?;
+            let running = running_counts(context, &query).await?;
+            let running = |lrp: &DesiredLrp| running.get(&lrp.process_guid).copied().unwrap_or(0);
+            let as_manifest = |lrp: &DesiredLrp| Record::DesiredLrp(Box::new(lrp.clone()));
+            show_named(context, listing, name.map(|name| format!("the desired LRP {name}")), as_manifest, |lrps| {
+                tables::desired(lrps, running)
+            })
+        }
+        Kind::ActualLrps => show(context, &client.get_all_actual_lrps(&query).await?, tables::actual),
+        Kind::StopRequests => show(context, &client.get_all_stop_lrp_instances(&query).await?, tables::stops),
+        Kind::Cells => {
+            let wanted = name.map(|name| format!("the cell {name}"));
+            show_named(context, client.list_cells(&query).await?, wanted, Clone::clone, tables::cells)
+        }
+        Kind::Domains => {
+            let (wanted, as_manifest) =
+                (name.map(|name| format!("a fresh domain {name}")), |domain: &_| Record::Domain(Clone::clone(domain)));
+            show_named(context, client.list_domains(&query).await?, wanted, as_manifest, tables::domains)
+        }
+    }
+}
+
+/// How many copies of each process run and are not stopping. Only tables show that.
+async fn running_counts(context: &Context, query: &Query) -> Outcome<HashMap<String, usize>> {
+    let mut counts = HashMap::new();
+    if context.format == Format::Table {
+        let running = context.client.get_all_actual_lrps(&query.clone().state(ActualState::Running)).await?;
+        for lrp in running.items.into_iter().filter(|lrp| !lrp.stopping) {
+            *counts.entry(lrp.process_guid).or_default() += 1;
+        }
+    }
+    Ok(counts)
+}
+
+fn show<T: Serialize>(context: &Context, listing: &Listing<T>, table: impl FnOnce(&[T]) -> String) -> Outcome {
+    for value in &listing.unreadable {
+        complain("warning", Error::corrupt(&value.key, &value.cause).detail());
+    }
+    context.format.show(listing, |listing| table(&listing.items))
+}
+
+/// A record asked for by name must exist, and prints alone, in the form that `apply` takes.
+fn show_named<T: Serialize, U: Serialize>(
+    context: &Context,
+    listing: Listing<T>,
+    wanted: Option<String>,
+    alone: impl FnOnce(&T) -> U,
+    table: impl FnOnce(&[T]) -> String,
+) -> Outcome {
+    match (wanted, listing.items.first(), listing.unreadable.first()) {
+        (None, ..) => show(context, &listing, table),
+        (_, Some(record), _) => context.format.show(&alone(record), |_| table(&listing.items)),
+        (_, None, Some(value)) => Err(Error::corrupt(&value.key, &value.cause).into()),
+        (Some(wanted), None, None) => Err(Error::not_found(wanted).into()),
+    }
+}

@@ -1,0 +1,137 @@
+//! Manifests: YAML or JSON files of records. Every fault is reported, with its file and line.
+
+#[cfg(test)]
+mod tests;
+mod text;
+mod tree;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::Value;
+use tree::{Content, Node};
+use trimtab::{DesiredLrp, Domain, Error};
+use trimtab_schemas::check::cut;
+use trimtab_schemas::input;
+
+use super::failure::{Exit, Failure, Outcome};
+
+const FAULTS_SHOWN_MAX: usize = 50;
+
+/// A record with its kind, as a manifest has it.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "kind")]
+pub(super) enum Record {
+    DesiredLrp(Box<DesiredLrp>),
+    Domain(Domain),
+}
+
+impl Record {
+    pub(super) fn kind(&self) -> &'static str {
+        match self {
+            Self::DesiredLrp(_) => "DesiredLrp",
+            Self::Domain(_) => "Domain",
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::DesiredLrp(lrp) => &lrp.process_guid,
+            Self::Domain(domain) => &domain.name,
+        }
+    }
+
+    fn decode(mut value: Value) -> trimtab::Result<Self> {
+        let Some(fields) = value.as_object_mut() else {
+            return Err(Error::invalid("kind", "is required: a document is an object with a kind beside its fields"));
+        };
+        match fields.remove("kind") {
+            Some(kind) if kind == "DesiredLrp" => input::decode(value).map(|mut lrp: DesiredLrp| {
+                lrp.tag = None;
+                Self::DesiredLrp(Box::new(lrp))
+            }),
+            Some(kind) if kind == "Domain" => input::decode(value).map(Self::Domain),
+            Some(kind) => {
+                Err(Error::invalid("kind", format!("must be DesiredLrp or Domain, not {}", cut(&kind.to_string(), 64))))
+            }
+            None => Err(Error::invalid("kind", "is required: DesiredLrp or Domain")),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Document {
+    pub(super) record: Record,
+    /// Its file and line.
+    pub(super) place: String,
+}
+
+/// Something wrong with a file.
+struct Fault {
+    line: Option<u64>,
+    cause: String,
+}
+
+impl Fault {
+    fn at(line: u64, cause: impl ToString) -> Self {
+        Self { line: Some(line), cause: cause.to_string() }
+    }
+
+    fn of_file(cause: impl ToString) -> Self {
+        Self { line: None, cause: cause.to_string() }
+    }
+}
+
+/// Reads every file, and gives all their documents or all their faults.
+pub(super) fn load(files: &[PathBuf]) -> Outcome<Vec<Document>> {
+    let name = |path: &PathBuf| if path.as_os_str() == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
+    gather(files.iter().map(|path| (name(path), text::read(path))))
+}
+
+fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> Outcome<Vec<Document>> {
+    let (mut documents, mut messages) = (Vec::new(), Vec::new());
+    let mut places: HashMap<(&str, String), String> = HashMap::new();
+    for (file, text) in files {
+        let (nodes, mut faults) = match text.and_then(|text| tree::parse(&text)).and_then(documents_of) {
+            Ok(nodes) => (nodes, Vec::new()),
+            Err(fault) => (Vec::new(), vec![fault]),
+        };
+        for node in nodes {
+            match Record::decode(node.to_value()) {
+                Ok(record) => {
+                    let place = format!("{file}:{}", node.line);
+                    if let Some(first) = places.insert((record.kind(), record.name().to_owned()), place.clone()) {
+                        faults.push(Fault::at(
+                            node.line,
+                            format!("{} {} is also at {first}", record.kind(), record.name()),
+                        ));
+                    }
+                    documents.push(Document { record, place });
+                }
+                Err(error) => faults.extend(error.fields().iter().map(|bad| Fault::at(node.line_of(&bad.field), bad))),
+            }
+        }
+        faults.sort_by_key(|fault| fault.line);
+        messages.extend(faults.into_iter().map(|Fault { line, cause }| match line {
+            Some(line) => format!("{file}:{line}: {cause}"),
+            None => format!("{file}: {cause}"),
+        }));
+    }
+    if let more @ 1.. = messages.len().saturating_sub(FAULTS_SHOWN_MAX) {
+        messages.truncate(FAULTS_SHOWN_MAX);
+        messages.push(format!("and {more} more"));
+    }
+    if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
+}
+
+/// Passes over empty documents, and takes a list as so many documents.
+fn documents_of(parsed: Vec<Node>) -> Result<Vec<Node>, Fault> {
+    let spread = |node: Node| match node.content {
+        Content::List(items) => items,
+        Content::Scalar(Value::Null) => Vec::new(),
+        _ => vec![node],
+    };
+    let documents: Vec<Node> = parsed.into_iter().flat_map(spread).collect();
+    if documents.is_empty() { Err(Fault::of_file("holds no documents")) } else { Ok(documents) }
+}

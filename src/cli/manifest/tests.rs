@@ -1,0 +1,104 @@
+use trimtab::{PortMapping, json};
+
+use super::*;
+
+const WEB: &str = "kind: DesiredLrp\nprocess_guid: web\nstack: linux\ninstances: 2\nannotation: \"é 😀\"\n\
+                   ports:\n  - container_port: 80\nactions:\n  - run: {path: /bin/web, args: [no, 007]}\n";
+
+fn web(guid: &str) -> Record {
+    let lrp = DesiredLrp::new(guid, "linux").instances(2).annotation("é 😀").ports([PortMapping::new(80)]);
+    Record::DesiredLrp(Box::new(lrp.action(json!({"run": {"path": "/bin/web", "args": ["no", "007"]}}))))
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Record>, Vec<String>> {
+    let documents =
+        gather([("app.yaml".to_owned(), text::decode(bytes.as_ref()))]).map_err(|failure| failure.messages)?;
+    Ok(documents.into_iter().map(|document| document.record).collect())
+}
+
+#[test]
+fn a_manifest_reads_the_same_however_it_was_saved() {
+    let as_json = json!(web("web"));
+    let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{WEB}").encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let forms: Vec<Vec<u8>> = vec![
+        WEB.into(),
+        format!("\u{feff}{}", WEB.replace('\n', "\r\n")).into(),
+        WEB.replace('\n', "\r").into(),
+        WEB.trim_end().into(),
+        format!("# web\n---\n---\n# nothing\n---\n{}\n...\n---\n", WEB.replace('\n', "  # note\n")).into(),
+        format!("%YAML 1.2\n---\n{WEB}routes:\nlog: ~\n").into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        as_json.to_string().into(),
+        format!("\u{feff}{as_json:#}").replace("  ", "\t").into(),
+        as_json.to_string().replace('😀', "\\ud83d\\ude00").replace('/', "\\/").into(),
+        format!("[{as_json}]").into(),
+    ];
+    for form in forms {
+        assert_eq!(read(&form), Ok(vec![web("web")]), "{}", String::from_utf8_lossy(&form));
+    }
+}
+
+#[test]
+fn one_file_may_hold_many_documents_in_any_of_four_ways() {
+    let (first, second) = (json!(web("web")), json!(web("api")));
+    for form in [
+        format!("{WEB}---\n\u{feff}{}", WEB.replace(": web", ": api")),
+        format!("{first}\n{second:#}\n"),
+        format!("[{first}, {second}]"),
+        format!("- &base\n  {}\n- <<: *base\n  process_guid: api\n", WEB.replace('\n', "\n  ")),
+    ] {
+        assert_eq!(read(&form), Ok(vec![web("web"), web("api")]), "{form}");
+    }
+}
+
+#[test]
+fn every_fault_is_given_with_its_line() {
+    let bad = WEB.replace(": 80", ": 0").replace("instances: 2", "instanses: 2").replace(": web", ": api");
+    assert_eq!(
+        read(format!("{WEB}---\n{bad}---\nkind: Pod\n---\n{WEB}")).unwrap_err(),
+        [
+            "app.yaml:11: instances: is required",
+            "app.yaml:14: instanses: is not a known field",
+            "app.yaml:17: ports[0].container_port: must be 1 to 65535, not 0",
+            "app.yaml:21: kind: must be DesiredLrp or Domain, not \"Pod\"",
+            "app.yaml:23: DesiredLrp web is also at app.yaml:1",
+        ]
+    );
+    let json_lines = format!("{}\n\n{{\"kind\": \"Domain\", \"name\": \"eu\",\n\"ttl_ms\": -1}}", json!(web("web")));
+    assert_eq!(
+        read(json_lines).unwrap_err(),
+        ["app.yaml:4: ttl_ms: must be a whole number, 0 or more, not integer `-1`"]
+    );
+}
+
+#[test]
+fn a_file_that_cannot_be_parsed_says_where() {
+    let cases: [(Vec<u8>, &str); 7] = [
+        (format!("{WEB}instances: 3\n").into(), "app.yaml:10: duplicate mapping key `instances`"),
+        (format!("{WEB}log: *nowhere\n").into(), "app.yaml:10: "),
+        (format!("{WEB}\0more").into(), "app.yaml:10: holds a NUL byte"),
+        (b"kind: Domain\nname: caf\xe9\n".into(), "app.yaml:2: is not UTF-8"),
+        ("kind: Domain\n\tname: eu\n".into(), "app.yaml:2: "),
+        ("# only a comment\n---\n".into(), "app.yaml: holds no documents"),
+        ("just words".into(), "app.yaml:1: kind: is required"),
+    ];
+    for (bytes, start) in cases {
+        let messages = read(&bytes).unwrap_err();
+        assert!(messages.len() == 1 && messages[0].starts_with(start), "{messages:?} should start with {start}");
+    }
+}
+
+#[test]
+fn deep_nesting_and_alias_bombs_are_refused() {
+    let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n".to_owned();
+    for level in 1..12 {
+        bomb += &format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 10].join(", "));
+    }
+    for text in
+        [bomb, "[".repeat(100_000), format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "- ".repeat(100_000)]
+    {
+        let messages = read(&text).unwrap_err();
+        assert!(messages[0].contains("limit"), "{messages:?}");
+    }
+}

@@ -1,0 +1,80 @@
+//! The command line.
+
+mod apply;
+mod arguments;
+mod change;
+mod describe;
+mod failure;
+mod get;
+mod manifest;
+mod output;
+mod serve;
+mod status;
+mod tables;
+mod wait;
+mod watch;
+
+use std::process::ExitCode;
+
+pub use arguments::Arguments;
+use arguments::{Command, Format, Kind};
+use clap::ValueEnum;
+use failure::{Exit, Failure, Outcome};
+use trimtab::Client;
+use trimtab_schemas::check::quoted;
+
+/// What every client command has.
+struct Context {
+    client: Client,
+    format: Format,
+}
+
+/// Runs a command, and reports its failure.
+pub async fn run(arguments: Arguments) -> ExitCode {
+    let Err(failure) = dispatch(arguments).await else { return ExitCode::SUCCESS };
+    failure.messages.iter().for_each(|message| output::complain("error", message));
+    ExitCode::from(failure.exit as u8)
+}
+
+async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
+    let context = || -> Outcome<Context> { Ok(Context { client: Client::new(&server)?, format: output }) };
+    match command {
+        Command::Serve(options) => serve::run(*options).await,
+        Command::Apply(files) => apply::apply(&context()?, &files.files).await,
+        Command::Diff(files) => apply::diff(&context()?, &files.files).await,
+        Command::Get(options) => get::run(&context()?, options).await,
+        Command::Describe { target } => describe::run(&context()?, parse_target(&target)?).await,
+        Command::Scale { process_guid, instances } => change::scale(&context()?, &process_guid, instances).await,
+        Command::Stop { process_guid, indices, all } => change::stop(&context()?, &process_guid, indices, all).await,
+        Command::Delete { target, files } if files.is_empty() => {
+            change::delete(&context()?, parse_target(&target)?).await
+        }
+        Command::Delete { files, .. } => apply::delete(&context()?, &files).await,
+        Command::Watch(options) => watch::run(&context()?, options).await,
+        Command::Wait(options) => wait::run(&context()?, options).await,
+        Command::Status => status::status(&context()?).await,
+        Command::Converge { dry_run } => status::converge(&context()?, dry_run).await,
+    }
+}
+
+/// Reads `NAME`, which is a process, or `KIND NAME`.
+fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
+    match words {
+        [name] => Ok((Kind::DesiredLrps, name)),
+        [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
+            Failure::new(
+                Exit::BadInput,
+                format_args!("{} is not a kind; use desired-lrp, cell or domain", quoted(kind)),
+            )
+        }),
+        _ => Err(Failure::new(Exit::BadInput, "give a name, or a kind and a name")),
+    }
+}
+
+/// Turns `NotFound` into none.
+fn found<T>(result: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
+    match result {
+        Err(error) if error.code() == trimtab::ErrorCode::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

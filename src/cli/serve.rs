@@ -1,0 +1,138 @@
+//! `trimtab serve`.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use trimtab::{Store, StoreBuilder, Timing};
+
+use super::arguments::parse_duration;
+use super::failure::{Exit, Failure, Outcome};
+use super::output::print;
+use crate::server::{self, Guard};
+
+#[derive(Args)]
+pub(super) struct Serve {
+    /// The address to listen on. Port 0 picks a free one
+    #[arg(long, env = "TRIMTAB_LISTEN", default_value = "127.0.0.1:7460", value_name = "ADDRESS")]
+    listen: String,
+    /// A host name that clients reach this server by. Requests for other names get 403
+    #[arg(long, env = "TRIMTAB_ALLOW_HOST", value_delimiter = ',', value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// Keep the store in this folder [default: trimtab-data]
+    #[arg(long, env = "TRIMTAB_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    #[cfg(feature = "etcd")]
+    #[command(flatten)]
+    etcd: EtcdOptions,
+    /// This daemon's name in `status` [default: its address and process id]
+    #[arg(long, env = "TRIMTAB_NAME")]
+    name: Option<String>,
+    /// Serve the API only, and leave convergence to other daemons
+    #[arg(long, env = "TRIMTAB_NO_CONVERGE", value_parser = BoolishValueParser::new())]
+    no_converge: bool,
+    /// The time between full convergence passes [default: 30s]
+    #[arg(long, env = "TRIMTAB_PASS_INTERVAL", value_parser = parse_duration, value_name = "TIME")]
+    pass_interval: Option<Duration>,
+    /// How long a dead leader holds up convergence [default: 15s]
+    #[arg(long, env = "TRIMTAB_LEADER_TTL", value_parser = parse_duration, value_name = "TIME")]
+    leader_ttl: Option<Duration>,
+    /// How much history compaction leaves [default: 10m]
+    #[arg(long, env = "TRIMTAB_RETENTION", value_parser = parse_duration, value_name = "TIME")]
+    retention: Option<Duration>,
+    /// How much to log: error, warn, info or debug
+    #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: Level,
+}
+
+#[cfg(feature = "etcd")]
+#[derive(Args)]
+#[command(next_help_heading = "etcd options")]
+struct EtcdOptions {
+    /// Keep the store on etcd. Name every member's URL, separated by commas
+    #[arg(long, env = "TRIMTAB_ETCD", value_delimiter = ',', value_name = "URL", conflicts_with = "data_dir")]
+    etcd: Vec<String>,
+    /// The root of the store's keys [default: /trimtab]
+    #[arg(long, env = "TRIMTAB_PREFIX", requires = "etcd")]
+    prefix: Option<String>,
+    /// Compact etcd's history while leading. That reaches every user of the cluster
+    #[arg(long, env = "TRIMTAB_COMPACT", value_parser = BoolishValueParser::new())]
+    compact: bool,
+    /// The cluster's --max-txn-ops [default: 128]
+    #[arg(long, env = "TRIMTAB_ETCD_MAX_TXN_OPS", requires = "etcd", value_name = "COUNT")]
+    etcd_max_txn_ops: Option<usize>,
+}
+
+pub(super) async fn run(options: Serve) -> Outcome {
+    let levels =
+        Targets::new().with_target("trimtab", options.log_level).with_default(options.log_level.min(Level::WARN));
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(levels).init();
+
+    let cannot_listen = |error: std::io::Error| {
+        let exit = if error.kind() == std::io::ErrorKind::InvalidInput { Exit::BadInput } else { Exit::Other };
+        Failure::new(exit, format_args!("cannot listen on {}: {error}", options.listen))
+    };
+    let listener = TcpListener::bind(&options.listen).map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    if !address.ip().is_loopback() {
+        tracing::warn!("the API has no authentication, so whoever can reach {address} can change every record");
+    }
+
+    let mut stop = std::pin::pin!(stop_signal().map_err(|error| Failure::new(Exit::Other, error))?);
+    let name = options.name.clone().unwrap_or_else(|| format!("{address} (pid {})", std::process::id()));
+    let builder = Store::builder().name(name).converge(!options.no_converge).timing(timing(&options));
+    let store = tokio::select! {
+        store = open(builder, &options) => store?,
+        () = &mut stop => return Ok(()),
+    };
+    // A daemon whose output nobody reads serves all the same.
+    let _ = print(&format!("listening on http://{address}"));
+    let guard = Guard::new(address.ip(), &options.allow_host);
+    server::serve(store, listener, guard, stop).await.map_err(|error| Failure::new(Exit::Other, error))?;
+    tracing::info!("shut down");
+    Ok(())
+}
+
+fn timing(options: &Serve) -> Timing {
+    let timing = Timing::default();
+    let timing = options.pass_interval.into_iter().fold(timing, Timing::pass_interval);
+    let timing = options.leader_ttl.into_iter().fold(timing, Timing::leader_ttl);
+    options.retention.into_iter().fold(timing, Timing::history_retention)
+}
+
+async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> {
+    #[cfg(feature = "etcd")]
+    if let EtcdOptions { etcd: urls, prefix, compact, etcd_max_txn_ops } = &options.etcd
+        && !urls.is_empty()
+    {
+        let etcd = prefix.iter().fold(trimtab::Etcd::new(urls.iter().map(|url| url.trim())), trimtab::Etcd::prefix);
+        let etcd = etcd_max_txn_ops.iter().copied().fold(etcd, trimtab::Etcd::max_txn_ops);
+        return builder.compact(*compact).open_etcd(etcd).await;
+    }
+    builder.open_local(options.data_dir.clone().unwrap_or_else(|| "trimtab-data".into())).await
+}
+
+/// Ends at SIGTERM or an interrupt. The handlers are in place once this returns.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}

@@ -1,0 +1,108 @@
+//! `trimtab wait`: follows one process's events until it gets there.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use trimtab::{ActualLrp, ActualState, Change, DesiredLrp, Epoch, Presence, StreamExt, WatchOptions, json};
+
+use super::Context;
+use super::arguments::{Goal, Wait};
+use super::describe::explain;
+use super::failure::{Exit, Failure, Outcome};
+
+const REASONS_SHOWN_MAX: usize = 5;
+
+/// The process as its events have described it so far.
+#[derive(Default)]
+struct Seen {
+    synced: bool,
+    desired: Option<Arc<DesiredLrp>>,
+    actual: HashMap<Epoch, Arc<ActualLrp>>,
+}
+
+impl Seen {
+    fn note(&mut self, change: &Change) {
+        match change {
+            Change::Reset { .. } => *self = Self::default(),
+            Change::Synced { .. } => self.synced = true,
+            Change::DesiredCreated { after, .. } | Change::DesiredChanged { after, .. } => {
+                self.desired = Some(after.clone())
+            }
+            Change::DesiredRemoved { .. } => self.desired = None,
+            Change::ActualCreated { after, .. } | Change::ActualChanged { after, .. } => {
+                self.actual.insert(after.tag.epoch, after.clone());
+            }
+            Change::ActualRemoved { before, .. } => drop(self.actual.remove(&before.tag.epoch)),
+            _ => {}
+        }
+    }
+
+    /// How many wanted indices have got as far as `goal`. A copy on an absent or draining cell has not.
+    fn arrived(&self, goal: Goal) -> usize {
+        let wanted = self.desired.as_ref().map_or(0, |desired| desired.instances);
+        let far_enough =
+            |state| state == ActualState::Running || (goal == Goal::Claimed && state == ActualState::Claimed);
+        let there = self.actual.values().filter(|lrp| {
+            lrp.index < wanted && lrp.presence == Presence::Ordinary && !lrp.stopping && far_enough(lrp.state)
+        });
+        there.map(|lrp| lrp.index).collect::<HashSet<_>>().len()
+    }
+
+    fn has_reached(&self, goal: Goal) -> bool {
+        let wanted = self.desired.as_ref().map(|desired| desired.instances as usize);
+        self.synced
+            && match goal {
+                Goal::Gone => wanted.is_none() && self.actual.is_empty(),
+                Goal::Claimed => wanted == Some(self.arrived(goal)),
+                Goal::Running => wanted == Some(self.actual.len()) && wanted == Some(self.arrived(goal)),
+            }
+    }
+
+    fn shortfall(&self, goal: Goal) -> Vec<String> {
+        let summary = match (&self.desired, goal) {
+            (Some(_), Goal::Gone) => return vec!["it is still desired".to_owned()],
+            (None, Goal::Gone) => format!("copies left: {}", self.actual.len()),
+            (None, _) => return vec!["it is not desired".to_owned()],
+            (Some(desired), _) => format!("{} of {} got there", self.arrived(goal), desired.instances),
+        };
+        let mut lrps: Vec<_> = self.actual.values().collect();
+        lrps.sort_by_key(|lrp| (lrp.index, lrp.presence));
+        // An unwanted copy that is not stopping by now is one whose domain is not fresh.
+        let reasons = lrps
+            .iter()
+            .filter_map(|lrp| Some(format!("{}: {}", lrp.index, explain(lrp, self.desired.as_deref(), false)?)));
+        [summary].into_iter().chain(reasons.take(REASONS_SHOWN_MAX)).collect()
+    }
+}
+
+pub(super) async fn run(context: &Context, Wait { process_guid, goal, timeout }: Wait) -> Outcome {
+    let deadline = tokio::time::sleep(timeout);
+    let mut events = context.client.watch(WatchOptions::new().snapshot(true).process_guid(&process_guid)).await?;
+    let mut deadline = std::pin::pin!(deadline);
+    let mut seen = Seen::default();
+    while !seen.has_reached(goal) {
+        let mut next = tokio::select! {
+            biased;
+            // However short the time, the process is looked at once.
+            () = &mut deadline, if seen.synced => {
+                let mut messages = seen.shortfall(goal);
+                messages[0] = format!("gave up on {process_guid} after {}: {}", humantime::format_duration(timeout), messages[0]);
+                return Err(Failure { exit: Exit::No, messages });
+            }
+            event = events.next() => Some(event),
+        };
+        while let Some(event) = next {
+            seen.note(&event.ok_or_else(|| Failure::new(Exit::Unavailable, "the event stream ended"))??.change);
+            next = events.next().now_or_never();
+        }
+    }
+    let state = match goal {
+        Goal::Running => "running",
+        Goal::Claimed => "claimed",
+        Goal::Gone => "gone",
+    };
+    context
+        .format
+        .show(&json!({"process_guid": process_guid, "state": state}), |_| format!("{process_guid} is {state}"))
+}

@@ -1,0 +1,82 @@
+//! `trimtab watch`.
+
+use serde_json::Value;
+use trimtab::{ActualLrp, Change, DesiredLrp, Event, StreamExt, WatchOptions};
+
+use super::arguments::{Format, Watch};
+use super::failure::Outcome;
+use super::output::{joined, print, printable, yaml};
+use super::{Context, tables};
+
+pub(super) async fn run(context: &Context, asked: Watch) -> Outcome {
+    let mut options = WatchOptions::new().snapshot(asked.snapshot).kinds(asked.kinds);
+    (options.after, options.process_guid) = (asked.after, asked.process_guid);
+    (options.domain, options.cell_id) = (asked.filters.domain, asked.filters.cell);
+
+    let mut events = context.client.watch(options).await?.take(asked.count.unwrap_or(usize::MAX));
+    if context.format == Format::Table {
+        print(&row("EVENT", "SUBJECT", "DETAIL"))?;
+    }
+    while let Some(event) = events.next().await {
+        let event = event?;
+        print(&match context.format {
+            Format::Table => line(&event),
+            Format::Json => event.json().to_owned(),
+            Format::Yaml => format!("---\n{}", yaml(&event)?),
+        })?;
+    }
+    Ok(())
+}
+
+fn row(kind: &str, subject: &str, detail: &str) -> String {
+    printable(format!("{kind:<17} {subject:<20} {detail}").trim_end())
+}
+
+fn line(event: &Event) -> String {
+    let slot = |lrp: &ActualLrp| format!("{}/{}", lrp.process_guid, lrp.index);
+    let (subject, detail) = match &event.change {
+        Change::DesiredCreated { after, .. } => (after.process_guid.clone(), format!("instances: {}", after.instances)),
+        Change::DesiredChanged { before, after, .. } => (after.process_guid.clone(), differences(before, after)),
+        Change::DesiredRemoved { before, .. } => (before.process_guid.clone(), String::new()),
+        Change::ActualCreated { after: lrp, .. } | Change::ActualRemoved { before: lrp, .. } => {
+            (slot(lrp), standing(lrp))
+        }
+        Change::ActualChanged { before, after, .. } => {
+            (slot(after), format!("{} -> {}", tables::state(before), standing(after)))
+        }
+        Change::ActualCrashed { process_guid, index, instance_guid, cell_id, crash_count, crash_reason, .. } => (
+            format!("{process_guid}/{index}"),
+            format!("{instance_guid}@{cell_id}, crash {crash_count}: {crash_reason}"),
+        ),
+        Change::StopRequested { request, .. } => {
+            (format!("{}/{}", request.process_guid, request.index), request.instance_guid.clone())
+        }
+        Change::CellAppeared { after: cell, .. }
+        | Change::CellChanged { after: cell, .. }
+        | Change::CellDisappeared { before: cell, .. } => (cell.cell_id.clone(), String::new()),
+        Change::Corrupt { key, cause, removed, .. } => {
+            (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
+        }
+        Change::Synced { revision, .. } => ("-".to_owned(), format!("revision {revision}")),
+        _ => ("-".to_owned(), String::new()),
+    };
+    row(event.kind().as_str(), &subject, &detail)
+}
+
+fn standing(lrp: &ActualLrp) -> String {
+    let holder = lrp.holder().map(|holder| format!(" {holder}"));
+    let error = lrp.placement_error.as_ref().map(|error| format!(": {error}"));
+    format!("{}{}", tables::state(lrp), holder.or(error).unwrap_or_default())
+}
+
+/// Names the fields that differ, with the values of those that are numbers.
+fn differences(before: &DesiredLrp, after: &DesiredLrp) -> String {
+    let (before, after) = (trimtab::json!(before), trimtab::json!(after));
+    let names = [&before, &after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+    let changed: std::collections::BTreeSet<_> =
+        names.filter(|name| *name != "tag" && before[name] != after[name]).collect();
+    joined(changed.into_iter().map(|name| match &after[name] {
+        Value::Number(new) => format!("{name}: {} -> {new}", before[name]),
+        _ => name.clone(),
+    }))
+}

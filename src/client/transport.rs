@@ -1,0 +1,218 @@
+//! Sends a request to whichever server answers, and repeats it only when that is safe.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderName};
+use reqwest::{Method, Response, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use trimtab_schemas::check::{quoted, root_cause};
+
+use crate::{Error, ErrorCode, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Shorter than a server keeps an idle connection, so that a request never races its closing.
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a second copy of a request would do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Repeat {
+    /// It writes nothing.
+    Read,
+    /// The store recognises it, so it is repeated even if the first may have landed.
+    Harmless,
+    /// It could undo a write made in between, so it is repeated only if the first is known not to have landed.
+    Once,
+}
+
+pub(super) struct Request {
+    method: Method,
+    path: Vec<String>,
+    query: String,
+    header: Option<(HeaderName, String)>,
+    body: Option<Vec<u8>>,
+    repeat: Repeat,
+}
+
+impl Request {
+    /// `path` is below `/v1`. Each segment is escaped, so no id can address another route.
+    pub(super) fn new(repeat: Repeat, method: Method, path: &[&str]) -> Self {
+        let path = path.iter().map(|&segment| segment.to_owned()).collect();
+        Self { method, path, query: String::new(), header: None, body: None, repeat }
+    }
+
+    pub(super) fn get(path: &[&str]) -> Self {
+        Self::new(Repeat::Read, Method::GET, path)
+    }
+
+    pub(super) fn query(mut self, query: &impl Serialize) -> Self {
+        self.query = serde_urlencoded::to_string(query).expect("queries are flat");
+        self
+    }
+
+    pub(super) fn header(mut self, name: HeaderName, value: String) -> Self {
+        self.header = Some((name, value));
+        self
+    }
+
+    pub(super) fn json(mut self, body: &(impl Serialize + ?Sized)) -> Self {
+        self.body = Some(serde_json::to_vec(body).expect("bodies have only text keys"));
+        self
+    }
+}
+
+/// A successful reply, read whole.
+pub(super) struct Reply {
+    pub(super) headers: reqwest::header::HeaderMap,
+    body: Vec<u8>,
+    wrote: bool,
+}
+
+impl Reply {
+    /// An empty body reads as `null`.
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(if self.body.is_empty() { b"null" } else { &self.body }).map_err(|error| {
+            Error::new(ErrorCode::Internal, format!("the server's reply is not Trimtab's: {error}"))
+                .with_unknown_outcome(self.wrote)
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Transport {
+    http: reqwest::Client,
+    servers: Arc<[Url]>,
+    /// The server to try first: the last that answered.
+    preferred: Arc<AtomicUsize>,
+    pub(super) timeout: Duration,
+}
+
+impl Transport {
+    pub(super) fn new(servers: impl IntoIterator<Item = impl AsRef<str>>, timeout: Duration) -> Result<Self> {
+        let servers: Arc<[Url]> =
+            servers.into_iter().map(|server| parse_server(server.as_ref())).collect::<Result<_>>()?;
+        if servers.is_empty() {
+            return Err(Error::invalid("server", "must be given at least once"));
+        }
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+            .build()
+            .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot set up HTTP: {error}")))?;
+        Ok(Self { http, servers, preferred: Arc::default(), timeout })
+    }
+
+    pub(super) async fn call(&self, request: Request) -> Result<Reply> {
+        let wrote = request.repeat != Repeat::Read;
+        let read = |response: Response| async move {
+            let headers = response.headers().clone();
+            Ok(Reply { headers, body: response.bytes().await?.into(), wrote })
+        };
+        self.exchange(&request, read).await
+    }
+
+    /// Returns once the headers have come, for a reply that does not end.
+    pub(super) async fn open(&self, request: &Request) -> Result<Response> {
+        self.exchange(request, |response| async { Ok(response) }).await
+    }
+
+    /// Starts with another server next time.
+    pub(super) fn rotate(&self) {
+        self.preferred.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Tries each server at most once.
+    async fn exchange<T, F: Future<Output = reqwest::Result<T>>>(
+        &self,
+        request: &Request,
+        read: impl Fn(Response) -> F,
+    ) -> Result<T> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let (mut failures, mut in_doubt) = (Vec::new(), false);
+        for position in (0..self.servers.len()).map(|step| first.wrapping_add(step) % self.servers.len()) {
+            let server = &self.servers[position];
+            let error = match self.attempt(server, request, &read).await {
+                Err(error) if is_about_the_server(&error) => error,
+                answer => {
+                    self.preferred.store(position, Ordering::Relaxed);
+                    return answer.map_err(|error| error.with_unknown_outcome(in_doubt));
+                }
+            };
+            in_doubt |= error.outcome_unknown();
+            failures.push(error);
+            if in_doubt && request.repeat == Repeat::Once {
+                self.preferred.store(position + 1, Ordering::Relaxed);
+                break;
+            }
+        }
+        let code = failures.last().map_or(ErrorCode::Unavailable, Error::code);
+        let causes: Vec<&str> = failures.iter().map(Error::detail).collect();
+        Err(Error::new(code, causes.join("; ")).with_unknown_outcome(in_doubt))
+    }
+
+    async fn attempt<T, F: Future<Output = reqwest::Result<T>>>(
+        &self,
+        server: &Url,
+        request: &Request,
+        read: &impl Fn(Response) -> F,
+    ) -> Result<T> {
+        let writes = request.repeat != Repeat::Read;
+        let failed = |cause: String, sent: bool| {
+            Error::unavailable(format!("{}: {cause}", server.as_str().trim_end_matches('/')))
+                .with_unknown_outcome(sent && writes)
+        };
+        let exchange = async {
+            let response = self.build(server, request).send().await?;
+            let status = response.status();
+            if status.is_success() {
+                return read(response).await.map(Ok);
+            }
+            let problem = serde_json::from_slice::<Error>(&response.bytes().await?);
+            // A proxy's error page says nothing of what the server behind it did.
+            Ok(Err(problem.unwrap_or_else(|_| failed(format!("answered {status}, and not as Trimtab does"), true))))
+        };
+        match tokio::time::timeout(self.timeout, exchange).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) if error.is_connect() => {
+                Err(failed(format!("cannot connect: {}", root_cause(&error)), false))
+            }
+            Ok(Err(error)) => Err(failed(root_cause(&error), true)),
+            Err(_) => Err(failed(format!("no answer in {:?}", self.timeout), true)),
+        }
+    }
+
+    fn build(&self, server: &Url, request: &Request) -> reqwest::RequestBuilder {
+        let mut url = server.clone();
+        url.path_segments_mut().expect("http URLs have paths").pop_if_empty().push("v1").extend(&request.path);
+        url.set_query(Some(request.query.as_str()).filter(|query| !query.is_empty()));
+        let mut builder = self.http.request(request.method.clone(), url);
+        if let Some((name, value)) = &request.header {
+            builder = builder.header(name, value);
+        }
+        match &request.body {
+            Some(body) => builder.header(CONTENT_TYPE, "application/json").body(body.clone()),
+            None => builder,
+        }
+    }
+}
+
+/// Whether another server, or the same one later, might do better.
+pub(super) fn is_about_the_server(error: &Error) -> bool {
+    matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::Lagged)
+}
+
+fn parse_server(text: &str) -> Result<Url> {
+    let text = text.trim();
+    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+    match url {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err(Error::invalid("server", "must not hold a user or password"))
+        }
+        Ok(url) if url.scheme() == "http" => Ok(url),
+        _ => Err(Error::invalid("server", format!("{} is not a URL like http://127.0.0.1:7460", quoted(text)))),
+    }
+}

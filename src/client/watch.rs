@@ -1,0 +1,106 @@
+//! Follows `/v1/events`, and resumes from its cursor on any server when the connection breaks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use sse_stream::{Sse, SseStream};
+use tokio::time::{Instant, sleep, timeout};
+use trimtab_actors::Delivery;
+use trimtab_schemas::check::Validate;
+
+use super::transport::{Request, Transport, is_about_the_server};
+use crate::{Error, ErrorCode, EventKind, Result, Watch, WatchOptions};
+
+/// Three of the server's heartbeats.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+/// Long enough for every daemon to be restarted.
+const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
+const PAUSE_FIRST: Duration = Duration::from_millis(25);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+
+type Messages = BoxStream<'static, Result<Sse, sse_stream::Error>>;
+
+pub(super) async fn open(transport: Transport, mut options: WatchOptions) -> Result<Watch> {
+    options.validate()?;
+    let (mut messages, first) = match (connect(&transport, &options).await, &options.after) {
+        (Ok(opened), _) => opened,
+        // As with a store's own streams, lost history arrives in the stream.
+        (Err(error), Some(after)) if error.code() == ErrorCode::Compacted => {
+            return Ok(Watch::new(after.clone(), futures_util::stream::iter([Err(error)])));
+        }
+        (Err(error), _) => return Err(error),
+    };
+    let start = first.reached.clone();
+    let deliveries = try_stream! {
+        let mut delivery = first;
+        loop {
+            options.after = Some(delivery.reached.clone());
+            yield delivery;
+            delivery = match next(&mut messages).await {
+                Err(error) if is_about_the_server(&error) => {
+                    let first;
+                    (messages, first) = reconnect(&transport, &options).await?;
+                    first
+                }
+                other => other?,
+            };
+        }
+    };
+    Ok(Watch::new(start, deliveries))
+}
+
+/// A stream opens with a heartbeat, so even "from now" has a cursor to resume from.
+async fn connect(transport: &Transport, options: &WatchOptions) -> Result<(Messages, Delivery)> {
+    let kinds: Vec<&str> = options.kinds.iter().map(|kind| kind.as_str()).collect();
+    let query = [
+        ("after", options.after.as_ref().map(ToString::to_string)),
+        ("snapshot", options.snapshot.then(|| "true".to_owned())),
+        ("kinds", (!kinds.is_empty()).then(|| kinds.join(","))),
+        ("process_guid", options.process_guid.clone()),
+        ("domain", options.domain.clone()),
+        ("cell_id", options.cell_id.clone()),
+    ];
+    let response = transport.open(&Request::get(&["events"]).query(&query)).await?;
+    let mut messages = SseStream::from_bytes_stream(response.bytes_stream()).boxed();
+    let first = next(&mut messages).await?;
+    Ok((messages, first))
+}
+
+async fn reconnect(transport: &Transport, options: &WatchOptions) -> Result<(Messages, Delivery)> {
+    let (started, mut pause) = (Instant::now(), PAUSE_FIRST);
+    loop {
+        sleep(pause).await;
+        transport.rotate();
+        match connect(transport, options).await {
+            Err(error) if is_about_the_server(&error) && started.elapsed() < RECONNECT_LIMIT => {}
+            result => return result,
+        }
+        pause = PAUSE_MAX.min(pause * 2);
+    }
+}
+
+async fn next(messages: &mut Messages) -> Result<Delivery> {
+    loop {
+        let message = match timeout(SILENCE_LIMIT, messages.next()).await {
+            Ok(Some(Ok(message))) => message,
+            Ok(Some(Err(error))) => return Err(Error::unavailable(format!("the event stream broke: {error}"))),
+            Ok(None) => return Err(Error::unavailable("the server ended the event stream")),
+            Err(_) => return Err(Error::unavailable("the event stream fell silent")),
+        };
+        let garbled = |cause: &dyn std::fmt::Display| {
+            Error::new(ErrorCode::Internal, format!("the server sent an event that cannot be read: {cause}"))
+        };
+        let (name, data) = (message.event.unwrap_or_default(), message.data.unwrap_or_default());
+        if name == "error" {
+            return Err(serde_json::from_str(&data).unwrap_or_else(|error| garbled(&error)));
+        }
+        let Some(id) = message.id else { continue };
+        // A heartbeat, or a kind that only a newer release knows, just moves the cursor.
+        let event = name.parse::<EventKind>().ok().map(|_| serde_json::from_str(&data)).transpose();
+        let events = event.map_err(|error| garbled(&error))?.map(Arc::new).into_iter().collect();
+        return Ok(Delivery { events, reached: id.parse().map_err(|error| garbled(&error))? });
+    }
+}

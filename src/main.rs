@@ -1,0 +1,13 @@
+//! The `trimtab` binary: the daemon, and the command line that talks to it.
+
+mod cli;
+mod server;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    cli::run(cli::Arguments::parse()).await
+}

@@ -1,0 +1,123 @@
+//! The bodies and queries that are not records.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab::{Cursor, Error, Evacuation, FieldError, PortMapping, Result, WatchOptions};
+use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::input::{self, Input};
+
+/// Declares inputs whose values the store itself validates.
+macro_rules! plain_inputs {
+    ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* })+) => {$(
+        $(#[$meta])*
+        #[derive(Default, Serialize, Deserialize, JsonSchema)]
+        pub(super) struct $name {
+            $($(#[$field_meta])* pub(super) $field: $type,)*
+        }
+
+        impl Validate for $name {
+            fn check(&self, _: &mut Checks) {}
+        }
+
+        impl Input for $name {
+            fn stand_in() -> Self {
+                Self::default()
+            }
+        }
+    )+};
+}
+
+plain_inputs! {
+    Nothing {}
+
+    /// A new count.
+    Scale {
+        /// How many copies should run.
+        instances: u32,
+    }
+
+    /// What a cell or scheduler says about an index. Each route uses the fields that it needs.
+    ActualReport {
+        /// The caller's instance.
+        instance_guid: Option<String>,
+        /// The caller's cell.
+        cell_id: Option<String>,
+        /// Where the running copy can be reached.
+        host: Option<String>,
+        /// Its ports.
+        ports: Option<Vec<PortMapping>>,
+        /// The domain of a record that a run report creates.
+        domain: Option<String>,
+        /// Why it crashed, or could not be placed. The first 1,024 bytes are kept.
+        reason: Option<String>,
+    }
+
+    ConvergeQuery {
+        /// Report what would be done, and write nothing.
+        #[serde(default)]
+        dry_run: bool,
+    }
+
+    EndCellQuery {
+        /// Delete the cell's record and taints too.
+        #[serde(default)]
+        forget: bool,
+    }
+
+    EventsQuery {
+        /// Start after this cursor or listing revision. A `Last-Event-ID` header overrides it.
+        after: Option<Cursor>,
+        /// Start with the current records, and send them again instead of failing when history is lost.
+        #[serde(default)]
+        snapshot: bool,
+        /// Only these kinds, separated by commas.
+        kinds: Option<String>,
+        /// Only this process.
+        process_guid: Option<String>,
+        /// Only this domain.
+        domain: Option<String>,
+        /// Only this cell.
+        cell_id: Option<String>,
+    }
+}
+
+impl ActualReport {
+    /// Decodes a report that must have the `required` fields.
+    pub(super) fn decode(body: Value, required: &[&str]) -> Result<Self> {
+        let missing = required.iter().filter(|field| body.is_object() && body[**field].is_null());
+        let mut faults: Vec<FieldError> = missing.map(|field| FieldError::new(*field, "is required")).collect();
+        match input::decode(body) {
+            Ok(report) if faults.is_empty() => return Ok(report),
+            Ok(_) => {}
+            Err(error) => faults.extend_from_slice(error.fields()),
+        }
+        Err(Error::invalid_fields(faults))
+    }
+}
+
+impl EventsQuery {
+    pub(super) fn into_options(self) -> Result<WatchOptions> {
+        let kinds = self.kinds.iter().flat_map(|kinds| kinds.split(',')).map(|kind| kind.trim().parse());
+        let kinds = kinds.collect::<Result<Vec<_>>>().map_err(|error| Error::invalid("kinds", error.detail()))?;
+        let mut options = WatchOptions::new().snapshot(self.snapshot).kinds(kinds);
+        options.after = self.after;
+        options.process_guid = self.process_guid;
+        options.domain = self.domain;
+        options.cell_id = self.cell_id;
+        Ok(options)
+    }
+}
+
+/// What a draining cell must do with a copy.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct EvacuationAnswer {
+    pub(super) answer: Evacuation,
+}
+
+/// The server is up, or ready.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Health {
+    /// Always `ok`.
+    pub(super) status: &'static str,
+}

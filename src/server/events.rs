@@ -1,0 +1,99 @@
+//! The event stream, as server-sent events.
+
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use actix_web::http::header::{CACHE_CONTROL, HeaderName};
+use actix_web::web::Bytes;
+use async_stream::stream;
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use trimtab::{Cursor, Error, Event, Result, Store, Watch};
+
+use super::bodies::EventsQuery;
+use super::call::Call;
+use super::handlers::Reply;
+use super::problem::Problem;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// Events that are ready go out together, up to about this size.
+const CHUNK_BYTES: usize = 32 * 1024;
+
+/// What a watch gave when it was last polled; none if it had nothing ready.
+type Polled = Option<Option<Result<Arc<Event>>>>;
+
+pub(super) async fn follow(call: Call) -> Reply {
+    let mut options = call.query::<EventsQuery>()?.into_options()?;
+    if let Some(id) = call.header(HeaderName::from_static("last-event-id")).filter(|id| !id.is_empty()) {
+        options.after = Some(id.parse().map_err(|error: Error| Error::invalid("Last-Event-ID", error.detail()))?);
+    }
+    let mut watch = call.store().watch(options).await?;
+    let start = watch.cursor().clone();
+    // A failure that is known at once gets a status of its own, which also stops a browser from retrying.
+    let first = match watch.next().now_or_never() {
+        Some(Some(Err(error))) => return Err(error.into()),
+        polled => polled,
+    };
+    Ok(HttpResponse::Ok()
+        .content_type("text/event-stream")
+        .insert_header((CACHE_CONTROL, "no-store"))
+        .insert_header(("x-accel-buffering", "no"))
+        .streaming(chunks(call.store().clone(), watch, start, first).map(Ok::<Bytes, Infallible>)))
+}
+
+fn chunks(store: Store, mut watch: Watch, start: Cursor, mut polled: Polled) -> impl Stream<Item = Bytes> {
+    stream! {
+        let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut chunk = heartbeat(&start);
+        loop {
+            let open = drain(&mut watch, polled, &mut chunk);
+            yield Bytes::from(std::mem::take(&mut chunk));
+            if !open {
+                break;
+            }
+            polled = tokio::select! {
+                biased;
+                next = watch.next() => Some(next),
+                // A server cut off from the backend must not look like a quiet store.
+                _ = ticks.tick() => match store.revision().await {
+                    Ok(_) => {
+                        chunk = heartbeat(watch.cursor());
+                        None
+                    }
+                    Err(error) => Some(Some(Err(error))),
+                },
+            };
+        }
+    }
+}
+
+/// Moves a client's `Last-Event-ID` without being an event.
+fn heartbeat(cursor: &Cursor) -> String {
+    format!(": heartbeat\nid: {cursor}\n\n")
+}
+
+/// Adds what was polled, and whatever else is ready. Says whether the stream goes on.
+fn drain(watch: &mut Watch, mut polled: Polled, chunk: &mut String) -> bool {
+    // Writing to a string cannot fail. JSON is one line, so users' text cannot start a field.
+    while let Some(next) = polled {
+        match next {
+            Some(Ok(event)) => {
+                let _ = write!(chunk, "id: {}\nevent: {}\ndata: {}\n\n", event.cursor, event.kind(), event.json());
+            }
+            Some(Err(error)) => {
+                let _ = write!(chunk, "event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error)));
+                return false;
+            }
+            None => {
+                chunk.push_str(&heartbeat(watch.cursor()));
+                return false;
+            }
+        }
+        polled = (chunk.len() < CHUNK_BYTES).then(|| watch.next().now_or_never()).flatten();
+    }
+    true
+}

@@ -1,0 +1,56 @@
+//! Cells, their taints, and domains.
+
+use std::time::Duration;
+
+use trimtab::Domain;
+
+use super::{Reply, no_content, ok};
+use crate::server::bodies::EndCellQuery;
+use crate::server::call::Call;
+
+const ID: &str = "cell_id";
+
+pub(in crate::server) async fn list(call: Call) -> Reply {
+    ok(call.store().cells().list(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get(call: Call) -> Reply {
+    ok(call.store().cells().get(call.segment(ID)).await?)
+}
+
+pub(in crate::server) async fn heartbeat(mut call: Call) -> Reply {
+    let registration = call.record(ID).await?;
+    ok(call.store().cells().heartbeat(&registration).await?)
+}
+
+pub(in crate::server) async fn end(call: Call) -> Reply {
+    let (cells, id) = (call.store().cells(), call.segment(ID));
+    let EndCellQuery { forget } = call.query()?;
+    no_content(if forget { cells.forget(id).await } else { cells.end_presence(id).await }?)
+}
+
+pub(in crate::server) async fn taints(call: Call) -> Reply {
+    ok(call.store().cells().get(call.segment(ID)).await?.taints)
+}
+
+pub(in crate::server) async fn set_taint(mut call: Call) -> Reply {
+    let taint = call.record("key").await?;
+    ok(call.store().cells().set_taint(call.segment(ID), &taint).await?)
+}
+
+pub(in crate::server) async fn remove_taint(call: Call) -> Reply {
+    ok(call.store().cells().remove_taint(call.segment(ID), call.segment("key")).await?)
+}
+
+pub(in crate::server) async fn list_domains(call: Call) -> Reply {
+    ok(call.store().domains().list(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn upsert_domain(mut call: Call) -> Reply {
+    let domain: Domain = call.record("name").await?;
+    ok(call.store().domains().upsert(&domain.name, Duration::from_millis(domain.ttl_ms)).await?)
+}
+
+pub(in crate::server) async fn remove_domain(call: Call) -> Reply {
+    no_content(call.store().domains().remove(call.segment("name")).await?)
+}

@@ -1,0 +1,21 @@
+//! Each route's work: read the request, make one call on the store, write the reply.
+
+pub(super) mod actual;
+pub(super) mod cells;
+pub(super) mod desired;
+pub(super) mod store;
+
+use actix_web::HttpResponse;
+use serde::Serialize;
+
+use super::problem::Problem;
+
+pub(super) type Reply = Result<HttpResponse, Problem>;
+
+fn ok(body: impl Serialize) -> Reply {
+    Ok(HttpResponse::Ok().json(body))
+}
+
+fn no_content((): ()) -> Reply {
+    Ok(HttpResponse::NoContent().finish())
+}

@@ -1,0 +1,91 @@
+//! The HTTP API.
+
+mod bodies;
+mod call;
+mod events;
+mod guard;
+mod handlers;
+mod openapi;
+mod problem;
+mod routes;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::http::Method;
+use actix_web::web::{self, Payload, ServiceConfig};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
+use call::Call;
+pub use guard::Guard;
+use problem::Problem;
+use routes::Route;
+use trimtab::Store;
+
+const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
+/// By then the store has answered every call, so this only has to cover writing the replies.
+const SHUTDOWN_TIMEOUT_S: u64 = 2;
+
+/// What every request shares.
+struct State {
+    store: Store,
+    guard: Guard,
+}
+
+/// Serves until `stop`, then finishes the writes in flight and shuts the store down.
+pub async fn serve(
+    store: Store,
+    listener: TcpListener,
+    guard: Guard,
+    stop: impl Future<Output = ()>,
+) -> std::io::Result<()> {
+    let state = Arc::new(State { store: store.clone(), guard });
+    let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
+        .keep_alive(IDLE_CONNECTION_TIMEOUT)
+        .shutdown_timeout(SHUTDOWN_TIMEOUT_S)
+        .tcp_nodelay(true)
+        .disable_signals()
+        .listen(listener)?
+        .run();
+    let handle = server.handle();
+    let mut running = tokio::spawn(server);
+    let ended = tokio::select! {
+        ended = &mut running => Some(ended),
+        () = stop => None,
+    };
+    // From here calls get a 503 that says they were not applied, and event streams end.
+    store.shutdown().await;
+    handle.stop(true).await;
+    match ended {
+        Some(ended) => ended?,
+        None => running.await?,
+    }
+}
+
+fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
+    let routes = routes::all();
+    let service = |routes: &[Route]| {
+        let (routes, state): (Arc<[Route]>, _) = (routes.into(), state.clone());
+        web::to(move |request: HttpRequest, payload: Payload| {
+            let (routes, state) = (routes.clone(), state.clone());
+            async move { respond(&routes, Call { state, request, payload }).await.unwrap_or_else(Problem::into_response) }
+        })
+    };
+    for one_path in routes.chunk_by(|a, b| a.path == b.path) {
+        config.service(web::resource(one_path[0].path).route(service(one_path)));
+    }
+    config.default_service(service(&[]));
+}
+
+/// Every request comes through here, with the routes of its path.
+async fn respond(routes: &[Route], call: Call) -> Result<HttpResponse, Problem> {
+    call.state.guard.check(&call.request)?;
+    let method = if call.request.method() == Method::HEAD { &Method::GET } else { call.request.method() };
+    let Some(route) = routes.iter().find(|route| route.method == method) else {
+        return Err(Problem::no_route(&call.request, routes));
+    };
+    if route.query.is_none() {
+        call.query::<bodies::Nothing>()?;
+    }
+    (route.handler)(call).await
+}

@@ -1,0 +1,78 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{ALLOW, RETRY_AFTER};
+use actix_web::{HttpRequest, HttpResponse};
+use schemars::JsonSchema;
+use serde::Serialize;
+use trimtab::{Error, ErrorCode};
+use trimtab_schemas::check::quoted;
+
+use super::routes::Route;
+
+/// Why a request failed. Unless `outcome_unknown` is set, the write was not applied.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Problem {
+    /// The name of the HTTP status.
+    title: &'static str,
+    /// The HTTP status.
+    status: u16,
+    #[serde(flatten)]
+    error: Error,
+    #[serde(skip)]
+    allowed_methods: Option<String>,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, error: Error) -> Self {
+        Self {
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            error,
+            allowed_methods: None,
+        }
+    }
+
+    /// `routes` are those that the request's path has.
+    pub(super) fn no_route(request: &HttpRequest, routes: &[Route]) -> Self {
+        if routes.is_empty() {
+            return Error::new(
+                ErrorCode::NotFound,
+                format!("{} is no route; see /openapi.json", quoted(request.path())),
+            )
+            .into();
+        }
+        let allowed = routes.iter().map(|route| route.method.as_str()).collect::<Vec<_>>().join(", ");
+        let error = Error::invalid("method", format!("must be one of {allowed}"));
+        Self { allowed_methods: Some(allowed), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, error) }
+    }
+
+    pub(super) fn into_response(self) -> HttpResponse {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = HttpResponse::build(status);
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.insert_header((RETRY_AFTER, "1"));
+        }
+        if let Some(allowed) = &self.allowed_methods {
+            response.insert_header((ALLOW, allowed.as_str()));
+        }
+        response.content_type("application/problem+json").json(self)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error.code() {
+            ErrorCode::Invalid => StatusCode::BAD_REQUEST,
+            ErrorCode::Forbidden => StatusCode::FORBIDDEN,
+            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::AlreadyExists | ErrorCode::Conflict | ErrorCode::Refused => StatusCode::CONFLICT,
+            ErrorCode::Compacted => StatusCode::GONE,
+            ErrorCode::Lagged | ErrorCode::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            ErrorCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorCode::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
