@@ -37,11 +37,17 @@ pub(super) fn complain(label: &str, message: &str) {
     let _ = writeln!(std::io::stderr(), "{label}: {}", printable(message));
 }
 
-/// YAML in which only a real line end is one, so that [`print`] can escape the rest.
+/// YAML that means the same after [`print`] has escaped it.
 pub(super) fn yaml(value: &impl Serialize) -> Outcome<String> {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    let text =
+        serde_saphyr::to_string_with_options(value, options).map_err(|error| Failure::new(Exit::Other, error))?;
+    // An escape is one only inside double quotes. JSON always has them, and is YAML too.
+    if text.split('\n').any(|line| printable(line) != line) { Ok(json(value)? + "\n") } else { Ok(text) }
+}
 
-    serde_saphyr::to_string_with_options(value, options).map_err(|error| Failure::new(Exit::Other, error))
+fn json(value: &impl Serialize) -> Outcome<String> {
+    serde_json::to_string_pretty(value).map_err(|error| Failure::new(Exit::Other, error))
 }
 
 impl Format {
@@ -49,7 +55,7 @@ impl Format {
     pub(super) fn show<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Outcome {
         print(&match self {
             Self::Table => for_people(value),
-            Self::Json => serde_json::to_string_pretty(value).map_err(|error| Failure::new(Exit::Other, error))?,
+            Self::Json => json(value)?,
             Self::Yaml => yaml(value)?,
         })
     }
