@@ -56,6 +56,10 @@ async fn events_and_due_restarts_trigger_it_without_the_timer(on: On) {
     world.clock.advance(seconds(30));
     becomes(&world, &["0 unclaimed"]).await;
 
+    world.site.set("actual/lobby/0000000000", Some("garbage")).await;
+    world.lrps.retire_actual_lrp("lobby", 0).await.unwrap();
+    becomes(&world, &["0 unclaimed"]).await;
+
     // A writer that died between its write and its follow-up.
     let stored = String::from_utf8(world.site.get("desired/lobby").await.unwrap().bytes).unwrap();
     world.site.set("desired/lobby", Some(&stored.replace(r#""instances":1"#, r#""instances":2"#))).await;
@@ -120,11 +124,11 @@ async fn a_deposed_leader_writes_nothing(on: On) {
     world.lrps.retire_actual_lrp("lobby", 0).await.unwrap();
     let write = delayed.await.unwrap();
     retry.arrived().await;
-    assert!(write.outer.writes.iter().any(|write| write.key == "actual/lobby/0000000000"));
+    assert!(write.inner[0].writes[0].key == b"actual/lobby/0000000000");
     link.set_deaf(true);
     world.site.expire(&world.site.keys("leader/").await[0]).await;
 
-    assert_eq!(world.site.writes_nothing(world.site.raw.commit(&write)).await.unwrap().applied, None);
+    assert_eq!(world.site.raw.commit(&write).await.unwrap().applied, Some(vec![false]));
     assert_eq!(world.actuals().await, [""; 0]);
 }
 

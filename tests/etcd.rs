@@ -186,7 +186,7 @@ async fn a_user_with_only_its_prefix_works_and_outlives_its_tokens() {
     idle.ready().await.unwrap();
     tokio::time::sleep(seconds(3)).await;
     caller.revision().await.unwrap();
-    let first_update = async || idle.watch(1, true).await?.next().await;
+    let first_update = async || idle.watch(1, false).await?.next().await;
     assert!(matches!(first_update().await, Err(fault) if fault.is_transient()));
     assert!(!first_update().await.unwrap().changes.is_empty());
     assert_eq!(take(&mut watcher.watch(WatchOptions::new().after(1)).await.unwrap(), 2).await.len(), 2);
@@ -225,4 +225,22 @@ async fn tls_needs_the_right_authority_name_and_client_certificate() {
     assert!(refusal(complete.clone().server_name("other.test")).await.contains("not valid for name"));
     assert!(refusal(trusting.server_name("etcd.test")).await.starts_with("cannot reach etcd"));
     assert!(refusal(complete.ca_file("nowhere.pem")).await.contains("cannot read nowhere.pem"));
+}
+
+#[tokio::test]
+async fn watches_that_nobody_reads_hold_up_no_other_call() {
+    let etcd = SHARED.config(&fresh_prefix());
+    let lrps = open(etcd.clone()).await.lrps();
+    for number in 0..4 {
+        lrps.desire_lrp(&large(&format!("p{number}"), 900_000)).await.unwrap();
+    }
+    let backend = EtcdBackend::new(etcd.attempt_timeout(PATIENCE)).unwrap();
+    let mut unread = Vec::new();
+    for _ in 0..4 {
+        unread.push(backend.watch(1, true).await.unwrap());
+    }
+    // This needs the same history, so it ends only after the others have had their chance to fill the connection.
+    let mut read = backend.watch(1, false).await.unwrap();
+    tokio::time::timeout(PATIENCE, read.next()).await.expect("the connection is stalled").unwrap();
+    backend.revision().await.unwrap();
 }

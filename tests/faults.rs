@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use trimtab::ErrorCode::{AlreadyExists, Compacted, Internal, NotFound, Overloaded, Refused, Unavailable};
-use trimtab::{Clock, Effect, Limits, Query, StopRequest, Store, Timestamp, Timing, WatchOptions};
+use trimtab::{CellRegistration, Clock, Effect, Limits, Query, StopRequest, Store, Timestamp, Timing, WatchOptions};
 use trimtab_actors::backend::Fault;
 
 use crate::support::world::{On, Site, World};
@@ -26,6 +26,8 @@ on_both_backends!(
     a_panic_fails_its_call_and_the_store_goes_on,
     shutdown_finishes_writes_in_flight,
     a_restore_to_an_earlier_revision_is_noticed,
+    a_garbled_identity_is_replaced_and_a_newer_format_is_left_alone,
+    passes_asked_for_during_a_pass_share_the_next,
 );
 
 fn is_send<T: Send>(value: T) -> T {
@@ -69,10 +71,12 @@ async fn a_lost_reply_still_tells_winners_from_losers(on: On) {
 
 async fn a_request_that_arrives_after_its_retry_is_fenced(on: On) {
     let world = World::new(on).await;
-    let delayed = world.faulty.delay_next_commit();
-    world.lrps.desire_lrp(&lobby(0)).await.unwrap();
-    // The key is absent again, so the write's own guard would let it through.
-    world.lrps.remove_desired_lrp("lobby").await.unwrap();
+    let (store, faulty) = world.site.open(Store::builder()).await;
+    let delayed = faulty.delay_next_commit();
+    store.lrps().desire_lrp(&lobby(0)).await.unwrap();
+    // The key is absent again, so the write's own guard would let it through. So would a lane that tidied its mark away.
+    store.lrps().remove_desired_lrp("lobby").await.unwrap();
+    store.shutdown().await;
     let late = delayed.await.unwrap();
     assert_eq!(world.site.writes_nothing(world.site.raw.commit(&late)).await.unwrap().applied, None);
 }
@@ -185,13 +189,15 @@ async fn one_dead_lease_fails_no_other_call(on: On) {
 
 async fn overload_is_refused_at_once(on: On) {
     let (store, faulty) = Site::new(on).open(Store::builder().limits(Limits::default().calls_max(1))).await;
-    let (lrps, first) = (store.lrps(), lobby(0));
+    let (lrps, first, ash) = (store.lrps(), lobby(0), CellRegistration::new("ash", "linux").ttl(seconds(600)));
+    store.cells().heartbeat(&ash).await.unwrap();
     let mut held = faulty.hold_next_commit();
     let second = async {
         held.arrived().await;
         let refused = lrps.desire_lrp(&process("chat", 0)).now_or_never().unwrap().unwrap_err();
         assert_eq!((refused.code(), refused.outcome_unknown()), (Overloaded, false));
         assert_eq!(code(lrps.get_desired_lrp("chat").await), NotFound);
+        assert!(store.cells().heartbeat(&ash).await.unwrap().present);
         drop(held);
     };
     tokio::join!(lrps.desire_lrp(&first), second).0.unwrap();
@@ -265,4 +271,37 @@ async fn a_restore_to_an_earlier_revision_is_noticed(on: On) {
     // A fault that will not pass is the caller's to see.
     world.faulty.fail_next_commit(Fault::Rejected("permission denied".into()));
     assert_eq!(world.claim(0, "k@ash").await.unwrap_err().to_string(), "permission denied");
+}
+
+async fn a_garbled_identity_is_replaced_and_a_newer_format_is_left_alone(on: On) {
+    let world = World::unclaimed(on).await;
+    let mut watch = world.store.watch(WatchOptions::new()).await.unwrap();
+    world.site.set("identity", Some("garbage")).await;
+    assert_eq!(code(next_item(&mut watch).await.unwrap()), Compacted);
+    assert_eq!(world.actuals().await, ["0 unclaimed"]);
+
+    world.site.set("identity", Some(r#"{"format": 2}"#)).await;
+    let refused = world.site.writes_nothing(Store::builder().open_backend(world.faulty.clone())).await.unwrap_err();
+    assert!(refused.to_string().ends_with("the store has format 2, which needs a newer release"), "{refused}");
+}
+
+async fn passes_asked_for_during_a_pass_share_the_next(on: On) {
+    let world = World::unclaimed(on).await;
+    world.lrps.retire_actual_lrp("lobby", 0).await.unwrap();
+    let mut held = world.faulty.hold_next_commit();
+    let others = async {
+        held.arrived().await;
+        world.site.set("desired/chat", Some(&chat_with_one_instance(&world).await)).await;
+        let mut queued: Vec<_> = (0..5).map(|_| world.pass().boxed_local()).collect();
+        queued.iter_mut().for_each(|pass| assert!(pass.now_or_never().is_none()));
+        drop(held);
+        join_all(queued).await
+    };
+    // Had each run its own pass, only the first would have found chat's index missing.
+    let created: Vec<_> = tokio::join!(world.pass(), others).1.iter().map(|report| report.rules.created).collect();
+    assert_eq!(created, [1; 5]);
+}
+
+async fn chat_with_one_instance(world: &World) -> String {
+    String::from_utf8(world.site.get("desired/lobby").await.unwrap().bytes).unwrap().replace("lobby", "chat")
 }

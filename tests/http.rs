@@ -298,7 +298,9 @@ async fn the_client_fails_over_but_never_repeats_a_write_that_could_land_twice()
     let (daemon, rude, nobody) = (Daemon::local().await, hangs_up().await, format!("127.0.0.1:{}", free_port()));
     let through = |first: &str| Client::new([first, &daemon.url]).unwrap();
     through(&nobody).desire_lrp(&lobby(1)).await.unwrap();
-    through(&rude).report_actual_lrp_as_starting(&holder(0, "k@ash")).await.unwrap();
+    let instance = holder(0, "k@ash");
+    assert!(through(&rude).report_actual_lrp_as_running(&instance, &address()).await.unwrap_err().outcome_unknown());
+    assert_eq!(through(&rude).evacuate_actual_lrp(&instance).await, Ok(Evacuation::Destroy));
 
     let client = through(&rude);
     let doubt = client.scale_lrp("lobby", 5).await.unwrap_err();

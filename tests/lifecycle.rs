@@ -359,7 +359,7 @@ async fn heartbeats_write_nothing_and_keep_taints(on: On) {
     cells.heartbeat(&oak).await.unwrap();
     let taint = Taint::new("repair").value("bad disk");
     cells.set_taint("oak.eu-1", &taint).await.unwrap();
-    assert_eq!(world.site.writes_nothing(cells.heartbeat(&oak)).await.unwrap().taints, [taint.clone()]);
+    assert_eq!(world.site.writes_nothing(cells.heartbeat(&oak)).await.unwrap().taints, std::slice::from_ref(&taint));
     cells.heartbeat(&oak.clone().memory_mb(2048)).await.unwrap();
     cells.end_presence("oak.eu-1").await.unwrap();
     assert_eq!(world.kinds().await, ["cell_appeared", "cell_changed", "cell_disappeared"]);

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::join_all;
-use trimtab::{ActualLrp, ActualState, Change, ErrorCode, Event, Presence, Query, StopRequest, Store, WatchOptions};
+use trimtab::{
+    ActualLrp, ActualState, CellRegistration, Change, ErrorCode, Event, Presence, Query, StopRequest, Store,
+    WatchOptions,
+};
 
 use crate::support::world::{On, World};
 use crate::support::{address, holder, lobby, seconds, take};
@@ -29,8 +32,11 @@ async fn random_call(world: &World, store: &Store, seed: u64) -> trimtab::Result
         12 => lrps.remove_actual_lrp_for_index("lobby", index, &who.instance_guid).await,
         13 => lrps.request_stop_lrp_instance(&StopRequest::new("lobby", index, who.instance_guid)).await,
         14 => store.cells().end_presence(cell).await,
-        15 => Ok(world.appear(cell).await),
-        16 => Ok(world.clock.advance(seconds(random.u64(..400)))),
+        15 => store.cells().heartbeat(&CellRegistration::new(cell, "linux").ttl(seconds(3600))).await.map(drop),
+        16 => {
+            world.clock.advance(seconds(random.u64(..400)));
+            Ok(())
+        }
         _ => lrps.converge_lrps().await.map(drop),
     }
 }
@@ -94,8 +100,8 @@ async fn random_work_keeps_the_invariants_and_then_converges(on: On) {
 /// Plays obedient cells and a scheduler until two copies run, and checks that a pass then writes nothing.
 async fn calm_down(world: &World) {
     world.lrps.desire_lrp(&lobby(2)).await.unwrap();
-    for round in 0..3 {
-        world.appear(CELLS[round]).await;
+    for (round, cell) in CELLS.into_iter().enumerate() {
+        world.appear(cell).await;
         world.clock.advance(seconds(16 * 60));
         world.pass().await;
         for record in world.lrps.get_all_actual_lrps(&Query::all()).await.unwrap().items {

@@ -18,6 +18,7 @@ use crate::events::log::EventLog;
 use crate::events::{Watch, subscribe};
 use crate::health::Health;
 use crate::listing::Pins;
+use crate::lrp::pass::Turns;
 use crate::mirror::Mirror;
 use crate::mirror::barrier::Barrier;
 use crate::settings::Settings;
@@ -36,10 +37,12 @@ pub struct Shared {
     pub(crate) pins: Pins,
     pub(crate) health: Health,
     pub(crate) calls: Arc<Semaphore>,
+    /// Places that only renewals may take, once `calls` has none.
+    renewals: Arc<Semaphore>,
     background_writes: Semaphore,
     pub(crate) catch_ups: Arc<Semaphore>,
-    /// Held through a convergence pass, so that passes never overlap.
-    pub(crate) pass: tokio::sync::Mutex<()>,
+    pub(crate) passes: Turns,
+    pub(crate) dry_runs: Turns,
     pub(crate) last_pass: Mutex<Option<ConvergenceReport>>,
     /// Set while this process leads.
     pub(crate) term: Mutex<Option<Term>>,
@@ -67,9 +70,11 @@ impl Shared {
             pins: Pins::default(),
             health: Health::default(),
             calls: Arc::new(Semaphore::new(limits.calls_max)),
+            renewals: Arc::new(Semaphore::new(limits.calls_max)),
             background_writes: Semaphore::new(limits.background_writes_max),
             catch_ups: Arc::new(Semaphore::new(limits.catch_ups_max)),
-            pass: tokio::sync::Mutex::default(),
+            passes: Turns::default(),
+            dry_runs: Turns::default(),
             last_pass: Mutex::default(),
             term: Mutex::default(),
             closing: CancellationToken::new(),
@@ -146,6 +151,14 @@ impl Core {
         let limit = self.settings.limits.calls_max;
         place.map(Arc::new).map_err(|_| {
             Error::new(ErrorCode::Overloaded, format!("{limit} writes are under way already; try again shortly"))
+        })
+    }
+
+    /// Admits a heartbeat even under overload, which would otherwise make healthy cells absent and add more work.
+    pub(crate) fn admit_renewal(&self) -> Result<Admission> {
+        self.admit().or_else(|error| match error.code() {
+            ErrorCode::Overloaded => self.renewals.clone().try_acquire_owned().map(Arc::new).map_err(|_| error),
+            _ => Err(error),
         })
     }
 

@@ -139,22 +139,22 @@ async fn pinned(core: &Core, token: &Token) -> Result<Arc<Snapshot>> {
     if let Some(snapshot) = core.pins.get(epoch, revision) {
         return Ok(snapshot);
     }
-    let _loading = core.within_deadline(async { Ok(core.pins.loading.lock().await) }).await?;
-    let snapshot = match core.pins.get(epoch, revision).unwrap_or_else(|| core.mirror.latest()) {
-        known if known.revision == revision => known,
-        _ => {
-            let (backend, patience) = (core.backend.clone(), core.settings.timing.call_timeout);
-            Arc::new(
-                core.on_store_thread(async move { Ok(load::at(&*backend, Some(revision), patience).await?) }).await?,
-            )
+    let shared = (**core).clone();
+    // The task holds the lock and keeps the result, so a caller who gives up and asks again starts no second listing.
+    let reload = async move {
+        let _loading = shared.within_deadline(async { Ok(shared.pins.loading.lock().await) }).await?;
+        let snapshot = match shared.pins.get(epoch, revision).unwrap_or_else(|| shared.mirror.latest()) {
+            known if known.revision == revision => known,
+            _ => Arc::new(load::at(&*shared.backend, Some(revision), shared.settings.timing.call_timeout).await?),
+        };
+        if snapshot.epoch() != epoch {
+            return Err(Error::new(
+                ErrorCode::Compacted,
+                "that listing was of another store, or before a restore; list again",
+            ));
         }
+        shared.pins.keep(&snapshot);
+        Ok(snapshot)
     };
-    if snapshot.epoch() != epoch {
-        return Err(Error::new(
-            ErrorCode::Compacted,
-            "that listing was of another store, or before a restore; list again",
-        ));
-    }
-    core.pins.keep(&snapshot);
-    Ok(snapshot)
+    core.on_store_thread(reload).await
 }

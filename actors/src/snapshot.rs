@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use trimtab_schemas::cursor::Position;
-use trimtab_schemas::stored::{Collection, Decoded, Id, Identity, Key, Kind, Record, decode};
+use trimtab_schemas::stored::{Collection, Decoded, Id, Identity, Key, Kind, Record};
 use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
 
 use crate::backend::{LeaseId, Value};
@@ -21,13 +21,8 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn decode(key: &Key, value: &Value) -> Self {
-        Self {
-            value: decode(key, &value.bytes),
-            revision: value.revision,
-            lease: value.lease,
-            bytes: value.bytes.len(),
-        }
+    pub(crate) fn new(value: Decoded, stored: &Value) -> Self {
+        Self { value, revision: stored.revision, lease: stored.lease, bytes: stored.bytes.len() }
     }
 
     pub(crate) fn record(&self) -> &Record {

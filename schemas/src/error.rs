@@ -84,11 +84,16 @@ struct Details {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     /// The record that refused the transition.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_actual_lrp")]
     current: Option<ActualLrp>,
     /// The write may or may not have been applied.
     #[serde(default, skip_serializing_if = "is_default")]
     outcome_unknown: bool,
+}
+
+/// A later release may refuse with another kind of record, which must not make the whole error unreadable.
+fn if_actual_lrp<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<ActualLrp>, D::Error> {
+    serde_json::Value::deserialize(deserializer).map(|record| serde_json::from_value(record).ok())
 }
 
 impl Error {

@@ -77,8 +77,8 @@ impl Client {
 
     async fn report<T: DeserializeOwned>(&self, process_guid: &str, index: u32, verb: &str, body: Value) -> Result<T> {
         let path = ["actual-lrps", guid(process_guid)?, &index.to_string(), verb];
-        // Without a holder to know it by, a repeat could fall on the index's next record.
-        let repeat = if body.get("instance_guid").is_some() { Harmless } else { Once };
+        // Only these two do nothing once their instance is gone. A late copy of any other could fall on its successor.
+        let repeat = if matches!(verb, "crash" | "evacuate") { Harmless } else { Once };
         self.call(Request::new(repeat, Method::POST, &path).json(&body)).await
     }
 
@@ -248,7 +248,8 @@ impl Client {
 
 /// Cells and domains.
 impl Client {
-    /// Registers a cell, or keeps it present.
+    /// Registers a cell, or keeps it present. This is sent again even if its outcome is unknown, so a
+    /// late copy can keep the cell present for one more time to live.
     pub async fn heartbeat_cell(&self, registration: &CellRegistration) -> Result<Cell> {
         registration.validate()?;
         self.call(Request::new(Harmless, Method::PUT, &["cells", &registration.cell_id]).json(registration)).await
@@ -289,7 +290,7 @@ impl Client {
 
     /// Makes a domain fresh for `ttl`, or for ever if that is zero.
     pub async fn upsert_domain(&self, name: &str, ttl: Duration) -> Result<Domain> {
-        let request = Request::new(Harmless, Method::PUT, &["domains", dotted("name", name)?]);
+        let request = Request::new(Once, Method::PUT, &["domains", dotted("name", name)?]);
         self.call(request.json(&Domain::new(name, ttl))).await
     }
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 pub use fault::Fault;
 pub(crate) use fault::{Backoff, retry};
 use futures_util::stream::BoxStream;
@@ -39,6 +38,8 @@ pub trait Backend: Send + Sync + 'static {
     async fn revision(&self) -> Result<u64, Fault>;
 
     /// Follows every change after revision `after`; `with_before` adds the value that each one replaced.
+    ///
+    /// Only a watch `with_before` may be read slowly: it is a subscriber's, and holds up no other call.
     async fn watch(&self, after: u64, with_before: bool) -> Result<Feed, Fault>;
 
     /// Starts a lease that lasts at least `ttl`.
@@ -94,7 +95,7 @@ impl Expect {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Guard {
     /// The key.
-    pub key: Bytes,
+    pub key: Vec<u8>,
     /// What is demanded of it.
     pub expect: Expect,
 }
@@ -103,9 +104,9 @@ pub struct Guard {
 #[derive(Clone, Debug)]
 pub struct Write {
     /// The key.
-    pub key: Bytes,
+    pub key: Vec<u8>,
     /// The new value; none deletes.
-    pub value: Option<Bytes>,
+    pub value: Option<Vec<u8>>,
     /// The lease that the key ends with.
     pub lease: Option<LeaseId>,
 }
@@ -122,10 +123,10 @@ pub struct Txn {
 impl Txn {
     /// Puts or deletes one key, if it was last written at `revision`.
     pub fn swap(key: impl ToString, revision: u64, value: Option<Vec<u8>>) -> Self {
-        let key = Bytes::from(key.to_string());
+        let key = key.to_string().into_bytes();
         Self {
             guards: vec![Guard { key: key.clone(), expect: Expect::Revision(revision) }],
-            writes: vec![Write { key, value: value.map(Bytes::from), lease: None }],
+            writes: vec![Write { key, value, lease: None }],
         }
     }
 }

@@ -1,13 +1,12 @@
 //! Encodes decisions, and packs them into batches that the backend accepts.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use bytes::Bytes;
-use trimtab_schemas::stored::{Key, encode};
+use trimtab_schemas::stored::{Decoded, Key, encode};
 
 use super::command::Command;
-use crate::backend::{Batch, Guard, Txn, Write};
+use crate::backend::{Guard, Txn, Write};
+use crate::mirror::Mirror;
 use crate::snapshot::Snapshot;
 use crate::tx::{Decision, Lifetime};
 
@@ -27,14 +26,19 @@ pub(super) struct Queued {
 }
 
 impl Queued {
-    pub(super) fn new(command: Command, decision: Decision, snapshot: &Snapshot) -> Self {
-        let guard = |(key, expect): &(Key, _)| Guard { key: Bytes::from(key.to_string()), expect: *expect };
+    pub(super) fn new(command: Command, decision: Decision, snapshot: &Snapshot, mirror: &Mirror) -> Self {
+        let guard = |(key, expect): &(Key, _)| Guard { key: key.to_bytes(), expect: *expect };
         let mut txn = Txn { guards: decision.guards.iter().map(guard).collect(), writes: Vec::new() };
         let (mut keys, mut expiring) = (Vec::new(), Vec::new());
         for (key, put) in decision.writes {
-            let mut write = Write { key: key.to_string().into(), value: None, lease: None };
+            let mut write = Write { key: key.to_bytes(), value: None, lease: None };
             if let Some((record, lifetime)) = put {
-                write.value = Some(encode(&record, snapshot.entry(&key).map(|entry| &entry.value)).into());
+                let replaced = snapshot.entry(&key).map(|entry| &entry.value);
+                let bytes = encode(&record, replaced);
+                if !replaced.is_some_and(Decoded::has_unknown_fields) {
+                    mirror.echoes.expect(key.clone(), bytes.clone(), record);
+                }
+                write.value = Some(bytes);
                 match lifetime {
                     Lifetime::Durable => {}
                     Lifetime::Lease(lease) => write.lease = Some(lease),
@@ -53,7 +57,7 @@ impl Queued {
 
     fn bytes(&self) -> usize {
         let guards = self.txn.guards.iter().map(|guard| guard.key.len());
-        let writes = self.txn.writes.iter().map(|write| write.key.len() + write.value.as_ref().map_or(0, Bytes::len));
+        let writes = self.txn.writes.iter().map(|write| write.key.len() + write.value.as_ref().map_or(0, Vec::len));
         guards.chain(writes).map(|bytes| bytes + KEY_OVERHEAD_BYTES).sum()
     }
 }
@@ -71,13 +75,4 @@ pub(super) fn how_many_fit<'q>(queue: impl Iterator<Item = &'q Queued>, ops_max:
         count += 1;
     }
     count
-}
-
-/// The same batch as one all-or-nothing transaction, if that fits. etcd applies it faster.
-pub(super) fn flatten(batch: &Batch, ops_max: usize) -> Option<Batch> {
-    let all = || [&batch.outer].into_iter().chain(&batch.inner);
-    let mut seen: HashSet<&Guard> = HashSet::new();
-    let guards: Vec<Guard> = all().flat_map(|txn| &txn.guards).filter(|guard| seen.insert(guard)).cloned().collect();
-    let writes = || all().flat_map(|txn| &txn.writes).cloned().collect();
-    (guards.len() <= ops_max).then(|| Txn { guards, writes: writes() }.into())
 }

@@ -13,7 +13,7 @@ use super::batch::Queued;
 use super::command::Command;
 use super::pipeline::Pipeline;
 use super::sender::{Fate, Sender};
-use crate::backend::{Backoff, Fault, LeaseId, retry};
+use crate::backend::{Backoff, Batch, Fault, LeaseId, Txn, retry};
 
 /// Keys that expire share a lease for this part of their time, and so live up to that much longer.
 const LEASE_SHARING_DIVISOR: u32 = 10;
@@ -93,8 +93,15 @@ impl Lane {
             }
             let fate = match self.attach_leases(&mut part).await {
                 Ok(()) => {
-                    let txns = part.iter().map(|queued| queued.txn.clone()).collect();
-                    if marked { self.sender.send(txns).await } else { self.sender.send_unmarked(txns).await }
+                    let inner = part.iter_mut().map(|queued| std::mem::take(&mut queued.txn)).collect();
+                    let mut batch = Batch { outer: Txn::default(), inner };
+                    let fate = if marked {
+                        self.sender.send(&mut batch).await
+                    } else {
+                        self.sender.send_unmarked(&batch).await
+                    };
+                    part.iter_mut().zip(batch.inner).for_each(|(queued, txn)| queued.txn = txn);
+                    fate
                 }
                 Err(fault) => Fate::Failed(fault),
             };

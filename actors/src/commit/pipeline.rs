@@ -68,7 +68,7 @@ impl Pipeline {
         if !writes {
             return self.decide_after_barrier(command);
         }
-        let queued = Queued::new(command, decision, &snapshot);
+        let queued = Queued::new(command, decision, &snapshot, &self.shared.mirror);
         for key in &queued.keys {
             turns.entry(key.clone()).or_default().in_flight = true;
         }
@@ -92,6 +92,7 @@ impl Pipeline {
 
     /// Ends the flight of `keys`. Commands that are to go `again` come before those that waited for them.
     pub(super) fn release(self: &Rc<Self>, keys: &[Key], again: Vec<Command>) {
+        self.shared.mirror.echoes.forget(keys);
         for key in keys {
             if let Some(turn) = self.turns.borrow_mut().get_mut(key) {
                 turn.in_flight = false;

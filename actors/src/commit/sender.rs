@@ -11,13 +11,9 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use trimtab_schemas::stored::{Key, Kind, LaneMark, decode, encode};
 
-use super::batch::flatten;
 use crate::backend::{Backoff, Batch, Committed, Fault, Range, Txn, retry};
 use crate::core::Shared;
 use crate::random_seed;
-
-/// After a lost race this many batches go nested at once, since a flat one that fails is a wasted trip.
-const NESTED_AFTER_CONFLICT: u32 = 16;
 
 /// What became of a batch.
 pub(super) enum Fate {
@@ -35,28 +31,25 @@ pub(super) struct Sender {
     /// When the mark was last written, as far as we know; 0 if it is absent.
     mark_revision: u64,
     number: u64,
-    /// A batch of unknown fate has not been fenced yet.
+    /// A copy of a batch may still be on its way, guarded by the mark as it is now.
     unfenced: bool,
-    nested_for: u32,
+    /// A copy may be on its way that is guarded by the mark's absence, which removing it would bring back.
+    must_stay: bool,
 }
 
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let mark = Key::Lane(format!("{:016x}", random_seed()).into());
-        Self { shared, mark, mark_revision: 0, number: 0, unfenced: false, nested_for: 0 }
+        Self { shared, mark, mark_revision: 0, number: 0, unfenced: false, must_stay: false }
     }
 
-    pub(super) async fn send(&mut self, inner: Vec<Txn>) -> Fate {
+    /// Fills in the batch's outer transaction.
+    pub(super) async fn send(&mut self, batch: &mut Batch) -> Fate {
         self.number += 1;
-        self.nested_for = self.nested_for.saturating_sub(1);
-        let mut batch = Batch { outer: Txn::default(), inner };
         let mut in_doubt = false;
-        let fate = match self.send_until_known(&mut batch, &mut in_doubt).await {
+        let fate = match self.send_until_known(batch, &mut in_doubt).await {
             Ok((revision, applied)) => {
                 (self.mark_revision, self.unfenced) = (revision, false);
-                if applied.contains(&false) {
-                    self.nested_for = NESTED_AFTER_CONFLICT;
-                }
                 self.shared.health.clear();
                 return Fate::Landed(revision, applied);
             }
@@ -73,7 +66,7 @@ impl Sender {
         let mut backoff = Backoff::default();
         loop {
             batch.outer = Txn::swap(&self.mark, self.mark_revision, Some(mark.clone()));
-            let fault = match self.attempt(batch).await {
+            let fault = match self.shared.backend.commit(batch).await {
                 Ok(Committed { revision, applied: Some(applied) }) => return Ok((revision, applied)),
                 // The mark has moved: a copy of this batch landed, or an older batch did, or it was swept.
                 Ok(Committed { applied: None, .. }) => match self.find_landed(batch, *in_doubt).await? {
@@ -89,6 +82,7 @@ impl Sender {
                 }
                 Err(fault @ Fault::Interrupted(_)) => {
                     *in_doubt = true;
+                    self.must_stay |= self.mark_revision == 0;
                     self.shared.health.note(&fault);
                     fault
                 }
@@ -100,19 +94,6 @@ impl Sender {
             }
             backoff.pause().await;
         }
-    }
-
-    async fn attempt(&mut self, batch: &Batch) -> Result<Committed, Fault> {
-        let backend = &self.shared.backend;
-        if self.nested_for == 0
-            && let Some(flat) = flatten(batch, backend.traits().batch_ops_max)
-        {
-            let Committed { revision, applied } = backend.commit(&flat).await?;
-            if applied.is_some() {
-                return Ok(Committed { revision, applied: Some(vec![true; batch.inner.len()]) });
-            }
-        }
-        backend.commit(batch).await
     }
 
     /// Reads the mark. If it has this batch's number, history shows which transactions were applied.
@@ -141,8 +122,8 @@ impl Sender {
     }
 
     /// Sends deletes with no mark, which a full database would refuse. A lost reply then leaves their fate unknown.
-    pub(super) async fn send_unmarked(&self, inner: Vec<Txn>) -> Fate {
-        match self.shared.backend.commit(&Batch { outer: Txn::default(), inner }).await {
+    pub(super) async fn send_unmarked(&self, batch: &Batch) -> Fate {
+        match self.shared.backend.commit(batch).await {
             Ok(Committed { revision, applied }) => Fate::Landed(revision, applied.unwrap_or_default()),
             Err(fault @ (Fault::Interrupted(_) | Fault::NoSpace)) => Fate::Unknown(fault),
             Err(fault) => Fate::Failed(fault),
@@ -152,7 +133,7 @@ impl Sender {
     /// Removes the mark at shutdown, unless it still has a batch to fence. The leader sweeps what is left.
     pub(super) async fn retire(&self) {
         if self.mark_revision > 0
-            && !self.unfenced
+            && !(self.unfenced || self.must_stay)
             && let Err(fault) =
                 self.shared.backend.commit(&Txn::swap(&self.mark, self.mark_revision, None).into()).await
         {

@@ -34,7 +34,7 @@ impl Term {
 
     /// The same, for a transaction that is not a rule's.
     pub(crate) fn guard(&self) -> Guard {
-        Guard { key: self.key.to_string().into(), expect: Expect::Revision(self.revision) }
+        Guard { key: self.key.to_bytes(), expect: Expect::Revision(self.revision) }
     }
 }
 

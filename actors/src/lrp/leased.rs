@@ -21,7 +21,7 @@ pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send 
     same_ttl: impl Fn(&R) -> bool,
     mut also: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let admission = core.admit()?;
+    let admission = core.admit_renewal()?;
     let lease = match ttl {
         Some(ttl) => {
             let held =

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use futures_util::StreamExt;
+use tokio::sync::Mutex;
 use trimtab_schemas::stored::Id;
 use trimtab_schemas::{ConvergenceReport, ErrorCode, Result, RuleCounts, Timestamp};
 
@@ -20,12 +21,30 @@ pub(crate) enum Scope {
     Processes(Vec<Id>),
 }
 
+#[derive(Clone)]
 pub(crate) struct Outcome {
     pub(crate) report: ConvergenceReport,
     /// When each process's next restart is due.
     pub(crate) restarts: Vec<(Id, Timestamp)>,
     /// The processes of steps that another write overtook.
     pub(crate) raced: Vec<Id>,
+}
+
+/// Runs one pass at a time, and keeps the last full one with when it started.
+#[derive(Default)]
+pub(crate) struct Turns(Mutex<Option<(Instant, Result<Outcome>)>>);
+
+impl Turns {
+    /// Callers who queue for a full pass during one pass share the next, so the queue costs two passes at most.
+    async fn take(&self, full: bool, pass: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+        let asked = Instant::now();
+        let mut last = self.0.lock().await;
+        match &*last {
+            _ if !full => pass.await,
+            Some((started, outcome)) if *started > asked => outcome.clone(),
+            _ => last.insert((Instant::now(), pass.await)).1.clone(),
+        }
+    }
 }
 
 /// Plans off the store's thread, so that a large pass delays no caller.
@@ -40,17 +59,23 @@ fn millis_since(start: Instant) -> u64 {
 }
 
 pub(super) async fn dry_run(core: &Core) -> Result<ConvergenceReport> {
-    let started = Instant::now();
-    let Plan { steps, mut report, .. } = plan_now(core, Scope::Everything).await?;
-    steps.iter().for_each(|step| report.rules += step.rules);
-    report.dry_run = true;
-    report.duration_ms = millis_since(started);
-    Ok(report)
+    let pass = async {
+        let started = Instant::now();
+        let Plan { steps, mut report, restarts } = plan_now(core, Scope::Everything).await?;
+        steps.iter().for_each(|step| report.rules += step.rules);
+        report.dry_run = true;
+        report.duration_ms = millis_since(started);
+        Ok(Outcome { report, restarts, raced: Vec::new() })
+    };
+    Ok(core.dry_runs.take(true, pass).await?.report)
 }
 
 /// With a `term`, every write depends on this process still leading.
 pub(crate) async fn run(core: &Core, admission: &Admission, scope: Scope, term: Option<&Term>) -> Result<Outcome> {
-    let _only_pass = core.pass.lock().await;
+    core.passes.take(scope == Scope::Everything, carry_out(core, admission, scope, term)).await
+}
+
+async fn carry_out(core: &Core, admission: &Admission, scope: Scope, term: Option<&Term>) -> Result<Outcome> {
     let (started, full) = (Instant::now(), scope == Scope::Everything);
     let Plan { steps, mut report, restarts } = plan_now(core, scope).await?;
 

@@ -110,7 +110,7 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
         if key == Key::Identity {
             return Err(Break::Replaced);
         }
-        let after = change.after.map(|value| Entry::decode(&key, &value));
+        let after = change.after.map(|value| Entry::new(shared.mirror.echoes.decode(&key, &value.bytes), &value));
         let before = snapshot.set(&key, after.clone());
         let bytes = before.iter().chain(&after).map(|entry| entry.bytes).sum();
         let (before, after) = (before.as_ref().map(Entry::record), after.as_ref().map(Entry::record));

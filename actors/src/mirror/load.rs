@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use trimtab_schemas::stored::{Identity, Key, Kind, encode};
-use trimtab_schemas::{Epoch, Result};
+use trimtab_schemas::stored::{Identity, Key, Kind, decode, encode, foreign_format};
+use trimtab_schemas::{Epoch, Error, Result};
 
 use crate::backend::{Backend, Fault, Range, Txn, retry};
 use crate::random_seed;
@@ -13,25 +13,44 @@ use crate::snapshot::{Entry, Snapshot, known_key};
 const PAGE_BYTES: usize = 16 * 1024 * 1024;
 const PAGE_KEYS_FIRST: usize = 256;
 const PAGE_KEYS_MAX: usize = 20_000;
-/// A listing starts again when compaction overtakes it, or when the store had no identity yet.
+/// A listing starts again when compaction overtakes it, or the store's identity changes under it.
 const LISTINGS_MAX: usize = 8;
 
 /// Lists the store as it is now. It gets a new epoch if it has none, or still has `retired`.
 pub(crate) async fn current(backend: &dyn Backend, patience: Duration, retired: Option<Epoch>) -> Result<Snapshot> {
     for _ in 0..LISTINGS_MAX {
-        let snapshot = match at(backend, None, patience).await {
-            Err(Fault::Compacted(_)) => continue,
-            listed => listed?,
-        };
-        if snapshot.get::<Identity>(&Key::Identity)?.is_some_and(|identity| Some(identity.epoch) != retired) {
-            return Ok(snapshot);
+        let Some(epoch) = identify(backend, patience, retired).await? else { continue };
+        match at(backend, None, patience).await {
+            Ok(snapshot) if snapshot.epoch() == epoch => return Ok(snapshot),
+            Ok(_) | Err(Fault::Compacted(_)) => {}
+            Err(fault) => return Err(fault.into()),
         }
-        let identity = Identity { epoch: random_seed().max(1).into() }.into_record();
-        let value = encode(&identity, snapshot.entry(&Key::Identity).map(|entry| &entry.value));
-        let batch = Txn::swap(Key::Identity, snapshot.revision_of(&Key::Identity), Some(value)).into();
-        retry(patience, || backend.commit(&batch)).await?;
     }
-    Err(Fault::Interrupted("history was compacted during every attempt to list the store".to_owned()).into())
+    Err(Error::unavailable("the store was compacted or replaced during every attempt to list it"))
+}
+
+/// The store's epoch, or none if it needed a new one: whose write won shows on the next try.
+///
+/// A new epoch only voids cursors, so garbage is replaced. Another format means that we must not touch this store.
+async fn identify(backend: &dyn Backend, patience: Duration, retired: Option<Epoch>) -> Result<Option<Epoch>> {
+    let stored =
+        retry(patience, || backend.range(Range::key(Key::Identity))).await?.items.pop().map(|(_, value)| value);
+    if let Some(format) = stored.as_ref().and_then(|value| foreign_format(&value.bytes)) {
+        return Err(Error::corrupt(
+            Key::Identity,
+            &format!("the store has format {format}, which needs a newer release"),
+        ));
+    }
+    let decoded = stored.as_ref().map(|value| decode(&Key::Identity, &value.bytes));
+    let epoch =
+        decoded.as_ref().and_then(|decoded| Identity::from_record(&decoded.record)).map(|identity| identity.epoch);
+    if epoch.is_some() && epoch != retired {
+        return Ok(epoch);
+    }
+    let value = encode(&Identity { epoch: random_seed().max(1).into() }.into_record(), decoded.as_ref());
+    let batch = Txn::swap(Key::Identity, stored.map_or(0, |value| value.revision), Some(value)).into();
+    retry(patience, || backend.commit(&batch)).await?;
+    Ok(None)
 }
 
 /// Lists the store at `revision`, or else at the revision of the first page.
@@ -50,7 +69,7 @@ pub(crate) async fn at(backend: &dyn Backend, revision: Option<u64>, patience: D
         for (position, (key, value)) in page.items.iter().enumerate() {
             bytes += value.bytes.len();
             if let Some(key) = known_key(key) {
-                snapshot.set(&key, Some(Entry::decode(&key, value)));
+                snapshot.set(&key, Some(Entry::new(decode(&key, &value.bytes), value)));
             }
             if position % 256 == 255 {
                 tokio::task::yield_now().await;

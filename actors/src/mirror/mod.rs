@@ -1,6 +1,7 @@
 //! The in-memory copy of the store, kept by one watch and published as snapshots.
 
 pub(crate) mod barrier;
+mod echoes;
 pub(crate) mod follow;
 pub(crate) mod load;
 
@@ -14,11 +15,16 @@ pub(crate) struct Mirror {
     latest: watch::Sender<Arc<Snapshot>>,
     /// The highest revision that someone is waiting for.
     wanted: watch::Sender<u64>,
+    pub(crate) echoes: echoes::Echoes,
 }
 
 impl Mirror {
     pub(crate) fn new(snapshot: Snapshot) -> Self {
-        Self { latest: watch::Sender::new(Arc::new(snapshot)), wanted: watch::Sender::new(0) }
+        Self {
+            latest: watch::Sender::new(Arc::new(snapshot)),
+            wanted: watch::Sender::new(0),
+            echoes: echoes::Echoes::default(),
+        }
     }
 
     /// The newest snapshot, which may be behind the backend.

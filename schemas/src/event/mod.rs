@@ -11,6 +11,7 @@ pub use options::WatchOptions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::stored::Key;
 use crate::{ActualLrp, CellRegistration, Cursor, DesiredLrp, StopRequest, named_enum};
 
 /// One change, and its place in history.
@@ -217,7 +218,11 @@ impl Change {
             Self::CellAppeared { after: cell }
             | Self::CellChanged { after: cell, .. }
             | Self::CellDisappeared { before: cell } => Subject { cell_id: Some(&cell.cell_id), ..Subject::default() },
-            Self::Corrupt { .. } | Self::Reset {} | Self::Synced { .. } => Subject::default(),
+            Self::Corrupt { key, .. } => {
+                let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
+                Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }
+            }
+            Self::Reset {} | Self::Synced { .. } => Subject::default(),
         };
         [only; 2]
     }

@@ -28,6 +28,25 @@ pub struct Decoded {
     original: Option<Arc<Value>>,
 }
 
+impl Decoded {
+    /// Whether the value has fields that this release does not know.
+    pub fn has_unknown_fields(&self) -> bool {
+        self.original.is_some()
+    }
+}
+
+impl From<Record> for Decoded {
+    fn from(record: Record) -> Self {
+        Self { record, original: None }
+    }
+}
+
+/// The format of a value, if it is one that this release cannot read.
+pub fn foreign_format(bytes: &[u8]) -> Option<u32> {
+    let envelope: Envelope<Option<IgnoredAny>> = serde_json::from_slice(bytes).ok()?;
+    (envelope.format != FORMAT).then_some(envelope.format)
+}
+
 /// Reads the value of `key`. Whatever the bytes, the result is a sound record or `Record::Unreadable`.
 pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
     let read = match key {
@@ -59,10 +78,7 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
         }),
         Key::Stray(_) => Err("the key is malformed".to_owned()),
     };
-    read.unwrap_or_else(|cause| Decoded {
-        record: Record::Unreadable(Arc::new(cut(&cause, 512).to_owned())),
-        original: None,
-    })
+    read.unwrap_or_else(|cause| Record::Unreadable(Arc::new(cut(&cause, 512).to_owned())).into())
 }
 
 /// `inspect` notes the record's faults, and says whether it belongs under its key.
@@ -77,11 +93,9 @@ fn read<T: Kind + DeserializeOwned>(
     let record = match parsed.and_then(|envelope| json.end().map(|()| envelope)) {
         Ok(Envelope { format: FORMAT, record }) => record,
         other => {
-            return Err(match serde_json::from_str::<Envelope<Option<IgnoredAny>>>(text) {
-                Ok(Envelope { format, .. }) if format != FORMAT => {
-                    format!("it has format {format}, and this release reads format {FORMAT}")
-                }
-                _ => other.err().map(|error| error.to_string()).unwrap_or_default(),
+            return Err(match foreign_format(bytes) {
+                Some(format) => format!("it has format {format}, and this release reads format {FORMAT}"),
+                None => other.err().map(|error| error.to_string()).unwrap_or_default(),
             });
         }
     };

@@ -147,19 +147,38 @@ impl Key {
             Self::Desired(id) | Self::Tombstone(id) | Self::Slot(id, _) | Self::Stop(id, ..) => Some(id),
         }
     }
+
+    /// The key as the backend has it. Every write needs this, so it avoids the cost of `format!`.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        if let Self::Stray(text) = self {
+            return text.as_bytes().to_vec();
+        }
+        let (index, instance) = match self {
+            Self::Slot(_, index) => (Some(*index), None),
+            Self::Stop(_, index, instance) => (Some(*index), Some(instance)),
+            _ => (None, None),
+        };
+        let digits = index.map(|index| {
+            std::array::from_fn::<u8, 10, _>(|place| b'0' + (index / 10_u32.pow(9 - place as u32) % 10) as u8)
+        });
+        let parts = [
+            self.id().map(|id| id.as_bytes()),
+            digits.as_ref().map(|digits| &digits[..]),
+            instance.map(|id| id.as_bytes()),
+        ];
+        let mut bytes = Vec::with_capacity(64);
+        bytes.extend_from_slice(self.collection().map_or("", Collection::segment).as_bytes());
+        for part in parts.into_iter().flatten() {
+            bytes.push(b'/');
+            bytes.extend_from_slice(part);
+        }
+        bytes
+    }
 }
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Self::Stray(text) = self {
-            return f.write_str(text);
-        }
-        f.write_str(self.collection().map_or("", Collection::segment))?;
-        match self {
-            Self::Slot(guid, index) => write!(f, "/{guid}/{index:010}"),
-            Self::Stop(guid, index, instance) => write!(f, "/{guid}/{index:010}/{instance}"),
-            other => other.id().map_or(Ok(()), |id| write!(f, "/{id}")),
-        }
+        f.write_str(&String::from_utf8_lossy(&self.to_bytes()))
     }
 }
 

@@ -6,7 +6,7 @@ mod records;
 mod slot;
 mod unknown_fields;
 
-pub use codec::{Decoded, decode, encode};
+pub use codec::{Decoded, decode, encode, foreign_format};
 pub use key::{Collection, Id, Key};
 pub use records::{Candidate, CellRecord, Identity, Kind, LaneMark, Record, Tombstone};
 pub use slot::Slot;

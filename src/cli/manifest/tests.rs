@@ -79,7 +79,7 @@ fn a_file_that_cannot_be_parsed_says_where() {
         (format!("{WEB}log: *nowhere\n").into(), "app.yaml:10: "),
         (format!("{WEB}\0more").into(), "app.yaml:10: holds a NUL byte"),
         (b"kind: Domain\nname: caf\xe9\n".into(), "app.yaml:2: is not UTF-8"),
-        ("kind: Domain\n\tname: eu\n".into(), "app.yaml:2: "),
+        ("kind: Domain\n\tname: eu\n".into(), "app.yaml:2: is indented with a tab"),
         ("# only a comment\n---\n".into(), "app.yaml: holds no documents"),
         ("just words".into(), "app.yaml:1: kind: is required"),
     ];
@@ -99,6 +99,6 @@ fn deep_nesting_and_alias_bombs_are_refused() {
         [bomb, "[".repeat(100_000), format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "- ".repeat(100_000)]
     {
         let messages = read(&text).unwrap_err();
-        assert!(messages[0].contains("limit"), "{messages:?}");
+        assert!(messages[0].contains("is over a limit"), "{messages:?}");
     }
 }

@@ -10,6 +10,9 @@ use trimtab_schemas::check::NESTING_MAX;
 use super::Fault;
 use super::text::line_after;
 
+const VALUES_MAX: usize = 1_000_000;
+const ALIASED_MAX: usize = 250_000;
+
 /// A value, and the line that it, or the key that names it, is on.
 pub(super) struct Node {
     pub(super) line: u64,
@@ -68,21 +71,20 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
             leading_zero_numbers_as_strings: true,
             reject_unsupported_tags: true,
             with_snippet: false,
-            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 250_000 },
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: ALIASED_MAX },
             budget: serde_saphyr::budget! {
                 // One level more, for a list of documents.
                 max_depth: NESTING_MAX + 1,
                 max_documents: 100_000,
-                max_nodes: 1_000_000,
-                max_events: 2_000_000,
+                max_nodes: VALUES_MAX,
+                max_events: 2 * VALUES_MAX,
                 // Many documents may share one anchor; the totals above still bound the result.
                 enforce_alias_anchor_ratio: false,
             },
         };
         let parsed: Vec<Node> = serde_saphyr::from_multiple_with_options(part, options).map_err(|error| {
-            let message = error.render_with_formatter(&UserMessageFormatter);
-            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned();
-            Fault { line: error.location().map(|place| place.line() + lines_before), cause }
+            let fault = explain(&error, part);
+            Fault { line: fault.line.map(|line| line + lines_before), ..fault }
         })?;
         for mut document in parsed {
             document.shift(lines_before);
@@ -91,6 +93,27 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
         lines_before += line_after(part.as_bytes()) - 1;
     }
     Ok(documents)
+}
+
+fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
+    let message = error.render_with_formatter(&UserMessageFormatter);
+    let line = error.location().map(|place| place.line());
+    // The parser blames the line before a tab, where the value that it was reading began.
+    let tabbed = (1..)
+        .zip(text.lines())
+        .find(|(number, text)| Some(*number) >= line && text.trim_start_matches(' ').starts_with('\t'));
+    match tabbed {
+        Some((number, _)) if message.contains("found a tab") => {
+            Fault::at(number, "is indented with a tab; YAML needs spaces")
+        }
+        _ if message.contains("too large or too complex") || message.contains("recursion limit") => Fault {
+            line,
+            cause: format!(
+                "is over a limit: {NESTING_MAX} levels of nesting, {VALUES_MAX} values, or {ALIASED_MAX} from aliases"
+            ),
+        },
+        _ => Fault { line, cause: message.split(" at line ").next().unwrap_or_default().to_owned() },
+    }
 }
 
 /// Splits JSON values that follow one another, as `jq` prints them, which YAML does not allow.

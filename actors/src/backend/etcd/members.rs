@@ -101,6 +101,11 @@ impl Members {
         member
     }
 
+    /// A second connection to a member. It ends with the first, but its own failure touches nothing else.
+    pub(super) async fn another_connection(&self, first: &Member) -> Result<Arc<Member>, Fault> {
+        Ok(Arc::new(Member { failed: first.failed.child_token(), ..self.connect(&first.endpoint).await? }))
+    }
+
     pub(super) fn disconnect(&self) {
         if let Some(member) = self.current.lock().take() {
             member.failed.cancel();

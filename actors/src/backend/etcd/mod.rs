@@ -1,22 +1,22 @@
 //! The etcd backend.
 
+mod commit;
 mod config;
 mod errors;
 mod members;
 mod watch;
 
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub use config::Etcd;
 use etcd_client::proto::PbKeyValue;
-use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, ResponseHeader, TxnOp, TxnOpResponse};
+use etcd_client::{GetOptions, ResponseHeader};
 use members::Members;
 use trimtab_schemas::check::Validate;
 
-use super::{
-    Backend, Batch, Committed, Description, Expect, Fault, Feed, Lease, LeaseId, Page, Range, Traits, Txn, Value, Write,
-};
+use super::{Backend, Batch, Committed, Description, Fault, Feed, Lease, LeaseId, Page, Range, Traits, Value};
 
 /// A page of a large listing, or a compaction, takes far longer than a write.
 const SLOW_CALL_FACTOR: u32 = 10;
@@ -26,6 +26,8 @@ pub struct EtcdBackend {
     members: Members,
     root: String,
     timeout: Duration,
+    /// How many more batches go nested at once, because a race was lost lately.
+    nested_for: AtomicU32,
 }
 
 impl EtcdBackend {
@@ -33,31 +35,11 @@ impl EtcdBackend {
     pub fn new(config: Etcd) -> trimtab_schemas::Result<Self> {
         config.validate()?;
         let timeout = config.attempt_timeout.min(Duration::from_secs(3600));
-        Ok(Self { root: config.root(), timeout, members: Members::new(config) })
+        Ok(Self { root: config.root(), timeout, members: Members::new(config), nested_for: AtomicU32::new(0) })
     }
 
     fn full_key(&self, key: &[u8]) -> Vec<u8> {
         [self.root.as_bytes(), key].concat()
-    }
-
-    fn txn(&self, txn: &Txn, inner: &[Txn]) -> etcd_client::Txn {
-        let compares = txn.guards.iter().map(|guard| match guard.expect {
-            Expect::Revision(revision) => {
-                Compare::mod_revision(self.full_key(&guard.key), CompareOp::Equal, signed(revision))
-            }
-            Expect::Present => Compare::create_revision(self.full_key(&guard.key), CompareOp::Greater, 0),
-        });
-        let writes = txn.writes.iter().map(|write| self.op(write));
-        let ops = writes.chain(inner.iter().map(|txn| TxnOp::txn(self.txn(txn, &[]))));
-        etcd_client::Txn::new().when(compares.collect::<Vec<_>>()).and_then(ops.collect::<Vec<_>>())
-    }
-
-    fn op(&self, write: &Write) -> TxnOp {
-        let key = self.full_key(&write.key);
-        match &write.value {
-            Some(value) => TxnOp::put(key, value.to_vec(), write.lease.map(|id| PutOptions::new().with_lease(id))),
-            None => TxnOp::delete(key, None),
-        }
     }
 }
 
@@ -72,17 +54,7 @@ impl Backend for EtcdBackend {
     }
 
     async fn commit(&self, batch: &Batch) -> Result<Committed, Fault> {
-        let member = self.members.current().await?;
-        let reply = member.call(self.timeout, member.kv.clone().txn(self.txn(&batch.outer, &batch.inner))).await?;
-        let inner_result = |response: TxnOpResponse| match response {
-            TxnOpResponse::Txn(inner) => Some(inner.succeeded()),
-            _ => None,
-        };
-        let applied = reply.succeeded().then(|| match batch.inner.len() {
-            0 => Vec::new(),
-            _ => reply.op_responses().into_iter().filter_map(inner_result).collect(),
-        });
-        Ok(Committed { revision: revision_of(reply.header()), applied })
+        self.commit_batch(batch).await
     }
 
     async fn range(&self, range: Range) -> Result<Page, Fault> {
@@ -108,7 +80,12 @@ impl Backend for EtcdBackend {
     }
 
     async fn watch(&self, after: u64, with_before: bool) -> Result<Feed, Fault> {
-        watch::open(self.members.current().await?, &self.root, after, with_before, self.timeout).await
+        let mut member = self.members.current().await?;
+        if with_before {
+            // A few unread streams would use up a shared connection's flow-control window, and stall every call on it.
+            member = self.members.another_connection(&member).await?;
+        }
+        watch::open(member, &self.root, after, with_before, self.timeout).await
     }
 
     async fn grant(&self, ttl: Duration) -> Result<Lease, Fault> {

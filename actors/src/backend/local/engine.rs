@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::tables::{self, Writer};
-use crate::backend::{Batch, Committed, Fault, Lease, LeaseId, Txn};
+use crate::backend::{Batch, Committed, Fault, Lease, LeaseId, Page, Range, Txn, Update};
 
 const FILE_NAME: &str = "trimtab.redb";
 /// The mirror holds every record, so the file's own cache can be small.
@@ -114,8 +114,25 @@ impl Engine {
         work: impl FnOnce(&mut Writer<'_>) -> Result<T, redb::Error>,
     ) -> Result<(T, u64), Fault> {
         let (result, revision) = self.with(|db| tables::write(db, work))?;
-        self.revision.send_if_modified(|current| revision > std::mem::replace(current, revision.max(*current)));
+        self.publish(revision);
         Ok((result, revision))
+    }
+
+    /// A read can see a commit before its writer gets here. It publishes too, or the revision would seem to go back.
+    fn publish(&self, revision: u64) {
+        self.revision.send_if_modified(|current| revision > std::mem::replace(current, revision.max(*current)));
+    }
+
+    pub(super) fn range(&self, range: &Range) -> Result<Page, Fault> {
+        let page = self.with(|db| tables::range(db, range))?.map_err(Fault::Compacted)?;
+        self.publish(page.revision);
+        Ok(page)
+    }
+
+    pub(super) fn changes(&self, after: u64, with_before: bool) -> Result<Update, Fault> {
+        let update = self.with(|db| tables::changes(db, after, with_before))?.map_err(Fault::Compacted)?;
+        self.publish(update.changes.last().map_or(0, |change| change.revision));
+        Ok(update)
     }
 
     pub(super) fn commit(&self, batch: &Batch) -> Result<Committed, Fault> {

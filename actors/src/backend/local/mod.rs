@@ -73,7 +73,7 @@ impl Backend for LocalBackend {
     }
 
     async fn range(&self, range: Range) -> Result<Page, Fault> {
-        self.run(move |engine| engine.with(|db| tables::range(db, &range))?.map_err(Fault::Compacted)).await
+        self.run(move |engine| engine.range(&range)).await
     }
 
     async fn revision(&self) -> Result<u64, Fault> {
@@ -86,8 +86,7 @@ impl Backend for LocalBackend {
         let mut revision = engine.revision.subscribe();
         let updates = try_stream! {
             loop {
-                let read = move |engine: &Engine| engine.with(|db| tables::changes(db, after, with_before));
-                let update = blocking(engine.clone(), read).await?.map_err(Fault::Compacted)?;
+                let update = blocking(engine.clone(), move |engine| engine.changes(after, with_before)).await?;
                 after = update.through;
                 yield update;
                 // The engine holds the sender, so this cannot fail.

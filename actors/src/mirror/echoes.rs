@@ -1,0 +1,34 @@
+//! Spares the mirror from decoding what this process has just encoded.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use trimtab_schemas::stored::{Decoded, Key, Record, decode};
+
+/// The records of our writes in flight, with their bytes.
+#[derive(Default)]
+pub(crate) struct Echoes(Mutex<HashMap<Key, (Vec<u8>, Record)>>);
+
+impl Echoes {
+    /// `bytes` must be `record` and nothing more.
+    pub(crate) fn expect(&self, key: Key, bytes: Vec<u8>, record: Record) {
+        self.0.lock().insert(key, (bytes, record));
+    }
+
+    pub(crate) fn forget(&self, keys: &[Key]) {
+        let mut expected = self.0.lock();
+        for key in keys {
+            expected.remove(key);
+        }
+    }
+
+    pub(super) fn decode(&self, key: &Key, bytes: &[u8]) -> Decoded {
+        match self.0.lock().remove(key).filter(|(ours, _)| ours == bytes) {
+            Some((_, record)) => {
+                debug_assert_eq!(decode(key, bytes).record, record, "other processes would read this differently");
+                record.into()
+            }
+            None => decode(key, bytes),
+        }
+    }
+}
