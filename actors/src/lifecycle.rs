@@ -68,7 +68,9 @@ async fn run(
     let core = Core::for_tasks(shared.clone(), Owner::start(pipeline.clone()));
 
     let mirror = actix::spawn(supervise("mirror", shared.clone(), follow::run));
-    actix::spawn(supervise("barrier", shared.clone(), barrier::run));
+    for _ in 0..barrier::ROUNDS_IN_FLIGHT {
+        actix::spawn(supervise("barrier", shared.clone(), barrier::run));
+    }
     actix::spawn(supervise("probe", core.clone(), probe));
     let lanes: Vec<_> = (0..shared.backend.traits().lanes).map(|_| actix::spawn(lane::run(pipeline.clone()))).collect();
     let daemon = actix::spawn(supervise("daemon", core.clone(), daemon::run));

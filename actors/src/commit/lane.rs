@@ -66,11 +66,11 @@ impl Lane {
         let keys: Vec<_> = batch.iter_mut().flat_map(|queued| std::mem::take(&mut queued.keys)).collect();
         batch.retain(|queued| queued.command.ticket.begin_sending());
 
-        let mut aftermath = Aftermath::default();
-        if AssertUnwindSafe(self.send(batch, &mut aftermath)).catch_unwind().await.is_err() {
+        let (pipeline, commands, mut aftermath) = (self.pipeline.clone(), batch.len(), Aftermath::default());
+        let sending = AssertUnwindSafe(self.send(batch, &mut aftermath)).catch_unwind();
+        if pipeline.while_sending(commands, sending).await.is_err() {
             tracing::error!("the committer panicked, and the calls in its batch failed");
         }
-        let pipeline = self.pipeline.clone();
         actix::spawn(async move {
             let Aftermath { revision, mut again } = aftermath;
             let shared = &pipeline.shared;

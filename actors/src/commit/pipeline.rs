@@ -3,7 +3,7 @@
 //! Every guard in a batch sees the state before the batch. So a command that reads or writes a key
 //! that an earlier one is writing must wait, and be decided again once the mirror shows the result.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -32,13 +32,22 @@ pub(crate) struct Pipeline {
     turns: RefCell<HashMap<Key, Turn>>,
     queue: RefCell<VecDeque<Queued>>,
     queued: Notify,
+    /// How many commands the lanes have on the wire.
+    sending: Cell<usize>,
     random: RefCell<fastrand::Rng>,
 }
 
 impl Pipeline {
     pub(crate) fn new(shared: Arc<Shared>) -> Rc<Self> {
         let random = RefCell::new(fastrand::Rng::with_seed(random_seed()));
-        Rc::new(Self { shared, turns: RefCell::default(), queue: RefCell::default(), queued: Notify::new(), random })
+        Rc::new(Self {
+            shared,
+            turns: RefCell::default(),
+            queue: RefCell::default(),
+            queued: Notify::new(),
+            sending: Cell::new(0),
+            random,
+        })
     }
 
     /// Decides a command, then answers it, queues it or sets it aside.
@@ -116,10 +125,21 @@ impl Pipeline {
         next
     }
 
+    /// Waits until a batch is worth a lane: a few commands would queue in the backend behind a large
+    /// batch anyway, and keep the lane from the next large one.
     pub(super) async fn until_queued(&self) {
-        while self.queue.borrow().is_empty() {
+        while self.queue.borrow().len() * 2 < self.sending.get().max(1) {
             self.queued.notified().await;
         }
+    }
+
+    /// Counts `commands` as being sent while `sending` runs.
+    pub(super) async fn while_sending<T>(&self, commands: usize, sending: impl Future<Output = T>) -> T {
+        self.sending.update(|count| count + commands);
+        let result = sending.await;
+        self.sending.update(|count| count - commands);
+        self.queued.notify_one();
+        result
     }
 
     /// Takes as many queued commands as one batch holds.

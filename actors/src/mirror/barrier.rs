@@ -14,6 +14,9 @@ use crate::backend::{Fault, retry};
 use crate::core::{Shared, shut_down};
 use crate::snapshot::Snapshot;
 
+/// With only one, a reader who just misses a round waits out two.
+pub(crate) const ROUNDS_IN_FLIGHT: usize = 2;
+
 /// Answers its readers even if it is dropped unfinished.
 #[derive(Default)]
 struct Round(Arc<SetOnce<Result<Arc<Snapshot>>>>);
