@@ -5,9 +5,7 @@ mod server;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    cli::run(cli::Arguments::parse()).await
+    cli::run(cli::Arguments::read()).await
 }

@@ -68,9 +68,14 @@ async fn what_get_prints_applies_unchanged_and_cannot_steer_a_terminal() {
     daemon.client.desire_lrp(&lrp).await.unwrap();
     daemon.client.fail_placement("123", 0, hostile).await.unwrap();
 
-    for line in
-        ["get", "describe 123", "watch --after 1 --count 3", "get desired 123 -o json", "get desired 123 -o yaml"]
-    {
+    for line in [
+        "get",
+        "describe 123",
+        "watch --after 1 --count 3",
+        "get desired 123 -o json",
+        "get desired -o yaml",
+        "get desired 123 -o yaml",
+    ] {
         let out = daemon.cli(line).await.ok();
         assert!(
             !out.contains(|c: char| (c.is_control() && c != '\n') || c == '\u{202e}') && !out.contains("\nline"),
@@ -163,6 +168,8 @@ async fn exit_codes_tell_failures_apart() {
         ("describe a/b", 2, "process_guid: must be"),
         ("get domains --state running", 2, "state: is not a filter"),
         ("--server ftp://127.0.0.1:1 status", 2, "server: "),
+        ("delete cell", 2, "cell is a kind, so give a name too"),
+        (&format!("--server {}/v1 diff -f examples/web.yaml", daemon.url), 2, "is no route"),
         ("get desired ghost", 3, "the desired LRP ghost does not exist"),
         ("describe ghost", 3, "the process ghost does not exist"),
         ("scale ghost 1", 3, "does not exist"),
@@ -174,5 +181,8 @@ async fn exit_codes_tell_failures_apart() {
 
     let nobody = format!("127.0.0.1:{}", free_port());
     run(&mut trimtab(&["scale", "web", "1", "--server", &nobody]), "").await.fails(5, "cannot connect");
-    run(&mut trimtab(&["status", "--server", &nobody, "--server", &daemon.url]), "").await.ok();
+    run(trimtab(&["status"]).env("TRIMTAB_SERVER", format!("{nobody}, {},", daemon.url)), "").await.ok();
+
+    daemon.signal("STOP");
+    daemon.cli("wait web --timeout 1s").await.fails(5, "answered in time");
 }

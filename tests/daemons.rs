@@ -129,7 +129,8 @@ async fn a_daemon_that_cannot_start_says_why() {
         command.current_dir(folder.path()).env("TRIMTAB_LISTEN", "127.0.0.1:0").env("TRIMTAB_LOG_LEVEL", "error");
         command
     };
-    let running = Daemon::spawn(&mut serve()).await;
+    let empty = ["TRIMTAB_ETCD", "TRIMTAB_DATA_DIR", "TRIMTAB_COMPACT", "TRIMTAB_SERVER"].map(|name| (name, ""));
+    let running = Daemon::spawn(serve().envs(empty)).await;
     assert!(folder.path().join("trimtab-data/trimtab.redb").exists());
 
     run(&mut serve(), "").await.fails(5, "trimtab-data: it is locked by another store");

@@ -156,7 +156,7 @@ async fn bad_requests_name_their_fields_and_write_nothing() {
         ("GET /v1/events?kinds=nope", "", "400 Invalid kinds"),
         ("GET /v1/events?after=0000000000000001.1", "", "410 Compacted"),
         ("PATCH /v1/desired-lrps/web", "", "405 Invalid method"),
-        ("GET /v2", "", "404 NotFound"),
+        ("GET /v2", "", "404 Invalid path"),
     ] {
         assert_eq!(send(&daemon, line, body).await.problem(), expected, "{line} {body}");
     }

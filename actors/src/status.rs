@@ -29,7 +29,8 @@ impl Core {
             slot.records.iter().for_each(|record| status.actual_lrps.count(record.state));
         }
         status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
-        status.subscribers = self.log.subscribers() as u64;
+        // A leader follows events too.
+        status.subscribers = self.log.subscribers().saturating_sub(status.is_leader.into()) as u64;
         status.last_pass = self.last_pass.lock().clone();
 
         let mut warnings = backend.warnings;

@@ -196,6 +196,7 @@ impl Input for DesiredLrp {
 
 /// A port inside a copy, and the port on its host that leads there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(expecting = "an object such as {container_port: 8080}")]
 #[non_exhaustive]
 pub struct PortMapping {
     /// The port that the process listens on.

@@ -109,8 +109,8 @@ fn in_plain_words(message: &str) -> String {
     };
     let expected = match expected {
         "u16" => "a whole number from 1 to 65535",
-        "u32" => "a whole number from 0 to 4294967295",
-        "u64" => "a whole number, 0 or more",
+        "u32" | "u64" if found.starts_with("integer") && !found.contains('-') => return "is too large".to_owned(),
+        "u32" | "u64" => "a whole number, 0 or more",
         "a sequence" => "a list",
         "a string" => "text (in quotes, if it looks like something else)",
         other if other.starts_with("struct ") => "an object",
@@ -155,7 +155,7 @@ mod tests {
         assert_eq!(
             faults(&decode::<DesiredLrp>(body).unwrap_err()),
             [
-                "instances: must be a whole number from 0 to 4294967295, not integer `-1`",
+                "instances: must be a whole number, 0 or more, not integer `-1`",
                 "ports[0].container_port: must be a whole number from 1 to 65535, not integer `70000`",
                 "actions: is required",
                 "log.colour: is not a known field",

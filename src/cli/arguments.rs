@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use trimtab::{ActualState, Cursor, EventKind};
 
 use super::serve::Serve;
@@ -34,6 +34,25 @@ pub struct Arguments {
     /// How to print results
     #[arg(short, long, global = true, value_enum, default_value_t, help_heading = "Client options")]
     pub(super) output: Format,
+}
+
+impl Arguments {
+    /// Reads the command line, or exits with its help or error. An empty variable counts as unset.
+    pub fn read() -> Self {
+        let without_empty_variables = |command: clap::Command| {
+            command.mut_args(|argument| match argument.get_env().and_then(std::env::var_os) {
+                Some(value) if value.is_empty() => argument.env(None),
+                _ => argument,
+            })
+        };
+        let command = without_empty_variables(Self::command()).mut_subcommands(without_empty_variables);
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
+/// The items of a list that was split at commas, less stray spaces and commas.
+pub(super) fn listed(items: &[String]) -> impl Iterator<Item = &str> {
+    items.iter().map(|item| item.trim()).filter(|item| !item.is_empty())
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]

@@ -63,17 +63,22 @@ fn show<T: Serialize>(context: &Context, listing: &Listing<T>, table: impl FnOnc
     context.format.show(listing, |listing| table(&listing.items))
 }
 
-/// A record asked for by name must exist, and prints alone, in the form that `apply` takes.
+/// Records print in the form that `apply` takes. One asked for by name must exist, and prints alone.
 fn show_named<T: Serialize, U: Serialize>(
     context: &Context,
     listing: Listing<T>,
     wanted: Option<String>,
-    alone: impl FnOnce(&T) -> U,
+    as_manifest: impl Fn(&T) -> U,
     table: impl FnOnce(&[T]) -> String,
 ) -> Outcome {
     match (wanted, listing.items.first(), listing.unreadable.first()) {
-        (None, ..) => show(context, &listing, table),
-        (_, Some(record), _) => context.format.show(&alone(record), |_| table(&listing.items)),
+        (None, ..) => {
+            let items = listing.items.iter().map(&as_manifest).collect();
+            show(context, &Listing::new(listing.revision, items, listing.unreadable.clone(), None), |_| {
+                table(&listing.items)
+            })
+        }
+        (_, Some(record), _) => context.format.show(&as_manifest(record), |_| table(&listing.items)),
         (_, None, Some(value)) => Err(Error::corrupt(&value.key, &value.cause).into()),
         (Some(wanted), None, None) => Err(Error::not_found(wanted).into()),
     }

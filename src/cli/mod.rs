@@ -17,9 +17,10 @@ mod watch;
 use std::process::ExitCode;
 
 pub use arguments::Arguments;
-use arguments::{Command, Format, Kind};
+use arguments::{Command, Format, Kind, listed};
 use clap::ValueEnum;
 use failure::{Exit, Failure, Outcome};
+use tracing::Level;
 use trimtab::Client;
 use trimtab_schemas::check::quoted;
 
@@ -37,7 +38,10 @@ pub async fn run(arguments: Arguments) -> ExitCode {
 }
 
 async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
-    let context = || -> Outcome<Context> { Ok(Context { client: Client::new(&server)?, format: output }) };
+    let context = || -> Outcome<Context> {
+        output::start_logging(Level::INFO);
+        Ok(Context { client: Client::new(listed(&server))?, format: output })
+    };
     match command {
         Command::Serve(options) => serve::run(*options).await,
         Command::Apply(files) => apply::apply(&context()?, &files.files).await,
@@ -60,6 +64,11 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
 /// Reads `NAME`, which is a process, or `KIND NAME`.
 fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
     match words {
+        // As when a script's variable is empty.
+        [kind] if Kind::from_str(kind, true).is_ok() => Err(Failure::new(
+            Exit::BadInput,
+            format_args!("{kind} is a kind, so give a name too; for a process of that name, say desired-lrp {kind}"),
+        )),
         [name] => Ok((Kind::DesiredLrps, name)),
         [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
             Failure::new(

@@ -5,6 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use tabwriter::TabWriter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 use trimtab::Timestamp;
 
 use super::arguments::Format;
@@ -30,6 +34,13 @@ pub(super) fn print(text: &str) -> Outcome {
         ErrorKind::BrokenPipe => Failure::silent(Exit::Done),
         _ => Failure::new(Exit::Other, format_args!("cannot write the output: {error}")),
     })
+}
+
+/// Logs our own messages from `level` up to standard error, and other crates' warnings.
+pub(super) fn start_logging(level: Level) {
+    let levels = Targets::new().with_target("trimtab", level).with_default(level.min(Level::WARN));
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(levels).init();
 }
 
 pub(super) fn complain(label: &str, message: &str) {

@@ -7,14 +7,11 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 use trimtab::{Store, StoreBuilder, Timing};
 
-use super::arguments::parse_duration;
+use super::arguments::{listed, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::print;
+use super::output::{print, start_logging};
 use crate::server::{self, Guard};
 
 #[derive(Args)]
@@ -28,9 +25,6 @@ pub(super) struct Serve {
     /// Keep the store in this folder [default: trimtab-data]
     #[arg(long, env = "TRIMTAB_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    #[cfg(feature = "etcd")]
-    #[command(flatten)]
-    etcd: EtcdOptions,
     /// This daemon's name in `status` [default: its address and process id]
     #[arg(long, env = "TRIMTAB_NAME")]
     name: Option<String>,
@@ -49,6 +43,9 @@ pub(super) struct Serve {
     /// How much to log: error, warn, info or debug
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: Level,
+    #[cfg(feature = "etcd")]
+    #[command(flatten)]
+    etcd: EtcdOptions,
 }
 
 #[cfg(feature = "etcd")]
@@ -70,10 +67,7 @@ struct EtcdOptions {
 }
 
 pub(super) async fn run(options: Serve) -> Outcome {
-    let levels =
-        Targets::new().with_target("trimtab", options.log_level).with_default(options.log_level.min(Level::WARN));
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines).with(levels).init();
+    start_logging(options.log_level);
 
     let cannot_listen = |error: std::io::Error| {
         let exit = if error.kind() == std::io::ErrorKind::InvalidInput { Exit::BadInput } else { Exit::Other };
@@ -94,7 +88,7 @@ pub(super) async fn run(options: Serve) -> Outcome {
     };
     // A daemon whose output nobody reads serves all the same.
     let _ = print(&format!("listening on http://{address}"));
-    let guard = Guard::new(address.ip(), &options.allow_host);
+    let guard = Guard::new(address.ip(), listed(&options.allow_host));
     server::serve(store, listener, guard, stop).await.map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
     Ok(())
@@ -112,7 +106,7 @@ async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> 
     if let EtcdOptions { etcd: urls, prefix, compact, etcd_max_txn_ops } = &options.etcd
         && !urls.is_empty()
     {
-        let etcd = prefix.iter().fold(trimtab::Etcd::new(urls.iter().map(|url| url.trim())), trimtab::Etcd::prefix);
+        let etcd = prefix.iter().fold(trimtab::Etcd::new(listed(urls)), trimtab::Etcd::prefix);
         let etcd = etcd_max_txn_ops.iter().copied().fold(etcd, trimtab::Etcd::max_txn_ops);
         return builder.compact(*compact).open_etcd(etcd).await;
     }

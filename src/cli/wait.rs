@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use trimtab::{ActualLrp, ActualState, Change, DesiredLrp, Epoch, Presence, StreamExt, WatchOptions, json};
@@ -12,6 +13,8 @@ use super::describe::explain;
 use super::failure::{Exit, Failure, Outcome};
 
 const REASONS_SHOWN_MAX: usize = 5;
+/// However short the time given, a server gets this long to show the process once.
+const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The process as its events have described it so far.
 #[derive(Default)]
@@ -76,15 +79,21 @@ impl Seen {
     }
 }
 
-pub(super) async fn run(context: &Context, Wait { process_guid, goal, timeout }: Wait) -> Outcome {
-    let deadline = tokio::time::sleep(timeout);
+pub(super) async fn run(context: &Context, wait: Wait) -> Outcome {
+    let patience = wait.timeout.max(FIRST_LOOK_TIMEOUT).saturating_add(Duration::from_millis(100));
+    tokio::time::timeout(patience, follow(context, wait)).await.unwrap_or_else(|_| {
+        Err(Failure::new(Exit::Unavailable, "no server, or no backend behind it, answered in time"))
+    })
+}
+
+async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -> Outcome {
+    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
     let mut events = context.client.watch(WatchOptions::new().snapshot(true).process_guid(&process_guid)).await?;
-    let mut deadline = std::pin::pin!(deadline);
     let mut seen = Seen::default();
     while !seen.has_reached(goal) {
         let mut next = tokio::select! {
             biased;
-            // However short the time, the process is looked at once.
+
             () = &mut deadline, if seen.synced => {
                 let mut messages = seen.shortfall(goal);
                 messages[0] = format!("gave up on {process_guid} after {}: {}", humantime::format_duration(timeout), messages[0]);

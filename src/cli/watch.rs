@@ -46,7 +46,7 @@ fn line(event: &Event) -> String {
         }
         Change::ActualCrashed { process_guid, index, instance_guid, cell_id, crash_count, crash_reason, .. } => (
             format!("{process_guid}/{index}"),
-            format!("{instance_guid}@{cell_id}, crash {crash_count}: {crash_reason}"),
+            format!("{instance_guid}@{cell_id}, crash {crash_count}  {crash_reason}"),
         ),
         Change::StopRequested { request, .. } => {
             (format!("{}/{}", request.process_guid, request.index), request.instance_guid.clone())

@@ -143,14 +143,15 @@ impl Transport {
                 }
             };
             in_doubt |= error.outcome_unknown();
-            failures.push(error);
+            failures.push((server.as_str().trim_end_matches('/'), error));
             if in_doubt && request.repeat == Repeat::Once {
                 self.preferred.store(position + 1, Ordering::Relaxed);
                 break;
             }
         }
-        let code = failures.last().map_or(ErrorCode::Unavailable, Error::code);
-        let causes: Vec<&str> = failures.iter().map(Error::detail).collect();
+        let code = failures.last().map_or(ErrorCode::Unavailable, |(_, error)| error.code());
+        let causes: Vec<String> =
+            failures.iter().map(|(server, error)| format!("{server}: {}", error.detail())).collect();
         Err(Error::new(code, causes.join("; ")).with_unknown_outcome(in_doubt))
     }
 
@@ -161,10 +162,7 @@ impl Transport {
         read: &impl Fn(Response) -> F,
     ) -> Result<T> {
         let writes = request.repeat != Repeat::Read;
-        let failed = |cause: String, sent: bool| {
-            Error::unavailable(format!("{}: {cause}", server.as_str().trim_end_matches('/')))
-                .with_unknown_outcome(sent && writes)
-        };
+        let failed = |cause: String, sent: bool| Error::unavailable(cause).with_unknown_outcome(sent && writes);
         let exchange = async {
             let response = self.build(server, request).send().await?;
             let status = response.status();

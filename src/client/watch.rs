@@ -41,8 +41,10 @@ pub(super) async fn open(transport: Transport, mut options: WatchOptions) -> Res
             yield delivery;
             delivery = match next(&mut messages).await {
                 Err(error) if is_about_the_server(&error) => {
+                    tracing::warn!("{error}; reconnecting");
                     let first;
                     (messages, first) = reconnect(&transport, &options).await?;
+                    tracing::info!("the event stream has resumed");
                     first
                 }
                 other => other?,

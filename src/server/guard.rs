@@ -18,8 +18,8 @@ pub struct Guard {
 
 impl Guard {
     /// Answers for loopback, for the address listened on, and for `names`.
-    pub fn new(listening_on: IpAddr, names: &[String]) -> Self {
-        Self { listening_on, names: names.iter().map(|name| without_port(name.trim()).to_owned()).collect() }
+    pub fn new<'a>(listening_on: IpAddr, names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { listening_on, names: names.into_iter().map(|name| without_port(name).to_owned()).collect() }
     }
 
     pub(super) fn check(&self, request: &HttpRequest) -> Result<()> {
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn only_our_own_hosts_and_origin_pass() {
-        let guard = Guard::new([127, 0, 0, 1].into(), &["Trimtab.internal".to_owned()]);
+        let guard = Guard::new([127, 0, 0, 1].into(), ["Trimtab.internal"]);
         for host in ["localhost:7460", "LOCALHOST", "127.0.0.2:1", "[::1]:7460", "[::1]", "trimtab.internal:80"] {
             assert_eq!(guard.check_headers(Some(host), Some(&format!("http://{host}"))), Ok(()), "{host}");
         }
@@ -77,7 +77,7 @@ mod tests {
         for origin in ["null", "http://localhost:3000", "http://other.example", "localhost:7460", ""] {
             assert!(guard.check_headers(Some("localhost:7460"), Some(origin)).is_err(), "{origin}");
         }
-        let everywhere = Guard::new([0, 0, 0, 0].into(), &[]);
+        let everywhere = Guard::new([0, 0, 0, 0].into(), []);
         assert_eq!(everywhere.check_headers(Some("192.0.2.1:7460"), None), Ok(()));
         assert!(everywhere.check_headers(Some("other.example"), None).is_err());
     }

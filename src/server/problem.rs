@@ -36,11 +36,9 @@ impl Problem {
     /// `routes` are those that the request's path has.
     pub(super) fn no_route(request: &HttpRequest, routes: &[Route]) -> Self {
         if routes.is_empty() {
-            return Error::new(
-                ErrorCode::NotFound,
-                format!("{} is no route; see /openapi.json", quoted(request.path())),
-            )
-            .into();
+            // Not `NotFound`, which a client would take for an absent record.
+            let error = Error::invalid("path", format!("{} is no route; see /openapi.json", quoted(request.path())));
+            return Self::new(StatusCode::NOT_FOUND, error);
         }
         let allowed = routes.iter().map(|route| route.method.as_str()).collect::<Vec<_>>().join(", ");
         let error = Error::invalid("method", format!("must be one of {allowed}"));

@@ -125,13 +125,22 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
     if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
 }
 
-/// Passes over empty documents, and takes a list as so many documents.
 fn documents_of(parsed: Vec<Node>) -> Result<Vec<Node>, Fault> {
-    let spread = |node: Node| match node.content {
-        Content::List(items) => items,
-        Content::Scalar(Value::Null) => Vec::new(),
-        _ => vec![node],
-    };
     let documents: Vec<Node> = parsed.into_iter().flat_map(spread).collect();
     if documents.is_empty() { Err(Fault::of_file("holds no documents")) } else { Ok(documents) }
+}
+
+/// Passes over empty documents, and takes a list, or a listing that `get` printed, as so many documents.
+fn spread(node: Node) -> Vec<Node> {
+    match node.content {
+        Content::List(items) => items,
+        Content::Map(fields)
+            if ["revision", "items"].iter().all(|wanted| fields.iter().any(|(name, _)| name == wanted)) =>
+        {
+            let items = fields.into_iter().filter(|(name, _)| name == "items");
+            items.flat_map(|(_, items)| spread(items)).collect()
+        }
+        Content::Scalar(Value::Null) => Vec::new(),
+        _ => vec![node],
+    }
 }

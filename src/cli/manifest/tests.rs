@@ -74,7 +74,9 @@ fn every_fault_is_given_with_its_line() {
 
 #[test]
 fn a_file_that_cannot_be_parsed_says_where() {
-    let cases: [(Vec<u8>, &str); 7] = [
+    let cases: [(Vec<u8>, &str); 9] = [
+        ("kind:\u{a0}Domain\nname: eu\n".into(), "app.yaml:1: has a no-break space"),
+        ("// ours\n{\"kind\": \"Domain\"}".into(), "app.yaml:1: is not a comment"),
         (format!("{WEB}instances: 3\n").into(), "app.yaml:10: duplicate mapping key `instances`"),
         (format!("{WEB}log: *nowhere\n").into(), "app.yaml:10: "),
         (format!("{WEB}\0more").into(), "app.yaml:10: holds a NUL byte"),

@@ -98,21 +98,25 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
 fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     let message = error.render_with_formatter(&UserMessageFormatter);
     let line = error.location().map(|place| place.line());
-    // The parser blames the line before a tab, where the value that it was reading began.
-    let tabbed = (1..)
-        .zip(text.lines())
-        .find(|(number, text)| Some(*number) >= line && text.trim_start_matches(' ').starts_with('\t'));
-    match tabbed {
-        Some((number, _)) if message.contains("found a tab") => {
-            Fault::at(number, "is indented with a tab; YAML needs spaces")
-        }
-        _ if message.contains("too large or too complex") || message.contains("recursion limit") => Fault {
-            line,
-            cause: format!(
-                "is over a limit: {NESTING_MAX} levels of nesting, {VALUES_MAX} values, or {ALIASED_MAX} from aliases"
-            ),
-        },
-        _ => Fault { line, cause: message.split(" at line ").next().unwrap_or_default().to_owned() },
+    if message.contains("too large or too complex") || message.contains("recursion limit") {
+        let limits = format!("{NESTING_MAX} levels of nesting, {VALUES_MAX} values, or {ALIASED_MAX} from aliases");
+        return Fault { line, cause: format!("is over a limit: {limits}") };
+    }
+    // The parser notices these slips a line early or late, and then speaks of scalars and mappings.
+    let is_syntax =
+        ["found a tab", "tabs disallowed", "mapping values are not"].iter().any(|words| message.contains(words));
+    let mut near =
+        (1..).zip(text.lines()).filter(|(number, _)| is_syntax && line.is_some_and(|line| line.abs_diff(*number) <= 1));
+    let slip = near.find_map(|(number, text)| Some(Fault::at(number, slip_in(text)?)));
+    slip.unwrap_or_else(|| Fault { line, cause: message.split(" at line ").next().unwrap_or_default().to_owned() })
+}
+
+fn slip_in(line: &str) -> Option<&'static str> {
+    match line.trim_start_matches(' ') {
+        rest if rest.starts_with('\t') => Some("is indented with a tab; YAML needs spaces"),
+        rest if rest.starts_with("//") => Some("is not a comment; comments start with #"),
+        rest if rest.contains(":\u{a0}") => Some("has a no-break space after a colon; type an ordinary one"),
+        _ => None,
     }
 }
 

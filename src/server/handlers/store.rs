@@ -1,13 +1,18 @@
 //! Routes about the store as a whole.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use serde_json::Value;
+use trimtab::Error;
 
 use super::{Reply, ok};
 use crate::server::bodies::{ConvergeQuery, Health, Nothing};
 use crate::server::call::Call;
 use crate::server::openapi;
+
+/// A probe wants a quick no more than a late yes.
+const READY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(in crate::server) async fn converge(mut call: Call) -> Reply {
     // A `dry_run` put in the body by mistake must not give a real run.
@@ -25,7 +30,8 @@ pub(in crate::server) async fn healthy(_: Call) -> Reply {
 }
 
 pub(in crate::server) async fn ready(call: Call) -> Reply {
-    call.store().revision().await?;
+    let in_touch = tokio::time::timeout(READY_TIMEOUT, call.store().revision()).await;
+    in_touch.map_err(|_| Error::unavailable(format!("the backend did not answer in {READY_TIMEOUT:?}")))??;
     ok(Health { status: "ok" })
 }
 
