@@ -94,7 +94,7 @@ pub(crate) struct Command {
     pub(super) ticket: Arc<Ticket>,
     /// The mirror is known to hold every write acknowledged before the call, so an answer needs no write to prove it.
     pub(super) current: bool,
-    _admission: Admission,
+    admission: Admission,
 }
 
 impl Command {
@@ -105,6 +105,12 @@ impl Command {
         let (caller, answer) = oneshot::channel();
         let ticket = Arc::new(Ticket::default());
         let job = Box::new(RuleJob { rule, last: None, caller });
-        (Self { job, ticket: ticket.clone(), current: false, _admission: admission }, Receipt { answer, ticket })
+        (Self { job, ticket: ticket.clone(), current: false, admission }, Receipt { answer, ticket })
+    }
+
+    /// Gives the place back before answering, so that a caller's next call is not refused on account of its last.
+    pub(super) fn finish(self, outcome: Result<u64>) {
+        drop(self.admission);
+        self.job.finish(outcome);
     }
 }

@@ -112,7 +112,7 @@ impl Lane {
                 Fate::Landed(revision, applied) => {
                     aftermath.revision = Some((revision, marked));
                     for (queued, applied) in part.into_iter().zip(applied) {
-                        if applied { queued.command.job.finish(Ok(revision)) } else { aftermath.again(queued) }
+                        if applied { queued.command.finish(Ok(revision)) } else { aftermath.again(queued) }
                     }
                 }
                 Fate::Unknown(fault @ Fault::NoSpace) => fail(part, &Error::from(fault).with_unknown_outcome(true)),
@@ -167,5 +167,5 @@ impl Aftermath {
 }
 
 fn fail(batch: Vec<Queued>, error: &Error) {
-    batch.into_iter().for_each(|queued| queued.command.job.finish(Err(error.clone())));
+    batch.into_iter().for_each(|queued| queued.command.finish(Err(error.clone())));
 }

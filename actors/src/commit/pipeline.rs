@@ -66,7 +66,7 @@ impl Pipeline {
         let decision = tx.finish();
         let writes = succeeded && !decision.writes.is_empty();
         if !writes && command.current {
-            return command.job.finish(Ok(snapshot.revision));
+            return command.finish(Ok(snapshot.revision));
         }
 
         let mut turns = self.turns.borrow_mut();
@@ -94,7 +94,7 @@ impl Pipeline {
                     command.current = true;
                     pipeline.advance(command);
                 }
-                Err(error) => command.job.finish(Err(error)),
+                Err(error) => command.finish(Err(error)),
             }
         });
     }
