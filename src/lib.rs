@@ -88,7 +88,7 @@ pub use serde_json::json;
 pub use store::{Store, StoreBuilder};
 #[cfg(feature = "etcd")]
 pub use trimtab_actors::backend::etcd::Etcd;
-pub use trimtab_actors::{Cells, Clock, Domains, Limits, Lrps, ManualClock, Timing, Watch};
+pub use trimtab_actors::{Allocator, Cells, Clock, Domains, Limits, Lrps, ManualClock, MinMaxAllocator, Timing, Watch};
 pub use trimtab_schemas::{
     ActualLrp, ActualState, Applied, Cell, CellRegistration, Change, ConvergenceReport, Cursor, DesiredLrp, Domain,
     Effect, Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, Instance, Listing, LogConfig,
@@ -96,7 +96,8 @@ pub use trimtab_schemas::{
     StopRequest, Tag, Taint, Timestamp, Unreadable, WatchOptions,
 };
 
-/// The README's program is compiled and run with the other examples.
+/// The manual's programs are compiled and run with the other examples.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/ports.md")]
+struct Manual;

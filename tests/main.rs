@@ -14,4 +14,5 @@ mod faults;
 mod http;
 mod lifecycle;
 mod model;
+mod ports;
 mod store;

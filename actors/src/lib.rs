@@ -13,6 +13,7 @@ mod lifecycle;
 mod listing;
 mod lrp;
 mod mirror;
+mod ports;
 mod settings;
 mod snapshot;
 mod status;
@@ -23,6 +24,7 @@ use std::hash::{BuildHasher, RandomState};
 pub use clock::{Clock, ManualClock};
 pub use events::{Delivery, Watch};
 pub use lrp::{Cells, Domains, Lrps};
+pub use ports::{Allocator, MinMaxAllocator};
 pub use settings::{Limits, Settings, Timing};
 
 pub use self::core::Core;

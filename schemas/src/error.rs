@@ -33,10 +33,20 @@ named_enum! {
         Lagged = "Lagged",
         /// Too many calls are waiting. Try again shortly.
         Overloaded = "Overloaded",
-        /// The database is full. Reads and removals still work.
+        /// The database is full. Reads still work, and on etcd so do removals.
         NoSpace = "NoSpace",
         /// The server does not take requests from this origin or for this host.
         Forbidden = "Forbidden",
+        /// A range of ports is empty, or starts at 0.
+        InvalidRange = "InvalidRange",
+        /// A request for ports makes no sense, whatever is free.
+        InvalidRequest = "InvalidRequest",
+        /// The ports asked for do not fit in what is free.
+        RangeFull = "RangeFull",
+        /// The owner already has other ports than those asked for.
+        ShapeMismatch = "ShapeMismatch",
+        /// A port has another owner.
+        PortInUse = "PortInUse",
         /// A fault in Trimtab, or a code that only a newer release knows.
         #[serde(other)]
         Internal = "Internal",

@@ -1,0 +1,6 @@
+//! Host ports.
+
+mod allocator;
+mod pool;
+
+pub use allocator::{Allocator, MinMaxAllocator};
