@@ -121,6 +121,16 @@ impl Checks {
     }
 }
 
+/// A process's guid, or `Invalid`.
+pub fn checked_guid(process_guid: &str) -> Result<&str> {
+    Checks::default().id("process_guid", process_guid).finish().map(|()| process_guid)
+}
+
+/// A cell id, domain or taint key, or an `Invalid` that names `field`.
+pub fn checked_dotted_id<'a>(field: &str, id: &'a str) -> Result<&'a str> {
+    Checks::default().dotted_id(field, id).finish().map(|()| id)
+}
+
 /// Whether `text` is an id. Dots alone are refused because URLs treat them as path steps.
 pub fn is_id(text: &str, dots: bool) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-' || (dots && byte == b'.');

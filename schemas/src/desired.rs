@@ -16,7 +16,7 @@ pub const DEFAULT_DOMAIN: &str = "default";
 const ANNOTATION_BYTES_MAX: usize = 10 * 1024;
 const ROUTES_BYTES_MAX: usize = 128 * 1024;
 const RECORD_BYTES_MAX: usize = 1024 * 1024;
-pub(crate) const PORTS_MAX: u64 = 1024;
+const PORTS_MAX: u64 = 1024;
 
 /// A request for `instances` copies of a process, at indices 0 to `instances - 1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -26,7 +26,7 @@ impl Domain {
 }
 
 /// Rounds up, so that a short time never turns into 0, which means for ever.
-pub(crate) fn whole_millis(time: Duration) -> u64 {
+pub fn whole_millis(time: Duration) -> u64 {
     u64::try_from(time.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }
 

@@ -25,7 +25,7 @@ pub use cursor::Cursor;
 pub use desired::{
     Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy, validate_change,
 };
-pub use domain::Domain;
+pub use domain::{Domain, whole_millis};
 pub use error::{Error, ErrorCode, FieldError, Result};
 pub use event::{Change, Event, EventKind, WatchOptions};
 pub use listing::{Listing, Query, Unreadable};

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use transport::Repeat::{Harmless, Once, Read};
 use transport::{Reply, Request, Transport};
-use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::check::{Checks, Validate, checked_dotted_id, checked_guid};
 
 use crate::{
     ActualLrp, Applied, Cell, CellRegistration, ConvergenceReport, DesiredLrp, Domain, Effect, Evacuation, Instance,
@@ -34,14 +34,6 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Client {
     transport: Transport,
-}
-
-fn guid(process_guid: &str) -> Result<&str> {
-    Checks::default().id("process_guid", process_guid).finish().map(|()| process_guid)
-}
-
-fn dotted<'a>(field: &str, id: &'a str) -> Result<&'a str> {
-    Checks::default().dotted_id(field, id).finish().map(|()| id)
 }
 
 fn effect(reply: &Reply) -> Effect {
@@ -76,7 +68,7 @@ impl Client {
     }
 
     async fn report<T: DeserializeOwned>(&self, process_guid: &str, index: u32, verb: &str, body: Value) -> Result<T> {
-        let path = ["actual-lrps", guid(process_guid)?, &index.to_string(), verb];
+        let path = ["actual-lrps", checked_guid(process_guid)?, &index.to_string(), verb];
         // Only these two do nothing once their instance is gone. A late copy of any other could fall on its successor.
         let repeat = if matches!(verb, "crash" | "evacuate") { Harmless } else { Once };
         self.call(Request::new(repeat, Method::POST, &path).json(&body)).await
@@ -153,20 +145,22 @@ impl Client {
 
     /// Changes only how many copies should run.
     pub async fn scale_lrp(&self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
-        let request = Request::new(Once, Method::POST, &["desired-lrps", guid(process_guid)?, "scale"]);
+        let request = Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "scale"]);
         self.apply(request.json(&json!({"instances": instances}))).await
     }
 
     /// Removes a desired LRP and retires its copies. Says whether there was one.
     pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
-        let reply =
-            self.transport.call(Request::new(Once, Method::DELETE, &["desired-lrps", guid(process_guid)?])).await?;
+        let reply = self
+            .transport
+            .call(Request::new(Once, Method::DELETE, &["desired-lrps", checked_guid(process_guid)?]))
+            .await?;
         Ok(effect(&reply) != Effect::Unchanged)
     }
 
     /// One desired LRP.
     pub async fn get_desired_lrp(&self, process_guid: &str) -> Result<DesiredLrp> {
-        self.call(Request::get(&["desired-lrps", guid(process_guid)?])).await
+        self.call(Request::get(&["desired-lrps", checked_guid(process_guid)?])).await
     }
 
     /// Desired LRPs.
@@ -227,7 +221,7 @@ impl Client {
 
     /// One record for each index of a process.
     pub async fn instance_status(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
-        self.call(Request::get(&["desired-lrps", guid(process_guid)?, "instances"])).await
+        self.call(Request::get(&["desired-lrps", checked_guid(process_guid)?, "instances"])).await
     }
 
     /// Asks cells to stop these instances.
@@ -257,30 +251,30 @@ impl Client {
 
     /// Makes a cell absent now.
     pub async fn end_cell_presence(&self, cell_id: &str) -> Result<()> {
-        self.call(Request::new(Once, Method::DELETE, &["cells", dotted("cell_id", cell_id)?])).await
+        self.call(Request::new(Once, Method::DELETE, &["cells", checked_dotted_id("cell_id", cell_id)?])).await
     }
 
     /// Makes a cell absent and deletes its record and taints.
     pub async fn forget_cell(&self, cell_id: &str) -> Result<()> {
-        let request = Request::new(Once, Method::DELETE, &["cells", dotted("cell_id", cell_id)?]);
+        let request = Request::new(Once, Method::DELETE, &["cells", checked_dotted_id("cell_id", cell_id)?]);
         self.call(request.query(&[("forget", true)])).await
     }
 
     /// Adds a taint to a cell, or replaces the one with its key.
     pub async fn set_cell_taint(&self, cell_id: &str, taint: &Taint) -> Result<Cell> {
-        let path = ["cells", dotted("cell_id", cell_id)?, "taints", dotted("key", &taint.key)?];
+        let path = ["cells", checked_dotted_id("cell_id", cell_id)?, "taints", checked_dotted_id("key", &taint.key)?];
         self.call(Request::new(Once, Method::PUT, &path).json(taint)).await
     }
 
     /// Removes a taint from a cell.
     pub async fn remove_cell_taint(&self, cell_id: &str, key: &str) -> Result<Cell> {
-        let path = ["cells", dotted("cell_id", cell_id)?, "taints", dotted("key", key)?];
+        let path = ["cells", checked_dotted_id("cell_id", cell_id)?, "taints", checked_dotted_id("key", key)?];
         self.call(Request::new(Once, Method::DELETE, &path)).await
     }
 
     /// One cell, present or not.
     pub async fn get_cell(&self, cell_id: &str) -> Result<Cell> {
-        self.call(Request::get(&["cells", dotted("cell_id", cell_id)?])).await
+        self.call(Request::get(&["cells", checked_dotted_id("cell_id", cell_id)?])).await
     }
 
     /// Every cell that has registered.
@@ -290,13 +284,13 @@ impl Client {
 
     /// Makes a domain fresh for `ttl`, or for ever if that is zero.
     pub async fn upsert_domain(&self, name: &str, ttl: Duration) -> Result<Domain> {
-        let request = Request::new(Once, Method::PUT, &["domains", dotted("name", name)?]);
+        let request = Request::new(Once, Method::PUT, &["domains", checked_dotted_id("name", name)?]);
         self.call(request.json(&Domain::new(name, ttl))).await
     }
 
     /// Ends a domain's freshness now.
     pub async fn remove_domain(&self, name: &str) -> Result<()> {
-        self.call(Request::new(Once, Method::DELETE, &["domains", dotted("name", name)?])).await
+        self.call(Request::new(Once, Method::DELETE, &["domains", checked_dotted_id("name", name)?])).await
     }
 
     /// The fresh domains.

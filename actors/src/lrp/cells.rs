@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
 use trimtab_schemas::{Cell, CellRegistration, Listing, Query, Result, Taint, WatchOptions};
 
@@ -18,10 +18,6 @@ pub struct Cells {
     pub(super) core: Core,
 }
 
-fn checked(cell_id: &str) -> Result<Id> {
-    Checks::default().dotted_id("cell_id", cell_id).finish().map(|()| cell_id.into())
-}
-
 impl Cells {
     /// Registers a cell, or keeps it present. A heartbeat that says nothing new writes nothing.
     pub async fn heartbeat(&self, registration: &CellRegistration) -> Result<Cell> {
@@ -34,13 +30,13 @@ impl Cells {
 
     /// Makes a cell absent now, without waiting for its last heartbeat to run out. Its taints stay.
     pub async fn end_presence(&self, cell_id: &str) -> Result<()> {
-        let id = checked(cell_id)?;
+        let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
         self.core.decide_lrp(move |tx| cell::end_presence(tx, &id, false)).await
     }
 
     /// Makes a cell absent and deletes its record and taints. A later heartbeat registers it anew.
     pub async fn forget(&self, cell_id: &str) -> Result<()> {
-        let id = checked(cell_id)?;
+        let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
         self.core.decide_lrp(move |tx| cell::end_presence(tx, &id, true)).await
     }
 
@@ -60,7 +56,7 @@ impl Cells {
 
     /// One cell, present or not.
     pub async fn get(&self, cell_id: &str) -> Result<Cell> {
-        let id = checked(cell_id)?;
+        let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
         let snapshot = self.core.current().await?;
         let record = snapshot.get::<CellRecord>(&Key::Cell(id.clone()))?.ok_or_else(|| cell::missing(cell_id))?;
         Ok(Cell::new(record, snapshot.entry(&Key::Presence(id)).is_some()))

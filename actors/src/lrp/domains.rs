@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::check::{Validate, checked_dotted_id};
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{Domain, Listing, Query, Result};
 
@@ -31,8 +31,7 @@ impl Domains {
 
     /// Takes the promise back now. A domain that is not fresh is fine.
     pub async fn remove(&self, name: &str) -> Result<()> {
-        Checks::default().dotted_id("name", name).finish()?;
-        let key = Key::Domain(name.into());
+        let key = Key::Domain(checked_dotted_id("name", name)?.into());
         let rule = move |tx: &mut crate::tx::Tx<'_>| {
             tx.delete(key.clone());
             Ok(())

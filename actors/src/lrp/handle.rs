@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
     ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, Listing, Query,
@@ -27,10 +27,6 @@ use crate::tx::Tx;
 #[derive(Clone)]
 pub struct Lrps {
     pub(super) core: Core,
-}
-
-fn checked(process_guid: &str) -> Result<Id> {
-    Checks::default().id("process_guid", process_guid).finish().map(|()| process_guid.into())
 }
 
 /// What should run. Before each write returns, missing indices are filled and those that it made
@@ -77,12 +73,12 @@ impl Lrps {
 
     /// Removes a desired LRP, readable or not, and retires its copies. Says whether there was one.
     pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
-        desire::remove(&self.core, checked(process_guid)?, Demand::Nothing).await
+        desire::remove(&self.core, Id::from(checked_guid(process_guid)?), Demand::Nothing).await
     }
 
     /// One desired LRP, or `NotFound` or `Corrupt`.
     pub async fn get_desired_lrp(&self, process_guid: &str) -> Result<DesiredLrp> {
-        let key = Key::Desired(checked(process_guid)?);
+        let key = Key::Desired(Id::from(checked_guid(process_guid)?));
         let snapshot = self.core.current().await?;
         snapshot.get::<DesiredLrp>(&key)?.map(|lrp| (**lrp).clone()).ok_or_else(|| desired::missing(process_guid))
     }
@@ -120,7 +116,7 @@ impl Lrps {
 
     /// Notes on an unclaimed record why no cell was found for it. Returns none if there is no record.
     pub async fn fail_placement(&self, process_guid: &str, index: u32, reason: &str) -> Result<Option<ActualLrp>> {
-        let (guid, reason) = (checked(process_guid)?, reason.to_owned());
+        let (guid, reason) = (Id::from(checked_guid(process_guid)?), reason.to_owned());
         self.core.decide_lrp(move |tx| actual::fail_placement(tx, &guid, index, &reason)).await
     }
 
@@ -133,7 +129,7 @@ impl Lrps {
 
     /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one copy.
     pub async fn retire_actual_lrp(&self, process_guid: &str, index: u32) -> Result<()> {
-        let guid = checked(process_guid)?;
+        let guid = Id::from(checked_guid(process_guid)?);
         self.core.decide_lrp(move |tx| stop::retire_slot(tx, &guid, index)).await
     }
 

@@ -157,7 +157,7 @@ impl Engine {
     }
 
     pub(super) fn grant(&self, ttl: Duration) -> Result<Lease, Fault> {
-        let ttl_ms = u64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+        let ttl_ms = trimtab_schemas::whole_millis(ttl);
         let (id, _) = self.write(|writer| writer.grant(ttl_ms))?;
         self.leases.lock().insert(id, (ttl, Instant::now() + ttl));
         Ok(Lease { id, ttl })

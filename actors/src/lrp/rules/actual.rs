@@ -21,7 +21,7 @@ fn desired(tx: &mut Tx<'_>, slot: &SlotEdit) -> Result<Option<Arc<DesiredLrp>>> 
     tx.get(&Key::Desired(slot.guid.clone()))
 }
 
-fn missing(guid: &str, index: u32) -> Error {
+pub(super) fn missing(guid: &str, index: u32) -> Error {
     Error::not_found(format_args!("the actual LRP {guid}/{index}"))
 }
 

@@ -1,8 +1,9 @@
 //! Stop requests, and retiring records.
 
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{ActualLrp, Error, Result, StopRequest};
+use trimtab_schemas::{ActualLrp, Result, StopRequest};
 
+use super::actual::missing;
 use super::slot::SlotEdit;
 use crate::tx::{Lifetime, Tx};
 
@@ -88,9 +89,7 @@ pub(super) fn retire_all(tx: &mut Tx<'_>, mut slot: SlotEdit) {
 
 pub(in crate::lrp) fn retire_slot(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<()> {
     match SlotEdit::open(tx, guid, index) {
-        Ok(slot) if slot.records.is_empty() => {
-            return Err(Error::not_found(format_args!("the actual LRP {guid}/{index}")));
-        }
+        Ok(slot) if slot.records.is_empty() => return Err(missing(guid, index)),
         Ok(slot) => retire_all(tx, slot),
         Err(_unreadable) => tx.delete(Key::Slot(guid.clone(), index)),
     }
