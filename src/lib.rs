@@ -88,16 +88,24 @@ pub use serde_json::json;
 pub use store::{Store, StoreBuilder};
 #[cfg(feature = "etcd")]
 pub use trimtab_actors::backend::etcd::Etcd;
-pub use trimtab_actors::{Allocator, Cells, Clock, Domains, Limits, Lrps, ManualClock, MinMaxAllocator, Timing, Watch};
+pub use trimtab_actors::{
+    Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Timing, Watch,
+};
 pub use trimtab_schemas::{
-    ActualLrp, ActualState, Applied, Cell, CellRegistration, Change, ConvergenceReport, Cursor, DesiredLrp, Domain,
-    Effect, Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, Instance, Listing, LogConfig,
-    PortMapping, Presence, Query, RestartPolicy, Result, RuleCounts, RunReport, SlotId, StateCounts, Status,
-    StopRequest, Tag, Taint, Timestamp, Unreadable, WatchOptions,
+    ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Availability, Cell,
+    CellRegistration, Change, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType, Container,
+    ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DesiredLrp, Domain, Effect, Epoch, Error,
+    ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, HealthCheck, HeldPort, Ingress, Instance, Labels,
+    Listing, LogConfig, PORT_RANGE_TYPE, PORT_TYPE, PortHolding, PortMapping, PortPolicy, PortPool, PortRange,
+    PortSpan, Presence, Protocol, Query, RestartPolicy, Result, RuleCounts, RunReport, Scheduling, Selector,
+    ServerPort, ServerSelector, ServerSpec, ServerState, ServerStatus, ServerUpdate, SlotId, StateCounts, StateReason,
+    Status, StopRequest, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unreadable, WatchOptions, Workload, WorkloadPhase,
+    WorkloadReport,
 };
 
 /// The manual's programs are compiled and run with the other examples.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/ports.md")]
+#[doc = include_str!("../docs/game-servers.md")]
 struct Manual;

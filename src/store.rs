@@ -8,7 +8,10 @@ use trimtab_actors::backend::Backend;
 use trimtab_actors::backend::local::LocalBackend;
 use trimtab_actors::{Core, Settings};
 
-use crate::{Cells, Clock, Domains, Error, Limits, Lrps, Result, Status, Timing, Watch, WatchOptions};
+use crate::{
+    Cells, Clock, ConvergenceReport, Domains, Error, GameServers, Limits, Lrps, Ports, Result, Status, Timing, Watch,
+    WatchOptions,
+};
 
 /// An open store. Clones share it, and work from any task of any tokio runtime that has timers.
 ///
@@ -38,6 +41,26 @@ impl Store {
     /// Domain freshness.
     pub fn domains(&self) -> Domains {
         self.core.domains()
+    }
+
+    /// Port ranges, and each cell's pools.
+    pub fn ports(&self) -> Ports {
+        self.core.ports()
+    }
+
+    /// Game servers and allocations.
+    pub fn game_servers(&self) -> GameServers {
+        self.core.game_servers()
+    }
+
+    /// Runs one convergence pass over every kind of record. It is safe beside the daemon's.
+    pub async fn converge(&self) -> Result<ConvergenceReport> {
+        self.core.converge(false).await
+    }
+
+    /// Reports what a pass would do now, and writes nothing.
+    pub async fn converge_dry_run(&self) -> Result<ConvergenceReport> {
+        self.core.converge(true).await
     }
 
     /// Follows changes of every kind, made through any process. Lost history arrives in the stream, as `Compacted`.

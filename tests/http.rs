@@ -149,7 +149,7 @@ async fn bad_requests_name_their_fields_and_write_nothing() {
         ("PUT /v1/domains/eu", "", "400 Invalid ttl_ms"),
         ("POST /v1/converge?dry_run=maybe", "", "400 Invalid dry_run"),
         ("POST /v1/converge", r#"{"dry_run": true}"#, "400 Invalid dry_run"),
-        ("GET /v1/actual-lrps?limit=x&state=lost&colour=red", "", "400 Invalid limit state colour"),
+        ("GET /v1/actual-lrps?limit=x&state=lost&colour=red", "", "400 Invalid limit colour state"),
         ("GET /v1/actual-lrps?next=x", "", "400 Invalid next"),
         ("GET /v1/desired-lrps?domain=a&domain=b", "", "400 Invalid domain"),
         ("GET /v1/events?after=x", "", "400 Invalid after"),
@@ -226,6 +226,60 @@ async fn events_are_server_sent_and_resume_by_last_event_id() {
 }
 
 #[tokio::test]
+async fn ports_and_allocations_have_their_documented_routes() {
+    let daemon = Daemon::local().await;
+    daemon
+        .client
+        .heartbeat_cell(&CellRegistration::new("ash", "linux").host("10.0.0.7").ttl(seconds(3_600)))
+        .await
+        .unwrap();
+    let post = async |line: &str, body: Value| send(&daemon, line, body).await;
+    let (pool, server) = ("POST /v1/port-pools/ash/game", "/v1/game-servers/eu/s1");
+    assert_eq!(post("PUT /v1/port-ranges/game", json!({"min": 4000, "max": 4009})).await.status, 201);
+    let red = json!({"ref_id": "red", "id": "r1", "count": 2, "contiguous": true, "ports": [80]});
+    assert_eq!(post(&format!("{pool}/allocate"), red.clone()).await.body, json!({"ports": [4000, 4001]}));
+    let port = json!({"name": "game", "policy": "Passthrough", "range": "game"});
+    assert_eq!(
+        post(&format!("PUT {server}"), json!({"labels": {"fleet": "arena"}, "spec": {"ports": [port]}})).await.status,
+        201
+    );
+    post(&format!("POST {server}/workload"), json!({"phase": "running"})).await;
+    let wish = json!({"namespace": "eu", "selectors": [{"labels": {"fleet": "arena"}}], "request_key": "m-41"});
+    let held = post("POST /v1/allocations", wish).await.body;
+    assert_eq!(
+        json!([held["name"], held["cell_id"], held["address"], held["ports"][0]["host_port"]]),
+        json!(["s1", "ash", "10.0.0.7", 4002])
+    );
+
+    let blue = |count: u32| json!({"ref_id": "blue", "id": "b1", "count": count});
+    for (line, body, problem) in [
+        ("PUT /v1/port-ranges/voice", json!({"min": 9, "max": 8}), "400 InvalidRange min"),
+        ("PUT /v1/port-ranges/voice", json!({"min": 9, "max": 70_000}), "400 InvalidRange max"),
+        ("PUT /v1/port-ranges/voice", json!({"min": 4009, "max": 4010}), "400 InvalidRange min"),
+        ("POST /v1/port-pools/ash/voice/allocate", blue(1), "400 UnknownRange range"),
+        ("POST /v1/port-pools/oak/game/allocate", blue(1), "400 UnknownCell cell_id"),
+        (&format!("{pool}/allocate"), blue(0), "400 InvalidRequest count"),
+        (&format!("{pool}/allocate"), blue(8), "409 RangeFull"),
+        (&format!("{pool}/set-used"), blue(1), "400 InvalidRequest ports"),
+        (&format!("{pool}/set-used"), red.clone(), "409 ShapeMismatch"),
+        (&format!("{pool}/set-used"), json!({"ref_id": "blue", "id": "b1", "ports": [4002]}), "409 PortInUse"),
+        (&format!("PUT {server}"), json!({"name": "s2"}), "400 Invalid name"),
+        (&format!("PUT {server}"), json!({"spec": {"port": []}}), "400 Invalid spec.port"),
+        (&format!("POST {server}/release"), json!({"request_key": "m-42"}), "409 StaleAllocation"),
+        ("POST /v1/allocations", json!({"selectors": [{"labels": "a in b"}]}), "400 Invalid selectors[0].labels"),
+        ("POST /v1/allocations", json!({"namespace": "eu"}), "409 NoServerAvailable"),
+        ("GET /v1/game-servers?labels=a%3Db%3Dc", json!({}), "400 Invalid labels"),
+    ] {
+        assert_eq!(post(line, body).await.problem(), problem, "{line}");
+    }
+    assert_eq!(post(&format!("{pool}/release"), red).await.body, json!({"ports": []}));
+    assert_eq!(
+        post("GET /v1/port-pools/ash/game", json!({})).await.body["held"],
+        json!([{"port": 4002, "key": "game-server/eu/s1"}])
+    );
+}
+
+#[tokio::test]
 async fn the_client_does_what_the_library_does() {
     let daemon = Daemon::local().await;
     let client = &daemon.client;
@@ -265,14 +319,14 @@ async fn the_client_does_what_the_library_does() {
     client.resolve_stop_lrp_instance(&stop).await.unwrap();
     assert_eq!(client.get_all_stop_lrp_instances(&Query::all()).await.unwrap().items, []);
     client.retire_actual_lrp("lobby", 2).await.unwrap();
-    assert_eq!(client.converge_lrps_dry_run().await.unwrap().rules.created, 1);
-    assert_eq!(client.converge_lrps().await.unwrap().rules.created, 1);
+    assert_eq!(client.converge_dry_run().await.unwrap().rules.created, 1);
+    assert_eq!(client.converge().await.unwrap().rules.created, 1);
     assert_eq!(client.change_desired_lrp(Some(&lobby(3)), None).await, Ok(None));
     client.end_cell_presence("ash").await.unwrap();
 
-    let expected = "cell_appeared actual_changed actual_crashed actual_changed actual_changed actual_changed actual_changed \
+    let expected = "cell_appeared cell_tainted cell_tainted actual_changed actual_crashed actual_changed actual_changed actual_changed actual_changed \
                     stop_requested actual_removed cell_disappeared";
-    assert_eq!(kinds(&take(&mut events, 10).await).join(" "), expected);
+    assert_eq!(kinds(&take(&mut events, 12).await).join(" "), expected);
     assert_eq!(bad_fields(client.remove_desired_lrp("../cells/ash").await), ["process_guid"]);
     let mut lost = client
         .watch(WatchOptions::new().after("0000000000000001.1".parse::<trimtab::Cursor>().unwrap()))

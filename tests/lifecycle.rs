@@ -362,7 +362,7 @@ async fn heartbeats_write_nothing_and_keep_taints(on: On) {
     assert_eq!(world.site.writes_nothing(cells.heartbeat(&oak)).await.unwrap().taints, std::slice::from_ref(&taint));
     cells.heartbeat(&oak.clone().memory_mb(2048)).await.unwrap();
     cells.end_presence("oak.eu-1").await.unwrap();
-    assert_eq!(world.kinds().await, ["cell_appeared", "cell_changed", "cell_disappeared"]);
+    assert_eq!(world.kinds().await, ["cell_appeared", "cell_tainted", "cell_changed", "cell_disappeared"]);
 
     let absent = cells.get("oak.eu-1").await.unwrap();
     assert_eq!((absent.present, absent.registration.memory_mb, absent.taints), (false, 2048, vec![taint]));

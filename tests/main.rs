@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod allocation;
 mod backend;
 mod cases;
 mod cli;
@@ -11,8 +12,11 @@ mod daemons;
 mod etcd;
 mod events;
 mod faults;
+mod game_servers;
 mod http;
 mod lifecycle;
+mod matchmaking;
 mod model;
+mod pools;
 mod ports;
 mod store;

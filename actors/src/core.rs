@@ -2,17 +2,19 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use actix::Addr;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use trimtab_schemas::stored::{Key, Kind};
 use trimtab_schemas::{ConvergenceReport, Error, ErrorCode, Result, WatchOptions};
 
 use crate::backend::{Backend, Fault, retry};
 use crate::commit::command::{Admission, Command, Done};
-use crate::commit::owner::Owner;
+use crate::commit::owner::{Owner, Owners};
 use crate::daemon::election::Term;
 use crate::events::log::EventLog;
 use crate::events::{Watch, subscribe};
@@ -36,6 +38,8 @@ pub struct Shared {
     pub(crate) log: EventLog,
     pub(crate) pins: Pins,
     pub(crate) health: Health,
+    /// Among how many of the best candidates an allocation picks at random. Lost races widen it.
+    pub(crate) allocation_window: AtomicUsize,
     pub(crate) calls: Arc<Semaphore>,
     /// Places that only renewals may take, once `calls` has none.
     renewals: Arc<Semaphore>,
@@ -68,7 +72,8 @@ impl Shared {
             mirror: Mirror::new(snapshot),
             barrier: Barrier::default(),
             pins: Pins::default(),
-            health: Health::default(),
+            health: Health::new(settings.clock.clone()),
+            allocation_window: AtomicUsize::new(0),
             calls: Arc::new(Semaphore::new(limits.calls_max)),
             renewals: Arc::new(Semaphore::new(limits.calls_max)),
             background_writes: Semaphore::new(limits.background_writes_max),
@@ -85,7 +90,8 @@ impl Shared {
     }
 
     pub(crate) fn world<'a>(&'a self, snapshot: &'a Snapshot) -> World<'a> {
-        World { snapshot, timing: &self.settings.timing, now: self.settings.clock.now() }
+        let (now, in_touch_since) = (self.settings.clock.now(), self.health.in_touch_since());
+        World { snapshot, timing: &self.settings.timing, now, in_touch_since }
     }
 
     pub(crate) fn compacts(&self) -> bool {
@@ -110,7 +116,7 @@ pub(crate) fn shut_down() -> Error {
 #[derive(Clone)]
 pub struct Core {
     shared: Arc<Shared>,
-    pub(crate) lrp_owner: Addr<Owner>,
+    pub(crate) owners: Arc<Owners>,
     /// Background tasks hold none, so that they do not keep the store open.
     _keep_open: Option<Arc<DropGuard>>,
 }
@@ -124,8 +130,8 @@ impl Deref for Core {
 }
 
 impl Core {
-    pub(crate) fn for_tasks(shared: Arc<Shared>, lrp_owner: Addr<Owner>) -> Self {
-        Self { shared, lrp_owner, _keep_open: None }
+    pub(crate) fn for_tasks(shared: Arc<Shared>, owners: Owners) -> Self {
+        Self { shared, owners: Arc::new(owners), _keep_open: None }
     }
 
     pub(crate) fn for_users(&self) -> Self {
@@ -182,6 +188,20 @@ impl Core {
             Err(timed_out) => timed_out,
         };
         Err(error.with_unknown_outcome(receipt.ticket.abandon()))
+    }
+
+    /// A whole call that is one rule.
+    pub(crate) async fn decide<T: Send + 'static>(
+        &self,
+        owner: &Addr<Owner>,
+        rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        Ok(self.submit(owner, self.admit()?, rule).await?.reply)
+    }
+
+    /// The current record at `key`; `Corrupt` if it is unreadable, and `missing` if there is none.
+    pub(crate) async fn read<T: Kind + Clone>(&self, key: &Key, missing: impl FnOnce() -> Error) -> Result<T> {
+        self.current().await?.get::<T>(key)?.map(|record| (**record).clone()).ok_or_else(missing)
     }
 
     /// Submits many rules, a bounded number at a time in all, and yields their results as they come.

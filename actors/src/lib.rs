@@ -8,12 +8,14 @@ mod commit;
 mod core;
 mod daemon;
 mod events;
+mod game_server;
 mod health;
 mod lifecycle;
 mod listing;
 mod lrp;
 mod mirror;
 mod ports;
+mod reconcile;
 mod settings;
 mod snapshot;
 mod status;
@@ -23,8 +25,9 @@ use std::hash::{BuildHasher, RandomState};
 
 pub use clock::{Clock, ManualClock};
 pub use events::{Delivery, Watch};
+pub use game_server::GameServers;
 pub use lrp::{Cells, Domains, Lrps};
-pub use ports::{Allocator, MinMaxAllocator};
+pub use ports::{Allocator, MinMaxAllocator, Ports};
 pub use settings::{Limits, Settings, Timing};
 
 pub use self::core::Core;
@@ -32,4 +35,9 @@ pub use self::core::Core;
 /// A number that no other process will draw, from the operating system's entropy.
 fn random_seed() -> u64 {
     RandomState::new().hash_one(std::process::id())
+}
+
+/// A request key that nobody else will make.
+pub fn random_key() -> String {
+    format!("{:016x}{:016x}", random_seed(), random_seed())
 }

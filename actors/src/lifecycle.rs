@@ -14,7 +14,7 @@ use trimtab_schemas::{Error, ErrorCode, Result};
 
 use crate::backend::Backend;
 use crate::commit::lane;
-use crate::commit::owner::Owner;
+use crate::commit::owner::Owners;
 use crate::commit::pipeline::Pipeline;
 use crate::core::{Core, Shared};
 use crate::daemon;
@@ -65,7 +65,7 @@ async fn run(
     };
     let shared = Arc::new(Shared::new(backend, settings, snapshot, closed));
     let pipeline = Pipeline::new(shared.clone());
-    let core = Core::for_tasks(shared.clone(), Owner::start(pipeline.clone()));
+    let core = Core::for_tasks(shared.clone(), Owners::start(&pipeline));
 
     let mirror = actix::spawn(supervise("mirror", shared.clone(), follow::run));
     for _ in 0..barrier::ROUNDS_IN_FLIGHT {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dashmap::DashMap;
 use tokio::time::Instant;
 use trimtab_schemas::cursor::{Position, Within};
-use trimtab_schemas::stored::{Collection, Key, Record};
+use trimtab_schemas::stored::{Collection, Id, Key, Record};
 use trimtab_schemas::{Cursor, Epoch, Error, ErrorCode, Listing, Query, Result};
 
 use crate::core::Core;
@@ -48,6 +48,10 @@ pub(crate) trait Listed: Sized {
     const COLLECTION: Collection;
     /// The query fields that apply.
     const FILTERS: &[&str];
+    /// The values of the `state` filter.
+    const STATES: &[&str] = &[];
+    /// The keys that give rows, if those are not the collection's own.
+    const SOURCE: Collection = Self::COLLECTION;
 
     /// Adds the items of one record that pass the query's filters, always in the same order.
     fn rows(snapshot: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>);
@@ -59,8 +63,8 @@ pub(crate) fn passes<T: PartialEq>(filter: Option<T>, value: impl Into<Option<T>
 }
 
 pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listing<T>> {
-    query.validate_for(T::FILTERS)?;
-    let resume = query.next.as_deref().map(|token| Token::parse(token, T::COLLECTION)).transpose()?;
+    query.validate_for(T::FILTERS, T::STATES)?;
+    let resume = query.next.as_deref().map(|token| Token::parse(token, T::SOURCE)).transpose()?;
     let snapshot = match &resume {
         Some(token) => pinned(core, token).await?,
         None if query.stale => core.mirror.latest(),
@@ -69,7 +73,7 @@ pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listin
 
     let limit = query.limit.map_or(usize::MAX, |limit| limit as usize);
     let (mut items, mut next) = (Vec::new(), None);
-    for (key, entry) in candidates(&snapshot, T::COLLECTION, query, resume.as_ref().map(|token| &token.key)) {
+    for (key, entry) in candidates(&snapshot, T::SOURCE, query, resume.as_ref().map(|token| &token.key)) {
         let first = items.len();
         T::rows(&snapshot, entry.record(), query, &mut items);
         let done = resume.as_ref().filter(|token| token.key == *key).map_or(0, |token| token.rows_done);
@@ -84,29 +88,39 @@ pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listin
     }
     // An unreadable value might have passed any filter, unless its key says otherwise.
     let unreadable = snapshot.unreadable(|key| {
-        let owner_fits = key.id().is_none_or(|id| passes(query.process_guid.as_deref(), &**id));
-        resume.is_none() && key.collection() == Some(T::COLLECTION) && owner_fits
+        let fits = |(id, wanted): (Option<&Id>, Option<&str>)| id.is_none_or(|id| passes(wanted, &**id));
+        resume.is_none()
+            && key.collection() == Some(T::COLLECTION)
+            && key.ids().into_iter().zip(ids_of(query, T::COLLECTION)).all(fits)
     });
     Ok(Listing::new(snapshot.revision, items, unreadable, next))
 }
 
-/// The keys that can pass the query, found without a full scan where it names a process or a cell.
+/// The leading ids that a query demands of a collection's keys.
+fn ids_of(query: &Query, collection: Collection) -> [Option<&str>; 2] {
+    let name = query.name.as_deref().filter(|_| collection == Collection::Server);
+    [query.process_guid.as_deref().or(query.namespace.as_deref()), name]
+}
+
+/// The keys that can pass the query, found without a full scan where it names a process, a namespace or a cell.
 fn candidates<'a>(
     snapshot: &'a Snapshot,
     collection: Collection,
     query: &'a Query,
     resume: Option<&Key>,
 ) -> Box<dyn Iterator<Item = (&'a Key, &'a Entry)> + 'a> {
-    let guid = query.process_guid.as_deref();
-    let only_slot = guid.zip(query.index).filter(|_| collection == Collection::Slot);
-    let lowest = match only_slot {
-        Some((guid, index)) => Key::Slot(guid.into(), index),
-        None => collection.first_key(guid.unwrap_or("")),
+    use Collection::{Holding, Server, Slot, Stop};
+    let [first, name] = ids_of(query, collection);
+    let only = match (first, query.index, name) {
+        (Some(guid), Some(index), _) if collection == Slot => Some(Key::Slot(guid.into(), index)),
+        (Some(namespace), _, Some(name)) => Some(collection.named(namespace, name)),
+        _ => None,
     };
+    let lowest = only.clone().unwrap_or_else(|| collection.first_key(first.unwrap_or("")));
     let start = resume.map_or(lowest.clone(), |key| key.clone().max(lowest));
-    let in_scope = move |(key, _): &(&Key, &Entry)| key.is_in(collection) && passes(guid, key.id().map(|id| &**id));
-    match query.cell_id.as_deref().filter(|_| matches!(collection, Collection::Slot | Collection::Stop)) {
-        _ if only_slot.is_some() => Box::new(snapshot.from(start).take(1).filter(in_scope)),
+    let in_scope = move |(key, _): &(&Key, &Entry)| key.is_in(collection) && passes(first, key.id().map(|id| &**id));
+    match query.cell_id.as_deref().filter(|_| matches!(collection, Slot | Stop | Holding | Server)) {
+        _ if only.is_some() => Box::new(snapshot.from(start).take(1).filter(in_scope)),
         Some(cell) => Box::new(snapshot.of_cell(cell.into(), start).take_while(in_scope)),
         None => Box::new(snapshot.from(start).take_while(in_scope)),
     }

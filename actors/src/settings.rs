@@ -96,6 +96,8 @@ group! {
         evacuation_limit = Duration::from_secs(10 * 60);
         /// How long a record may be unclaimed before passes report it; 30 seconds by default.
         unclaimed_limit = Duration::from_secs(30);
+        /// How long a game server may be on an absent cell before it fails; 1 hour by default.
+        lost_server_limit = Duration::from_secs(60 * 60);
         /// How much history compaction leaves; 10 minutes by default.
         history_retention = Duration::from_secs(10 * 60);
     }

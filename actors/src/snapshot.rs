@@ -8,6 +8,8 @@ use trimtab_schemas::stored::{Collection, Decoded, Id, Identity, Key, Kind, Reco
 use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
 
 use crate::backend::{LeaseId, Value};
+use crate::game_server::ServerIndex;
+use crate::ports::PortIndex;
 
 /// What a key holds.
 #[derive(Clone, Debug)]
@@ -23,6 +25,11 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn new(value: Decoded, stored: &Value) -> Self {
         Self { value, revision: stored.revision, lease: stored.lease, bytes: stored.bytes.len() }
+    }
+
+    /// A record that is about to be written. No guard made earlier can hold for it.
+    pub(crate) fn unwritten(record: Record) -> Self {
+        Self { value: record.into(), revision: u64::MAX, lease: None, bytes: 0 }
     }
 
     pub(crate) fn record(&self) -> &Record {
@@ -52,9 +59,11 @@ pub(crate) fn readable<'r, T: Kind>(key: &Key, record: &'r Record) -> Result<&'r
 pub(crate) struct Snapshot {
     pub(crate) revision: u64,
     entries: OrdMap<Key, Entry>,
-    /// The slots and stop requests of each cell.
+    /// The slots, stop requests, holdings and game servers of each cell.
     by_cell: OrdSet<(Id, Key)>,
     unreadable: OrdSet<Key>,
+    pub(crate) ports: PortIndex,
+    pub(crate) servers: ServerIndex,
 }
 
 impl Snapshot {
@@ -73,6 +82,8 @@ impl Snapshot {
             }
             self.by_cell.extend(new_cells().map(|cell| (Id::from(cell), key.clone())));
         }
+        self.ports.update(before.as_ref().map(Entry::record), after.as_ref());
+        self.servers.update(key, before.as_ref().map(Entry::record), after.as_ref());
         if matches!(after, Some(Record::Unreadable(_))) {
             self.unreadable.insert(key.clone());
         } else if !self.unreadable.is_empty() {
@@ -126,6 +137,11 @@ impl Snapshot {
     pub(crate) fn of_cell(&self, cell: Id, start: Key) -> impl Iterator<Item = (&Key, &Entry)> {
         let keys = self.by_cell.range((cell.clone(), start)..).take_while(move |(owner, _)| *owner == cell);
         keys.filter_map(|(_, key)| Some((key, self.entry(key)?)))
+    }
+
+    /// The keys of one collection that concern `cell`, in order.
+    pub(crate) fn on_cell(&self, cell: Id, collection: Collection) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.of_cell(cell, collection.first_key("")).take_while(move |(key, _)| key.is_in(collection))
     }
 
     /// The unreadable values whose keys `wanted` accepts.

@@ -5,7 +5,7 @@ use trimtab_schemas::{Result, Status};
 
 use crate::backend::{Fault, Range};
 use crate::core::Core;
-use crate::daemon::election;
+use crate::daemon::{self, election};
 
 impl Core {
     /// The state of the store, as this process sees it.
@@ -28,9 +28,11 @@ impl Core {
         for slot in snapshot.scan(Collection::Slot).filter_map(|(_, entry)| entry.as_kind::<Slot>()) {
             slot.records.iter().for_each(|record| status.actual_lrps.count(record.state));
         }
+        status.game_servers = snapshot.scan(Collection::Server).count() as u64;
+        status.game_servers_allocated = snapshot.servers.allocated();
         status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
-        // A leader follows events too.
-        status.subscribers = self.log.subscribers().saturating_sub(status.is_leader.into()) as u64;
+        status.subscribers =
+            self.log.subscribers().saturating_sub(if status.is_leader { daemon::STREAMS } else { 0 }) as u64;
         status.last_pass = self.last_pass.lock().clone();
 
         let mut warnings = backend.warnings;

@@ -31,36 +31,59 @@ pub(crate) struct Decision {
     pub(crate) writes: Vec<(Key, Option<(Record, Lifetime)>)>,
 }
 
+impl Decision {
+    pub(crate) fn writes_to(&self, key: &Key) -> bool {
+        self.writes.iter().any(|(written, _)| written == key)
+    }
+
+    /// Adds a guard, unless the key has one that is at least as strict.
+    pub(crate) fn guard(&mut self, key: &Key, expect: Expect) {
+        match self.guards.iter_mut().find(|(guarded, _)| guarded == key) {
+            Some((_, earlier @ Expect::Present)) => *earlier = expect,
+            Some(_) => {}
+            None => self.guards.push((key.clone(), expect)),
+        }
+    }
+}
+
+/// How a command stands in the write path, for rules that have a free choice.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt<'a> {
+    /// Whether this process is writing the key. Choosing it means waiting, and being decided again.
+    pub(crate) in_flight: &'a dyn Fn(&Key) -> bool,
+    /// How many races this command has lost to other processes.
+    pub(crate) losses: u32,
+    /// Whether the snapshot is known to hold every write acknowledged before the call.
+    /// If not, an error is no answer yet: the rule runs again on one that does.
+    pub(crate) current: bool,
+}
+
 /// All that a rule may depend on.
 #[derive(Clone, Copy)]
 pub(crate) struct World<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) timing: &'a Timing,
     pub(crate) now: Timestamp,
+    /// Since when this process has had no trouble with the backend. Silence before that may not be a caller's fault.
+    pub(crate) in_touch_since: Timestamp,
 }
 
 pub(crate) struct Tx<'a> {
     /// Reading its snapshot directly guards nothing.
     pub(crate) world: World<'a>,
-    random: fastrand::Rng,
+    pub(crate) attempt: Attempt<'a>,
+    pub(crate) random: fastrand::Rng,
     decision: Decision,
 }
 
 impl<'a> Tx<'a> {
     pub(crate) fn new(world: World<'a>, seed: u64) -> Self {
-        Self { world, random: fastrand::Rng::with_seed(seed), decision: Decision::default() }
+        let attempt = Attempt { in_flight: &|_| false, losses: 0, current: true };
+        Self { world, attempt, random: fastrand::Rng::with_seed(seed), decision: Decision::default() }
     }
 
     pub(crate) fn new_epoch(&mut self) -> Epoch {
         self.random.u64(1..).into()
-    }
-
-    fn guard(&mut self, key: &Key, expect: Expect) {
-        match self.decision.guards.iter_mut().find(|(guarded, _)| guarded == key) {
-            Some((_, earlier @ Expect::Present)) => *earlier = expect,
-            Some(_) => {}
-            None => self.decision.guards.push((key.clone(), expect)),
-        }
     }
 
     /// What `key` holds after this transaction's own writes. With `exact`, any rewrite of it is a conflict.
@@ -70,7 +93,7 @@ impl<'a> Tx<'a> {
             Some(_) if !exact => Expect::Present,
             _ => Expect::Revision(stored.map_or(0, |entry| entry.revision)),
         };
-        self.guard(key, expect);
+        self.decision.guard(key, expect);
         match self.decision.writes.iter().find(|(written, _)| written == key) {
             Some((_, put)) => put.as_ref().map(|(record, _)| record),
             None => stored.map(|entry| entry.record()),
@@ -107,7 +130,7 @@ impl<'a> Tx<'a> {
 
     fn write(&mut self, key: Key, put: Option<(Record, Lifetime)>) {
         let revision = self.world.snapshot.revision_of(&key);
-        self.guard(&key, Expect::Revision(revision));
+        self.decision.guard(&key, Expect::Revision(revision));
         self.decision.writes.retain(|(written, _)| *written != key);
         if put.is_some() || revision > 0 {
             self.decision.writes.push((key, put));
@@ -118,7 +141,7 @@ impl<'a> Tx<'a> {
     pub(crate) fn check(&mut self, key: &Key, expect: Expect) -> bool {
         let revision = self.world.snapshot.revision_of(key);
         let holds = expect.holds(revision);
-        self.guard(key, if holds { expect } else { Expect::Revision(revision) });
+        self.decision.guard(key, if holds { expect } else { Expect::Revision(revision) });
         holds
     }
 
@@ -129,6 +152,10 @@ impl<'a> Tx<'a> {
             self.decision.writes.extend(earlier.writes.iter().cloned());
         }
         holds
+    }
+
+    pub(crate) fn has_writes(&self) -> bool {
+        !self.decision.writes.is_empty()
     }
 
     pub(crate) fn finish(self) -> Decision {

@@ -80,6 +80,9 @@ pub struct ActualLrp {
     /// Its ports, when running.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortMapping>,
+    /// The host ports that the holder has on its cell. Nobody else gets them until it is gone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assigned_ports: Vec<PortMapping>,
     /// Crashes since the last long run.
     #[serde(default)]
     pub crash_count: u32,
@@ -114,6 +117,7 @@ impl ActualLrp {
             cell_id: None,
             host: None,
             ports: Vec::new(),
+            assigned_ports: Vec::new(),
             crash_count: 0,
             crash_reason: None,
             last_crashed_instance: None,
@@ -140,6 +144,7 @@ impl Validate for ActualLrp {
             .require(self.cell_id.is_some() == held, "cell_id", when_held)
             .require(self.host.is_some() == running, "host", "must be set exactly when running")
             .require(running || self.ports.is_empty(), "ports", "must be empty unless running")
+            .require(held || self.assigned_ports.is_empty(), "assigned_ports", "need a holder")
             .require(held || !self.stopping, "stopping", "needs a holder")
             .require(held || self.presence == Presence::Ordinary, "presence", "must be ordinary without a holder")
             .require(

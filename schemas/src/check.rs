@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
-use crate::{Error, FieldError, Result};
+use crate::{Error, ErrorCode, FieldError, Result};
 
 /// The longest id, in bytes.
 pub const ID_BYTES_MAX: usize = 128;
@@ -33,9 +33,16 @@ pub trait Validate {
 #[derive(Debug, Default)]
 pub struct Checks {
     errors: Vec<FieldError>,
+    code: Option<ErrorCode>,
 }
 
 impl Checks {
+    /// Makes a failure have this code instead of `Invalid`.
+    pub fn typed(&mut self, code: ErrorCode) -> &mut Self {
+        self.code = Some(code);
+        self
+    }
+
     /// Records a bad field.
     pub fn fail(&mut self, field: impl Display, cause: impl Into<String>) -> &mut Self {
         if self.errors.len() < FIELD_ERRORS_MAX {
@@ -83,6 +90,11 @@ impl Checks {
         self.id_with(field, text, true)
     }
 
+    /// Checks a dotted id that may be left out.
+    pub fn optional_id(&mut self, field: &str, text: &Option<String>) -> &mut Self {
+        self.dotted_id(field, text.as_deref().unwrap_or("x"))
+    }
+
     fn id_with(&mut self, field: &str, text: &str, dots: bool) -> &mut Self {
         if is_id(text, dots) {
             return self;
@@ -101,6 +113,11 @@ impl Checks {
         if bytes <= max { self } else { self.fail(field, format!("must be at most {max} bytes, not {bytes}")) }
     }
 
+    /// Checks the length of a list or map.
+    pub fn count(&mut self, field: &str, count: usize, max: usize) -> &mut Self {
+        if count <= max { self } else { self.fail(field, format!("must hold at most {max} items, not {count}")) }
+    }
+
     /// Checks that a number is within bounds.
     pub fn range(&mut self, field: &str, value: impl Into<u64>, bounds: RangeInclusive<u64>) -> &mut Self {
         let value = value.into();
@@ -117,7 +134,10 @@ impl Checks {
 
     /// Fails with one `Invalid` if any field was bad.
     pub fn finish(&mut self) -> Result<()> {
-        if self.is_clean() { Ok(()) } else { Err(Error::invalid_fields(std::mem::take(&mut self.errors))) }
+        if self.is_clean() {
+            return Ok(());
+        }
+        Err(Error::invalid_fields(std::mem::take(&mut self.errors)).with_code(self.code.unwrap_or(ErrorCode::Invalid)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Desired LRPs: what should run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -41,9 +42,12 @@ pub struct DesiredLrp {
     /// Disk for each copy.
     #[serde(default)]
     pub disk_mb: u64,
-    /// The ports that each copy listens on.
+    /// The ports that each copy listens on. A claim takes the host ports that are named, and picks the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortMapping>,
+    /// The named range to pick host ports from; `default` if unset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port_range: Option<String>,
     /// Text for the user's router, such as host names; at most 128 KiB in all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<String>,
@@ -80,6 +84,7 @@ impl DesiredLrp {
             memory_mb: 0,
             disk_mb: 0,
             ports: Vec::new(),
+            port_range: None,
             routes: Vec::new(),
             log: None,
             annotation: String::new(),
@@ -106,6 +111,8 @@ impl DesiredLrp {
         disk_mb: u64 => disk_mb;
         /// Sets the ports.
         ports: impl IntoIterator<Item = PortMapping> => ports.into_iter().collect();
+        /// Sets the named range to pick host ports from.
+        port_range: impl Into<String> => Some(port_range.into());
         /// Sets the routes.
         routes: impl IntoIterator<Item = impl Into<String>> => routes.into_iter().map(Into::into).collect();
         /// Sets how output is labelled.
@@ -154,8 +161,14 @@ impl Validate for DesiredLrp {
             .require(!self.actions.is_empty(), "actions", "must hold at least one action")
             .range("instances", self.instances, 0..=Self::INSTANCES_MAX.into())
             .include(self.ports.as_slice())
+            .optional_id("port_range", &self.port_range)
             .bytes("routes", self.routes.iter().map(String::len).sum(), ROUTES_BYTES_MAX)
             .bytes("annotation", self.annotation.len(), ANNOTATION_BYTES_MAX);
+        let mut named = BTreeSet::new();
+        for (position, port) in self.ports.iter().enumerate() {
+            let first = port.host_port.is_none_or(|host_port| named.insert(host_port));
+            checks.require(first, format_args!("ports[{position}].host_port"), "is an earlier entry's too");
+        }
         if let Some(log) = &self.log {
             checks.nested("log", log);
         }

@@ -47,9 +47,46 @@ named_enum! {
         ShapeMismatch = "ShapeMismatch",
         /// A port has another owner.
         PortInUse = "PortInUse",
+        /// No port range has that name.
+        UnknownRange = "UnknownRange",
+        /// No cell has registered under that id.
+        UnknownCell = "UnknownCell",
+        /// A game server has no container of that name.
+        ContainerNotFound = "ContainerNotFound",
+        /// A current read shows no game server that fits the request.
+        NoServerAvailable = "NoServerAvailable",
+        /// Other processes kept taking the servers that this one chose. Try again.
+        Contention = "Contention",
+        /// The request key holds no allocation of that server.
+        StaleAllocation = "StaleAllocation",
         /// A fault in Trimtab, or a code that only a newer release knows.
         #[serde(other)]
         Internal = "Internal",
+    }
+}
+
+#[doc(hidden)]
+impl ErrorCode {
+    /// The caller must change the input.
+    pub fn is_bad_input(self) -> bool {
+        use ErrorCode::*;
+        matches!(self, Invalid | InvalidRange | InvalidRequest | UnknownRange | UnknownCell | ContainerNotFound)
+    }
+
+    /// The input is sound, but what is stored does not allow it.
+    pub fn is_conflict(self) -> bool {
+        use ErrorCode::*;
+        matches!(
+            self,
+            AlreadyExists
+                | Conflict
+                | Refused
+                | RangeFull
+                | ShapeMismatch
+                | PortInUse
+                | NoServerAvailable
+                | StaleAllocation
+        )
     }
 }
 
@@ -123,7 +160,7 @@ impl Error {
         &self.0.detail
     }
 
-    /// The fields at fault, for [`ErrorCode::Invalid`].
+    /// The fields at fault, if the input is bad.
     pub fn fields(&self) -> &[FieldError] {
         &self.0.fields
     }
@@ -176,6 +213,12 @@ impl Error {
         let mut error = Self::new(ErrorCode::Refused, format!("{}/{} {why}", current.process_guid, current.index));
         error.0.current = Some(current.clone());
         error
+    }
+
+    #[must_use]
+    pub fn with_code(mut self, code: ErrorCode) -> Self {
+        self.0.code = code;
+        self
     }
 
     #[must_use]

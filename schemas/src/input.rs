@@ -111,6 +111,8 @@ fn in_plain_words(message: &str) -> String {
         "u16" => "a whole number from 1 to 65535",
         "u32" | "u64" if found.starts_with("integer") && !found.contains('-') => return "is too large".to_owned(),
         "u32" | "u64" => "a whole number, 0 or more",
+        "i64" => "a whole number",
+        "a map" => "an object",
         "a sequence" => "a list",
         "a string" => "text (in quotes, if it looks like something else)",
         other if other.starts_with("struct ") => "an object",

@@ -10,9 +10,13 @@ mod desired;
 mod domain;
 mod error;
 pub mod event;
+mod game_server;
 pub mod input;
+mod labels;
 mod listing;
+mod ports;
 mod report;
+mod selector;
 mod status;
 mod stop;
 pub mod stored;
@@ -28,8 +32,12 @@ pub use desired::{
 pub use domain::{Domain, whole_millis};
 pub use error::{Error, ErrorCode, FieldError, Result};
 pub use event::{Change, Event, EventKind, WatchOptions};
+pub use game_server::*;
+pub use labels::Labels;
 pub use listing::{Listing, Query, Unreadable};
+pub use ports::{DEFAULT_RANGE, HeldPort, PortHolding, PortPool, PortRange};
 pub use report::{ConvergenceReport, RuleCounts, SlotId, StateCounts};
+pub use selector::Selector;
 pub use status::Status;
 pub use stop::StopRequest;
 pub use tag::{Epoch, Tag};
@@ -52,6 +60,9 @@ macro_rules! named_enum {
         }
 
         impl $name {
+            #[doc(hidden)]
+            pub const NAMES: &[&str] = &[$($text),+];
+
             /// The name used in JSON.
             pub fn as_str(self) -> &'static str {
                 match self {
@@ -74,7 +85,7 @@ macro_rules! named_enum {
                     $($text => Ok(Self::$variant),)+
                     _ => Err($crate::Error::new(
                         $crate::ErrorCode::Invalid,
-                        format!("{} is not one of {}", $crate::check::quoted(text), [$($text),+].join(", ")),
+                        format!("{} is not one of {}", $crate::check::quoted(text), Self::NAMES.join(", ")),
                     )),
                 }
             }

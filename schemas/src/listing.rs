@@ -5,9 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::{Checks, Validate};
 use crate::input::Input;
-use crate::{ActualState, Presence, is_default, setters};
+use crate::{ActualState, Availability, Presence, Selector, ServerState, is_default, setters};
 
-/// Records read at one revision, sorted by guid, index and presence.
+/// The states of each collection that has any.
+const STATES: [&[&str]; 2] = [ActualState::NAMES, ServerState::NAMES];
+
+/// Records read at one revision, sorted by their keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "{T}Listing")]
 #[non_exhaustive]
@@ -59,10 +62,18 @@ pub struct Query {
     pub domain: Option<String>,
     /// Only this cell.
     pub cell_id: Option<String>,
-    /// Only this state.
-    pub state: Option<ActualState>,
+    /// Only this state, as the collection's records spell it.
+    pub state: Option<String>,
     /// Only this presence.
     pub presence: Option<Presence>,
+    /// Only this namespace.
+    pub namespace: Option<String>,
+    /// Only this name. An allocation goes by its server's.
+    pub name: Option<String>,
+    /// Only records whose labels match.
+    pub labels: Option<Selector>,
+    /// Only this availability.
+    pub availability: Option<Availability>,
     /// At most this many records in a page. Without it, all come at once.
     pub limit: Option<u32>,
     /// The `next` of the page before.
@@ -88,9 +99,17 @@ impl Query {
         /// Keeps one cell.
         cell_id: impl Into<String> => Some(cell_id.into());
         /// Keeps one state.
-        state: ActualState => Some(state);
+        state: impl ToString => Some(state.to_string());
         /// Keeps one presence.
         presence: Presence => Some(presence);
+        /// Keeps one namespace.
+        namespace: impl Into<String> => Some(namespace.into());
+        /// Keeps one name.
+        name: impl Into<String> => Some(name.into());
+        /// Keeps the records whose labels match.
+        labels: Selector => Some(labels);
+        /// Keeps one availability.
+        availability: Availability => Some(availability);
         /// Sets the size of a page.
         limit: u32 => Some(limit);
         /// Continues after the page that gave this token.
@@ -99,9 +118,9 @@ impl Query {
         stale: bool => stale;
     }
 
-    /// Validates the query for a collection that has only the `filters` named.
+    /// Validates the query for a collection that has only the `filters` and `states` named.
     #[doc(hidden)]
-    pub fn validate_for(&self, filters: &[&str]) -> crate::Result<()> {
+    pub fn validate_for(&self, filters: &[&str], states: &[&str]) -> crate::Result<()> {
         let mut checks = Checks::default();
         for (field, used) in [
             ("process_guid", self.process_guid.is_some()),
@@ -110,16 +129,37 @@ impl Query {
             ("cell_id", self.cell_id.is_some()),
             ("state", self.state.is_some()),
             ("presence", self.presence.is_some()),
+            ("namespace", self.namespace.is_some()),
+            ("name", self.name.is_some()),
+            ("labels", self.labels.is_some()),
+            ("availability", self.availability.is_some()),
         ] {
             checks.require(!used || filters.contains(&field), field, "is not a filter of this collection");
         }
+        if !states.is_empty() && self.is_state_among(&STATES.concat()) && !self.is_state_among(states) {
+            checks.fail("state", format!("must be one of {}", states.join(", ")));
+        }
         checks.include(self).finish()
+    }
+
+    fn is_state_among(&self, states: &[&str]) -> bool {
+        states.iter().any(|state| self.wants_state(state))
+    }
+
+    /// Collections differ in the case of their states, which nobody should have to remember.
+    #[doc(hidden)]
+    pub fn wants_state(&self, state: &str) -> bool {
+        self.state.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(state))
     }
 }
 
 impl Validate for Query {
     fn check(&self, checks: &mut Checks) {
         check_filters(checks, &self.process_guid, &self.domain, &self.cell_id);
+        checks.optional_id("namespace", &self.namespace).optional_id("name", &self.name);
+        if !self.is_state_among(&STATES.concat()) {
+            checks.fail("state", format!("must be one of {}", STATES.map(|states| states.join(", ")).join("; or ")));
+        }
         checks.require(self.limit != Some(0), "limit", "must be at least 1");
     }
 }
@@ -138,6 +178,6 @@ pub(crate) fn check_filters(
 ) {
     checks
         .id("process_guid", guid.as_deref().unwrap_or("x"))
-        .dotted_id("domain", domain.as_deref().unwrap_or("x"))
-        .dotted_id("cell_id", cell.as_deref().unwrap_or("x"));
+        .optional_id("domain", domain)
+        .optional_id("cell_id", cell);
 }

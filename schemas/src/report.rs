@@ -59,6 +59,8 @@ pub struct RuleCounts {
     pub restarted: u64,
     /// Stop requests written.
     pub stops_requested: u64,
+    /// Game servers reconciled.
+    pub game_servers: u64,
 }
 
 impl AddAssign for RuleCounts {
@@ -72,6 +74,7 @@ impl AddAssign for RuleCounts {
         self.created += other.created;
         self.restarted += other.restarted;
         self.stops_requested += other.stops_requested;
+        self.game_servers += other.game_servers;
     }
 }
 

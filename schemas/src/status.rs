@@ -28,6 +28,10 @@ pub struct Status {
     pub desired_lrps: u64,
     /// How many actual LRPs there are.
     pub actual_lrps: StateCounts,
+    /// How many game servers there are.
+    pub game_servers: u64,
+    /// How many of them are Allocated.
+    pub game_servers_allocated: u64,
     /// How many cells are present.
     pub cells_present: u64,
     /// How many streams this process serves.

@@ -1,12 +1,15 @@
 //! The commands that take manifests: `apply`, `diff` and `delete -f`.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
-use trimtab::{Effect, ErrorCode, Query};
+use trimtab::{Effect, ErrorCode, GameServer, Query};
 
+use super::arguments::Kind;
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
 use super::manifest::{self, Document, Record};
@@ -17,7 +20,10 @@ use super::{Context, found};
 #[derive(Serialize)]
 struct Comparison {
     before: Option<Record>,
+    /// What `given` becomes, with defaults and with what the store keeps of `before`.
     after: Record,
+    #[serde(skip)]
+    given: Record,
     #[serde(skip)]
     place: String,
 }
@@ -35,8 +41,9 @@ impl Comparison {
 /// Reads and checks every file, against the store too, before anything is written.
 async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison>> {
     let mut comparisons = Vec::new();
-    for Document { record: after, place } in manifest::load(files)? {
-        let before = match &after {
+    for Document { record: given, place } in manifest::load(files)? {
+        let mut shown = None;
+        let before = match &given {
             Record::DesiredLrp(lrp) => match found(context.client.get_desired_lrp(&lrp.process_guid).await) {
                 // Applying replaces an unreadable value.
                 Err(error) if error.code() == ErrorCode::Corrupt => None,
@@ -51,19 +58,34 @@ async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison
             Record::Domain(domain) => {
                 context.client.list_domains(&Query::all().domain(&domain.name)).await?.items.pop().map(Record::Domain)
             }
+            Record::PortRange(range) => context
+                .client
+                .list_port_ranges(&Query::all().name(&range.name))
+                .await?
+                .items
+                .pop()
+                .map(Record::PortRange),
+            Record::GameServer(server) => {
+                let stored = found(context.client.get_game_server(&server.namespace, &server.name).await)?;
+                let new = server.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
+                let as_manifest = |server: &GameServer| Record::GameServer(Box::new(server.as_given()));
+                shown = Some(as_manifest(&new));
+                stored.as_ref().map(as_manifest)
+            }
         };
-        comparisons.push(Comparison { before, after, place });
+        comparisons.push(Comparison { before, after: shown.unwrap_or_else(|| given.clone()), given, place });
     }
     Ok(comparisons)
 }
 
 pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
     let mut comparisons = compare(context, files).await?;
-    // A fresh domain promises that its processes are all there, so it must come after them.
-    comparisons.sort_by_key(|comparison| matches!(comparison.after, Record::Domain(_)));
+    comparisons.sort_by_key(|comparison| comparison.given.rank());
     let write = async |comparison: &Comparison| {
-        let effect = match &comparison.after {
+        let effect = match &comparison.given {
             Record::DesiredLrp(lrp) => context.client.desire_lrp(lrp).await.map(|applied| applied.effect),
+            Record::PortRange(range) => context.client.set_port_range(range).await.map(|applied| applied.effect),
+            Record::GameServer(server) => context.client.put_game_server(server).await.map(|applied| applied.effect),
             Record::Domain(domain) => {
                 let renewed = context.client.upsert_domain(&domain.name, Duration::from_millis(domain.ttl_ms)).await;
                 renewed.map(|_| comparison.effect())
@@ -79,7 +101,7 @@ pub(super) async fn diff(context: &Context, files: &[PathBuf]) -> Outcome {
     let mut changes = compare(context, files).await?;
     changes.retain(|comparison| comparison.effect() != Effect::Unchanged);
     let mut text = String::new();
-    for Comparison { before, after, place } in &changes {
+    for Comparison { before, after, place, .. } in &changes {
         let (old, new) = (before.as_ref().map(yaml).transpose()?.unwrap_or_default(), yaml(after)?);
         let stored = format!("stored {} {}", after.kind(), after.name());
         text += &TextDiff::from_lines(&old, &new).unified_diff().header(&stored, place).to_string();
@@ -90,14 +112,10 @@ pub(super) async fn diff(context: &Context, files: &[PathBuf]) -> Outcome {
 
 pub(super) async fn delete(context: &Context, files: &[PathBuf]) -> Outcome {
     let mut documents = manifest::load(files)?;
-    documents.sort_by_key(|document| !matches!(document.record, Record::Domain(_)));
+    documents.sort_by_key(|document| Reverse(document.record.rank()));
     let remove = async |Document { record, place }: &Document| {
-        let existed = match record {
-            Record::DesiredLrp(lrp) => context.client.remove_desired_lrp(&lrp.process_guid).await,
-            Record::Domain(domain) => change::remove_domain(context, &domain.name).await,
-        };
-        let existed = existed.map_err(|error| Failure::from(error).at(place))?;
-        Ok(Done::new(record.kind(), record.name(), if existed { "deleted" } else { "absent" }))
+        let kind = Kind::from_str(record.kind(), true).map_err(|cause| Failure::new(Exit::Other, cause))?;
+        change::remove(context, kind, &record.name()).await.map_err(|failure| failure.at(place))
     };
     change::each(context, &documents, remove).await
 }

@@ -1,17 +1,22 @@
 //! The command line's grammar.
 
+use std::fmt::Display;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use trimtab::{ActualState, Cursor, EventKind};
+use trimtab::{Availability, Cursor, EventKind, Selector};
+use trimtab_schemas::DEFAULT_NAMESPACE;
 
+use super::game_servers::{Allocate, ServerCommand};
+use super::ports::PortsCommand;
 use super::serve::Serve;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the answer is no: diff found differences, or wait ran out of time
+  1  the answer is no: diff found differences, wait ran out of time, or no server is available
   2  bad arguments or input; nothing was written
   3  no such record
   4  conflict, or refused by the record's state
@@ -73,10 +78,10 @@ pub(super) enum Command {
     Diff(Files),
     /// List records
     Get(Get),
-    /// Explain a process or a cell
+    /// Explain a process, a cell or a game server
     #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
     Describe {
-        /// A process's guid, or a kind and a name, as in `cell ash`
+        /// A process's guid, or a kind and a name, as in `cell ash` or `game-server eu/arena-1`
         #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
         target: Vec<String>,
     },
@@ -98,7 +103,7 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "indices")]
         all: bool,
     },
-    /// Remove a process and stop its copies, or remove a cell or a domain
+    /// Remove a process and stop its copies, or remove another record
     #[command(override_usage = "trimtab delete [OPTIONS] [KIND] <NAME>\n       trimtab delete [OPTIONS] -f <FILE>")]
     Delete {
         /// A process's guid, or a kind and a name, as in `domain eu`
@@ -108,6 +113,32 @@ pub(super) enum Command {
         #[arg(short, long = "file", value_name = "FILE", conflicts_with = "target")]
         files: Vec<PathBuf>,
     },
+    /// Mark a cell, or take a mark off
+    Taint {
+        /// The cell
+        cell_id: String,
+        /// Names the taint. ToBeDeletedByClusterAutoscaler drains the cell's game servers
+        key: String,
+        /// Free text, such as the reason
+        value: Option<String>,
+        /// Take it off
+        #[arg(long, conflicts_with = "value")]
+        remove: bool,
+    },
+    /// Take a game server for a match, and print its address
+    Allocate(Allocate),
+    /// Give back the game server that a request key holds
+    Release {
+        /// The key, as `allocate` printed it
+        #[arg(value_name = "[NAMESPACE/]KEY")]
+        request_key: String,
+    },
+    /// Report on, reserve or change one game server
+    #[command(subcommand, visible_alias = "gs")]
+    GameServer(ServerCommand),
+    /// Show a cell's pool of ports, or take and free some
+    #[command(subcommand)]
+    Ports(PortsCommand),
     /// Print events as they happen
     Watch(Watch),
     /// Wait for a process to reach a state
@@ -141,6 +172,14 @@ pub(super) enum Kind {
     Cells,
     #[value(alias = "domain")]
     Domains,
+    #[value(aliases = ["game-server", "gameservers", "gs", "GameServer"])]
+    GameServers,
+    #[value(alias = "allocation")]
+    Allocations,
+    #[value(aliases = ["port-range", "ranges", "PortRange"])]
+    PortRanges,
+    #[value(aliases = ["port-holding", "holdings"])]
+    PortHoldings,
 }
 
 #[derive(Args)]
@@ -151,6 +190,9 @@ pub(super) struct Filters {
     /// Only this cell
     #[arg(long, value_name = "ID")]
     pub(super) cell: Option<String>,
+    /// Only this namespace
+    #[arg(short, long)]
+    pub(super) namespace: Option<String>,
 }
 
 #[derive(Args)]
@@ -158,13 +200,19 @@ pub(super) struct Get {
     /// What to list
     #[arg(value_enum, ignore_case = true, default_value = "desired-lrps")]
     pub(super) kind: Kind,
-    /// Only this process, cell or domain
+    /// Only the record of this name, or of this NAMESPACE/NAME
     pub(super) name: Option<String>,
     #[command(flatten)]
     pub(super) filters: Filters,
-    /// Only this state: unclaimed, claimed, running or crashed
+    /// Only this state, such as running
     #[arg(long)]
-    pub(super) state: Option<ActualState>,
+    pub(super) state: Option<String>,
+    /// Only records whose labels match, as in fleet=arena
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub(super) selector: Option<Selector>,
+    /// Only this availability: Idle, Reserved or Allocated
+    #[arg(long, value_parser = any_case::<Availability>(Availability::NAMES))]
+    pub(super) availability: Option<Availability>,
 }
 
 #[derive(Args)]
@@ -173,6 +221,9 @@ pub(super) struct Watch {
     pub(super) process_guid: Option<String>,
     #[command(flatten)]
     pub(super) filters: Filters,
+    /// Only records of this name, such as one game server
+    #[arg(long)]
+    pub(super) name: Option<String>,
     /// Only these kinds of event, separated by commas
     #[arg(long, value_delimiter = ',')]
     pub(super) kinds: Vec<EventKind>,
@@ -213,4 +264,22 @@ pub(super) enum Goal {
 /// A bare number is seconds.
 pub(super) fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+/// Reads one of an enum's `names`, in any case.
+pub(super) fn any_case<T: FromStr<Err = trimtab::Error>>(
+    names: &'static [&'static str],
+) -> impl Fn(&str) -> trimtab::Result<T> + Clone {
+    move |text: &str| names.iter().copied().find(|name| name.eq_ignore_ascii_case(text)).unwrap_or(text).parse()
+}
+
+/// Reads `KEY=VALUE`.
+pub(super) fn pair<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+    let (key, value) = text.split_once('=').ok_or("it has no =")?;
+    Ok((key.to_owned(), value.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+/// Reads `NAMESPACE/NAME`, or a name in the default namespace.
+pub(super) fn namespaced(text: &str) -> (&str, &str) {
+    text.split_once('/').unwrap_or((DEFAULT_NAMESPACE, text))
 }

@@ -1,12 +1,12 @@
-//! The commands that change one thing: `scale`, `stop` and `delete`.
+//! The commands that change one thing: `scale`, `stop`, `taint` and `delete`.
 
 use serde::Serialize;
-use trimtab::{Error, Query};
+use trimtab::{Error, Query, Taint};
 
-use super::arguments::Kind;
+use super::arguments::{Kind, namespaced};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::table;
-use super::{Context, found};
+use super::{Context, found, tables};
 
 /// What a command did to one record.
 #[derive(Serialize)]
@@ -22,7 +22,7 @@ impl Done {
     }
 }
 
-fn show(context: &Context, done: Vec<Done>) -> Outcome {
+pub(super) fn show(context: &Context, done: Vec<Done>) -> Outcome {
     let row = |done: &Done| [done.kind.to_owned(), done.name.clone(), done.effect.clone()];
     context.format.show(&done, |done| table(done.iter().map(row)))
 }
@@ -72,28 +72,50 @@ pub(super) async fn stop(context: &Context, process_guid: &str, mut indices: Vec
     each(context, &indices, retire).await
 }
 
+/// With no `value`, takes the taint off.
+pub(super) async fn taint(context: &Context, cell_id: &str, key: &str, value: Option<String>) -> Outcome {
+    let cell = match value {
+        Some(value) => context.client.set_cell_taint(cell_id, &Taint::new(key).value(value)).await,
+        None => context.client.remove_cell_taint(cell_id, key).await,
+    }?;
+    context.format.show(&cell, |cell| tables::cells(std::slice::from_ref(cell)))
+}
+
 pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
+    show(context, vec![remove(context, kind, name).await?])
+}
+
+pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome<Done> {
     let client = &context.client;
+    let instead = |advice: &str| {
+        Err(Failure::new(Exit::BadInput, format_args!("that cannot be deleted; use `trimtab {advice}`")))
+    };
     let (kind, existed) = match kind {
         Kind::DesiredLrps => ("DesiredLrp", client.remove_desired_lrp(name).await?),
         Kind::Domains => ("Domain", remove_domain(context, name).await?),
+        Kind::PortRanges => ("PortRange", client.remove_port_range(name).await?),
         Kind::Cells => {
             let listing = client.list_cells(&Query::all().cell_id(name)).await?;
             client.forget_cell(name).await?;
             ("Cell", !listing.items.is_empty())
         }
-        _ => {
-            return Err(Failure::new(
-                Exit::BadInput,
-                "delete takes a desired-lrp, cell or domain; for a copy, use stop",
-            ));
+        Kind::GameServers => {
+            let (namespace, short) = namespaced(name);
+            let existed = client.delete_game_server(namespace, short).await?;
+            if existed && found(client.get_game_server(namespace, short).await)?.is_some() {
+                return Ok(Done::new("GameServer", name, "deleting"));
+            }
+            ("GameServer", existed)
         }
+        Kind::ActualLrps | Kind::StopRequests => return instead("stop"),
+        Kind::Allocations => return instead("release"),
+        Kind::PortHoldings => return instead("ports release"),
     };
-    show(context, vec![Done::new(kind, name, if existed { "deleted" } else { "absent" })])
+    Ok(Done::new(kind, name, if existed { "deleted" } else { "absent" }))
 }
 
 /// Says whether the domain was fresh.
-pub(super) async fn remove_domain(context: &Context, name: &str) -> trimtab::Result<bool> {
+async fn remove_domain(context: &Context, name: &str) -> trimtab::Result<bool> {
     let listing = context.client.list_domains(&Query::all().domain(name)).await?;
     context.client.remove_domain(name).await.map(|()| !listing.items.is_empty())
 }

@@ -46,12 +46,15 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let exit = match error.code() {
             _ if error.outcome_unknown() => Exit::Unknown,
-            ErrorCode::Invalid => Exit::BadInput,
+            ErrorCode::NoServerAvailable => Exit::No,
+            code if code.is_bad_input() => Exit::BadInput,
             ErrorCode::NotFound => Exit::NotFound,
-            ErrorCode::AlreadyExists | ErrorCode::Conflict | ErrorCode::Refused => Exit::Conflict,
-            ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::Lagged | ErrorCode::NoSpace => {
-                Exit::Unavailable
-            }
+            code if code.is_conflict() => Exit::Conflict,
+            ErrorCode::Unavailable
+            | ErrorCode::Overloaded
+            | ErrorCode::Lagged
+            | ErrorCode::NoSpace
+            | ErrorCode::Contention => Exit::Unavailable,
             _ => Exit::Other,
         };
         Self::new(exit, error)

@@ -1,22 +1,33 @@
 //! `trimtab get`.
 
 use std::collections::HashMap;
+use std::slice;
 
 use serde::Serialize;
-use trimtab::{ActualState, DesiredLrp, Error, Listing, Query};
+use trimtab::{ActualState, DesiredLrp, Error, GameServer, Listing, Query};
 
-use super::arguments::{Format, Get, Kind};
+use super::arguments::{Format, Get, Kind, namespaced};
 use super::failure::Outcome;
 use super::manifest::Record;
 use super::output::complain;
 use super::{Context, tables};
 
-pub(super) async fn run(context: &Context, Get { kind, name, filters, state }: Get) -> Outcome {
+pub(super) async fn run(context: &Context, Get { kind, name, filters, state, selector, availability }: Get) -> Outcome {
     let client = &context.client;
     let mut query = Query::all();
     (query.domain, query.cell_id, query.state) = (filters.domain, filters.cell, state);
+    (query.namespace, query.labels, query.availability) = (filters.namespace, selector, availability);
     match kind {
-        Kind::Cells => query.cell_id = name.clone().or(query.cell_id),
+        Kind::GameServers | Kind::Allocations => {
+            if let Some(name) = &name {
+                let in_flag =
+                    query.namespace.as_deref().filter(|_| !name.contains('/')).map(|namespace| (namespace, &**name));
+                let (namespace, name) = in_flag.unwrap_or_else(|| namespaced(name));
+                (query.namespace, query.name) = (Some(namespace.to_owned()), Some(name.to_owned()));
+            }
+        }
+        Kind::PortRanges => query.name.clone_from(&name),
+        Kind::Cells | Kind::PortHoldings => query.cell_id = name.clone().or(query.cell_id),
         Kind::Domains => query.domain = name.clone().or(query.domain),
         _ => query.process_guid.clone_from(&name),
     }
@@ -36,6 +47,24 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state }: G
             let wanted = name.map(|name| format!("the cell {name}"));
             show_named(context, client.list_cells(&query).await?, wanted, Clone::clone, tables::cells)
         }
+        Kind::GameServers => {
+            let wanted = query.namespace.as_ref().zip(query.name.as_ref());
+            let wanted = wanted.map(|(namespace, name)| format!("the game server {namespace}/{name}"));
+            let as_manifest = |server: &GameServer| Record::GameServer(Box::new(server.clone()));
+            show_named(context, client.list_game_servers(&query).await?, wanted, as_manifest, tables::servers)
+        }
+        Kind::Allocations => match query.namespace.as_ref().zip(query.name.as_ref()) {
+            Some((namespace, key)) => context
+                .format
+                .show(&client.get_allocation(namespace, key).await?, |one| tables::allocations(slice::from_ref(one))),
+            None => show(context, &client.list_allocations(&query).await?, tables::allocations),
+        },
+        Kind::PortRanges => {
+            let (wanted, as_manifest) =
+                (name.map(|name| format!("the port range {name}")), |range: &_| Record::PortRange(Clone::clone(range)));
+            show_named(context, client.list_port_ranges(&query).await?, wanted, as_manifest, tables::ranges)
+        }
+        Kind::PortHoldings => show(context, &client.list_port_holdings(&query).await?, tables::holdings),
         Kind::Domains => {
             let (wanted, as_manifest) =
                 (name.map(|name| format!("a fresh domain {name}")), |domain: &_| Record::Domain(Clone::clone(domain)));

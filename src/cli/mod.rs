@@ -5,9 +5,11 @@ mod arguments;
 mod change;
 mod describe;
 mod failure;
+mod game_servers;
 mod get;
 mod manifest;
 mod output;
+mod ports;
 mod serve;
 mod status;
 mod tables;
@@ -54,6 +56,13 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
             change::delete(&context()?, parse_target(&target)?).await
         }
         Command::Delete { files, .. } => apply::delete(&context()?, &files).await,
+        Command::Taint { cell_id, key, value, remove } => {
+            change::taint(&context()?, &cell_id, &key, (!remove).then(|| value.unwrap_or_default())).await
+        }
+        Command::Allocate(options) => game_servers::allocate(&context()?, options).await,
+        Command::Release { request_key } => game_servers::release(&context()?, &request_key).await,
+        Command::GameServer(command) => game_servers::run(&context()?, command).await,
+        Command::Ports(command) => ports::run(&context()?, command).await,
         Command::Watch(options) => watch::run(&context()?, options).await,
         Command::Wait(options) => wait::run(&context()?, options).await,
         Command::Status => status::status(&context()?).await,
@@ -73,7 +82,7 @@ fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
         [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
             Failure::new(
                 Exit::BadInput,
-                format_args!("{} is not a kind; use desired-lrp, cell or domain", quoted(kind)),
+                format_args!("{} is not a kind; `trimtab get --help` lists them", quoted(kind)),
             )
         }),
         _ => Err(Failure::new(Exit::BadInput, "give a name, or a kind and a name")),

@@ -24,6 +24,7 @@ pub(super) async fn status(context: &Context) -> Outcome {
             ("Leader", leader.unwrap_or_else(|| "none".to_owned())),
             ("Desired LRPs", status.desired_lrps.to_string()),
             ("Actual LRPs", totals(status.actual_lrps)),
+            ("Game servers", format!("{}, {} Allocated", status.game_servers, status.game_servers_allocated)),
             ("Cells present", status.cells_present.to_string()),
             ("Subscribers", status.subscribers.to_string()),
             ("Last pass", last_pass.unwrap_or_default()),
@@ -34,7 +35,7 @@ pub(super) async fn status(context: &Context) -> Outcome {
 
 pub(super) async fn converge(context: &Context, dry_run: bool) -> Outcome {
     let client = &context.client;
-    let report = if dry_run { client.converge_lrps_dry_run().await } else { client.converge_lrps().await }?;
+    let report = if dry_run { client.converge_dry_run().await } else { client.converge().await }?;
     context.format.show(&report, |report| {
         let unless_zero = |count: u64, text: String| if count == 0 { String::new() } else { format!("{count}{text}") };
         let waiting = report.unclaimed_too_long.iter().map(|slot| format!("{}/{}", slot.process_guid, slot.index));
@@ -82,6 +83,7 @@ fn changes(report: &ConvergenceReport) -> String {
         (rules.lost, "lost with their cells"),
         (rules.evacuations_expired, "evacuated too long"),
         (rules.stops_requested, "stops requested"),
+        (rules.game_servers, "game servers reconciled"),
     ];
     let done = joined(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
     if done.is_empty() { "nothing".to_owned() } else { done }

@@ -1,7 +1,7 @@
 //! `trimtab watch`.
 
 use serde_json::Value;
-use trimtab::{ActualLrp, Change, DesiredLrp, Event, StreamExt, WatchOptions};
+use trimtab::{ActualLrp, Change, DesiredLrp, Event, GameServer, StreamExt, WatchOptions};
 
 use super::arguments::{Format, Watch};
 use super::failure::Outcome;
@@ -12,6 +12,7 @@ pub(super) async fn run(context: &Context, asked: Watch) -> Outcome {
     let mut options = WatchOptions::new().snapshot(asked.snapshot).kinds(asked.kinds);
     (options.after, options.process_guid) = (asked.after, asked.process_guid);
     (options.domain, options.cell_id) = (asked.filters.domain, asked.filters.cell);
+    (options.namespace, options.name) = (asked.filters.namespace, asked.name);
 
     let mut events = context.client.watch(options).await?.take(asked.count.unwrap_or(usize::MAX));
     if context.format == Format::Table {
@@ -29,7 +30,7 @@ pub(super) async fn run(context: &Context, asked: Watch) -> Outcome {
 }
 
 fn row(kind: &str, subject: &str, detail: &str) -> String {
-    printable(format!("{kind:<17} {subject:<20} {detail}").trim_end())
+    printable(format!("{kind:<20} {subject:<20} {detail}").trim_end())
 }
 
 fn line(event: &Event) -> String {
@@ -54,6 +55,30 @@ fn line(event: &Event) -> String {
         Change::CellAppeared { after: cell, .. }
         | Change::CellChanged { after: cell, .. }
         | Change::CellDisappeared { before: cell, .. } => (cell.cell_id.clone(), String::new()),
+        Change::CellTainted { cell_id, taints, .. } => (cell_id.clone(), joined(taints.iter().map(|taint| &taint.key))),
+        Change::CellForgotten { cell_id, .. } => (cell_id.clone(), String::new()),
+        Change::PortRangeCreated { after: range, .. }
+        | Change::PortRangeChanged { after: range, .. }
+        | Change::PortRangeRemoved { before: range, .. } => {
+            (range.name.clone(), format!("{}-{}", range.min, range.max))
+        }
+        Change::PortHoldingCreated { after: held, .. }
+        | Change::PortHoldingChanged { after: held, .. }
+        | Change::PortHoldingRemoved { before: held, .. } => {
+            (format!("{}/{}/{}", held.cell_id, held.range, held.ref_id), tables::runs(&held.ports))
+        }
+        Change::GameServerCreated { after: server, .. } | Change::GameServerRemoved { before: server, .. } => {
+            (server.to_string(), server_standing(server))
+        }
+        Change::GameServerChanged { before, after, .. } => {
+            match [before, after].map(|server| server_standing(server)) {
+                [old, new] if old == new => (after.to_string(), new),
+                [old, new] => (after.to_string(), format!("{old} -> {new}")),
+            }
+        }
+        Change::AllocationCreated { after: held, .. } | Change::AllocationRemoved { before: held, .. } => {
+            (format!("{}/{}", held.namespace, held.name), held.request_key.clone())
+        }
         Change::Corrupt { key, cause, removed, .. } => {
             (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
         }
@@ -67,6 +92,12 @@ fn standing(lrp: &ActualLrp) -> String {
     let holder = lrp.holder().map(|holder| format!(" {holder}"));
     let error = lrp.placement_error.as_ref().map(|error| format!(": {error}"));
     format!("{}{}", tables::state(lrp), holder.or(error).unwrap_or_default())
+}
+
+fn server_standing(server: &GameServer) -> String {
+    let why = server.status.reason.map(|reason| reason.to_string()).or(server.status.waiting.clone());
+    let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
+    format!("{} {}{why}", tables::server_state(server), server.status.availability)
 }
 
 /// Names the fields that differ, with the values of those that are numbers.

@@ -64,6 +64,8 @@ async fn connect(transport: &Transport, options: &WatchOptions) -> Result<(Messa
         ("process_guid", options.process_guid.clone()),
         ("domain", options.domain.clone()),
         ("cell_id", options.cell_id.clone()),
+        ("namespace", options.namespace.clone()),
+        ("name", options.name.clone()),
     ];
     let response = transport.open(&Request::get(&["events"]).query(&query)).await?;
     let mut messages = SseStream::from_bytes_stream(response.bytes_stream()).boxed();

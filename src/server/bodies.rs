@@ -53,6 +53,33 @@ plain_inputs! {
         reason: Option<String>,
     }
 
+    /// A call on a pool. Each route uses the fields that it needs.
+    PoolRequest {
+        /// The owner.
+        ref_id: String,
+        /// The holder.
+        id: String,
+        /// How many ports to allocate.
+        count: Option<u32>,
+        /// They must be adjacent.
+        #[serde(default)]
+        contiguous: bool,
+        /// The ports to record as used. A release frees the recorded ports, whatever this says.
+        ports: Option<Vec<u16>>,
+    }
+
+    /// How long to set a server aside.
+    Reservation {
+        /// 0 means until further notice.
+        duration_ms: u64,
+    }
+
+    /// Which allocation to end.
+    Release {
+        /// The key that it was made with.
+        request_key: String,
+    }
+
     ConvergeQuery {
         /// Report what would be done, and write nothing.
         #[serde(default)]
@@ -79,6 +106,10 @@ plain_inputs! {
         domain: Option<String>,
         /// Only this cell.
         cell_id: Option<String>,
+        /// Only this namespace.
+        namespace: Option<String>,
+        /// Only records of this name.
+        name: Option<String>,
     }
 }
 
@@ -105,6 +136,8 @@ impl EventsQuery {
         options.process_guid = self.process_guid;
         options.domain = self.domain;
         options.cell_id = self.cell_id;
+        options.namespace = self.namespace;
+        options.name = self.name;
         Ok(options)
     }
 }
@@ -113,6 +146,13 @@ impl EventsQuery {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct EvacuationAnswer {
     pub(super) answer: Evacuation,
+}
+
+/// What a holder has after a call on a pool.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct PoolAnswer {
+    /// Ascending.
+    pub(super) ports: Vec<u16>,
 }
 
 /// The server is up, or ready.

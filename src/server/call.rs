@@ -40,6 +40,11 @@ impl Call {
         self.request.match_info().get(name).unwrap_or_default()
     }
 
+    /// The namespace and name in the path.
+    pub(super) fn named(&self) -> (&str, &str) {
+        (self.segment("namespace"), self.segment("name"))
+    }
+
     pub(super) fn index(&self) -> Result<u32> {
         let text = self.segment("index");
         text.parse().map_err(|_| {
@@ -111,15 +116,30 @@ impl Call {
         Ok(if body.is_empty() { Value::Object(Map::new()) } else { input::parse(&body)? })
     }
 
-    /// The body as a record whose `id` field comes from the path. The body may repeat it.
-    pub(super) async fn record<T: Input>(&mut self, id: &str) -> Result<T, Problem> {
+    /// The body as a record whose ids come from the path. The body may repeat them.
+    pub(super) async fn record<T: Input>(&mut self) -> Result<T, Problem> {
+        let request = self.request.clone();
+        self.record_with(&request.match_info().iter().map(|(name, _)| name).collect::<Vec<_>>()).await
+    }
+
+    /// The same, where only some of the path's segments are the record's.
+    pub(super) async fn record_with<T: Input>(&mut self, ids: &[&str]) -> Result<T, Problem> {
         let mut body = self.json().await?;
-        let in_path = self.segment(id);
-        if let Some(fields) = body.as_object_mut()
-            && fields.insert(id.to_owned(), in_path.into()).is_some_and(|given| !given.is_null() && given != in_path)
-        {
-            return Err(Error::invalid(id, format!("must be {}, as in the path", quoted(in_path))).into());
+        for &id in ids {
+            let in_path = self.segment(id);
+            if let Some(fields) = body.as_object_mut()
+                && fields
+                    .insert(id.to_owned(), in_path.into())
+                    .is_some_and(|given| !given.is_null() && given != in_path)
+            {
+                return Err(Error::invalid(id, format!("must be {}, as in the path", quoted(in_path))).into());
+            }
         }
         Ok(input::decode(body)?)
+    }
+
+    /// A body that takes nothing from the path.
+    pub(super) async fn body<T: Input>(&mut self) -> Result<T, Problem> {
+        self.record_with(&[]).await
     }
 }

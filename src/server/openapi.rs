@@ -68,7 +68,7 @@ fn parameters(route: &Route, in_path: &[&str], types: &mut SchemaGenerator) -> V
             if *name == "index" { json!({"type": "integer", "minimum": 0}) } else { json!({"type": "string"}) };
         parameters.push(json!({"name": name, "in": "path", "required": true, "schema": schema}));
     }
-    if let Some((describe, only)) = route.query {
+    if let Some((describe, only)) = &route.query {
         let mut fields: Map<String, Value> =
             describe(types).to_value()["properties"].as_object().cloned().unwrap_or_default();
         fields.sort_keys();
@@ -87,7 +87,10 @@ mod tests {
     use std::path::Path;
 
     use schemars::schema_for;
-    use trimtab::{ActualLrp, Cell, ConvergenceReport, DesiredLrp, Domain, Event, StopRequest};
+    use trimtab::{
+        ActualLrp, Allocation, AllocationRequest, Cell, ConvergenceReport, DesiredLrp, Domain, Event, GameServer,
+        PortRange, StopRequest,
+    };
 
     use super::*;
 
@@ -102,6 +105,10 @@ mod tests {
                 ("stop-request", schema_for!(StopRequest).to_value()),
                 ("cell", schema_for!(Cell).to_value()),
                 ("domain", schema_for!(Domain).to_value()),
+                ("port-range", schema_for!(PortRange).to_value()),
+                ("game-server", schema_for!(GameServer).to_value()),
+                ("allocation-request", schema_for!(AllocationRequest).to_value()),
+                ("allocation", schema_for!(Allocation).to_value()),
                 ("event", schema_for!(Event).to_value()),
                 ("convergence-report", schema_for!(ConvergenceReport).to_value()),
                 ("problem", schema_for!(Problem).to_value()),

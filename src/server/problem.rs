@@ -61,12 +61,12 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error.code() {
-            ErrorCode::Invalid => StatusCode::BAD_REQUEST,
+            _ if error.code().is_bad_input() => StatusCode::BAD_REQUEST,
             ErrorCode::Forbidden => StatusCode::FORBIDDEN,
             ErrorCode::NotFound => StatusCode::NOT_FOUND,
-            ErrorCode::AlreadyExists | ErrorCode::Conflict | ErrorCode::Refused => StatusCode::CONFLICT,
+            _ if error.code().is_conflict() => StatusCode::CONFLICT,
             ErrorCode::Compacted => StatusCode::GONE,
-            ErrorCode::Lagged | ErrorCode::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            ErrorCode::Lagged | ErrorCode::Overloaded | ErrorCode::Contention => StatusCode::TOO_MANY_REQUESTS,
             ErrorCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             ErrorCode::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

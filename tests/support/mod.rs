@@ -3,6 +3,7 @@
 pub mod daemon;
 pub mod etcd;
 pub mod faulty;
+pub mod servers;
 pub mod world;
 
 use std::time::{Duration, Instant};

@@ -180,7 +180,7 @@ impl World {
     }
 
     pub async fn pass(&self) -> ConvergenceReport {
-        self.lrps.converge_lrps().await.unwrap()
+        self.store.converge().await.unwrap()
     }
 
     /// The first record of `lobby` at an index.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_schemas::Result;
 use trimtab_schemas::stored::{Decoded, Key, encode};
 
 use super::command::Command;
@@ -15,9 +16,9 @@ const BATCH_BYTES_MAX: usize = 1024 * 1024;
 /// Allows for a prefix and the framing around each key.
 const KEY_OVERHEAD_BYTES: usize = 300;
 
-/// A decided command, ready to send.
+/// A decided command, or several fused into one write, ready to send.
 pub(super) struct Queued {
-    pub(super) command: Command,
+    pub(super) commands: Vec<Command>,
     /// The keys that it writes.
     pub(super) keys: Vec<Key>,
     pub(super) txn: Txn,
@@ -26,7 +27,7 @@ pub(super) struct Queued {
 }
 
 impl Queued {
-    pub(super) fn new(command: Command, decision: Decision, snapshot: &Snapshot, mirror: &Mirror) -> Self {
+    pub(super) fn new(commands: Vec<Command>, decision: Decision, snapshot: &Snapshot, mirror: &Mirror) -> Self {
         let guard = |(key, expect): &(Key, _)| Guard { key: key.to_bytes(), expect: *expect };
         let mut txn = Txn { guards: decision.guards.iter().map(guard).collect(), writes: Vec::new() };
         let (mut keys, mut expiring) = (Vec::new(), Vec::new());
@@ -48,7 +49,16 @@ impl Queued {
             txn.writes.push(write);
             keys.push(key);
         }
-        Self { command, keys, txn, expiring }
+        Self { commands, keys, txn, expiring }
+    }
+
+    /// Whether it may be sent. If one caller has given up, none of it may.
+    pub(super) fn begin_sending(&self) -> bool {
+        self.commands.iter().all(|command| command.ticket.begin_sending())
+    }
+
+    pub(super) fn finish(self, outcome: &Result<u64>) {
+        self.commands.into_iter().for_each(|command| command.finish(outcome.clone()));
     }
 
     pub(super) fn only_deletes(&self) -> bool {

@@ -94,6 +94,10 @@ pub(crate) struct Command {
     pub(super) ticket: Arc<Ticket>,
     /// The mirror is known to hold every write acknowledged before the call, so an answer needs no write to prove it.
     pub(super) current: bool,
+    /// How often its guards have failed.
+    pub(super) losses: u32,
+    /// It was part of a fused write that the backend would not take.
+    pub(super) alone: bool,
     admission: Admission,
 }
 
@@ -105,7 +109,10 @@ impl Command {
         let (caller, answer) = oneshot::channel();
         let ticket = Arc::new(Ticket::default());
         let job = Box::new(RuleJob { rule, last: None, caller });
-        (Self { job, ticket: ticket.clone(), current: false, admission }, Receipt { answer, ticket })
+        (
+            Self { job, ticket: ticket.clone(), current: false, losses: 0, alone: false, admission },
+            Receipt { answer, ticket },
+        )
     }
 
     /// Gives the place back before answering, so that a caller's next call is not refused on account of its last.

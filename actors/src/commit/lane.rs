@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -64,9 +65,10 @@ impl Lane {
     async fn send_next(&mut self) {
         let mut batch = self.pipeline.take_batch();
         let keys: Vec<_> = batch.iter_mut().flat_map(|queued| std::mem::take(&mut queued.keys)).collect();
-        batch.retain(|queued| queued.command.ticket.begin_sending());
+        let mut aftermath = Aftermath::default();
+        batch.extract_if(.., |queued| !queued.begin_sending()).for_each(|queued| aftermath.again(queued));
 
-        let (pipeline, commands, mut aftermath) = (self.pipeline.clone(), batch.len(), Aftermath::default());
+        let (pipeline, commands) = (self.pipeline.clone(), batch.len());
         let sending = AssertUnwindSafe(self.send(batch, &mut aftermath)).catch_unwind();
         if pipeline.while_sending(commands, sending).await.is_err() {
             tracing::error!("the committer panicked, and the calls in its batch failed");
@@ -111,8 +113,12 @@ impl Lane {
             match fate {
                 Fate::Landed(revision, applied) => {
                     aftermath.revision = Some((revision, marked));
-                    for (queued, applied) in part.into_iter().zip(applied) {
-                        if applied { queued.command.finish(Ok(revision)) } else { aftermath.again(queued) }
+                    if applied.contains(&true) {
+                        self.pipeline.shared.mirror.acknowledged.fetch_max(revision, Ordering::AcqRel);
+                    }
+                    for (mut queued, applied) in part.into_iter().zip(applied) {
+                        queued.commands.iter_mut().for_each(|command| command.losses += u32::from(!applied));
+                        if applied { queued.finish(&Ok(revision)) } else { aftermath.again(queued) }
                     }
                 }
                 Fate::Unknown(fault @ Fault::NoSpace) => fail(part, &Error::from(fault).with_unknown_outcome(true)),
@@ -126,6 +132,10 @@ impl Lane {
                 Fate::Failed(Fault::LeaseGone | Fault::TooLarge(_)) if part.len() > 1 => {
                     parts.push((part.split_off(part.len() / 2), marked));
                     parts.push((part, marked));
+                }
+                Fate::Failed(Fault::LeaseGone | Fault::TooLarge(_)) if part[0].commands.len() > 1 => {
+                    part[0].commands.iter_mut().for_each(|command| command.alone = true);
+                    part.into_iter().for_each(|queued| aftermath.again(queued));
                 }
                 Fate::Failed(fault)
                     if fault.is_transient() || (fault == Fault::LeaseGone && !part[0].expiring.is_empty()) =>
@@ -161,11 +171,11 @@ impl Lane {
 
 impl Aftermath {
     fn again(&mut self, queued: Queued) {
-        queued.command.ticket.came_back();
-        self.again.push(queued.command);
+        queued.commands.iter().for_each(|command| command.ticket.came_back());
+        self.again.extend(queued.commands);
     }
 }
 
 fn fail(batch: Vec<Queued>, error: &Error) {
-    batch.into_iter().for_each(|queued| queued.command.finish(Err(error.clone())));
+    batch.into_iter().for_each(|queued| queued.finish(&Err(error.clone())));
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 pub(crate) mod command;
+mod fusion;
 pub(crate) mod lane;
 pub(crate) mod owner;
 pub(crate) mod pipeline;

@@ -15,9 +15,20 @@ pub(crate) struct Owner {
     pipeline: Rc<Pipeline>,
 }
 
-impl Owner {
-    pub(crate) fn start(pipeline: Rc<Pipeline>) -> Addr<Self> {
-        Supervisor::start(|_| Self { pipeline })
+/// One owner for each family.
+pub(crate) struct Owners {
+    pub(crate) lrps: Addr<Owner>,
+    pub(crate) ports: Addr<Owner>,
+    pub(crate) game_servers: Addr<Owner>,
+}
+
+impl Owners {
+    pub(crate) fn start(pipeline: &Rc<Pipeline>) -> Self {
+        let start = || {
+            let pipeline = pipeline.clone();
+            Supervisor::start(|_| Owner { pipeline })
+        };
+        Self { lrps: start(), ports: start(), game_servers: start() }
     }
 }
 

@@ -14,9 +14,16 @@ use trimtab_schemas::stored::Key;
 
 use super::batch::{self, Queued};
 use super::command::Command;
+use super::fusion::{Fusion, shared_keys};
 use crate::core::Shared;
 use crate::random_seed;
-use crate::tx::Tx;
+use crate::snapshot::Snapshot;
+use crate::tx::{Attempt, Decision, Tx};
+
+/// How many guards a fused write may have. Few enough that its batch has room for others.
+const FUSED_GUARDS_MAX: usize = 64;
+/// How many waiting commands may fail to join a fused write before it goes without the rest.
+const FUSION_MISFITS_MAX: usize = 16;
 
 /// The commands that wait for one key.
 #[derive(Default)]
@@ -51,38 +58,83 @@ impl Pipeline {
     }
 
     /// Decides a command, then answers it, queues it or sets it aside.
-    pub(super) fn advance(self: &Rc<Self>, command: Command) {
-        // Unwinding drops the command, which fails its call. No table is borrowed while a rule runs.
-        if !command.ticket.is_abandoned() && catch_unwind(AssertUnwindSafe(|| self.decide(command))).is_err() {
-            tracing::error!("a rule panicked, and its call failed");
-        }
-    }
-
-    fn decide(self: &Rc<Self>, mut command: Command) {
+    pub(super) fn advance(self: &Rc<Self>, mut command: Command) {
         let snapshot = self.shared.mirror.latest();
-        let seed = self.random.borrow_mut().u64(..);
-        let mut tx = Tx::new(self.shared.world(&snapshot), seed);
-        let succeeded = command.job.decide(&mut tx);
-        let decision = tx.finish();
-        let writes = succeeded && !decision.writes.is_empty();
+        let Some(decision) = self.decide(&mut command, &snapshot) else { return };
+        let writes = !decision.writes.is_empty();
         if !writes && command.current {
             return command.finish(Ok(snapshot.revision));
         }
-
-        let mut turns = self.turns.borrow_mut();
-        let busy = decision.guards.iter().find(|(key, _)| turns.get(key).is_some_and(|turn| turn.in_flight));
-        if let Some(turn) = busy.and_then(|(key, _)| turns.get_mut(key)) {
-            return turn.waiting.push_back(command);
+        if let Some(busy) = self.first_busy(&decision) {
+            return self.turns.borrow_mut().entry(busy.clone()).or_default().waiting.push_back(command);
         }
         if !writes {
             return self.decide_after_barrier(command);
         }
-        let queued = Queued::new(command, decision, &snapshot, &self.shared.mirror);
+        let (commands, decision) = self.fuse(command, decision, &snapshot);
+        let queued = Queued::new(commands, decision, &snapshot, &self.shared.mirror);
+        let mut turns = self.turns.borrow_mut();
         for key in &queued.keys {
             turns.entry(key.clone()).or_default().in_flight = true;
         }
         self.queue.borrow_mut().push_back(queued);
         self.queued.notify_one();
+    }
+
+    /// Runs a command's rule; a failure writes nothing. With no decision, the command is to be dropped.
+    fn decide(&self, command: &mut Command, snapshot: &Snapshot) -> Option<Decision> {
+        if command.ticket.is_abandoned() {
+            return None;
+        }
+        let in_flight = |key: &Key| self.is_in_flight(key);
+        let seed = self.random.borrow_mut().u64(..);
+        // No table is borrowed for writing while a rule runs.
+        let run = || {
+            let mut tx = Tx::new(self.shared.world(snapshot), seed);
+            tx.attempt = Attempt { in_flight: &in_flight, losses: command.losses, current: command.current };
+            let succeeded = command.job.decide(&mut tx);
+            let mut decision = tx.finish();
+            decision.writes.retain(|_| succeeded);
+            decision
+        };
+        catch_unwind(AssertUnwindSafe(run))
+            .inspect_err(|_| tracing::error!("a rule panicked, and its call failed"))
+            .ok()
+    }
+
+    fn is_in_flight(&self, key: &Key) -> bool {
+        self.turns.borrow().get(key).is_some_and(|turn| turn.in_flight)
+    }
+
+    fn first_busy<'d>(&self, decision: &'d Decision) -> Option<&'d Key> {
+        decision.guards.iter().map(|(key, _)| key).find(|key| self.is_in_flight(key))
+    }
+
+    /// Takes along commands that wait for a key that `first` is about to write.
+    fn fuse(&self, first: Command, decision: Decision, snapshot: &Snapshot) -> (Vec<Command>, Decision) {
+        let has_waiters = |key: &&Key| self.turns.borrow().get(*key).is_some_and(|turn| !turn.waiting.is_empty());
+        let Some(hot) = shared_keys(&decision).find(has_waiters).filter(|_| !first.alone).cloned() else {
+            return (vec![first], decision);
+        };
+        let guards_max = FUSED_GUARDS_MAX.min(self.shared.backend.traits().batch_ops_max / 2);
+        let (mut fusion, mut misfits) = (Fusion::new(snapshot, first, decision), Vec::new());
+        while misfits.len() < FUSION_MISFITS_MAX && fusion.commands.len() < guards_max {
+            let Some(mut next) = self.turns.borrow_mut().get_mut(&hot).and_then(|turn| turn.waiting.pop_front()) else {
+                break;
+            };
+            let Some(decision) = self.decide(&mut next, &fusion.ahead) else { continue };
+            if fusion.decision.guards.len() + decision.guards.len() > guards_max {
+                misfits.push(next);
+                break;
+            }
+            // An answer that writes nothing must rest on committed state.
+            let joins = !next.alone && !decision.writes.is_empty() && self.first_busy(&decision).is_none();
+            if joins && fusion.admits(&decision) { fusion.add(next, decision) } else { misfits.push(next) }
+        }
+        let mut turns = self.turns.borrow_mut();
+        let waiting = &mut turns.entry(hot).or_default().waiting;
+        misfits.into_iter().rev().for_each(|command| waiting.push_front(command));
+        (fusion.commands, fusion.decision)
     }
 
     /// A refusal or a no-op has no guard to prove that the snapshot was current.
@@ -154,14 +206,17 @@ impl Pipeline {
 
     /// Frees the places of callers who gave up while nothing could be sent.
     pub(super) fn drop_abandoned(self: &Rc<Self>) {
-        let (abandoned, wanted): (VecDeque<Queued>, _) =
-            self.queue.take().into_iter().partition(|queued| queued.command.ticket.is_abandoned());
+        let (abandoned, wanted): (VecDeque<Queued>, _) = self
+            .queue
+            .take()
+            .into_iter()
+            .partition(|queued| queued.commands.iter().any(|command| command.ticket.is_abandoned()));
         self.queue.replace(wanted);
         for turn in self.turns.borrow_mut().values_mut() {
             turn.waiting.retain(|command| !command.ticket.is_abandoned());
         }
         for queued in abandoned {
-            self.release(&queued.keys, Vec::new());
+            self.release(&queued.keys, queued.commands);
         }
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use trimtab_schemas::stored::Id;
 use trimtab_schemas::{Event, EventKind, Result, Timestamp, WatchOptions};
 
+use super::CLOCK_CHECK_INTERVAL;
 use super::election::Term;
 use crate::core::{Core, shut_down};
 use crate::lrp::pass::{self, Scope};
@@ -17,8 +18,6 @@ use crate::lrp::pass::{self, Scope};
 const FOLLOW_UP_GRACE: Duration = Duration::from_secs(1);
 /// After a pass that failed, or lost a race for some slot.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// Restarts fall due by the store's clock, which may jump, so a long wait is taken in steps.
-const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 const TRIGGERS: [EventKind; 7] = [
     EventKind::CellAppeared,

@@ -99,7 +99,7 @@ async fn stand(core: &Core, lease: LeaseId, lead: &impl AsyncFn(Term) -> Infalli
         tx.put_for(ours.clone(), candidate.clone(), Lifetime::Lease(lease));
         Ok(())
     };
-    let done = core.submit(&core.lrp_owner, Core::admit_own(), enter).await?;
+    let done = core.submit(&core.owners.lrps, Core::admit_own(), enter).await?;
     core.after(&done).await?;
     let term = Term { key, revision: done.revision };
 

@@ -1,4 +1,4 @@
-//! Keeps the backend from growing: compacts old history, and sweeps the lane marks of dead processes.
+//! Keeps the backend from growing: compacts old history, and sweeps dead processes' lane marks and forgotten cells' latches.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -10,6 +10,7 @@ use trimtab_schemas::stored::{Collection, LaneMark};
 use super::election::Term;
 use crate::backend::{Fault, Txn};
 use crate::core::Core;
+use crate::ports::is_idle_latch;
 
 /// History outlives its retention by up to one such part of it.
 const ROUNDS_PER_RETENTION: u32 = 10;
@@ -29,18 +30,20 @@ pub(super) async fn run(core: &Core, term: Option<&Term>) -> Infallible {
                 Err(error) => tracing::warn!(%error, "cannot compact history"),
             }
         }
-        if let Err(error) = sweep_marks(core, term).await {
-            tracing::warn!(%error, "cannot sweep old lane marks");
+        if let Err(error) = sweep(core, term).await {
+            tracing::warn!(%error, "cannot sweep old keys");
         }
         tokio::time::sleep(retention / ROUNDS_PER_RETENTION).await;
     }
 }
 
 /// Bypasses the committer, whose own marks may be among them.
-async fn sweep_marks(core: &Core, term: Option<&Term>) -> Result<(), Fault> {
+async fn sweep(core: &Core, term: Option<&Term>) -> Result<(), Fault> {
     let (snapshot, now) = (core.mirror.latest(), core.settings.clock.now());
-    for (key, entry) in snapshot.scan(Collection::Lane) {
-        if entry.as_kind::<LaneMark>().is_some_and(|mark| now.since(mark.at) > MARK_IDLE_LIMIT) {
+    for (key, entry) in snapshot.scan(Collection::Lane).chain(snapshot.scan(Collection::Latch)) {
+        if entry.as_kind::<LaneMark>().is_some_and(|mark| now.since(mark.at) > MARK_IDLE_LIMIT)
+            || is_idle_latch(&snapshot, key)
+        {
             let mut sweep = Txn::swap(key, entry.revision, None);
             sweep.guards.extend(term.map(Term::guard));
             core.backend.commit(&sweep.into()).await?;

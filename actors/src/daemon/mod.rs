@@ -3,11 +3,19 @@
 mod converger;
 pub(crate) mod election;
 mod housekeeping;
+mod reconciler;
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::time::Duration;
 
 use crate::core::Core;
+use crate::game_server::ServerFamily;
+
+/// How many event streams a leader follows itself.
+pub(crate) const STREAMS: usize = 2;
+/// Deadlines go by the store's clock, which may jump, so a long wait is taken in steps.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Runs until the store starts to close, and resigns before it returns.
 pub(crate) async fn run(core: Core) {
@@ -16,6 +24,7 @@ pub(crate) async fn run(core: Core) {
     let lead = async |term: election::Term| -> Infallible {
         tokio::select! {
             never = converger::run(&core, &term) => never,
+            never = reconciler::run::<ServerFamily>(&core, &term) => never,
             never = housekeeping::run(&core, Some(&term)), if !alone => never,
         }
     };

@@ -67,8 +67,8 @@ impl Cells {
         list(&self.core, query).await
     }
 
-    /// Follows cells as they appear, change and disappear.
+    /// Follows cells as they appear, change, are tainted, disappear and are forgotten.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(Collection::Presence)?).await
+        self.core.watch(options.within(&[Collection::Presence, Collection::Cell])?).await
     }
 }

@@ -16,7 +16,7 @@ pub(super) async fn write(
     rule: impl FnMut(&mut Tx<'_>) -> Result<Applied<DesiredLrp>> + Send + 'static,
 ) -> Result<Applied<DesiredLrp>> {
     let admission = core.admit()?;
-    let done = core.submit(&core.lrp_owner, admission.clone(), rule).await?;
+    let done = core.submit(&core.owners.lrps, admission.clone(), rule).await?;
     follow_up(core, &admission, &guid, &done, false).await;
     Ok(done.reply)
 }
@@ -26,7 +26,9 @@ pub(super) async fn remove(core: &Core, guid: Id, demand: Demand) -> Result<bool
     let admission = core.admit()?;
     let attempt = |leave_tombstone: bool| {
         let (guid, demand) = (guid.clone(), demand.clone());
-        core.submit(&core.lrp_owner, admission.clone(), move |tx| desired::remove(tx, &guid, &demand, leave_tombstone))
+        core.submit(&core.owners.lrps, admission.clone(), move |tx| {
+            desired::remove(tx, &guid, &demand, leave_tombstone)
+        })
     };
     let done = match attempt(true).await {
         Err(error) if error.code() == ErrorCode::NoSpace && !error.outcome_unknown() => attempt(false).await?,
@@ -51,7 +53,7 @@ async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>
         let (guid, may_retire) = (guid.clone(), may_retire(index));
         move |tx: &mut Tx<'_>| desired::settle(tx, &guid, index, may_retire)
     });
-    let mut results = core.submit_each(&core.lrp_owner, admission, rules.collect());
+    let mut results = core.submit_each(&core.owners.lrps, admission, rules.collect());
     drop(snapshot);
     let mut outcome = Ok(());
     while let Some(result) = results.next().await {
@@ -67,7 +69,7 @@ async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>
             desired::drop_spent_tombstone(tx, &guid);
             Ok(())
         };
-        core.submit(&core.lrp_owner, admission.clone(), tidy).await?;
+        core.submit(&core.owners.lrps, admission.clone(), tidy).await?;
     }
     outcome
 }

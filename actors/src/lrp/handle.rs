@@ -79,8 +79,7 @@ impl Lrps {
     /// One desired LRP, or `NotFound` or `Corrupt`.
     pub async fn get_desired_lrp(&self, process_guid: &str) -> Result<DesiredLrp> {
         let key = Key::Desired(Id::from(checked_guid(process_guid)?));
-        let snapshot = self.core.current().await?;
-        snapshot.get::<DesiredLrp>(&key)?.map(|lrp| (**lrp).clone()).ok_or_else(|| desired::missing(process_guid))
+        self.core.read(&key, || desired::missing(process_guid)).await
     }
 
     /// Desired LRPs. Filters: `process_guid` and `domain`.
@@ -93,6 +92,8 @@ impl Lrps {
 /// then destroy its copy.
 impl Lrps {
     /// Claims an unclaimed index for an instance. Of several who race, one wins.
+    ///
+    /// The claim takes the process's host ports on the cell too, or fails with `RangeFull` or `PortInUse`.
     pub async fn report_actual_lrp_as_starting(&self, instance: &Instance) -> Result<ActualLrp> {
         instance.validate()?;
         let instance = instance.clone();
@@ -165,7 +166,7 @@ impl Lrps {
 
     /// Running actual LRPs, suspect and evacuating ones included.
     pub async fn get_running_actual_lrps(&self, query: &Query) -> Result<Listing<ActualLrp>> {
-        if query.state.is_some_and(|state| state != ActualState::Running) {
+        if !query.wants_state(ActualState::Running.as_str()) {
             return Err(Error::invalid("state", "must be running, or unset"));
         }
         list(&self.core, &query.clone().state(ActualState::Running)).await
@@ -198,7 +199,7 @@ impl Lrps {
         Checks::default().each("", requests).finish()?;
         let admission = self.core.admit()?;
         let rules = requests.iter().cloned().map(|request| move |tx: &mut Tx<'_>| stop::request(tx, &request));
-        let mut results = self.core.submit_each(&self.core.lrp_owner, &admission, rules.collect());
+        let mut results = self.core.submit_each(&self.core.owners.lrps, &admission, rules.collect());
         while let Some(result) = results.next().await {
             result.map_err(|error| error.with_unknown_outcome(requests.len() > 1))?;
         }
@@ -222,20 +223,20 @@ impl Lrps {
 impl Lrps {
     /// Follows desired LRPs as they are created, changed and removed.
     pub async fn watch_desired_lrp_changes(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(Collection::Desired)?).await
+        self.core.watch(options.within(&[Collection::Desired])?).await
     }
 
     /// Follows actual LRPs as they are created, change, crash and are removed.
     pub async fn watch_actual_lrp_changes(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(Collection::Slot)?).await
+        self.core.watch(options.within(&[Collection::Slot])?).await
     }
 
     /// Follows stop requests as they are written or renewed. Resolving and expiry are silent.
     pub async fn watch_stop_lrp_instances(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(Collection::Stop)?).await
+        self.core.watch(options.within(&[Collection::Stop])?).await
     }
 
-    /// Runs one convergence pass now. It is safe beside the daemon's, since every write is conditional.
+    /// Runs one convergence pass over LRPs now. It is safe beside the daemon's, since every write is conditional.
     pub async fn converge_lrps(&self) -> Result<ConvergenceReport> {
         Ok(pass::run(&self.core, &self.core.admit()?, Scope::Everything, None).await?.report)
     }

@@ -39,7 +39,7 @@ pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send 
         }
         also(tx)
     };
-    Ok(core.submit(&core.lrp_owner, admission, rule).await?.reply)
+    Ok(core.submit(&core.owners.lrps, admission, rule).await?.reply)
 }
 
 /// Renews `held`, or grants a new lease if there is none or it has ended.

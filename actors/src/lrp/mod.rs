@@ -39,6 +39,6 @@ impl Core {
         &self,
         rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        Ok(self.submit(&self.lrp_owner, self.admit()?, rule).await?.reply)
+        self.decide(&self.owners.lrps, rule).await
     }
 }

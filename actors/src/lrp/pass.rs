@@ -86,7 +86,7 @@ async fn carry_out(core: &Core, admission: &Admission, scope: Scope, term: Optio
             Ok(if tx.adopt(&decision) { Ok(rules) } else { Err(guid.clone()) })
         }
     });
-    let mut results = core.submit_each(&core.lrp_owner, admission, rules.collect());
+    let mut results = core.submit_each(&core.owners.lrps, admission, rules.collect());
     let mut raced = Vec::new();
     while let Some(result) = results.next().await {
         match result.map(|done| done.reply) {

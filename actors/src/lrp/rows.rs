@@ -1,7 +1,7 @@
 //! How the family's records appear in listings.
 
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Kind, Record, Slot};
-use trimtab_schemas::{ActualLrp, Cell, DesiredLrp, Domain, Query, StopRequest};
+use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, Query, StopRequest};
 
 use crate::listing::{Listed, passes};
 use crate::snapshot::Snapshot;
@@ -19,13 +19,14 @@ impl Listed for DesiredLrp {
 impl Listed for ActualLrp {
     const COLLECTION: Collection = Collection::Slot;
     const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id", "state", "presence"];
+    const STATES: &[&str] = ActualState::NAMES;
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
         let wanted = Slot::from_record(record).into_iter().flat_map(|slot| &slot.records).filter(|lrp| {
             passes(query.index, lrp.index)
                 && passes(query.domain.as_ref(), &lrp.domain)
                 && passes(query.cell_id.as_ref(), lrp.cell_id.as_ref())
-                && passes(query.state, lrp.state)
+                && query.wants_state(lrp.state.as_str())
                 && passes(query.presence, lrp.presence)
         });
         rows.extend(wanted.map(|lrp| (**lrp).clone()));

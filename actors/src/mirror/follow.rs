@@ -1,6 +1,7 @@
 //! Keeps the mirror current: follow the watch, resume it after a fault, and list again when history is lost.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -58,6 +59,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
         };
         shared.log.restart(snapshot.cursor(), compacted);
         shared.mirror.wanted.send_replace(0);
+        shared.mirror.acknowledged.store(0, Ordering::Release);
         shared.mirror.latest.send_replace(Arc::new(snapshot));
     }
 }

@@ -6,15 +6,22 @@ pub(crate) mod follow;
 pub(crate) mod load;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
 use crate::snapshot::Snapshot;
 
+/// Far longer than a healthy watch trails a write's reply.
+const OWN_WRITES_PATIENCE: Duration = Duration::from_secs(1);
+
 pub(crate) struct Mirror {
     latest: watch::Sender<Arc<Snapshot>>,
     /// The highest revision that someone is waiting for.
     wanted: watch::Sender<u64>,
+    /// The revision of the last write that this process has answered for.
+    pub(crate) acknowledged: AtomicU64,
     pub(crate) echoes: echoes::Echoes,
 }
 
@@ -23,6 +30,7 @@ impl Mirror {
         Self {
             latest: watch::Sender::new(Arc::new(snapshot)),
             wanted: watch::Sender::new(0),
+            acknowledged: AtomicU64::new(0),
             echoes: echoes::Echoes::default(),
         }
     }
@@ -42,6 +50,16 @@ impl Mirror {
     /// Waits for a revision at which one of our keys was written.
     pub(crate) async fn see(&self, revision: u64) -> Arc<Snapshot> {
         self.until(|snapshot| snapshot.revision >= revision).await
+    }
+
+    /// Waits briefly to see this process's acknowledged writes, with no trip to the backend.
+    ///
+    /// Guards keep a rule safe without this. It is for choices, which should reflect the caller's last call.
+    pub(crate) async fn see_own_writes(&self) {
+        let revision = self.acknowledged.load(Ordering::Acquire);
+        if self.latest.borrow().revision < revision {
+            let _ = tokio::time::timeout(OWN_WRITES_PATIENCE, self.see(revision)).await;
+        }
     }
 
     /// Waits for any revision. Other users of the cluster may have made it, so the watch is asked for progress.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Change;
-use super::options::kinds_of;
-use crate::stored::{Key, Kind, Record, Slot};
-use crate::{ActualLrp, ActualState, CellRegistration, DesiredLrp, StopRequest};
+use super::options::has_events;
+use crate::stored::{CellRecord, Key, Kind, Record, Slot};
+use crate::{ActualLrp, ActualState, Allocation, StopRequest};
 
 /// Opens a snapshot.
 pub const RESET: Change = Change::Reset {};
@@ -19,27 +19,42 @@ pub fn synced(revision: u64) -> Change {
 ///
 /// A readable value that replaces an unreadable one counts as created.
 pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec<Change> {
-    if key.collection().is_none_or(|collection| kinds_of(collection).is_empty()) {
+    if !has_events(key) {
         return Vec::new();
     }
     if let (_, Some(Record::Unreadable(cause))) | (Some(Record::Unreadable(cause)), None) = (before, after) {
         return vec![Change::Corrupt { key: key.to_string(), cause: cause.to_string(), removed: after.is_none() }];
+    }
+    macro_rules! lifecycle {
+        ($created:ident, $changed:ident, $removed:ident) => {
+            match sides(before, after) {
+                (None, Some(after)) => Some(Change::$created { after }),
+                (Some(before), Some(after)) if before != after => Some(Change::$changed { before, after }),
+                (Some(before), None) => Some(Change::$removed { before }),
+                _ => None,
+            }
+        };
     }
     let change = match key {
         Key::Slot(..) => {
             let (before, after) = sides::<Slot>(before, after);
             return of_slot(&before.unwrap_or_default(), &after.unwrap_or_default());
         }
-        Key::Desired(_) => match sides::<DesiredLrp>(before, after) {
-            (None, Some(after)) => Some(Change::DesiredCreated { after }),
-            (Some(before), Some(after)) if before != after => Some(Change::DesiredChanged { before, after }),
-            (Some(before), None) => Some(Change::DesiredRemoved { before }),
-            _ => None,
-        },
-        Key::Presence(_) => match sides::<CellRegistration>(before, after) {
-            (None, Some(after)) => Some(Change::CellAppeared { after }),
-            (Some(before), Some(after)) if before != after => Some(Change::CellChanged { before, after }),
-            (Some(before), None) => Some(Change::CellDisappeared { before }),
+        Key::Allocation(..) => {
+            let (before, after) = sides::<Allocation>(before, after);
+            let removed = before.map(|before| Change::AllocationRemoved { before });
+            return removed.into_iter().chain(after.map(|after| Change::AllocationCreated { after })).collect();
+        }
+        Key::Desired(_) => lifecycle!(DesiredCreated, DesiredChanged, DesiredRemoved),
+        Key::Presence(_) => lifecycle!(CellAppeared, CellChanged, CellDisappeared),
+        Key::Range(_) => lifecycle!(PortRangeCreated, PortRangeChanged, PortRangeRemoved),
+        Key::Holding(..) => lifecycle!(PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved),
+        Key::Server(..) => lifecycle!(GameServerCreated, GameServerChanged, GameServerRemoved),
+        Key::Cell(id) => match sides::<CellRecord>(before, after) {
+            (Some(_), None) => Some(Change::CellForgotten { cell_id: id.to_string() }),
+            (before, Some(after)) if before.as_ref().map_or(&[][..], |cell| &cell.taints) != after.taints => {
+                Some(Change::CellTainted { cell_id: id.to_string(), taints: after.taints.clone() })
+            }
             _ => None,
         },
         Key::Stop(..) => sides::<StopRequest>(before, after).1.map(|request| Change::StopRequested { request }),

@@ -2,17 +2,20 @@
 
 mod derive;
 mod options;
+mod subject;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use derive::{RESET, derive, synced};
-pub use options::WatchOptions;
+pub use options::{WatchOptions, has_events};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::stored::Key;
-use crate::{ActualLrp, CellRegistration, Cursor, DesiredLrp, StopRequest, named_enum};
+use crate::{
+    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, PortHolding, PortRange, StopRequest,
+    Taint, named_enum,
+};
 
 /// One change, and its place in history.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -163,6 +166,79 @@ changes! {
         /// What it last said about itself.
         before: Arc<CellRegistration>,
     }
+    /// A cell's taints changed.
+    CellTainted = "cell_tainted" {
+        /// The cell.
+        cell_id: String,
+        /// All that it has now, which may be none.
+        taints: Vec<Taint>,
+    }
+    /// A cell's record and taints were deleted.
+    CellForgotten = "cell_forgotten" {
+        /// The cell.
+        cell_id: String,
+    }
+    /// A port range was created.
+    PortRangeCreated = "port_range_created" {
+        /// The new record.
+        after: Arc<PortRange>,
+    }
+    /// A port range was changed.
+    PortRangeChanged = "port_range_changed" {
+        /// The record as it was.
+        before: Arc<PortRange>,
+        /// The record as it is.
+        after: Arc<PortRange>,
+    }
+    /// A port range was removed.
+    PortRangeRemoved = "port_range_removed" {
+        /// Its last value.
+        before: Arc<PortRange>,
+    }
+    /// A holding of ports was created.
+    PortHoldingCreated = "port_holding_created" {
+        /// The new record.
+        after: Arc<PortHolding>,
+    }
+    /// A holding of ports was changed.
+    PortHoldingChanged = "port_holding_changed" {
+        /// The record as it was.
+        before: Arc<PortHolding>,
+        /// The record as it is.
+        after: Arc<PortHolding>,
+    }
+    /// A holding of ports was removed.
+    PortHoldingRemoved = "port_holding_removed" {
+        /// Its last value.
+        before: Arc<PortHolding>,
+    }
+    /// A game server was created.
+    GameServerCreated = "game_server_created" {
+        /// The new record.
+        after: Arc<GameServer>,
+    }
+    /// A game server was changed.
+    GameServerChanged = "game_server_changed" {
+        /// The record as it was.
+        before: Arc<GameServer>,
+        /// The record as it is.
+        after: Arc<GameServer>,
+    }
+    /// A game server was removed.
+    GameServerRemoved = "game_server_removed" {
+        /// Its last value.
+        before: Arc<GameServer>,
+    }
+    /// A request key took a server.
+    AllocationCreated = "allocation_created" {
+        /// The reply that it got.
+        after: Arc<Allocation>,
+    }
+    /// An allocation was released, or its server was removed.
+    AllocationRemoved = "allocation_removed" {
+        /// Its last value.
+        before: Arc<Allocation>,
+    }
     /// An unreadable value was written or removed. The stream goes on.
     Corrupt = "corrupt" {
         /// Its key, below the store's prefix.
@@ -178,52 +254,5 @@ changes! {
     Synced = "synced" {
         /// The revision of the snapshot.
         revision: u64,
-    }
-}
-
-/// Whom a change concerns, for filters.
-#[derive(Clone, Copy, Default)]
-struct Subject<'a> {
-    process_guid: Option<&'a str>,
-    domain: Option<&'a str>,
-    cell_id: Option<&'a str>,
-}
-
-impl Change {
-    /// The process that the change concerns, if any.
-    pub fn process_guid(&self) -> Option<&str> {
-        self.subjects()[0].process_guid
-    }
-
-    /// The subject before and after; the same twice where the change has one side.
-    fn subjects(&self) -> [Subject<'_>; 2] {
-        fn process<'a>(guid: &'a str, domain: Option<&'a str>, cell_id: Option<&'a str>) -> Subject<'a> {
-            Subject { process_guid: Some(guid), domain, cell_id }
-        }
-        fn actual(record: &ActualLrp) -> Subject<'_> {
-            process(&record.process_guid, Some(&record.domain), record.cell_id.as_deref())
-        }
-        let only = match self {
-            Self::ActualChanged { before, after } => return [actual(before), actual(after)],
-            Self::ActualCreated { after: record } | Self::ActualRemoved { before: record } => actual(record),
-            Self::DesiredCreated { after: lrp }
-            | Self::DesiredChanged { after: lrp, .. }
-            | Self::DesiredRemoved { before: lrp } => process(&lrp.process_guid, Some(&lrp.domain), None),
-            Self::ActualCrashed { process_guid, domain, cell_id, .. } => {
-                process(process_guid, Some(domain), Some(cell_id))
-            }
-            Self::StopRequested { request } => {
-                process(&request.process_guid, request.domain.as_deref(), request.cell_id.as_deref())
-            }
-            Self::CellAppeared { after: cell }
-            | Self::CellChanged { after: cell, .. }
-            | Self::CellDisappeared { before: cell } => Subject { cell_id: Some(&cell.cell_id), ..Subject::default() },
-            Self::Corrupt { key, .. } => {
-                let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
-                Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }
-            }
-            Self::Reset {} | Self::Synced { .. } => Subject::default(),
-        };
-        [only; 2]
     }
 }

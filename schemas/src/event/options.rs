@@ -24,6 +24,10 @@ pub struct WatchOptions {
     pub domain: Option<String>,
     /// Only this cell.
     pub cell_id: Option<String>,
+    /// Only this namespace.
+    pub namespace: Option<String>,
+    /// Only records of this name. An allocation goes by its server's.
+    pub name: Option<String>,
 }
 
 impl WatchOptions {
@@ -46,17 +50,21 @@ impl WatchOptions {
         domain: impl Into<String> => Some(domain.into());
         /// Keeps one cell.
         cell_id: impl Into<String> => Some(cell_id.into());
+        /// Keeps one namespace.
+        namespace: impl Into<String> => Some(namespace.into());
+        /// Keeps one name.
+        name: impl Into<String> => Some(name.into());
     }
 
-    /// Keeps only the events of one collection.
+    /// Keeps only the events of these collections.
     #[doc(hidden)]
-    pub fn within(mut self, collection: Collection) -> Result<Self> {
-        let kinds = kinds_of(collection);
+    pub fn within(mut self, collections: &[Collection]) -> Result<Self> {
+        let kinds: Vec<EventKind> = collections.iter().flat_map(|collection| kinds_of(*collection)).copied().collect();
         if let Some(foreign) = self.kinds.iter().find(|kind| !kinds.contains(kind)) {
             return Err(Error::invalid("kinds", format!("{foreign} is not an event of this stream")));
         }
         if self.kinds.is_empty() {
-            self.kinds = kinds.to_vec();
+            self.kinds = kinds;
         }
         Ok(self)
     }
@@ -71,16 +79,28 @@ impl WatchOptions {
             Change::Corrupt { key, .. } => {
                 let key = Key::parse(key);
                 let kinds = key.collection().map_or(&[][..], kinds_of);
-                let filter = if key.is_in(Collection::Presence) { &self.cell_id } else { &self.process_guid };
+                let filter = match key {
+                    Key::Cell(_) | Key::Presence(_) | Key::Holding(..) => &self.cell_id,
+                    Key::Range(_) => &self.name,
+                    Key::Desired(_) | Key::Slot(..) | Key::Stop(..) => &self.process_guid,
+                    _ => &self.namespace,
+                };
                 (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
                     && key.id().is_none_or(|id| fits(filter, Some(id)))
             }
             _ if !wants(&change.kind()) => false,
-            _ if self.process_guid.is_none() && self.domain.is_none() && self.cell_id.is_none() => true,
+            _ if [&self.process_guid, &self.domain, &self.cell_id, &self.namespace, &self.name]
+                .iter()
+                .all(|filter| filter.is_none()) =>
+            {
+                true
+            }
             _ => change.subjects().iter().any(|subject| {
                 fits(&self.process_guid, subject.process_guid)
                     && fits(&self.domain, subject.domain)
                     && fits(&self.cell_id, subject.cell_id)
+                    && fits(&self.namespace, subject.namespace)
+                    && fits(&self.name, subject.name)
             }),
         }
     }
@@ -89,17 +109,28 @@ impl WatchOptions {
 impl Validate for WatchOptions {
     fn check(&self, checks: &mut Checks) {
         check_filters(checks, &self.process_guid, &self.domain, &self.cell_id);
+        checks.optional_id("namespace", &self.namespace).optional_id("name", &self.name);
     }
 }
 
+/// Whether a write of `key` can give rise to an event.
+pub fn has_events(key: &Key) -> bool {
+    key.collection().is_some_and(|collection| !kinds_of(collection).is_empty())
+}
+
 /// The kinds of event that a collection's keys give rise to.
-pub(super) fn kinds_of(collection: Collection) -> &'static [EventKind] {
+fn kinds_of(collection: Collection) -> &'static [EventKind] {
     use EventKind::*;
     match collection {
         Collection::Desired => &[DesiredCreated, DesiredChanged, DesiredRemoved],
         Collection::Slot => &[ActualCreated, ActualChanged, ActualRemoved, ActualCrashed],
         Collection::Stop => &[StopRequested],
         Collection::Presence => &[CellAppeared, CellChanged, CellDisappeared],
+        Collection::Cell => &[CellTainted, CellForgotten],
+        Collection::Range => &[PortRangeCreated, PortRangeChanged, PortRangeRemoved],
+        Collection::Holding => &[PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved],
+        Collection::Server => &[GameServerCreated, GameServerChanged, GameServerRemoved],
+        Collection::Allocation => &[AllocationCreated, AllocationRemoved],
         _ => &[],
     }
 }

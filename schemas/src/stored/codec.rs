@@ -6,9 +6,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Candidate, CellRecord, Identity, Key, Kind, LaneMark, Record, Slot, Tombstone, unknown_fields};
+use super::{
+    Candidate, CellRecord, Identity, Key, Kind, LaneMark, Latch, Ping, Record, SharedPorts, Slot, Tombstone,
+    unknown_fields,
+};
 use crate::check::{Checks, Validate, cut};
-use crate::{CellRegistration, DesiredLrp, Domain, StopRequest};
+use crate::{Allocation, CellRegistration, DesiredLrp, Domain, GameServer, PortHolding, PortRange, StopRequest};
 
 /// Rises only for a change that older releases would misread. New fields do not raise it.
 const FORMAT: u32 = 1;
@@ -75,6 +78,33 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
         Key::Stop(guid, index, instance) => read(bytes, |stop: &StopRequest, checks| {
             stop.check(checks);
             *stop.process_guid == **guid && stop.index == *index && *stop.instance_guid == **instance
+        }),
+        Key::Latch(..) => read(bytes, |_: &Latch, _| true),
+        Key::Range(name) => read(bytes, |range: &PortRange, checks| {
+            range.check(checks);
+            *range.name == **name
+        }),
+        Key::Holding(cell, rest) => read(bytes, |holding: &PortHolding, checks| {
+            checks.require(holding.ports.is_sorted_by(|a, b| a < b), "ports", "must ascend");
+            *holding.cell_id == **cell && *holding.range == *rest.0 && *holding.ref_id == *rest.1
+        }),
+        Key::Server(namespace, name) => read(bytes, |server: &GameServer, checks| {
+            // These become keys.
+            checks
+                .optional_id("status.cell_id", &server.status.cell_id)
+                .optional_id("spec.cell_id", &server.spec.cell_id)
+                .optional_id("spec.shared_ports", &server.spec.shared_ports)
+                .require(server.uid.is_some() && server.tag.is_some(), "tag", "is required, and so is uid");
+            for key in &server.status.request_keys {
+                checks.dotted_id("status.request_keys", key);
+            }
+            *server.namespace == **namespace && *server.name == **name
+        }),
+        Key::SharedPorts(..) => read(bytes, |_: &SharedPorts, _| true),
+        Key::Ping(..) => read(bytes, |_: &Ping, _| true),
+        Key::Allocation(namespace, key) => read(bytes, |allocation: &Allocation, checks| {
+            checks.dotted_id("name", &allocation.name);
+            *allocation.namespace == **namespace && *allocation.request_key == **key
         }),
         Key::Stray(_) => Err("the key is malformed".to_owned()),
     };

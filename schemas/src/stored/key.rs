@@ -34,6 +34,20 @@ pub enum Key {
     Slot(Id, u32),
     /// `stop/<guid>/<index>/<instance>`
     Stop(Id, u32, Id),
+    /// `latch/<scope>/<id>`: changes with every write that adds to something spread over many keys.
+    Latch(Id, Id),
+    /// `port-range/<name>`
+    Range(Id),
+    /// `port-holding/<cell>/<range>/<owner>`. The last two are boxed so that no key is larger for this one's sake.
+    Holding(Id, Arc<(Id, Id)>),
+    /// `game-server/<namespace>/<name>`
+    Server(Id, Id),
+    /// `shared-ports/<namespace>/<name>`
+    SharedPorts(Id, Id),
+    /// `ping/<namespace>/<name>`: a game server's last sign of health.
+    Ping(Id, Id),
+    /// `allocation/<namespace>/<request key>`
+    Allocation(Id, Id),
     /// Anything else: a malformed key, or one of a newer release.
     Stray(Id),
 }
@@ -52,9 +66,16 @@ pub enum Collection {
     Tombstone,
     Slot,
     Stop,
+    Latch,
+    Range,
+    Holding,
+    Server,
+    SharedPorts,
+    Ping,
+    Allocation,
 }
 
-const SEGMENTS: [(Collection, &str); 10] = [
+const SEGMENTS: &[(Collection, &str)] = &[
     (Collection::Identity, "identity"),
     (Collection::Lane, "lane"),
     (Collection::Leader, "leader"),
@@ -65,6 +86,13 @@ const SEGMENTS: [(Collection, &str); 10] = [
     (Collection::Tombstone, "tombstone"),
     (Collection::Slot, "actual"),
     (Collection::Stop, "stop"),
+    (Collection::Latch, "latch"),
+    (Collection::Range, "port-range"),
+    (Collection::Holding, "port-holding"),
+    (Collection::Server, "game-server"),
+    (Collection::SharedPorts, "shared-ports"),
+    (Collection::Ping, "ping"),
+    (Collection::Allocation, "allocation"),
 ];
 
 impl Collection {
@@ -79,18 +107,36 @@ impl Collection {
 
     /// The lowest key that this collection could hold for `id`; for an empty id, the lowest of all.
     pub fn first_key(self, id: &str) -> Key {
+        self.key([id, "", ""], 0)
+    }
+
+    /// The key with as many of these ids as it has, and this index if it has one.
+    fn key(self, [first, second, third]: [&str; 3], index: u32) -> Key {
+        let id = Id::from(first);
         match self {
             Self::Identity => Key::Identity,
-            Self::Lane => Key::Lane(id.into()),
-            Self::Leader => Key::Leader(id.into()),
-            Self::Domain => Key::Domain(id.into()),
-            Self::Cell => Key::Cell(id.into()),
-            Self::Presence => Key::Presence(id.into()),
-            Self::Desired => Key::Desired(id.into()),
-            Self::Tombstone => Key::Tombstone(id.into()),
-            Self::Slot => Key::Slot(id.into(), 0),
-            Self::Stop => Key::Stop(id.into(), 0, "".into()),
+            Self::Lane => Key::Lane(id),
+            Self::Leader => Key::Leader(id),
+            Self::Domain => Key::Domain(id),
+            Self::Cell => Key::Cell(id),
+            Self::Presence => Key::Presence(id),
+            Self::Desired => Key::Desired(id),
+            Self::Tombstone => Key::Tombstone(id),
+            Self::Slot => Key::Slot(id, index),
+            Self::Stop => Key::Stop(id, index, second.into()),
+            Self::Latch => Key::Latch(id, second.into()),
+            Self::Range => Key::Range(id),
+            Self::Holding => Key::Holding(id, Arc::new((second.into(), third.into()))),
+            Self::Server => Key::Server(id, second.into()),
+            Self::SharedPorts => Key::SharedPorts(id, second.into()),
+            Self::Ping => Key::Ping(id, second.into()),
+            Self::Allocation => Key::Allocation(id, second.into()),
         }
+    }
+
+    /// The key of a record that has a namespace and a name.
+    pub fn named(self, namespace: &str, name: &str) -> Key {
+        self.key([namespace, name, ""], 0)
     }
 }
 
@@ -101,20 +147,20 @@ impl Key {
     }
 
     fn parse_known(text: &str) -> Option<Self> {
+        use Collection::{Desired, Lane, Leader, Slot, Stop, Tombstone};
         let collection = Collection::of(text)?;
-        let dots = matches!(collection, Collection::Domain | Collection::Cell | Collection::Presence);
+        let dots = !matches!(collection, Lane | Leader | Desired | Tombstone | Slot | Stop);
         let mut parts = text.split('/').skip(1);
-        let id = |part: Option<&str>| part.filter(|id| is_id(id, dots)).map(Id::from);
-        let index = |part: Option<&str>| {
-            part.filter(|digits| digits.len() == 10 && !digits.starts_with('+')).and_then(|digits| digits.parse().ok())
+        let first = parts.next();
+        let index = if matches!(collection, Slot | Stop) {
+            parts.next().filter(|digits| digits.len() == 10 && !digits.starts_with('+'))?.parse().ok()?
+        } else {
+            0
         };
-        let key = match collection {
-            Collection::Identity => Self::Identity,
-            Collection::Slot => Self::Slot(id(parts.next())?, index(parts.next())?),
-            Collection::Stop => Self::Stop(id(parts.next())?, index(parts.next())?, id(parts.next())?),
-            _ => collection.first_key(parts.next().filter(|id| is_id(id, dots))?),
-        };
-        parts.next().is_none().then_some(key)
+        let given = [first, parts.next(), parts.next()];
+        let key = collection.key(given.map(Option::unwrap_or_default), index);
+        let sound = key.ids().iter().zip(given).all(|(id, given)| id.map_or(given.is_none(), |id| is_id(id, dots)));
+        (sound && parts.next().is_none()).then_some(key)
     }
 
     /// The collection that the key is in or, if it is malformed, seems meant for.
@@ -130,6 +176,13 @@ impl Key {
             Self::Tombstone(_) => Collection::Tombstone,
             Self::Slot(..) => Collection::Slot,
             Self::Stop(..) => Collection::Stop,
+            Self::Latch(..) => Collection::Latch,
+            Self::Range(_) => Collection::Range,
+            Self::Holding(..) => Collection::Holding,
+            Self::Server(..) => Collection::Server,
+            Self::SharedPorts(..) => Collection::SharedPorts,
+            Self::Ping(..) => Collection::Ping,
+            Self::Allocation(..) => Collection::Allocation,
             Self::Stray(text) => return Collection::of(text),
         })
     }
@@ -139,13 +192,32 @@ impl Key {
         !matches!(self, Self::Stray(_)) && self.collection() == Some(collection)
     }
 
-    /// The first id in the key: the guid, cell id or name.
-    pub fn id(&self) -> Option<&Id> {
+    /// The ids in the key, in order.
+    pub fn ids(&self) -> [Option<&Id>; 3] {
         match self {
-            Self::Identity | Self::Stray(_) => None,
-            Self::Lane(id) | Self::Leader(id) | Self::Domain(id) | Self::Cell(id) | Self::Presence(id) => Some(id),
-            Self::Desired(id) | Self::Tombstone(id) | Self::Slot(id, _) | Self::Stop(id, ..) => Some(id),
+            Self::Identity | Self::Stray(_) => [None; 3],
+            Self::Lane(id)
+            | Self::Leader(id)
+            | Self::Domain(id)
+            | Self::Cell(id)
+            | Self::Presence(id)
+            | Self::Desired(id)
+            | Self::Tombstone(id)
+            | Self::Slot(id, _)
+            | Self::Range(id) => [Some(id), None, None],
+            Self::Stop(first, _, second)
+            | Self::Latch(first, second)
+            | Self::Server(first, second)
+            | Self::SharedPorts(first, second)
+            | Self::Ping(first, second)
+            | Self::Allocation(first, second) => [Some(first), Some(second), None],
+            Self::Holding(cell, rest) => [Some(cell), Some(&rest.0), Some(&rest.1)],
         }
+    }
+
+    /// The first id in the key: the guid, cell id, name or namespace.
+    pub fn id(&self) -> Option<&Id> {
+        self.ids()[0]
     }
 
     /// The key as the backend has it. Every write needs this, so it avoids the cost of `format!`.
@@ -153,19 +225,12 @@ impl Key {
         if let Self::Stray(text) = self {
             return text.as_bytes().to_vec();
         }
-        let (index, instance) = match self {
-            Self::Slot(_, index) => (Some(*index), None),
-            Self::Stop(_, index, instance) => (Some(*index), Some(instance)),
-            _ => (None, None),
-        };
+        let index = if let Self::Slot(_, index) | Self::Stop(_, index, _) = self { Some(*index) } else { None };
         let digits = index.map(|index| {
             std::array::from_fn::<u8, 10, _>(|place| b'0' + (index / 10_u32.pow(9 - place as u32) % 10) as u8)
         });
-        let parts = [
-            self.id().map(|id| id.as_bytes()),
-            digits.as_ref().map(|digits| &digits[..]),
-            instance.map(|id| id.as_bytes()),
-        ];
+        let [first, second, third] = self.ids().map(|id| id.map(|id| id.as_bytes()));
+        let parts = [first, digits.as_ref().map(|digits| &digits[..]), second, third];
         let mut bytes = Vec::with_capacity(64);
         bytes.extend_from_slice(self.collection().map_or("", Collection::segment).as_bytes());
         for part in parts.into_iter().flatten() {
@@ -201,6 +266,13 @@ mod tests {
             (Key::Tombstone("web".into()), "tombstone/web"),
             (Key::Slot("web".into(), 12), "actual/web/0000000012"),
             (Key::Stop("web".into(), 12, "k1".into()), "stop/web/0000000012/k1"),
+            (Key::Latch("cell".into(), "ash".into()), "latch/cell/ash"),
+            (Key::Range("game".into()), "port-range/game"),
+            (Key::Holding("ash".into(), Arc::new(("game".into(), "red".into()))), "port-holding/ash/game/red"),
+            (Key::Server("eu".into(), "s.1".into()), "game-server/eu/s.1"),
+            (Key::SharedPorts("eu".into(), "arena".into()), "shared-ports/eu/arena"),
+            (Key::Ping("eu".into(), "s1".into()), "ping/eu/s1"),
+            (Key::Allocation("eu".into(), "m-41".into()), "allocation/eu/m-41"),
         ] {
             assert_eq!(key.to_string(), text);
             assert_eq!(Key::parse(text), key);
@@ -211,7 +283,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn no_two_texts_are_one_key(text in "(actual|desired|stop|identity|x)(/(a|a.b|1|[+0]000000001|9999999999|)){0,4}") {
+        fn no_two_texts_are_one_key(text in "(actual|desired|stop|identity|ping|port-holding|x)(/(a|a.b|1|[+0]000000001|9999999999|)){0,4}") {
             prop_assert_eq!(Key::parse(&text).to_string(), text);
         }
     }

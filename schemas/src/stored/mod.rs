@@ -8,5 +8,5 @@ mod unknown_fields;
 
 pub use codec::{Decoded, decode, encode, foreign_format};
 pub use key::{Collection, Id, Key};
-pub use records::{Candidate, CellRecord, Identity, Kind, LaneMark, Record, Tombstone};
+pub use records::{Candidate, CellRecord, Identity, Kind, LaneMark, Latch, Ping, Record, SharedPorts, Tombstone};
 pub use slot::Slot;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Slot;
-use crate::{CellRegistration, DesiredLrp, Domain, Epoch, StopRequest, Taint, Timestamp};
+use crate::{
+    Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, PortHolding, PortRange, ServerPort,
+    StopRequest, Taint, Timestamp,
+};
 
 /// A type that is stored under its own keys.
 pub trait Kind: Sized {
@@ -57,13 +60,48 @@ records! {
     Tombstone(Tombstone),
     Slot(Slot),
     Stop(StopRequest),
+    Latch(Latch),
+    Range(PortRange),
+    Holding(PortHolding),
+    Server(GameServer),
+    SharedPorts(SharedPorts),
+    Ping(Ping),
+    Allocation(Allocation),
 }
 
 impl Record {
     /// The cells that the record concerns, for the index by cell.
     pub fn cells(&self) -> impl Iterator<Item = &str> {
         let held = Slot::from_record(self).into_iter().flat_map(|slot| &slot.records).map(|record| &record.cell_id);
-        held.chain(StopRequest::from_record(self).map(|request| &request.cell_id)).filter_map(Option::as_deref)
+        let only = match self {
+            Self::Stop(request) => request.cell_id.as_deref(),
+            Self::Server(server) => server.status.cell_id.as_deref(),
+            Self::Holding(holding) => Some(holding.cell_id.as_str()),
+            _ => None,
+        };
+        held.filter_map(Option::as_deref).chain(only)
+    }
+
+    /// Each host port that the record holds, with its cell.
+    ///
+    /// A port is held by standing here and in no other way, so it is freed by the write that ends its holder.
+    pub fn held_ports(&self) -> Vec<(&str, u16)> {
+        fn on(cell: &Option<String>, ports: impl Iterator<Item = u16>) -> impl Iterator<Item = (&str, u16)> {
+            ports.filter_map(|port| Some((cell.as_deref()?, port)))
+        }
+        match self {
+            Self::Slot(slot) => {
+                let each = slot.records.iter();
+                each.flat_map(|lrp| on(&lrp.cell_id, lrp.assigned_ports.iter().filter_map(|port| port.host_port)))
+                    .collect()
+            }
+            Self::Server(server) => {
+                let taken = server.status.ports.iter().filter(|port| port.needs_host_ports());
+                on(&server.status.cell_id, taken.filter_map(ServerPort::host_ports).flatten()).collect()
+            }
+            Self::Holding(holding) => holding.ports.iter().map(|port| (holding.cell_id.as_str(), *port)).collect(),
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -116,4 +154,24 @@ impl Tombstone {
     pub fn covers(self, index: u32) -> bool {
         (self.first..=self.last).contains(&index)
     }
+}
+
+/// Holds nothing. Only the revision of its key matters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latch {}
+
+/// The host port numbers that several game servers have, each on its own cell.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SharedPorts {
+    /// The first server's entries that need host ports, as assigned.
+    pub ports: Vec<ServerPort>,
+    /// How many servers have them.
+    pub holders: u64,
+}
+
+/// A game server's last sign of health. It has its own key so that pings cause no events and delay no allocation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ping {
+    /// When it came.
+    pub at: Timestamp,
 }

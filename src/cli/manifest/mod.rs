@@ -1,5 +1,6 @@
 //! Manifests: YAML or JSON files of records. Every fault is reported, with its file and line.
 
+mod record;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -8,57 +9,13 @@ mod tree;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use serde::Serialize;
+pub(super) use record::Record;
 use serde_json::Value;
 use tree::{Content, Node};
-use trimtab::{DesiredLrp, Domain, Error};
-use trimtab_schemas::check::cut;
-use trimtab_schemas::input;
 
 use super::failure::{Exit, Failure, Outcome};
 
 const FAULTS_SHOWN_MAX: usize = 50;
-
-/// A record with its kind, as a manifest has it.
-#[derive(Debug, PartialEq, Serialize)]
-#[serde(tag = "kind")]
-pub(super) enum Record {
-    DesiredLrp(Box<DesiredLrp>),
-    Domain(Domain),
-}
-
-impl Record {
-    pub(super) fn kind(&self) -> &'static str {
-        match self {
-            Self::DesiredLrp(_) => "DesiredLrp",
-            Self::Domain(_) => "Domain",
-        }
-    }
-
-    pub(super) fn name(&self) -> &str {
-        match self {
-            Self::DesiredLrp(lrp) => &lrp.process_guid,
-            Self::Domain(domain) => &domain.name,
-        }
-    }
-
-    fn decode(mut value: Value) -> trimtab::Result<Self> {
-        let Some(fields) = value.as_object_mut() else {
-            return Err(Error::invalid("kind", "is required: a document is an object with a kind beside its fields"));
-        };
-        match fields.remove("kind") {
-            Some(kind) if kind == "DesiredLrp" => input::decode(value).map(|mut lrp: DesiredLrp| {
-                lrp.tag = None;
-                Self::DesiredLrp(Box::new(lrp))
-            }),
-            Some(kind) if kind == "Domain" => input::decode(value).map(Self::Domain),
-            Some(kind) => {
-                Err(Error::invalid("kind", format!("must be DesiredLrp or Domain, not {}", cut(&kind.to_string(), 64))))
-            }
-            None => Err(Error::invalid("kind", "is required: DesiredLrp or Domain")),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Document {
@@ -101,7 +58,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
             match Record::decode(node.to_value()) {
                 Ok(record) => {
                     let place = format!("{file}:{}", node.line);
-                    if let Some(first) = places.insert((record.kind(), record.name().to_owned()), place.clone()) {
+                    if let Some(first) = places.insert((record.kind(), record.name()), place.clone()) {
                         faults.push(Fault::at(
                             node.line,
                             format!("{} {} is also at {first}", record.kind(), record.name()),

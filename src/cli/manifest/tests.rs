@@ -1,4 +1,4 @@
-use trimtab::{PortMapping, json};
+use trimtab::{DesiredLrp, PortMapping, json};
 
 use super::*;
 

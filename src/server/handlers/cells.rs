@@ -19,7 +19,7 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn heartbeat(mut call: Call) -> Reply {
-    let registration = call.record(ID).await?;
+    let registration = call.record().await?;
     ok(call.store().cells().heartbeat(&registration).await?)
 }
 
@@ -34,7 +34,7 @@ pub(in crate::server) async fn taints(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn set_taint(mut call: Call) -> Reply {
-    let taint = call.record("key").await?;
+    let taint = call.record_with(&["key"]).await?;
     ok(call.store().cells().set_taint(call.segment(ID), &taint).await?)
 }
 
@@ -47,7 +47,7 @@ pub(in crate::server) async fn list_domains(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn upsert_domain(mut call: Call) -> Reply {
-    let domain: Domain = call.record("name").await?;
+    let domain: Domain = call.record().await?;
     ok(call.store().domains().upsert(&domain.name, Duration::from_millis(domain.ttl_ms)).await?)
 }
 

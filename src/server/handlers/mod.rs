@@ -2,7 +2,10 @@
 
 pub(super) mod actual;
 pub(super) mod cells;
+mod conditional;
 pub(super) mod desired;
+pub(super) mod game_servers;
+pub(super) mod ports;
 pub(super) mod store;
 
 use actix_web::HttpResponse;

@@ -16,9 +16,9 @@ const READY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(in crate::server) async fn converge(mut call: Call) -> Reply {
     // A `dry_run` put in the body by mistake must not give a real run.
-    trimtab_schemas::input::decode::<Nothing>(call.json().await?)?;
-    let (lrps, ConvergeQuery { dry_run }) = (call.store().lrps(), call.query()?);
-    ok(if dry_run { lrps.converge_lrps_dry_run().await } else { lrps.converge_lrps().await }?)
+    call.body::<Nothing>().await?;
+    let (store, ConvergeQuery { dry_run }) = (call.store(), call.query()?);
+    ok(if dry_run { store.converge_dry_run().await } else { store.converge().await }?)
 }
 
 pub(in crate::server) async fn status(call: Call) -> Reply {

@@ -6,10 +6,11 @@ use trimtab_schemas::ActualState::{Claimed, Crashed, Running, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{
-    ActualLrp, DEFAULT_DOMAIN, DesiredLrp, Error, Evacuation, Instance, Result, RunReport, cut_reason,
+    ActualLrp, DEFAULT_DOMAIN, DesiredLrp, Error, Evacuation, Instance, PortMapping, Result, RunReport, cut_reason,
 };
 
 use super::backoff::{Restart, policy_of, restart};
+use super::ports;
 use super::slot::{SlotEdit, vacate};
 use crate::tx::Tx;
 
@@ -70,12 +71,16 @@ pub(in crate::lrp) fn claim(tx: &mut Tx<'_>, caller: &Instance) -> Result<Actual
         return answer;
     }
     let namesake = slot.with_instance(&caller.instance_guid).filter(|record| record.presence != Ordinary).cloned();
+    let guid = slot.guid.clone();
     let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
     match (record.state, namesake) {
         (_, Some(namesake)) => return Err(refuse(&namesake)),
         (Unclaimed, _) => {
             hand_to(record, caller);
             record.state = Claimed;
+            if let Some(lrp) = tx.get::<DesiredLrp>(&Key::Desired(guid))? {
+                record.assigned_ports = ports::assign(tx, &lrp, &caller.cell_id)?;
+            }
         }
         _ if caller.holds(record) => {}
         _ => return Err(refuse(record)),
@@ -92,10 +97,19 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
+    let on_this_cell = slot.records.iter().filter(|record| record.cell_id.as_ref() == Some(&caller.cell_id));
+    let displaced: Vec<PortMapping> = on_this_cell
+        .filter(|record| !caller.holds(record))
+        .flat_map(|record| &record.assigned_ports)
+        .copied()
+        .collect();
     slot.remove(|record| record.presence != Ordinary);
     let record = &mut slot.records[0];
     if record.state == Crashed || (record.state == Running && !caller.holds(record)) {
         return Err(refuse(record));
+    }
+    if !caller.holds(record) {
+        record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced);
     }
     hand_to(record, caller);
     record.state = Running;

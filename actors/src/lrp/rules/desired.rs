@@ -7,6 +7,7 @@ use trimtab_schemas::{Applied, DesiredLrp, Effect, Error, ErrorCode, Result, Tag
 
 use super::slot::SlotEdit;
 use super::stop::retire_all;
+use crate::ports::range_named;
 use crate::tx::Tx;
 
 const EVERY_INDEX: Tombstone = Tombstone { first: 0, last: u32::MAX };
@@ -42,7 +43,12 @@ fn stored(tx: &mut Tx<'_>, guid: &Id, demand: &Demand) -> Result<Result<Option<A
 pub(in crate::lrp) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, demand: &Demand) -> Result<Applied<DesiredLrp>> {
     let guid = Id::from(lrp.process_guid.as_str());
     let mut new = lrp.clone();
-    let (effect, wanted_before) = match stored(tx, &guid, demand)? {
+    let stored = stored(tx, &guid, demand)?;
+    // A range that was removed since must not stand in the way of scaling.
+    if new.port_range.is_some() && !matches!(&stored, Ok(Some(old)) if old.port_range == new.port_range) {
+        range_named(tx, "port_range", new.port_range.as_deref())?;
+    }
+    let (effect, wanted_before) = match stored {
         Ok(Some(old)) => {
             old.must_keep_domain(&new)?;
             new.tag = old.tag;

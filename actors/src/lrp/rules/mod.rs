@@ -5,5 +5,6 @@ pub(super) mod backoff;
 pub(super) mod cell;
 pub(super) mod converge;
 pub(super) mod desired;
+mod ports;
 mod slot;
 pub(super) mod stop;

@@ -79,5 +79,6 @@ pub(super) fn vacate(record: &mut ActualLrp, state: ActualState) {
     record.cell_id = None;
     record.host = None;
     record.ports.clear();
+    record.assigned_ports.clear();
     record.stopping = false;
 }

@@ -1,15 +1,12 @@
-//! `trimtab describe`: a record, its copies, and why any of them is not running.
+//! A process, its copies, and why any of them is not running.
 
 use serde::Serialize;
-use trimtab::{ActualLrp, ActualState, Cell, DesiredLrp, Error, Presence, Query, StopRequest};
+use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, Presence, Query, StopRequest};
 
-use super::arguments::Kind;
-use super::failure::{Exit, Failure, Outcome};
-use super::output::{facts, joined, printable};
-use super::{Context, found, tables};
-
-/// More would bury the table above them; `-o json` has them all.
-const NOTES_SHOWN_MAX: usize = 20;
+use super::with_notes;
+use crate::cli::failure::Outcome;
+use crate::cli::output::{facts, joined};
+use crate::cli::{Context, found, tables};
 
 #[derive(Serialize)]
 struct Process {
@@ -20,28 +17,8 @@ struct Process {
     notes: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Machine {
-    cell: Cell,
-    actual: Vec<ActualLrp>,
-}
-
-pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
-    match kind {
-        Kind::DesiredLrps | Kind::ActualLrps => {
-            context.format.show(&process(context, name).await?, |found| render(name, found))
-        }
-        Kind::Cells => {
-            let cell = context.client.get_cell(name).await?;
-            let actual = context.client.get_all_actual_lrps(&Query::all().cell_id(name)).await?.items;
-            context.format.show(&Machine { cell, actual }, |Machine { cell, actual }| {
-                let taints = facts(cell.taints.iter().map(|taint| (taint.key.as_str(), taint.value.clone())));
-                let parts = [tables::cells(std::slice::from_ref(cell)), taints, tables::actual(actual)];
-                parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
-            })
-        }
-        _ => Err(Failure::new(Exit::BadInput, "describe takes a desired-lrp or a cell")),
-    }
+pub(super) async fn run(context: &Context, guid: &str) -> Outcome {
+    context.format.show(&process(context, guid).await?, |found| render(guid, found))
 }
 
 async fn process(context: &Context, guid: &str) -> Outcome<Process> {
@@ -61,7 +38,7 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
 }
 
 /// Why a record is not simply running, and what it waits for.
-pub(super) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, domain_fresh: bool) -> Option<String> {
+pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, domain_fresh: bool) -> Option<String> {
     let cell = lrp.cell_id.as_deref().unwrap_or_default();
     let crash = lrp.crash_reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("no reason given");
     let policy = desired.and_then(|desired| desired.restart_policy).unwrap_or_default();
@@ -106,12 +83,5 @@ fn render(guid: &str, process: &Process) -> String {
     if !process.actual.is_empty() {
         text += &format!("\n{}", tables::actual(&process.actual));
     }
-    if !process.notes.is_empty() {
-        text += "\nNotes:\n";
-        text.extend(process.notes.iter().take(NOTES_SHOWN_MAX).map(|note| format!("  {}\n", printable(note))));
-        if let more @ 1.. = process.notes.len().saturating_sub(NOTES_SHOWN_MAX) {
-            text += &format!("  and {more} more\n");
-        }
-    }
-    text
+    with_notes(text, &process.notes)
 }

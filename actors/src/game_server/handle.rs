@@ -1,0 +1,174 @@
+//! The handle for game servers and allocations.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
+use trimtab_schemas::stored::{Collection, Key};
+use trimtab_schemas::{
+    Allocation, AllocationRequest, Applied, Error, GameServer, Listing, Query, Result, ServerUpdate, WatchOptions,
+    WorkloadReport, whole_millis,
+};
+
+use super::rules::calls::{self, Demand};
+use super::rules::{allocation, missing};
+use crate::core::Core;
+use crate::listing::list;
+use crate::tx::Tx;
+use crate::{Watch, random_key};
+
+/// Each lost race lets allocations draw from this many more of the best candidates, and each won race from fewer.
+const WINDOW_STEP: usize = 32;
+const WINDOW_MAX: usize = 512;
+
+/// Game servers, and the allocations that hold them.
+///
+/// A call that changes a server also reconciles it, in the same write. What follows from time or from
+/// a cell (health, the end of a reservation, taints, lost cells) needs convergence.
+#[derive(Clone)]
+pub struct GameServers {
+    core: Core,
+}
+
+impl Core {
+    /// The handle for game servers and allocations.
+    pub fn game_servers(&self) -> GameServers {
+        GameServers { core: self.clone() }
+    }
+}
+
+fn server_key(namespace: &str, name: &str) -> Result<Key> {
+    Checks::default().dotted_id("namespace", namespace).dotted_id("name", name).finish()?;
+    Ok(Collection::Server.named(namespace, name))
+}
+
+fn allocation_key(namespace: &str, request_key: &str) -> Result<Key> {
+    Checks::default().dotted_id("namespace", namespace).dotted_id("request_key", request_key).finish()?;
+    Ok(Collection::Allocation.named(namespace, request_key))
+}
+
+/// Servers.
+impl GameServers {
+    async fn decide<T: Send + 'static>(
+        &self,
+        rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.core.decide(&self.core.owners.game_servers, rule).await
+    }
+
+    async fn write(&self, server: &GameServer, demand: Demand) -> Result<Applied<GameServer>> {
+        server.validate()?;
+        let server = server.clone();
+        self.core.mirror.see_own_writes().await;
+        self.decide(move |tx| calls::put(tx, &server, demand)).await
+    }
+
+    /// Creates a server, or replaces the users' parts of one. It gets its cell and ports in the same
+    /// write if there is room, and otherwise waits, as `status.waiting` says.
+    pub async fn put(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        self.write(server, Demand::Nothing).await
+    }
+
+    /// As [`put`](Self::put), but `AlreadyExists` if there is such a server.
+    pub async fn create(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        self.write(server, Demand::Absent).await
+    }
+
+    /// As [`put`](Self::put), but `Conflict` unless the stored server has this one's tag.
+    pub async fn replace(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        self.write(server, Demand::Tagged(server.tag.ok_or_else(|| Error::invalid("tag", "is required"))?)).await
+    }
+
+    /// Changes labels, annotations, conditions, counters and the like, all or none.
+    pub async fn update(&self, namespace: &str, name: &str, update: &ServerUpdate) -> Result<GameServer> {
+        update.validate()?;
+        let (key, update) = (server_key(namespace, name)?, update.clone());
+        self.decide(move |tx| calls::update(tx, &key, &update)).await
+    }
+
+    /// Marks a server as deleted, even in a match, and says whether there was one.
+    /// Its ports are freed and its record removed once its workload or its cell is gone.
+    pub async fn delete(&self, namespace: &str, name: &str) -> Result<bool> {
+        let key = server_key(namespace, name)?;
+        self.decide(move |tx| calls::delete(tx, &key)).await
+    }
+
+    /// Says how a server's workload is doing. After `Refused` or `NotFound` the workload must not run.
+    pub async fn report_workload(&self, namespace: &str, name: &str, report: &WorkloadReport) -> Result<GameServer> {
+        report.validate()?;
+        let (key, report) = (server_key(namespace, name)?, report.clone());
+        self.decide(move |tx| calls::report(tx, &key, &report)).await
+    }
+
+    /// Says that a server is healthy. It is one small write and no event, and overload does not refuse it.
+    pub async fn ping(&self, namespace: &str, name: &str) -> Result<()> {
+        let (key, core) = (server_key(namespace, name)?, &self.core);
+        core.submit(&core.owners.game_servers, core.admit_renewal()?, move |tx| calls::ping(tx, &key)).await.map(drop)
+    }
+
+    /// One server.
+    pub async fn get(&self, namespace: &str, name: &str) -> Result<GameServer> {
+        let key = server_key(namespace, name)?;
+        self.core.read(&key, || missing("game server", &key)).await
+    }
+
+    /// Servers. Filters: `namespace`, `name`, `cell_id`, `labels`, `state` and `availability`.
+    pub async fn list(&self, query: &Query) -> Result<Listing<GameServer>> {
+        list(&self.core, query).await
+    }
+
+    /// Follows servers and allocations.
+    pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
+        self.core.watch(options.within(&[Collection::Server, Collection::Allocation])?).await
+    }
+}
+
+/// Allocations and reservations.
+impl GameServers {
+    /// Takes one server that nobody else holds. Repeating a request key returns the first reply,
+    /// through any process, while that allocation lasts.
+    pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
+        request.validate()?;
+        let (request, window) = (request.clone(), &self.core.allocation_window);
+        let (request_key, width) = (request.request_key.clone().unwrap_or_else(random_key), window.load(Relaxed));
+        let rule = move |tx: &mut Tx<'_>| {
+            let widening = WINDOW_STEP * tx.attempt.losses as usize;
+            Ok((allocation::allocate(tx, &request, &request_key, width + widening)?, widening))
+        };
+        self.core.mirror.see_own_writes().await;
+        let (allocation, widening) = self.decide(rule).await?;
+        window.update(Relaxed, Relaxed, |width| (width + widening).saturating_sub(1 + width / 128).min(WINDOW_MAX));
+        Ok(allocation)
+    }
+
+    /// Ends an allocation and undoes its counter changes. The server is Idle once no key holds it.
+    /// A key that does not hold this server is `StaleAllocation`.
+    pub async fn release_server(&self, namespace: &str, name: &str, request_key: &str) -> Result<()> {
+        let (key, record) = (server_key(namespace, name)?, allocation_key(namespace, request_key)?);
+        self.decide(move |tx| allocation::release(tx, &key, &record)).await
+    }
+
+    /// Sets a server aside for `time`, or until further notice if that is zero. A repeat starts the time again.
+    pub async fn reserve(&self, namespace: &str, name: &str, time: Duration) -> Result<GameServer> {
+        Checks::default().range("duration_ms", whole_millis(time), 0..=TTL_MS_MAX).finish()?;
+        let key = server_key(namespace, name)?;
+        self.decide(move |tx| calls::reserve(tx, &key, time)).await
+    }
+
+    /// Makes a Reserved server Idle now. Any other is left as it is.
+    pub async fn end_reservation(&self, namespace: &str, name: &str) -> Result<GameServer> {
+        let key = server_key(namespace, name)?;
+        self.decide(move |tx| calls::end_reservation(tx, &key)).await
+    }
+
+    /// The allocation that a request key holds.
+    pub async fn get_allocation(&self, namespace: &str, request_key: &str) -> Result<Allocation> {
+        let key = allocation_key(namespace, request_key)?;
+        self.core.read(&key, || missing("allocation", &key)).await
+    }
+
+    /// Allocations. Filters: `namespace`, `cell_id`, and the server's `name`.
+    pub async fn list_allocations(&self, query: &Query) -> Result<Listing<Allocation>> {
+        list(&self.core, query).await
+    }
+}

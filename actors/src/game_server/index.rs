@@ -1,0 +1,135 @@
+//! The candidates for allocation, filed so that choosing one takes no scan.
+//!
+//! A *shelf* holds the candidates of one namespace and availability that have one label, in order of
+//! cell and name. Shelves go by a hash, so whatever is found on one must still be checked.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use imbl::{OrdMap, OrdSet};
+use trimtab_schemas::stored::{Id, Key, Kind, Record};
+use trimtab_schemas::{AllocationOrder, Availability, GameServer};
+
+const AVAILABILITIES: [Availability; 3] = [Availability::Idle, Availability::Reserved, Availability::Allocated];
+
+/// What the candidates on a shelf have in common, beyond namespace and availability.
+#[derive(Hash)]
+pub(super) enum Trait<'a> {
+    Nothing,
+    Label(&'a str, &'a str),
+    /// This counter is below its capacity.
+    Room(&'a str),
+}
+
+pub(super) fn shelf(namespace: &str, availability: Availability, common: Trait<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (namespace, availability, common).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// A shelf, and a candidate's cell and name.
+pub(super) type Filed = (u64, Id, Id);
+
+/// One cell's servers that are not being deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Load {
+    pub(super) servers: i32,
+    pub(super) allocated: i32,
+    /// By availability.
+    candidates: [i32; 3],
+}
+
+impl Load {
+    pub(super) fn idle(self) -> i32 {
+        self.candidates[Availability::Idle as usize]
+    }
+
+    /// The cell's places in the ranking: one for each availability of which it has candidates.
+    fn ranks(self, cell: &Id) -> impl Iterator<Item = (Availability, i32, i32, Id)> {
+        let stocked =
+            AVAILABILITIES.into_iter().filter(move |availability| self.candidates[*availability as usize] > 0);
+        stocked.map(move |availability| (availability, self.allocated, self.idle(), cell.clone()))
+    }
+}
+
+/// All that the index keeps of one server.
+#[derive(PartialEq)]
+struct Card<'a> {
+    cell: &'a str,
+    availability: Availability,
+    /// None unless it is a candidate.
+    shelves: Vec<u64>,
+}
+
+impl<'a> Card<'a> {
+    fn of(record: Option<&'a Record>) -> Option<Self> {
+        let server = GameServer::from_record(record?).filter(|server| !server.is_being_deleted())?;
+        let (cell, availability) = (server.status.cell_id.as_deref()?, server.status.availability);
+        let labels = server.labels.iter().map(|(key, value)| Trait::Label(key, value));
+        let with_room = server.status.counters.iter().filter(|(_, counter)| counter.count < counter.capacity);
+        let traits = labels.chain(with_room.map(|(name, _)| Trait::Room(name))).chain([Trait::Nothing]);
+        let shelves = traits.map(|common| shelf(&server.namespace, availability, common));
+        Some(Self { cell, availability, shelves: if server.is_candidate() { shelves.collect() } else { Vec::new() } })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ServerIndex {
+    pub(super) shelves: OrdSet<Filed>,
+    loads: OrdMap<Id, Load>,
+    /// Cells by availability, then by how many servers are Allocated, then by how many candidates are Idle.
+    ranking: OrdSet<(Availability, i32, i32, Id)>,
+}
+
+impl ServerIndex {
+    pub(crate) fn update(&mut self, key: &Key, before: Option<&Record>, after: Option<&Record>) {
+        let Key::Server(_, name) = key else { return };
+        let (before, after) = (Card::of(before), Card::of(after));
+        if before != after {
+            before.into_iter().for_each(|card| self.file(name, &card, -1));
+            after.into_iter().for_each(|card| self.file(name, &card, 1));
+        }
+    }
+
+    /// Adds a server, or with a `sign` of -1 takes it out.
+    fn file(&mut self, name: &Id, card: &Card<'_>, sign: i32) {
+        let known = self.loads.get_key_value(card.cell).map(|(cell, load)| (cell.clone(), *load));
+        let (cell, old) = known.unwrap_or_else(|| (card.cell.into(), Load::default()));
+        for shelf in &card.shelves {
+            let filed = (*shelf, cell.clone(), name.clone());
+            if sign > 0 {
+                self.shelves.insert(filed)
+            } else {
+                self.shelves.remove(&filed)
+            };
+        }
+        let mut new = old;
+        new.servers += sign;
+        new.allocated += sign * i32::from(card.availability == Availability::Allocated);
+        new.candidates[card.availability as usize] += sign * i32::from(!card.shelves.is_empty());
+        for rank in old.ranks(&cell) {
+            self.ranking.remove(&rank);
+        }
+        self.ranking.extend(new.ranks(&cell));
+        if new.servers > 0 {
+            self.loads.insert(cell, new)
+        } else {
+            self.loads.remove(&cell)
+        };
+    }
+
+    pub(super) fn load(&self, cell: &str) -> Load {
+        self.loads.get(cell).copied().unwrap_or_default()
+    }
+
+    /// How many live servers are Allocated.
+    pub(crate) fn allocated(&self) -> u64 {
+        self.loads.values().map(|load| u64::from(load.allocated.unsigned_abs())).sum()
+    }
+
+    /// The cells that have candidates of an availability, best first.
+    pub(super) fn ranked(&self, availability: Availability, order: AllocationOrder) -> impl Iterator<Item = &Id> {
+        let bound = |allocated: i32| (availability, allocated, 0, Id::default());
+        let mut cells = self.ranking.range(bound(0)..bound(i32::MAX)).map(|(.., cell)| cell);
+        std::iter::from_fn(move || if order == AllocationOrder::Packed { cells.next_back() } else { cells.next() })
+    }
+}

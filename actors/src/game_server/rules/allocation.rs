@@ -1,0 +1,80 @@
+//! Taking a server for a request key, and giving it back.
+
+use trimtab_schemas::stored::{Collection, Key};
+use trimtab_schemas::{
+    Allocation, AllocationRequest, Availability, Error, ErrorCode, GameServer, Result, ServerSelector, Tag,
+};
+
+use super::choice::choose;
+use super::{edit, rely_on_cell};
+use crate::tx::Tx;
+
+/// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
+const LOSSES_MAX: u32 = 32;
+
+/// Whether the server that an allocation names still has it. It may not, if it was removed while unreadable.
+fn lasts(tx: &mut Tx<'_>, allocation: &Allocation) -> bool {
+    tx.get::<GameServer>(&Collection::Server.named(&allocation.namespace, &allocation.name)).map_or(true, |server| {
+        server.is_some_and(|server| server.status.request_keys.contains(&allocation.request_key))
+    })
+}
+
+/// Takes the best candidate, or any of the `window` best.
+pub(in crate::game_server) fn allocate(
+    tx: &mut Tx<'_>,
+    request: &AllocationRequest,
+    request_key: &str,
+    window: usize,
+) -> Result<Allocation> {
+    let record = Collection::Allocation.named(&request.namespace, request_key);
+    if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
+        return Ok((*first).clone());
+    }
+    let any = [ServerSelector::default()];
+    for selector in if request.selectors.is_empty() { &any } else { &request.selectors[..] } {
+        let Some((key, server)) = choose(tx, request, selector, window) else {
+            // Only a current read may pass over a selector.
+            if tx.attempt.current { continue } else { break }
+        };
+        if tx.attempt.losses >= LOSSES_MAX {
+            return Err(Error::new(
+                ErrorCode::Contention,
+                "other processes kept taking the servers that this one chose",
+            ));
+        }
+        server.status.cell_id.iter().for_each(|cell| rely_on_cell(tx, &cell.as_str().into()));
+        let mut server = server.clone();
+        let allocation = request.take(&mut server, request_key, tx.world.now);
+        server.tag = server.tag.map(Tag::next);
+        tx.put(key, server);
+        tx.put(record, allocation.clone());
+        return Ok(allocation);
+    }
+    Err(Error::new(ErrorCode::NoServerAvailable, format!("no game server in {} fits the request", request.namespace)))
+}
+
+pub(in crate::game_server) fn release(tx: &mut Tx<'_>, key: &Key, record: &Key) -> Result<()> {
+    let [_, request_key, _] = record.ids().map(|id| id.map_or("", |id| id));
+    let allocation = tx.get::<Allocation>(record).ok().flatten();
+    let stale =
+        || Error::new(ErrorCode::StaleAllocation, format!("the key {request_key} holds no allocation of that server"));
+    let released = edit(tx, key, |tx, server| {
+        if !server.status.request_keys.remove(request_key) {
+            return Err(stale());
+        }
+        allocation.iter().for_each(|allocation| allocation.undo_counters(server));
+        if server.status.request_keys.is_empty() {
+            server.status.availability = Availability::Idle;
+        }
+        tx.delete(record.clone());
+        Ok(())
+    });
+    let is_orphan = allocation.is_some_and(|held| Collection::Server.named(&held.namespace, &held.name) == *key);
+    match released.map_err(|error| (matches!(error.code(), ErrorCode::NotFound | ErrorCode::StaleAllocation), error)) {
+        Ok(_) => {}
+        Err((true, _)) if is_orphan => tx.delete(record.clone()),
+        Err((true, _)) => return Err(stale()),
+        Err((false, error)) => return Err(error),
+    }
+    Ok(())
+}

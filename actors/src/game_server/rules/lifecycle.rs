@@ -1,0 +1,220 @@
+//! The reconciler's rules for one server.
+
+use trimtab_schemas::ServerState::{Exited, Failed, Running, Starting, Unknown};
+use trimtab_schemas::stored::{CellRecord, Collection, Key, Ping};
+use trimtab_schemas::{
+    Availability, Condition, Constraint, ConstraintCause, ContainerRestart, GameServer, ServerState, StateReason,
+    TO_BE_DELETED_TAINT, Timestamp, Workload, WorkloadPhase,
+};
+
+use super::{ping_key, placement};
+use crate::reconcile::Next;
+use crate::tx::Tx;
+
+/// The condition that says why the store failed a server.
+const FAILURE_CONDITION: &str = "trimtab/workload";
+/// So many of a deleted server's allocations go in one transaction.
+const ALLOCATIONS_PER_STEP: usize = 48;
+
+/// How a server's cell stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Ground {
+    /// Present, or not chosen yet.
+    Firm,
+    /// Absent. It may only be cut off, until this time.
+    Lost(Timestamp),
+    Gone,
+}
+
+pub(super) fn is_doomed(cell: &CellRecord) -> bool {
+    cell.taints.iter().any(|taint| taint.key == TO_BE_DELETED_TAINT)
+}
+
+/// Applies every rule but health, and says when to look again.
+pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
+    if server.deletion_time.is_some() {
+        return finalize(tx, server);
+    }
+    if server.is_stopped() {
+        return Next::Never;
+    }
+    if server.status.reserved_until.is_some_and(|until| until <= tx.world.now) {
+        (server.status.availability, server.status.reserved_until) = (Availability::Idle, None);
+    }
+    if server.status.workload.is_none() {
+        server.status.waiting = placement::place(tx, server).err().map(|error| error.to_string());
+        if server.status.waiting.is_some() {
+            return Next::Retry;
+        }
+        let mut workload = Workload::default();
+        workload.image = main_image(server);
+        server.status.workload = Some(workload);
+    }
+    let ground = survey_ground(tx, server);
+    follow_taint(tx, server);
+    enter(server, state_of(server, ground, tx.world.now), tx.world.now);
+    if update_in_place(server, tx.world.now) {
+        enter(server, state_of(server, ground, tx.world.now), tx.world.now);
+    }
+    let lost_until = if let Ground::Lost(until) = ground { Some(until) } else { None };
+    let due = server.status.reserved_until.into_iter().chain(lost_until).min();
+    due.filter(|_| !server.is_stopped()).map_or(Next::Never, Next::At)
+}
+
+fn survey_ground(tx: &mut Tx<'_>, server: &mut GameServer) -> Ground {
+    let lost_since = server.status.lost_since.take();
+    match server.status.cell_id.as_deref() {
+        None => Ground::Firm,
+        Some(cell) if tx.exists(&Key::Presence(cell.into())) => Ground::Firm,
+        Some(cell) if !tx.exists(&Key::Cell(cell.into())) => Ground::Gone,
+        Some(_) => {
+            let since = *server.status.lost_since.insert(lost_since.unwrap_or(tx.world.now));
+            Ground::Lost(since.plus(tx.world.timing.lost_server_limit))
+        }
+    }
+}
+
+/// The first rule that applies wins.
+fn state_of(server: &GameServer, ground: Ground, now: Timestamp) -> (ServerState, Option<StateReason>) {
+    let workload = server.status.workload.as_ref();
+    let ended = workload.is_some_and(|workload| workload.server_ended);
+    // With no gate to say that a match is over, only its release does.
+    let may_end =
+        server.is_deletable() && (server.is_deletable_exist() || server.status.availability == Availability::Idle);
+    match (workload.and_then(|workload| workload.phase), ground) {
+        (Some(WorkloadPhase::Gone), _) => (Failed, Some(StateReason::WorkloadVanished)),
+        (_, Ground::Gone) => (Failed, Some(StateReason::CellGone)),
+        (Some(WorkloadPhase::Failed), _) => (Failed, None),
+        (Some(WorkloadPhase::Succeeded), _) => (Exited, None),
+        (_, Ground::Lost(until)) => (if now < until { Unknown } else { Failed }, Some(StateReason::CellLost)),
+        (None | Some(WorkloadPhase::Pending), _) => (Starting, None),
+        (Some(WorkloadPhase::Running), _) if ended && server.spec.restart_policy == ContainerRestart::Never => {
+            (Exited, None)
+        }
+        (Some(WorkloadPhase::Running), _) if server.is_out_of_service() && may_end => {
+            (Exited, Some(StateReason::Drained))
+        }
+        (Some(WorkloadPhase::Running), _) => (Running, None),
+        _ => (Unknown, None),
+    }
+}
+
+fn enter(server: &mut GameServer, (state, reason): (ServerState, Option<StateReason>), now: Timestamp) {
+    let status = &mut server.status;
+    if status.state != Some(state) {
+        status.since = now;
+    }
+    (status.state, status.reason) = (Some(state), reason);
+    let message = match reason.filter(|_| state == Failed) {
+        None => return,
+        Some(StateReason::WorkloadVanished) => "the workload vanished",
+        Some(StateReason::Unhealthy) => "the server missed too many pings",
+        Some(StateReason::CellLost) => "the cell was absent for too long",
+        Some(_) => "the cell no longer exists",
+    };
+    status.set_condition(&Condition::new(FAILURE_CONDITION, false).message(message), now);
+}
+
+/// Adds or removes the constraint of one cause, and leaves all others.
+fn constrain(server: &mut GameServer, cause: ConstraintCause, on: bool, now: Timestamp) {
+    let constraints = &mut server.spec.constraints;
+    if !on {
+        constraints.retain(|constraint| constraint.cause != Some(cause));
+    } else if !constraints.iter().any(|constraint| constraint.cause == Some(cause)) {
+        let mut constraint = Constraint::not_in_service_constraint(now);
+        constraint.cause = Some(cause);
+        constraints.push(constraint);
+    }
+}
+
+fn follow_taint(tx: &mut Tx<'_>, server: &mut GameServer) {
+    let Some(cell) = server.status.cell_id.as_deref() else { return };
+    // An unreadable record says neither that the taint is there nor that it is lifted.
+    let Ok(Some(cell)) = tx.get::<CellRecord>(&Key::Cell(cell.into())) else { return };
+    let marked = server.spec.constraints.iter().any(|other| other.cause.is_none() && other.is_out_of_service());
+    if !(marked && is_doomed(&cell)) {
+        constrain(server, ConstraintCause::Taint, is_doomed(&cell), tx.world.now);
+    }
+}
+
+fn main_image(server: &GameServer) -> Option<String> {
+    server
+        .spec
+        .containers
+        .iter()
+        .find(|container| container.name == GameServer::MAIN_CONTAINER)
+        .map(|main| main.image.clone())
+}
+
+/// Brings the workload's image to the spec's, and says whether an update ended, done or called off.
+///
+/// A server that is spoken for is skipped, and so is an Unknown one, which may be hosting a match out of our sight.
+fn update_in_place(server: &mut GameServer, now: Timestamp) -> bool {
+    let wanted = main_image(server);
+    let outdated = server.status.workload.as_ref().is_some_and(|workload| workload.image != wanted);
+    if server.is_stopped() || !(outdated || server.is_in_place_updating()) {
+        return false;
+    }
+    if outdated {
+        if server.status.availability != Availability::Idle || server.status.state == Some(Unknown) {
+            return false;
+        }
+        server.set_in_place_updating_status("true");
+        constrain(server, ConstraintCause::InPlaceUpdate, true, now);
+        if !server.can_in_place_updating() {
+            return false;
+        }
+        server.status.conditions.clear();
+        if let Some(workload) = &mut server.status.workload {
+            // It is no candidate until its runtime says that the new image runs.
+            (workload.image, workload.phase) = (wanted, workload.phase.map(|_| WorkloadPhase::Pending));
+        }
+    }
+    server.clear_in_place_flag();
+    constrain(server, ConstraintCause::InPlaceUpdate, false, now);
+    true
+}
+
+/// Fails a running server that has gone silent, or else brings `next` forward to when it would have.
+pub(super) fn judge_health(tx: &mut Tx<'_>, server: &mut GameServer, next: Next) -> Next {
+    if server.status.state != Some(Running) || server.deletion_time.is_some() || server.spec.health.disabled {
+        return next;
+    }
+    let ping = tx.get::<Ping>(&ping_key(server)).ok().flatten().map(|ping| ping.at);
+    // Pings that could not be written are not the server's fault.
+    let heard = ping.max(Some(tx.world.in_touch_since));
+    match (server.spec.health.deadline(server.status.since, heard), next) {
+        (Some(deadline), _) if deadline <= tx.world.now => {
+            enter(server, (Failed, Some(StateReason::Unhealthy)), tx.world.now);
+            Next::Never
+        }
+        (Some(deadline), Next::At(other)) => Next::At(deadline.min(other)),
+        (deadline, _) => deadline.map_or(next, Next::At),
+    }
+}
+
+/// Frees a deleted server's ports and drops our finalizer together, once nothing can be listening on them.
+fn finalize(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
+    if !server.finalizers.iter().any(|finalizer| finalizer == GameServer::FINALIZER) {
+        return Next::Never;
+    }
+    let phase = server.status.workload.as_ref().and_then(|workload| workload.phase);
+    if matches!(phase, Some(WorkloadPhase::Pending | WorkloadPhase::Running | WorkloadPhase::Unknown)) {
+        let in_a_match = server.status.availability == Availability::Allocated && !server.is_stopped();
+        match survey_ground(tx, server) {
+            Ground::Firm => return Next::Never,
+            Ground::Lost(until) if in_a_match && tx.world.now < until => return Next::At(until),
+            Ground::Lost(_) | Ground::Gone => {}
+        }
+    }
+    for key in std::iter::from_fn(|| server.status.request_keys.pop_first()).take(ALLOCATIONS_PER_STEP) {
+        tx.delete(Collection::Allocation.named(&server.namespace, &key));
+    }
+    if !server.status.request_keys.is_empty() {
+        return Next::Now;
+    }
+    placement::vacate(tx, server);
+    (server.status.availability, server.status.reserved_until) = (Availability::Idle, None);
+    server.finalizers.retain(|finalizer| finalizer != GameServer::FINALIZER);
+    Next::Never
+}

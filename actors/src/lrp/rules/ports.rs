@@ -1,0 +1,39 @@
+//! The host ports of an actual LRP's holder.
+
+use trimtab_schemas::{DesiredLrp, PortMapping, Result};
+
+use crate::ports::{Picker, range_named};
+use crate::tx::Tx;
+
+/// Takes the host ports that `lrp` names, and picks the others, all or none.
+pub(super) fn assign(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str) -> Result<Vec<PortMapping>> {
+    let mut ports = lrp.ports.clone();
+    if ports.is_empty() {
+        return Ok(ports);
+    }
+    let mut picker = Picker::new(tx.world.snapshot, cell.into())?;
+    picker.take(ports.iter().filter_map(|port| port.host_port))?;
+    let unnamed: Vec<&mut PortMapping> = ports.iter_mut().filter(|port| port.host_port.is_none()).collect();
+    if !unnamed.is_empty() {
+        let picked = picker.pick(&range_named(tx, "port_range", lrp.port_range.as_deref())?, unnamed.len(), false)?;
+        unnamed.into_iter().zip(picked).for_each(|(port, host_port)| port.host_port = Some(host_port));
+    }
+    picker.commit(tx);
+    Ok(ports)
+}
+
+/// An instance that runs with no claim has chosen its own ports. It holds those that are free, or
+/// that the records which it has `displaced` held, so that nobody else is given them.
+pub(super) fn adopt(
+    tx: &mut Tx<'_>,
+    cell: &str,
+    reported: &[PortMapping],
+    displaced: &[PortMapping],
+) -> Vec<PortMapping> {
+    let Ok(mut picker) = Picker::new(tx.world.snapshot, cell.into()) else { return Vec::new() };
+    let mut is_ours =
+        |port: u16| displaced.iter().any(|old| old.host_port == Some(port)) || picker.take([port]).is_ok();
+    let held = reported.iter().filter(|port| port.host_port.is_some_and(&mut is_ours)).copied().collect();
+    picker.commit(tx);
+    held
+}

@@ -1,0 +1,135 @@
+//! Reconciling, for families whose records are each brought up to date by one rule.
+
+use std::collections::HashSet;
+
+use actix::Addr;
+use futures_util::StreamExt;
+use trimtab_schemas::stored::Key;
+use trimtab_schemas::{Change, ConvergenceReport, ErrorCode, EventKind, Result, Timestamp};
+
+use crate::commit::command::Admission;
+use crate::commit::owner::Owner;
+use crate::core::Core;
+use crate::daemon::election::Term;
+use crate::game_server::ServerFamily;
+use crate::snapshot::Snapshot;
+use crate::tx::Tx;
+
+/// When a record must be looked at again, even if nothing changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Never,
+    /// By the store's clock.
+    At(Timestamp),
+    /// It waits for something that no trigger announces, or its write failed.
+    Retry,
+    /// There was more to do than one transaction holds.
+    Now,
+}
+
+pub(crate) trait Family: 'static {
+    const TRIGGERS: &[EventKind];
+
+    fn owner(core: &Core) -> &Addr<Owner>;
+
+    /// Every key that may need reconciling.
+    fn all(snapshot: &Snapshot) -> Vec<Key>;
+
+    /// Adds the keys that a trigger concerns.
+    fn affected(snapshot: &Snapshot, change: &Change, keys: &mut Vec<Key>);
+
+    /// A record at rest is not written.
+    fn reconcile(tx: &mut Tx<'_>, key: &Key) -> Result<Next>;
+}
+
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// How many records were written.
+    pub(crate) changed: u64,
+    pub(crate) next: Vec<(Key, Next)>,
+    /// How many writes failed.
+    pub(crate) failed: u64,
+}
+
+/// Tries the rule off the store's thread, and parts the keys that need a write from those that rest.
+async fn survey<F: Family>(core: &Core, keys: Option<Vec<Key>>) -> Result<(Vec<Key>, Vec<(Key, Next)>)> {
+    let snapshot = if keys.is_some() { core.mirror.latest() } else { core.current().await? };
+    let shared = (**core).clone();
+    let surveying = core.runtime.spawn_blocking(move || {
+        let (mut due, mut resting) = (Vec::new(), Vec::new());
+        for key in keys.unwrap_or_else(|| F::all(&snapshot)) {
+            let mut tx = Tx::new(shared.world(&snapshot), 0);
+            match F::reconcile(&mut tx, &key) {
+                Ok(_) if tx.has_writes() => due.push(key),
+                // Only an unreadable value fails a rule, and that is reported elsewhere and left alone.
+                next => resting.push((key, next.unwrap_or(Next::Never))),
+            }
+        }
+        (due, resting)
+    });
+    surveying.await.map_err(|_| core.dropped())
+}
+
+/// Reconciles these keys, or all. With a `term`, every write depends on this process still leading.
+pub(crate) async fn pass<F: Family>(
+    core: &Core,
+    admission: &Admission,
+    keys: Option<Vec<Key>>,
+    term: Option<&Term>,
+) -> Result<Outcome> {
+    let (mut due, next) = survey::<F>(core, keys).await?;
+    let mut outcome = Outcome { next, ..Outcome::default() };
+    while !due.is_empty() {
+        let mut unanswered: HashSet<Key> = due.iter().cloned().collect();
+        let rules = due.drain(..).map(|key| {
+            let term = term.cloned();
+            move |tx: &mut Tx<'_>| {
+                term.iter().try_for_each(|term| term.fence(tx))?;
+                Ok((key.clone(), F::reconcile(tx, &key)?, tx.has_writes()))
+            }
+        });
+        let mut results = core.submit_each(F::owner(core), admission, rules.collect());
+        while let Some(result) = results.next().await {
+            match result.map(|done| done.reply) {
+                Ok((key, next, wrote)) => {
+                    unanswered.remove(&key);
+                    if next == Next::Now {
+                        due.push(key)
+                    } else {
+                        outcome.next.push((key, next))
+                    }
+                    outcome.changed += u64::from(wrote && next != Next::Now);
+                }
+                // The rest would only wait out their own deadlines.
+                Err(error) if error.code() == ErrorCode::Unavailable => return Err(error.with_unknown_outcome(true)),
+                Err(error) => {
+                    tracing::debug!(%error, "a record could not be reconciled");
+                    outcome.failed += 1;
+                }
+            }
+        }
+        outcome.next.extend(unanswered.into_iter().map(|key| (key, Next::Retry)));
+    }
+    Ok(outcome)
+}
+
+impl Core {
+    /// Runs one pass over every family, or only reports what that would do.
+    pub async fn converge(&self, dry_run: bool) -> Result<ConvergenceReport> {
+        let lrps = self.lrps();
+        let mut report = if dry_run { lrps.converge_lrps_dry_run().await } else { lrps.converge_lrps().await }?;
+        report.rules.game_servers = self.converge_family::<ServerFamily>(dry_run, &mut report).await?;
+        Ok(report)
+    }
+
+    async fn converge_family<F: Family>(&self, dry_run: bool, report: &mut ConvergenceReport) -> Result<u64> {
+        if dry_run {
+            return Ok(survey::<F>(self, None).await?.0.len() as u64);
+        }
+        // The families before this one may have written.
+        let outcome = async { pass::<F>(self, &self.admit()?, None, None).await }.await;
+        let outcome = outcome.map_err(|error| error.with_unknown_outcome(true))?;
+        report.skipped += outcome.failed;
+        Ok(outcome.changed)
+    }
+}

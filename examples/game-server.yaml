@@ -1,0 +1,16 @@
+kind: PortRange
+name: game
+min: 7000
+max: 7999
+---
+kind: GameServer
+name: arena-1
+labels: {fleet: arena}
+spec:
+  ports:
+    - {name: game, policy: Dynamic, container_port: 7777, range: game}
+  containers:
+    - {name: server, image: "arena:1"}
+  readiness_gates: [map]
+  counters:
+    players: {capacity: 16}

@@ -1,0 +1,89 @@
+//! Whom a change concerns, for filters.
+
+use super::Change;
+use crate::stored::Key;
+use crate::{ActualLrp, GameServer};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Subject<'a> {
+    pub(super) process_guid: Option<&'a str>,
+    pub(super) domain: Option<&'a str>,
+    pub(super) cell_id: Option<&'a str>,
+    pub(super) namespace: Option<&'a str>,
+    pub(super) name: Option<&'a str>,
+}
+
+impl<'a> Subject<'a> {
+    fn process(guid: &'a str, domain: Option<&'a str>, cell_id: Option<&'a str>) -> Self {
+        Self { process_guid: Some(guid), domain, cell_id, ..Self::default() }
+    }
+
+    fn actual(record: &'a ActualLrp) -> Self {
+        Self::process(&record.process_guid, Some(&record.domain), record.cell_id.as_deref())
+    }
+
+    fn cell(cell_id: &'a str) -> Self {
+        Self { cell_id: Some(cell_id), ..Self::default() }
+    }
+
+    fn named(namespace: &'a str, name: &'a str, cell_id: Option<&'a str>) -> Self {
+        Self { namespace: Some(namespace), name: Some(name), cell_id, ..Self::default() }
+    }
+
+    fn server(server: &'a GameServer) -> Self {
+        Self::named(&server.namespace, &server.name, server.status.cell_id.as_deref())
+    }
+}
+
+impl Change {
+    /// The process that the change concerns, if any.
+    pub fn process_guid(&self) -> Option<&str> {
+        self.subjects()[0].process_guid
+    }
+
+    /// The cell that the change concerns, if any: the one after it, else the one before.
+    pub fn cell_id(&self) -> Option<&str> {
+        let [before, after] = self.subjects();
+        after.cell_id.or(before.cell_id)
+    }
+
+    /// The subject before and after; the same twice where the change has one side.
+    pub(super) fn subjects(&self) -> [Subject<'_>; 2] {
+        let only = match self {
+            Self::ActualChanged { before, after } => return [Subject::actual(before), Subject::actual(after)],
+            Self::ActualCreated { after: record } | Self::ActualRemoved { before: record } => Subject::actual(record),
+            Self::DesiredCreated { after: lrp }
+            | Self::DesiredChanged { after: lrp, .. }
+            | Self::DesiredRemoved { before: lrp } => Subject::process(&lrp.process_guid, Some(&lrp.domain), None),
+            Self::ActualCrashed { process_guid, domain, cell_id, .. } => {
+                Subject::process(process_guid, Some(domain), Some(cell_id))
+            }
+            Self::StopRequested { request } => {
+                Subject::process(&request.process_guid, request.domain.as_deref(), request.cell_id.as_deref())
+            }
+            Self::CellAppeared { after: cell }
+            | Self::CellChanged { after: cell, .. }
+            | Self::CellDisappeared { before: cell } => Subject::cell(&cell.cell_id),
+            Self::CellTainted { cell_id, .. } | Self::CellForgotten { cell_id } => Subject::cell(cell_id),
+            Self::PortRangeCreated { after: range }
+            | Self::PortRangeChanged { after: range, .. }
+            | Self::PortRangeRemoved { before: range } => Subject { name: Some(&range.name), ..Subject::default() },
+            Self::PortHoldingCreated { after: holding }
+            | Self::PortHoldingChanged { after: holding, .. }
+            | Self::PortHoldingRemoved { before: holding } => Subject::cell(&holding.cell_id),
+            Self::GameServerChanged { before, after } => return [Subject::server(before), Subject::server(after)],
+            Self::GameServerCreated { after: server } | Self::GameServerRemoved { before: server } => {
+                Subject::server(server)
+            }
+            Self::AllocationCreated { after: held } | Self::AllocationRemoved { before: held } => {
+                Subject::named(&held.namespace, &held.name, Some(&held.cell_id))
+            }
+            Self::Corrupt { key, .. } => {
+                let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
+                Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }
+            }
+            Self::Reset {} | Self::Synced { .. } => Subject::default(),
+        };
+        [only; 2]
+    }
+}

@@ -1,0 +1,107 @@
+//! A game server, and why it cannot be allocated.
+
+use serde::Serialize;
+use trimtab::{ConditionStatus, ConstraintCause, GameServer, Labels, ServerState, StateReason};
+
+use super::with_notes;
+use crate::cli::arguments::namespaced;
+use crate::cli::failure::Outcome;
+use crate::cli::output::{age, facts, joined};
+use crate::cli::{Context, tables};
+
+#[derive(Serialize)]
+struct Described {
+    server: GameServer,
+    notes: Vec<String>,
+}
+
+pub(super) async fn run(context: &Context, name: &str) -> Outcome {
+    let (namespace, name) = namespaced(name);
+    let server = context.client.get_game_server(namespace, name).await?;
+    let described = Described { notes: explain(&server), server };
+    context.format.show(&described, |Described { server, notes }| with_notes(render(server), notes))
+}
+
+fn render(server: &GameServer) -> String {
+    let status = &server.status;
+    let pairs = |labels: &Labels| joined(labels.iter().map(|(key, value)| format!("{key}={value}")));
+    let counters =
+        status.counters.iter().map(|(name, counter)| format!("{name} {}/{}", counter.count, counter.capacity));
+    facts([
+        ("Server", format!("{server}, uid {}", server.uid.unwrap_or_default())),
+        ("State", format!("{} for {}", tables::server_state(server), age(status.since))),
+        ("Availability", status.availability.to_string()),
+        ("Request keys", joined(&status.request_keys)),
+        ("Cell", status.cell_id.clone().unwrap_or_default()),
+        ("Address", status.address.clone().unwrap_or_default()),
+        ("Ports", tables::server_ports(&status.ports)),
+        ("Image", status.workload.as_ref().and_then(|workload| workload.image.clone()).unwrap_or_default()),
+        ("Labels", pairs(&server.labels)),
+        ("Annotations", pairs(&server.as_given().annotations)),
+        ("Counters", joined(counters)),
+        (
+            "Conditions",
+            joined(status.conditions.iter().map(|condition| format!("{}={}", condition.name, condition.status))),
+        ),
+        ("Tag", server.tag.unwrap_or_default().to_string()),
+    ])
+}
+
+fn explain(server: &GameServer) -> Vec<String> {
+    let status = &server.status;
+    let failing = |gates: &[String]| {
+        let holds = |gate: &String| {
+            status.conditions.iter().any(|met| met.name == *gate && met.status == ConditionStatus::True)
+        };
+        joined(gates.iter().filter(|gate| !holds(gate)))
+    };
+    let mut notes = Vec::from_iter(headline(server));
+    if server.is_being_deleted() {
+        return notes;
+    }
+    if !server.is_ready() {
+        notes.push(format!("not ready until these conditions are True: {}", failing(&server.spec.readiness_gates)));
+    }
+    for constraint in server.spec.constraints.iter().filter(|constraint| constraint.is_out_of_service()) {
+        let why = match constraint.cause {
+            Some(ConstraintCause::Taint) => "its cell is about to be removed",
+            Some(ConstraintCause::InPlaceUpdate) => "its image is about to be swapped",
+            _ => "it is being drained",
+        };
+        let gates = failing(&server.spec.deletable_gates);
+        let until = if gates.is_empty() {
+            "it is Idle and running".to_owned()
+        } else {
+            format!("these conditions are True: {gates}")
+        };
+        notes.push(format!("out of service: {why}, once {until}"));
+    }
+    if server.is_load_balancer_port_exist() && status.ingress.is_empty() {
+        notes.push(
+            "its LoadBalancer ports (the default policy) have no ingress yet; Dynamic ones get a host port".to_owned(),
+        );
+    }
+    notes
+}
+
+fn headline(server: &GameServer) -> Option<String> {
+    let status = &server.status;
+    let cell = status.cell_id.as_deref().unwrap_or_default();
+    Some(match (status.state, status.reason) {
+        _ if server.deletion_time.is_some() && server.finalizers.iter().any(|name| name == GameServer::FINALIZER) => {
+            "deleted; its ports stay held until its runtime reports the workload gone".to_owned()
+        }
+        _ if server.deletion_time.is_some() => {
+            format!("deleted; waiting for the finalizers {}", joined(&server.finalizers))
+        }
+        (None, _) => format!("waiting for a cell and ports: {}", status.waiting.as_deref().unwrap_or_default()),
+        (Some(ServerState::Unknown), Some(StateReason::CellLost)) => {
+            format!("{cell} is absent; it keeps its ports meanwhile")
+        }
+        (Some(ServerState::Unknown), _) => "its runtime cannot tell how the workload is doing".to_owned(),
+        (Some(ServerState::Starting), _) => "waiting for its runtime to report the workload running".to_owned(),
+        (Some(ServerState::Running), _) => return None,
+        (_, Some(reason)) => format!("it has stopped ({reason}), and keeps its ports until it is deleted"),
+        _ => "its workload has ended, and it keeps its ports until it is deleted".to_owned(),
+    })
+}

@@ -1,0 +1,111 @@
+//! Game servers and allocations.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use reqwest::header::{IF_MATCH, IF_NONE_MATCH};
+use serde_json::json;
+use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
+use trimtab_schemas::whole_millis;
+
+use super::Client;
+use super::transport::Repeat::{self, Harmless, Once, Read};
+use super::transport::Request;
+use crate::{
+    Allocation, AllocationRequest, Applied, Error, GameServer, Listing, Query, Result, ServerUpdate, WorkloadReport,
+};
+
+fn about(repeat: Repeat, method: Method, namespace: &str, name: &str, rest: &[&str]) -> Result<Request> {
+    Checks::default().dotted_id("namespace", namespace).dotted_id("name", name).finish()?;
+    Ok(Request::new(repeat, method, &[&["game-servers", namespace, name], rest].concat()))
+}
+
+fn put(server: &GameServer) -> Result<Request> {
+    server.validate()?;
+    Ok(about(Once, Method::PUT, &server.namespace, &server.name, &[])?.json(server))
+}
+
+/// Game servers and allocations.
+impl Client {
+    /// Creates a server, or replaces the users' parts of one.
+    pub async fn put_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        self.apply(put(server)?).await
+    }
+
+    /// Creates a server, or fails with `AlreadyExists`.
+    pub async fn create_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        self.apply(put(server)?.header(IF_NONE_MATCH, "*".to_owned())).await
+    }
+
+    /// Replaces the users' parts of a server, or fails with `Conflict` unless the stored one has this one's tag.
+    pub async fn replace_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        let tag = server.tag.ok_or_else(|| Error::invalid("tag", "is required"))?;
+        self.apply(put(server)?.header(IF_MATCH, format!("\"{tag}\""))).await
+    }
+
+    /// Changes labels, annotations, conditions, counters and the like, all or none.
+    pub async fn update_game_server(&self, namespace: &str, name: &str, update: &ServerUpdate) -> Result<GameServer> {
+        self.call(about(Once, Method::PATCH, namespace, name, &[])?.json(update)).await
+    }
+
+    /// Marks a server as deleted, and says whether there was one.
+    pub async fn delete_game_server(&self, namespace: &str, name: &str) -> Result<bool> {
+        self.remove(about(Once, Method::DELETE, namespace, name, &[])?).await
+    }
+
+    /// Says how a server's workload is doing.
+    pub async fn report_workload(&self, namespace: &str, name: &str, report: &WorkloadReport) -> Result<GameServer> {
+        self.call(about(Once, Method::POST, namespace, name, &["workload"])?.json(report)).await
+    }
+
+    /// Says that a server is healthy. This is sent again even if its outcome is unknown.
+    pub async fn ping_game_server(&self, namespace: &str, name: &str) -> Result<()> {
+        self.call(about(Harmless, Method::POST, namespace, name, &["ping"])?).await
+    }
+
+    /// One server.
+    pub async fn get_game_server(&self, namespace: &str, name: &str) -> Result<GameServer> {
+        self.call(about(Read, Method::GET, namespace, name, &[])?).await
+    }
+
+    /// Servers.
+    pub async fn list_game_servers(&self, query: &Query) -> Result<Listing<GameServer>> {
+        self.call(Request::get(&["game-servers"]).query(query)).await
+    }
+
+    /// Takes one server. A request with no key is given one first, so that trying another daemon cannot take two.
+    pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
+        let mut request = request.clone();
+        request.request_key.get_or_insert_with(trimtab_actors::random_key);
+        self.call(Request::new(Harmless, Method::POST, &["allocations"]).json(&request)).await
+    }
+
+    /// Ends an allocation.
+    pub async fn release_server(&self, namespace: &str, name: &str, request_key: &str) -> Result<()> {
+        self.call(about(Once, Method::POST, namespace, name, &["release"])?.json(&json!({"request_key": request_key})))
+            .await
+    }
+
+    /// Sets a server aside for `time`, or until further notice if that is zero.
+    pub async fn reserve_game_server(&self, namespace: &str, name: &str, time: Duration) -> Result<GameServer> {
+        let body = json!({"duration_ms": whole_millis(time)});
+        self.call(about(Once, Method::POST, namespace, name, &["reserve"])?.json(&body)).await
+    }
+
+    /// Makes a Reserved server Idle now.
+    pub async fn end_reservation(&self, namespace: &str, name: &str) -> Result<GameServer> {
+        self.call(about(Once, Method::POST, namespace, name, &["unreserve"])?).await
+    }
+
+    /// The allocation that a request key holds.
+    pub async fn get_allocation(&self, namespace: &str, request_key: &str) -> Result<Allocation> {
+        let (namespace, key) =
+            (checked_dotted_id("namespace", namespace)?, checked_dotted_id("request_key", request_key)?);
+        self.call(Request::get(&["allocations", namespace, key])).await
+    }
+
+    /// Allocations.
+    pub async fn list_allocations(&self, query: &Query) -> Result<Listing<Allocation>> {
+        self.call(Request::get(&["allocations"]).query(query)).await
+    }
+}

@@ -1,0 +1,93 @@
+//! Game servers and allocations.
+
+use std::time::Duration;
+
+use trimtab::{Error, GameServer};
+
+use super::conditional::{Condition, applied, current, failed_precondition, removed, swap};
+use super::{Reply, no_content, ok};
+use crate::server::bodies::{Nothing, Release, Reservation};
+use crate::server::call::Call;
+
+pub(in crate::server) async fn list(call: Call) -> Reply {
+    ok(call.store().game_servers().list(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get(call: Call) -> Reply {
+    let (namespace, name) = call.named();
+    current(&call, &call.store().game_servers().get(namespace, name).await?)
+}
+
+pub(in crate::server) async fn put(mut call: Call) -> Reply {
+    let server: GameServer = call.record().await?;
+    let servers = call.store().game_servers();
+    let replace = async |stored: GameServer| {
+        let mut server = server.clone();
+        server.tag = stored.tag;
+        server.applied_over(Some(&stored))?;
+        Ok(servers.replace(&server).await)
+    };
+    applied(match Condition::of(&call)? {
+        Condition::None => servers.put(&server).await?,
+        Condition::Absent => servers.create(&server).await.map_err(failed_precondition)?,
+        Condition::Matches(tags) => {
+            swap(&tags, async || servers.get(&server.namespace, &server.name).await, replace).await?
+        }
+    })
+}
+
+/// A condition that went unheeded would be worse than none.
+fn unconditional(call: &Call) -> trimtab::Result<(&str, &str)> {
+    match Condition::of(call)? {
+        Condition::None => Ok(call.named()),
+        _ => Err(Error::invalid("If-Match", "is only for a PUT of a game server")),
+    }
+}
+
+pub(in crate::server) async fn update(mut call: Call) -> Reply {
+    let (update, (namespace, name)) = (call.body().await?, unconditional(&call)?);
+    ok(call.store().game_servers().update(namespace, name, &update).await?)
+}
+
+pub(in crate::server) async fn delete(call: Call) -> Reply {
+    let (namespace, name) = unconditional(&call)?;
+    removed(call.store().game_servers().delete(namespace, name).await?)
+}
+
+pub(in crate::server) async fn report(mut call: Call) -> Reply {
+    let (report, (namespace, name)) = (call.body().await?, call.named());
+    ok(call.store().game_servers().report_workload(namespace, name, &report).await?)
+}
+
+pub(in crate::server) async fn ping(mut call: Call) -> Reply {
+    let (Nothing {}, (namespace, name)) = (call.body().await?, call.named());
+    no_content(call.store().game_servers().ping(namespace, name).await?)
+}
+
+pub(in crate::server) async fn reserve(mut call: Call) -> Reply {
+    let (Reservation { duration_ms }, (namespace, name)) = (call.body().await?, call.named());
+    ok(call.store().game_servers().reserve(namespace, name, Duration::from_millis(duration_ms)).await?)
+}
+
+pub(in crate::server) async fn unreserve(mut call: Call) -> Reply {
+    let (Nothing {}, (namespace, name)) = (call.body().await?, call.named());
+    ok(call.store().game_servers().end_reservation(namespace, name).await?)
+}
+
+pub(in crate::server) async fn release(mut call: Call) -> Reply {
+    let (Release { request_key }, (namespace, name)) = (call.body().await?, call.named());
+    no_content(call.store().game_servers().release_server(namespace, name, &request_key).await?)
+}
+
+pub(in crate::server) async fn allocate(mut call: Call) -> Reply {
+    let request = call.body().await?;
+    ok(call.store().game_servers().allocate_server(&request).await?)
+}
+
+pub(in crate::server) async fn list_allocations(call: Call) -> Reply {
+    ok(call.store().game_servers().list_allocations(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get_allocation(call: Call) -> Reply {
+    ok(call.store().game_servers().get_allocation(call.segment("namespace"), call.segment("request_key")).await?)
+}

@@ -1,0 +1,62 @@
+//! Port ranges and pools.
+
+use trimtab::{Error, ErrorCode};
+
+use super::conditional::{applied, removed};
+use super::{Reply, ok};
+use crate::server::bodies::{PoolAnswer, PoolRequest};
+use crate::server::call::Call;
+use crate::server::problem::Problem;
+
+fn pool(call: &Call) -> (&str, &str) {
+    (call.segment("cell_id"), call.segment("range"))
+}
+
+fn required<T>(field: &str, value: Option<T>) -> Result<T, Problem> {
+    Ok(value.ok_or_else(|| Error::invalid(field, "is required").with_code(ErrorCode::InvalidRequest))?)
+}
+
+pub(in crate::server) async fn list_ranges(call: Call) -> Reply {
+    ok(call.store().ports().list_ranges(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get_range(call: Call) -> Reply {
+    ok(call.store().ports().get_range(call.segment("name")).await?)
+}
+
+pub(in crate::server) async fn set_range(mut call: Call) -> Reply {
+    let range = call.record().await?;
+    applied(call.store().ports().set_range(&range).await?)
+}
+
+pub(in crate::server) async fn remove_range(call: Call) -> Reply {
+    removed(call.store().ports().remove_range(call.segment("name")).await?)
+}
+
+pub(in crate::server) async fn get_pool(call: Call) -> Reply {
+    let (cell, range) = pool(&call);
+    ok(call.store().ports().get_pool(cell, range).await?)
+}
+
+pub(in crate::server) async fn allocate(mut call: Call) -> Reply {
+    let PoolRequest { ref_id, id, count, contiguous, .. } = call.body().await?;
+    let ((cell, range), count) = (pool(&call), required("count", count)? as usize);
+    ok(PoolAnswer { ports: call.store().ports().allocate(cell, range, &ref_id, &id, count, contiguous).await? })
+}
+
+pub(in crate::server) async fn set_used(mut call: Call) -> Reply {
+    let PoolRequest { ref_id, id, ports, .. } = call.body().await?;
+    let ((cell, range), ports) = (pool(&call), required("ports", ports)?);
+    ok(PoolAnswer { ports: call.store().ports().set_used(cell, range, &ref_id, &id, &ports).await? })
+}
+
+pub(in crate::server) async fn release(mut call: Call) -> Reply {
+    let PoolRequest { ref_id, id, .. } = call.body().await?;
+    let (cell, range) = pool(&call);
+    call.store().ports().release(cell, range, &ref_id, &id).await?;
+    ok(PoolAnswer { ports: Vec::new() })
+}
+
+pub(in crate::server) async fn list_holdings(call: Call) -> Reply {
+    ok(call.store().ports().list_holdings(&call.query()?).await?)
+}

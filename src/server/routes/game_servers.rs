@@ -1,0 +1,105 @@
+//! The routes of ports, game servers and allocations.
+
+use actix_web::http::Method;
+use trimtab::{
+    Allocation, AllocationRequest, GameServer, PortHolding, PortPool, PortRange, ServerUpdate, WorkloadReport,
+};
+
+use super::{Route, route};
+use crate::server::bodies::{PoolAnswer, PoolRequest, Release, Reservation};
+use crate::server::handlers::{game_servers, ports};
+
+pub(super) fn routes() -> Vec<Route> {
+    [port_routes(), server_routes()].concat()
+}
+
+fn port_routes() -> Vec<Route> {
+    const RANGE: &str = "/v1/port-ranges/{name}";
+    vec![
+        route(Method::GET, "/v1/port-ranges", ports::list_ranges)
+            .is("list_port_ranges", "List port ranges")
+            .lists::<PortRange>(&["name"]),
+        route(Method::GET, RANGE, ports::get_range).is("get_port_range", "Read a port range").gives::<PortRange>(200),
+        route(Method::PUT, RANGE, ports::set_range)
+            .is("set_port_range", "Create or change a port range")
+            .takes::<PortRange>()
+            .gives::<PortRange>(200)
+            .gives::<PortRange>(201),
+        route(Method::DELETE, RANGE, ports::remove_range)
+            .is("remove_port_range", "Remove a port range")
+            .gives_nothing(204),
+        route(Method::GET, "/v1/port-pools/{cell_id}/{range}", ports::get_pool)
+            .is("get_port_pool", "Read what is free and held in a pool")
+            .gives::<PortPool>(200),
+        route(Method::POST, "/v1/port-pools/{cell_id}/{range}/allocate", ports::allocate)
+            .is("allocate_ports", "Give an owner ports, or add a holder")
+            .takes_with::<PoolRequest>(&["count"])
+            .gives::<PoolAnswer>(200),
+        route(Method::POST, "/v1/port-pools/{cell_id}/{range}/set-used", ports::set_used)
+            .is("set_ports_used", "Record ports that were chosen elsewhere")
+            .takes_with::<PoolRequest>(&["ports"])
+            .gives::<PoolAnswer>(200),
+        route(Method::POST, "/v1/port-pools/{cell_id}/{range}/release", ports::release)
+            .is("release_ports", "Drop a holder")
+            .takes::<PoolRequest>()
+            .gives::<PoolAnswer>(200),
+        route(Method::GET, "/v1/port-holdings", ports::list_holdings)
+            .is("list_port_holdings", "List the owners that asked pools directly")
+            .lists::<PortHolding>(&["cell_id"]),
+    ]
+}
+
+fn server_routes() -> Vec<Route> {
+    const ONE: &str = "/v1/game-servers/{namespace}/{name}";
+    vec![
+        route(Method::GET, "/v1/game-servers", game_servers::list)
+            .is("list_game_servers", "List game servers")
+            .lists::<GameServer>(&["namespace", "name", "cell_id", "labels", "state", "availability"]),
+        route(Method::GET, ONE, game_servers::get)
+            .is("get_game_server", "Read a game server, with its ETag")
+            .headers(&["If-None-Match"])
+            .gives::<GameServer>(200)
+            .gives_nothing(304),
+        route(Method::PUT, ONE, game_servers::put)
+            .is("put_game_server", "Create a game server, or replace the users' parts of one")
+            .headers(&["If-Match", "If-None-Match"])
+            .takes::<GameServer>()
+            .gives::<GameServer>(200)
+            .gives::<GameServer>(201),
+        route(Method::PATCH, ONE, game_servers::update)
+            .is("update_game_server", "Change labels, annotations, conditions, counters and the like")
+            .takes::<ServerUpdate>()
+            .gives::<GameServer>(200),
+        route(Method::DELETE, ONE, game_servers::delete)
+            .is("delete_game_server", "Mark a game server as deleted")
+            .gives_nothing(204),
+        route(Method::POST, "/v1/game-servers/{namespace}/{name}/workload", game_servers::report)
+            .is("report_workload", "Say how a game server's workload is doing")
+            .takes::<WorkloadReport>()
+            .gives::<GameServer>(200),
+        route(Method::POST, "/v1/game-servers/{namespace}/{name}/ping", game_servers::ping)
+            .is("ping_game_server", "Say that a game server is healthy")
+            .gives_nothing(204),
+        route(Method::POST, "/v1/game-servers/{namespace}/{name}/reserve", game_servers::reserve)
+            .is("reserve_game_server", "Set a game server aside")
+            .takes::<Reservation>()
+            .gives::<GameServer>(200),
+        route(Method::POST, "/v1/game-servers/{namespace}/{name}/unreserve", game_servers::unreserve)
+            .is("end_reservation", "Make a Reserved game server Idle")
+            .gives::<GameServer>(200),
+        route(Method::POST, "/v1/game-servers/{namespace}/{name}/release", game_servers::release)
+            .is("release_server", "End an allocation")
+            .takes::<Release>()
+            .gives_nothing(204),
+        route(Method::GET, "/v1/allocations", game_servers::list_allocations)
+            .is("list_allocations", "List allocations")
+            .lists::<Allocation>(&["namespace", "name", "cell_id"]),
+        route(Method::POST, "/v1/allocations", game_servers::allocate)
+            .is("allocate_server", "Take one game server")
+            .takes::<AllocationRequest>()
+            .gives::<Allocation>(200),
+        route(Method::GET, "/v1/allocations/{namespace}/{request_key}", game_servers::get_allocation)
+            .is("get_allocation", "Read the allocation that a request key holds")
+            .gives::<Allocation>(200),
+    ]
+}

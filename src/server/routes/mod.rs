@@ -1,0 +1,113 @@
+//! The one table of routes, which both serves them and describes them.
+
+mod game_servers;
+mod lrps;
+
+use std::sync::Arc;
+
+use actix_web::http::Method;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use trimtab::{ConvergenceReport, Event, Listing, Query, Status};
+
+use super::bodies::{ConvergeQuery, EventsQuery, Health};
+use super::call::Call;
+use super::events;
+use super::handlers::{Reply, store};
+
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+#[derive(Clone)]
+pub(super) struct Route {
+    pub(super) method: Method,
+    pub(super) path: &'static str,
+    pub(super) name: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) handler: Arc<dyn Fn(Call) -> LocalBoxFuture<'static, Reply> + Send + Sync>,
+    /// The query's type, and which of its fields apply; no fields means all.
+    pub(super) query: Option<(Describe, Vec<&'static str>)>,
+    /// The body's type, and the fields that this route needs beyond those that the type does.
+    pub(super) body: Option<(Describe, &'static [&'static str])>,
+    pub(super) headers: &'static [&'static str],
+    /// Each success status, with its media type and body if it has one.
+    pub(super) replies: Vec<(u16, Option<(&'static str, Describe)>)>,
+}
+
+fn route<F: Future<Output = Reply> + 'static>(method: Method, path: &'static str, handler: fn(Call) -> F) -> Route {
+    let handler = Arc::new(move |call: Call| handler(call).boxed_local());
+    Route { method, path, name: "", summary: "", handler, query: None, body: None, headers: &[], replies: Vec::new() }
+}
+
+impl Route {
+    fn is(self, name: &'static str, summary: &'static str) -> Self {
+        Self { name, summary, ..self }
+    }
+
+    fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some((T::json_schema, Vec::new())), ..self }
+    }
+
+    fn lists<T: JsonSchema>(self, filters: &[&'static str]) -> Self {
+        let fields = [filters, &["limit", "next", "stale"]].concat();
+        Self { query: Some((Query::json_schema, fields)), ..self.gives::<Listing<T>>(200) }
+    }
+
+    fn takes<T: JsonSchema>(self) -> Self {
+        Self { body: Some((T::json_schema, &[])), ..self }
+    }
+
+    fn takes_with<T: JsonSchema>(self, required: &'static [&'static str]) -> Self {
+        Self { body: Some((T::json_schema, required)), ..self }
+    }
+
+    fn headers(self, headers: &'static [&'static str]) -> Self {
+        Self { headers, ..self }
+    }
+
+    fn gives<T: JsonSchema>(mut self, status: u16) -> Self {
+        self.replies.push((status, Some(("application/json", SchemaGenerator::subschema_for::<T>))));
+        self
+    }
+
+    fn streams<T: JsonSchema>(mut self) -> Self {
+        self.replies.push((200, Some(("text/event-stream", SchemaGenerator::subschema_for::<T>))));
+        self
+    }
+
+    fn gives_nothing(mut self, status: u16) -> Self {
+        self.replies.push((status, None));
+        self
+    }
+}
+
+/// Routes of one path stand together.
+pub(super) fn all() -> Vec<Route> {
+    [lrps::routes(), game_servers::routes(), store_routes()].concat()
+}
+
+fn store_routes() -> Vec<Route> {
+    vec![
+        route(Method::GET, "/v1/events", events::follow)
+            .is("watch", "Follow changes; each event's data is one Event")
+            .query::<EventsQuery>()
+            .headers(&["Last-Event-ID"])
+            .streams::<Event>(),
+        route(Method::POST, "/v1/converge", store::converge)
+            .is("converge", "Run one convergence pass")
+            .query::<ConvergeQuery>()
+            .gives::<ConvergenceReport>(200),
+        route(Method::GET, "/v1/status", store::status)
+            .is("status", "Read counts, the leader and warnings")
+            .gives::<Status>(200),
+        route(Method::GET, "/healthz", store::healthy)
+            .is("healthy", "Check that the server is up")
+            .gives::<Health>(200),
+        route(Method::GET, "/readyz", store::ready)
+            .is("ready", "Check that the server is in touch with its backend")
+            .gives::<Health>(200),
+        route(Method::GET, "/openapi.json", store::describe_api)
+            .is("describe_api", "Read this document")
+            .gives::<serde_json::Map<String, serde_json::Value>>(200),
+    ]
+}

@@ -1,0 +1,569 @@
+//! Game servers: predicates, ports and the reconciler.
+
+use std::time::SystemTime;
+
+use trimtab::ErrorCode::{
+    AlreadyExists, Conflict, ContainerNotFound, NoServerAvailable, NotFound, Refused, UnknownCell, UnknownRange,
+};
+use trimtab::PortPolicy::{Dynamic, LoadBalancer, Passthrough, Static};
+use trimtab::WorkloadPhase::{Failed, Gone, Pending, Running, Succeeded, Unknown};
+use trimtab::{
+    Availability, Condition, Constraint, Container, ContainerRestart, Counter, Effect, GameServer, HealthCheck,
+    Ingress, PORT_RANGE_TYPE, PORT_TYPE, PortPolicy, Protocol, Query, Scheduling, ServerPort, ServerSpec, ServerState,
+    ServerUpdate, Store, TO_BE_DELETED_TAINT, Taint, Timestamp, WorkloadReport,
+};
+
+use crate::support::servers::{host_ports, phase, request, server, spec, start};
+use crate::support::world::{On, Site, World};
+use crate::support::{bad_fields, code, seconds, until};
+
+on_both_backends!(
+    case_10_each_entry_is_served_by_its_own_policy,
+    case_11_a_range_maps_onto_one_block,
+    case_12_each_server_is_its_own_owner_on_its_cell,
+    case_13_every_readiness_gate_must_be_true,
+    case_14_defaults_are_applied_once,
+    case_15_a_taint_drains_a_server_when_its_gate_allows,
+    case_16_a_vanished_workload_fails_its_server_and_keeps_its_port,
+    case_19_a_server_that_never_pings_fails_at_20_seconds,
+    a_ping_resets_the_count_and_is_no_event,
+    silence_from_before_a_restart_fails_nobody,
+    each_phase_gives_its_state,
+    a_server_waits_for_room_and_takes_all_its_ports_or_none,
+    the_cell_is_chosen_as_the_scheduling_says,
+    servers_that_share_ports_get_the_same_numbers_on_different_cells,
+    a_runtime_places_a_server_that_needs_no_host_port,
+    ports_are_freed_only_when_the_workload_is_gone,
+    a_taint_spares_a_match_and_lifting_it_keeps_other_constraints,
+    an_update_in_place_waits_for_the_gate_and_keeps_a_drain,
+    a_lost_cell_makes_its_servers_unknown_until_it_returns_or_the_limit_passes,
+    applying_again_keeps_what_the_store_and_matches_wrote,
+    bad_servers_and_updates_name_their_fields_and_write_nothing,
+    the_daemon_acts_on_cells_and_deadlines_by_itself,
+);
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+fn met(name: &str, holds: bool) -> ServerUpdate {
+    ServerUpdate::new().condition(Condition::new(name, holds))
+}
+
+fn imaged(image: &str) -> ServerSpec {
+    spec("ash").containers([Container::new("server", image)])
+}
+
+async fn doom(world: &World, cell: &str) {
+    world.store.cells().set_taint(cell, &Taint::new(TO_BE_DELETED_TAINT)).await.unwrap();
+}
+
+#[test]
+fn the_state_predicates_follow_their_table() {
+    use ServerState::*;
+    for (state, before_running, stopped) in [
+        (None, true, false),
+        (Some(Starting), true, false),
+        (Some(Unknown), true, false),
+        (Some(Running), false, false),
+        (Some(Exited), false, true),
+        (Some(Failed), false, true),
+    ] {
+        let mut server = GameServer::new("eu", "s1");
+        server.status.state = state;
+        let answers =
+            |s: &GameServer| [s.is_before_running(), s.is_stopped(), s.is_being_deleted(), s.can_in_place_updating()];
+        assert_eq!(answers(&server), [before_running, stopped, stopped, before_running], "{state:?}");
+        server.deletion_time = Some(now());
+        assert_eq!(answers(&server), [before_running, stopped, true, false], "{state:?}");
+        assert!(server.is_ready() && !server.is_readiness_exist());
+    }
+}
+
+#[test]
+fn the_gate_predicates_follow_their_table() {
+    for (flag, gate, expected) in [
+        ("false", None, [true, false, false]),
+        ("True", Some(true), [true, true, false]),
+        ("true", None, [false, false, true]),
+        ("true", Some(true), [false, false, true]),
+        ("true", Some(false), [false; 3]),
+        ("", Some(false), [false; 3]),
+    ] {
+        let mut server = server("s1", ServerSpec::new().deletable_gates(gate.map(|_| "empty")));
+        server.status.state = Some(ServerState::Running);
+        // Of two conditions with one name, the last counts.
+        server
+            .status
+            .conditions
+            .extend(gate.into_iter().flat_map(|holds| [!holds, holds]).map(|holds| Condition::new("empty", holds)));
+        server.set_in_place_updating_status(flag);
+        assert_eq!([server.is_deletable(), server.is_deletable_with_gates(), server.can_in_place_updating()], expected);
+        assert_eq!((server.is_deletable_exist(), server.is_in_place_updating()), (gate.is_some(), flag == "true"));
+    }
+}
+
+#[test]
+fn the_helpers_touch_only_what_they_name() {
+    let mut server = server("s1", imaged("v1").ports([ServerPort::default()]));
+    assert_eq!((server.is_load_balancer_port_exist(), server.port_type()), (false, None));
+    server.spec.ports.push(ServerPort::new("voice", Dynamic).container_port_range(1..=2));
+    server.spec.ports.push(ServerPort::new("game", Dynamic).container_port(7));
+    assert_eq!(server.port_type(), Some(PORT_RANGE_TYPE));
+    server.spec.ports.reverse();
+    assert_eq!(server.port_type(), Some(PORT_TYPE));
+
+    assert_eq!(server.find_container("server").unwrap().0, 0);
+    let missing = server.find_container("sidecar").unwrap_err();
+    assert!(missing.code() == ContainerNotFound && missing.detail().contains("sidecar"));
+
+    let mut blank = Constraint::not_in_service_constraint(Timestamp::default());
+    blank.effective = None;
+    server.spec.constraints = vec![blank.clone(), blank.clone()];
+    assert!(!server.is_out_of_service());
+    let at = now();
+    server.add_not_in_service_constraint(at);
+    assert_eq!(server.spec.constraints, [Constraint::not_in_service_constraint(at), blank]);
+    assert!(server.is_out_of_service() && !server.is_dynamic_port_allocated());
+}
+
+async fn case_10_each_entry_is_served_by_its_own_policy(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    let mut entries = [
+        ServerPort::new("admin", Static).host_port(4000),
+        ServerPort::new("web", LoadBalancer).container_port(80),
+        ServerPort::new("game", Dynamic).container_port(7777),
+    ];
+    let placed = world.put("s1", spec("ash").ports(entries.clone())).await;
+    assert_eq!(host_ports(&placed), [Some(4000), None, Some(4001)]);
+    assert!(placed.is_dynamic_port_allocated());
+
+    entries.reverse();
+    assert_eq!(host_ports(&world.put("s2", spec("birch").ports(entries)).await), [Some(4001), None, Some(4000)]);
+    let agones = [ServerPort::new("game", Passthrough), ServerPort::new("debug", PortPolicy::None).container_port(9)];
+    let placed = world.put("s3", spec("ash").ports(agones)).await;
+    assert_eq!((host_ports(&placed), placed.status.ports[0].container_port), (vec![Some(4002), None], Some(4002)));
+}
+
+async fn case_11_a_range_maps_onto_one_block(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    world.store.ports().set_used("ash", "default", "others", "o1", &[4000, 4005]).await.unwrap();
+    let blocks = [("game", 9100..=9102), ("voice", 9200..=9201)];
+    let blocks = blocks.map(|(name, ports)| ServerPort::new(name, Dynamic).container_port_range(ports));
+    let ports = world.put("s1", spec("ash").ports(blocks)).await.status.ports;
+    assert_eq!(
+        [9099, 9100, 9101, 9102, 9103].map(|port| ports[0].host_port_for(port)),
+        [None, Some(4001), Some(4002), Some(4003), None]
+    );
+    assert_eq!(ports[1].host_ports(), Some(4006..=4007));
+}
+
+async fn case_12_each_server_is_its_own_owner_on_its_cell(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    for (name, cell, port) in [("s1", "ash", 4000), ("s2", "ash", 4001), ("s3", "birch", 4000)] {
+        let placed = world.servers().put(&server(name, spec(cell)).label("fleet", "arena")).await.unwrap().record;
+        assert_eq!(host_ports(&placed), [Some(port)]);
+    }
+}
+
+async fn case_13_every_readiness_gate_must_be_true(on: On) {
+    let world = World::new(on).await;
+    world.start("s1", spec("ash").readiness_gates(["map", "auth"])).await;
+    assert!(!world.update("s1", met("map", true)).await.is_ready());
+    assert_eq!(code(world.allocate(request("m1")).await), NoServerAvailable);
+    assert!(world.update("s1", met("auth", true)).await.is_ready());
+    assert_eq!(world.allocate(request("m1")).await.unwrap().name, "s1");
+}
+
+async fn case_14_defaults_are_applied_once(on: On) {
+    let given = server("s1", ServerSpec::new().ports([ServerPort::default()]));
+    let mut twice = given.clone();
+    twice.apply_defaults();
+    twice.apply_defaults();
+    let stored = World::new(on).await.servers().put(&twice).await.unwrap().record;
+    for server in [twice, stored] {
+        assert_eq!(server.finalizers, [GameServer::FINALIZER]);
+        assert_eq!(server.spec.ports, [ServerPort::new("", LoadBalancer).protocol(Protocol::Udp)]);
+        assert_eq!(server.spec.scheduling, Some(Scheduling::MostAllocated));
+        assert_eq!(server.annotations["trimtab/schema-version"], "1");
+    }
+}
+
+async fn case_15_a_taint_drains_a_server_when_its_gate_allows(on: On) {
+    let mut world = World::new(on).await;
+    world.start("s1", spec("ash").deletable_gates(["empty"])).await;
+    world.update("s1", met("empty", false)).await;
+    world.events().await;
+    doom(&world, "ash").await;
+    assert_eq!(code(world.allocate(request("m1")).await), NoServerAvailable, "even before it is reconciled");
+    assert_eq!(world.store.converge_dry_run().await.unwrap().rules.game_servers, 1);
+    assert_eq!(world.pass().await.rules.game_servers, 1);
+    assert_eq!(world.kinds().await, ["cell_tainted", "game_server_changed"]);
+    assert!(world.server("s1").await.is_out_of_service());
+    world.site.writes_nothing(world.pass()).await;
+    assert_eq!(world.state("s1").await, "Running");
+
+    world.update("s1", met("empty", true)).await;
+    assert_eq!(world.state("s1").await, "Exited drained");
+    assert!(world.put("late", spec("ash")).await.is_out_of_service());
+}
+
+async fn case_16_a_vanished_workload_fails_its_server_and_keeps_its_port(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    world.put("s1", spec("ash")).await;
+    assert_eq!(world.report("s1", Gone).await.unwrap().status.state, Some(ServerState::Starting), "it was never seen");
+    world.report("s1", Running).await.unwrap();
+    let failed = world.report("s1", Gone).await.unwrap();
+    assert_eq!(world.state("s1").await, "Failed workload_vanished");
+    assert_eq!(failed.status.conditions[0].message, "the workload vanished");
+
+    world.site.writes_nothing(world.pass()).await;
+    assert_eq!(code(world.report("s1", Pending).await), Refused);
+    assert_eq!(world.held("ash").await, [4000]);
+    assert_eq!(world.servers().delete("eu", "s1").await, Ok(true));
+    assert_eq!((world.held("ash").await, world.site.keys("game-server/").await), (vec![], vec![]));
+}
+
+async fn case_19_a_server_that_never_pings_fails_at_20_seconds(on: On) {
+    let world = World::new(on).await;
+    world.start("s1", spec("ash").health(HealthCheck::default())).await;
+    world.allocate(request("m1")).await.unwrap();
+    for (wait, state) in [(19, "Running"), (1, "Failed unhealthy")] {
+        world.clock.advance(seconds(wait));
+        world.pass().await;
+        assert_eq!(world.state("s1").await, state);
+    }
+    assert_eq!(code(world.servers().ping("eu", "s1").await), Refused);
+}
+
+async fn a_ping_resets_the_count_and_is_no_event(on: On) {
+    let mut world = World::new(on).await;
+    world.start("s1", spec("ash").health(HealthCheck::default())).await;
+    world.events().await;
+    world.clock.advance(seconds(19));
+    world.servers().ping("eu", "s1").await.unwrap();
+    assert_eq!(world.kinds().await, [""; 0]);
+    for (wait, state) in [(14, "Running"), (1, "Failed unhealthy")] {
+        world.clock.advance(seconds(wait));
+        world.pass().await;
+        assert_eq!(world.state("s1").await, state);
+    }
+    world.report("s1", Gone).await.unwrap();
+    world.servers().delete("eu", "s1").await.unwrap();
+    assert_eq!(world.site.keys("ping/").await, [""; 0]);
+}
+
+async fn silence_from_before_a_restart_fails_nobody(on: On) {
+    let world = World::new(on).await;
+    world.start("s1", spec("ash").health(HealthCheck::default())).await;
+    world.clock.advance(seconds(600));
+    let (restarted, _) = world.site.open(Store::builder().clock(world.clock.clone())).await;
+    for (wait, state) in [(14, "Running"), (1, "Failed unhealthy")] {
+        world.clock.advance(seconds(wait));
+        restarted.converge().await.unwrap();
+        assert_eq!(world.state("s1").await, state);
+    }
+}
+
+async fn each_phase_gives_its_state(on: On) {
+    let world = World::new(on).await;
+    let ended = phase(Running).server_ended(true);
+    for (number, (report, policy, state)) in [
+        (phase(Pending), ContainerRestart::Never, "Starting"),
+        (phase(Failed), ContainerRestart::Never, "Failed"),
+        (phase(Succeeded), ContainerRestart::Never, "Exited"),
+        (phase(Unknown), ContainerRestart::Never, "Unknown"),
+        (ended.clone(), ContainerRestart::Never, "Exited"),
+        (ended, ContainerRestart::Always, "Running"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let name = format!("s{number}");
+        assert_eq!(
+            world.put(&name, spec("ash").restart_policy(policy)).await.status.state,
+            Some(ServerState::Starting)
+        );
+        world.servers().report_workload("eu", &name, &report).await.unwrap();
+        world.site.writes_nothing(world.servers().report_workload("eu", &name, &report)).await.unwrap();
+        assert_eq!(world.state(&name).await, state);
+    }
+    world.site.writes_nothing(world.pass()).await;
+    let exited = world.servers().list(&Query::all().state(ServerState::Exited)).await.unwrap();
+    assert_eq!(exited.items.iter().map(|server| &server.name).collect::<Vec<_>>(), ["s2", "s4"]);
+
+    world.store.cells().forget("ash").await.unwrap();
+    world.pass().await;
+    assert_eq!([world.state("s2").await, world.state("s5").await], ["Exited", "Failed cell_gone"]);
+}
+
+async fn a_server_waits_for_room_and_takes_all_its_ports_or_none(on: On) {
+    let world = World::with_pool(on, 4001).await;
+    world.put("s1", spec("ash")).await;
+    let two = spec("ash").ports(["a", "b"].map(|name| ServerPort::new(name, Passthrough)));
+    let waiting = world.put("s2", two).await.status;
+    assert_eq!((waiting.state, waiting.waiting.as_deref(), waiting.workload), (None, Some("range full"), None));
+    let clash = world.put("s3", spec("ash").ports([ServerPort::new("a", Static).host_port(4000)])).await;
+    assert_eq!(clash.status.waiting.as_deref(), Some("port 4000 has another owner"));
+    assert_eq!((world.held("ash").await, code(world.report("s2", Pending).await)), (vec![4000], Refused));
+    world.site.writes_nothing(world.pass()).await;
+
+    for name in ["s1", "s3"] {
+        world.servers().delete("eu", name).await.unwrap();
+    }
+    world.pass().await;
+    assert_eq!(host_ports(&world.server("s2").await), [Some(4000), Some(4001)]);
+}
+
+async fn the_cell_is_chosen_as_the_scheduling_says(on: On) {
+    let world = World::with_pool(on, 4001).await;
+    world.store.cells().set_taint("ash", &Taint::new("repairs")).await.unwrap();
+    world.put("first", spec("cedar")).await;
+    let mut cells = Vec::new();
+    for scheduling in [Scheduling::LeastAllocated, Scheduling::MostAllocated, Scheduling::MostAllocated] {
+        let mut anywhere = spec("").scheduling(scheduling);
+        anywhere.cell_id = None;
+        cells.push(world.put(&format!("s{}", cells.len()), anywhere).await.status.cell_id.unwrap());
+    }
+    assert_eq!(cells, ["birch", "birch", "cedar"]);
+}
+
+async fn servers_that_share_ports_get_the_same_numbers_on_different_cells(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    world.put("other", spec("birch")).await;
+    let mut shared = spec("").shared_ports("arena");
+    shared.cell_id = None;
+    let all = ["s1", "s2", "s3", "s4"];
+    let mut placed = futures_util::future::join_all(all.map(|name| world.put(name, shared.clone()))).await;
+    placed.sort_by_key(|server| server.status.cell_id.clone());
+    assert_eq!(placed[0].status.waiting.as_deref(), Some("port 4001 has another owner"));
+    assert_eq!(placed[1..].iter().map(host_ports).collect::<Vec<_>>(), [[Some(4001)]; 3]);
+    let wider = shared.ports([ServerPort::new("game", Dynamic).container_port_range(1..=2)]);
+    assert!(world.put("wider", wider).await.status.waiting.unwrap().contains("other entries"));
+
+    for name in all {
+        world.servers().delete("eu", name).await.unwrap();
+    }
+    assert_eq!(world.site.keys("shared-ports/").await, [""; 0]);
+}
+
+async fn a_runtime_places_a_server_that_needs_no_host_port(on: On) {
+    let world = World::new(on).await;
+    let servers = world.servers();
+    let balanced =
+        ServerSpec::new().ports([ServerPort::default().container_port(7777)]).health(HealthCheck::disabled());
+    let uid = world.put("s1", balanced).await.uid;
+    let report = async |report: WorkloadReport| servers.report_workload("eu", "s1", &report).await;
+    assert_eq!(bad_fields(report(phase(Running)).await), ["cell_id"]);
+    assert_eq!(bad_fields(report(WorkloadReport::new(Running).cell_id("ash")).await), ["address"]);
+    assert_eq!(code(report(phase(Running).cell_id("oak")).await), UnknownCell);
+    assert_eq!(code(report(phase(Running).cell_id("ash").uid(trimtab::Epoch::from(7))).await), NotFound);
+    report(phase(Running).cell_id("ash").uid(uid)).await.unwrap();
+    assert_eq!(code(report(phase(Running).cell_id("birch")).await), Refused);
+
+    world.update("s1", ServerUpdate::new().ingress([Ingress::new("lb.example")])).await;
+    let held = world.allocate(request("m1")).await.unwrap();
+    assert_eq!((&*held.cell_id, &*held.address, held.ingress), ("ash", "10.0.0.7", vec![Ingress::new("lb.example")]));
+    assert_eq!(world.start("s2", spec("ash")).await.status.ingress, [Ingress::new("10.0.0.7")]);
+}
+
+async fn ports_are_freed_only_when_the_workload_is_gone(on: On) {
+    let mut world = World::with_pool(on, 4009).await;
+    let servers = world.servers();
+    start(&servers, &server("s1", spec("ash")).finalizer("billing")).await;
+    world.allocate(request("m1")).await.unwrap();
+    servers.delete("eu", "s1").await.unwrap();
+    world.site.writes_nothing(async { (world.pass().await, servers.delete("eu", "s1").await.unwrap()) }).await;
+    assert_eq!(world.held("ash").await, [4000]);
+    assert_eq!(code(servers.put(&server("s1", spec("ash"))).await), Refused);
+
+    world.events().await;
+    assert_eq!(world.report("s1", Gone).await.unwrap().finalizers, ["billing"]);
+    assert_eq!(world.kinds().await, ["game_server_changed", "allocation_removed"]);
+    assert_eq!(host_ports(&world.put("s2", spec("ash")).await), [Some(4000)]);
+    world.update("s1", ServerUpdate::new().remove_finalizer("billing")).await;
+    assert_eq!((code(servers.get("eu", "s1").await), world.held("ash").await), (NotFound, vec![4000]));
+
+    world.site.set("game-server/eu/s2", Some("{")).await;
+    assert_eq!(world.pass().await.unreadable.len(), 1);
+    assert_eq!([servers.delete("eu", "s2").await, servers.delete("eu", "s2").await], [Ok(true), Ok(false)]);
+}
+
+async fn a_taint_spares_a_match_and_lifting_it_keeps_other_constraints(on: On) {
+    let world = World::new(on).await;
+    for (name, key) in [("s1", "m1"), ("s2", "m2"), ("s3", "m3")] {
+        world.start(name, spec("ash")).await;
+        world.allocate(request(key)).await.unwrap();
+    }
+    let drained = world.update("s2", ServerUpdate::new().out_of_service(true)).await;
+    doom(&world, "ash").await;
+    assert_eq!(world.pass().await.rules.game_servers, 2);
+    assert_eq!(world.state("s3").await, "Running");
+    world.servers().release_server("eu", "s3", "m3").await.unwrap();
+    assert_eq!(world.state("s3").await, "Exited drained");
+
+    world.store.cells().remove_taint("ash", TO_BE_DELETED_TAINT).await.unwrap();
+    world.pass().await;
+    assert_eq!((world.server("s1").await.spec.constraints, world.server("s2").await), (vec![], drained));
+}
+
+async fn an_update_in_place_waits_for_the_gate_and_keeps_a_drain(on: On) {
+    let world = World::new(on).await;
+    let image = |server: &GameServer| server.status.workload.clone().unwrap().image.unwrap();
+    let gated = |image: &str| imaged(image).deletable_gates(["empty"]);
+    let ports = world.start("s1", gated("v1")).await.status.ports;
+    world.allocate(request("m1")).await.unwrap();
+    assert!(!world.put("s1", gated("v2")).await.is_in_place_updating(), "updates skip a match");
+    world.servers().release_server("eu", "s1", "m1").await.unwrap();
+    let waiting = world.server("s1").await;
+    assert!(waiting.is_in_place_updating() && waiting.is_out_of_service() && image(&waiting) == "v1");
+    assert!(world.put("s1", gated("v1")).await.is_candidate(), "changing it back calls the update off");
+
+    world.put("s1", gated("v2")).await;
+    let swapped = world.update("s1", met("empty", true).out_of_service(true)).await;
+    assert_eq!((image(&swapped), &swapped.status.ports, &swapped.status.conditions), ("v2".into(), &ports, &vec![]));
+    assert!(!swapped.is_in_place_updating() && swapped.spec.constraints.len() == 1 && swapped.is_out_of_service());
+    for (runs, state) in [("v1", "Starting"), ("v2", "Running")] {
+        world.servers().report_workload("eu", "s1", &phase(Running).image(runs)).await.unwrap();
+        assert_eq!(world.state("s1").await, state);
+    }
+}
+
+async fn a_lost_cell_makes_its_servers_unknown_until_it_returns_or_the_limit_passes(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    for name in ["s1", "s2", "s3", "s4"] {
+        world.start(name, imaged("v1").health(HealthCheck::default())).await;
+    }
+    for key in ["m1", "m2"] {
+        world.allocate(request(key)).await.unwrap();
+    }
+    world.disappear("ash").await;
+    assert_eq!(code(world.allocate(request("m3")).await), NoServerAvailable);
+    world.pass().await;
+    world.clock.advance(seconds(3_000));
+    world.site.writes_nothing(world.pass()).await;
+    assert_eq!(world.state("s1").await, "Unknown cell_lost");
+    world.appear("ash").await;
+    world.pass().await;
+    assert_eq!(world.state("s1").await, "Running");
+
+    world.disappear("ash").await;
+    world.pass().await;
+    let outdated = world.put("s4", imaged("v2")).await;
+    assert_eq!(outdated.status.workload.unwrap().image.unwrap(), "v1", "it may be hosting a match out of sight");
+    for name in ["s1", "s2", "s3"] {
+        world.servers().delete("eu", name).await.unwrap();
+    }
+    assert_eq!(world.held("ash").await, [4000, 4001, 4003]);
+    world.servers().release_server("eu", "s2", "m2").await.unwrap();
+    for (wait, held, state) in [(3_599, &[4000, 4003][..], "Unknown cell_lost"), (1, &[4003], "Failed cell_lost")] {
+        world.clock.advance(seconds(wait));
+        world.pass().await;
+        assert_eq!((&*world.held("ash").await, &*world.state("s4").await), (held, state));
+    }
+}
+
+async fn applying_again_keeps_what_the_store_and_matches_wrote(on: On) {
+    let world = World::new(on).await;
+    let servers = world.servers();
+    let given =
+        server("s1", spec("ash").counter("players", Counter::new(0, 8))).label("fleet", "arena").label("beta", "1");
+    let first = start(&servers, &given).await;
+    world.allocate(request("m1").label("match", "m1").annotation("map", "dunes").counter("players", 5)).await.unwrap();
+    doom(&world, "ash").await;
+    world.pass().await;
+    let stored = world.server("s1").await;
+    for same in [&given, &stored, &first] {
+        assert_eq!(world.site.writes_nothing(servers.put(same)).await.unwrap().effect, Effect::Unchanged);
+    }
+    assert_eq!([code(servers.create(&given).await), code(servers.replace(&first).await)], [AlreadyExists, Conflict]);
+    for spec in
+        [spec("birch"), given.spec.clone().ports([]), imaged("v1"), spec("ash").counter("players", Counter::new(0, 4))]
+    {
+        assert_eq!(code(servers.put(&server("s1", spec)).await), Conflict);
+    }
+
+    let mut edited = stored.spec(spec("ash").counter("players", Counter::new(0, 16)));
+    edited.labels = [("fleet".into(), "duel".into())].into();
+    let after = servers.replace(&edited).await.unwrap().record;
+    assert_eq!(after.labels, [("fleet".into(), "duel".into()), ("match".into(), "m1".into())].into());
+    assert_eq!(
+        (after.status.counters["players"], after.status.availability),
+        (Counter::new(5, 16), Availability::Allocated)
+    );
+}
+
+async fn bad_servers_and_updates_name_their_fields_and_write_nothing(on: On) {
+    let world = World::new(on).await;
+    let servers = world.servers();
+    world.start("s1", spec("ash").counter("players", Counter::new(0, 8))).await;
+    #[allow(clippy::reversed_empty_ranges, reason = "that is the fault")]
+    let ports = [
+        ServerPort::new("a", Static),
+        ServerPort::new("a", Dynamic).host_port(5),
+        ServerPort::new("c", Passthrough).container_port_range(9..=8),
+        ServerPort::new("d", Static).host_port_range(1..=3).container_port(1),
+        ServerPort::new("e", Static).host_port(3),
+    ];
+    let bad = server("a/b", spec("ash").ports(ports).counter("rooms", Counter::new(2, 1))).label("fleet", "a b");
+    let attempts = async {
+        assert_eq!(
+            bad_fields(servers.put(&bad).await),
+            [
+                "name",
+                "labels",
+                "spec.ports[0].host_port",
+                "spec.ports[1].host_port",
+                "spec.ports[1].container_port",
+                "spec.ports[2].container_port_range.min",
+                "spec.ports[3].host_port_range",
+                "spec.ports[1].name",
+                "spec.ports[4].host_port",
+                "spec.counters.rooms.count",
+            ]
+        );
+        let put = async |spec: ServerSpec| code(servers.put(&server("s2", spec)).await);
+        assert_eq!(put(spec("oak")).await, UnknownCell);
+        assert_eq!(put(spec("ash").ports([ServerPort::new("a", Passthrough).range("voice")])).await, UnknownRange);
+        assert_eq!(put(spec("ash").containers([Container::new("game", "v1")])).await, ContainerNotFound);
+
+        let update = async |update: ServerUpdate| servers.update("eu", "s1", &update.label("fine", "1")).await;
+        let ours = ServerUpdate::new()
+            .annotation("trimtab/dynamic-port-allocated", None)
+            .remove_finalizer(GameServer::FINALIZER);
+        assert_eq!(bad_fields(update(ours).await), ["annotations", "remove_finalizers"]);
+        assert_eq!(bad_fields(update(ServerUpdate::new().count("rooms", 1)).await), ["counters.rooms"]);
+        assert_eq!(code(update(ServerUpdate::new().count("players", 9)).await), Conflict);
+        assert_eq!(bad_fields(servers.list(&Query::all().state("claimed").domain("eu")).await), ["domain", "state"]);
+    };
+    world.site.writes_nothing(attempts).await;
+}
+
+async fn the_daemon_acts_on_cells_and_deadlines_by_itself(on: On) {
+    // Only triggers and deadlines can do this: there is no second full pass.
+    let timing = trimtab::Timing::default().pass_interval(seconds(3_600));
+    let world = World::at(Site::new(on), Store::builder().converge(true).timing(timing)).await;
+    let reaches = async |name: &str, state: &str| until(state, async || world.state(name).await == state).await;
+    let fixed = |cell: &str| spec(cell).ports([ServerPort::new("game", Static).host_port(7000)]);
+    for cell in ["ash", "birch", "cedar"] {
+        world.start(cell, fixed(cell)).await;
+    }
+    doom(&world, "ash").await;
+    reaches("ash", "Exited drained").await;
+    world.disappear("birch").await;
+    reaches("birch", "Unknown cell_lost").await;
+    world.store.cells().forget("birch").await.unwrap();
+    reaches("birch", "Failed cell_gone").await;
+
+    world.put("next", fixed("cedar").health(HealthCheck::default())).await;
+    world.report("cedar", Succeeded).await.unwrap();
+    world.servers().delete("eu", "cedar").await.unwrap();
+    reaches("next", "Starting").await;
+    world.report("next", Running).await.unwrap();
+    world.servers().reserve("eu", "next", seconds(10)).await.unwrap();
+    world.clock.advance(seconds(10));
+    until("it is Idle", async || world.server("next").await.status.availability == Availability::Idle).await;
+    world.clock.advance(seconds(10));
+    reaches("next", "Failed unhealthy").await;
+    until("only this test subscribes", async || world.store.status().await.unwrap().subscribers == 1).await;
+}
