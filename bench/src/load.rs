@@ -1,5 +1,7 @@
 //! Closed loops: each caller makes its next call when the last one returns.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
@@ -22,28 +24,54 @@ pub struct Sample {
     pub p99_ms: f64,
 }
 
-pub async fn closed_loop(callers: Vec<impl Caller>) -> Result<Sample> {
-    let started = Instant::now();
-    let mut tasks: JoinSet<Result<Vec<Duration>>> = JoinSet::new();
-    for mut caller in callers {
-        tasks.spawn(async move {
-            let (mut latencies, mut last) = (Vec::new(), Instant::now());
-            while last - started < ROUND_TIME {
-                caller.call().await?;
-                let now = Instant::now();
-                latencies.push(now - std::mem::replace(&mut last, now));
-            }
-            Ok(latencies)
-        });
+/// The calls of one round, and how long they took in all.
+#[derive(Default)]
+pub struct Tally {
+    latencies: Vec<Duration>,
+    elapsed: Duration,
+}
+
+impl Tally {
+    /// Runs the callers until they have made `calls` between them, or the round's time is up.
+    pub async fn add(&mut self, callers: Vec<impl Caller>, calls: usize) -> Result<()> {
+        let (started, time_left, made) =
+            (Instant::now(), ROUND_TIME.saturating_sub(self.elapsed), Arc::new(AtomicUsize::new(0)));
+        let mut tasks: JoinSet<Result<Vec<Duration>>> = JoinSet::new();
+        for mut caller in callers {
+            let made = made.clone();
+            tasks.spawn(async move {
+                let (mut latencies, mut last) = (Vec::new(), Instant::now());
+                while last - started < time_left && made.fetch_add(1, Ordering::Relaxed) < calls {
+                    caller.call().await?;
+                    let now = Instant::now();
+                    latencies.push(now - std::mem::replace(&mut last, now));
+                }
+                Ok(latencies)
+            });
+        }
+        let latencies = tasks.join_all().await;
+        self.elapsed += started.elapsed();
+        self.latencies.extend(latencies.into_iter().collect::<Result<Vec<_>>>()?.concat());
+        Ok(())
     }
-    let latencies = tasks.join_all().await;
-    let elapsed = started.elapsed();
-    let mut latencies = latencies.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    latencies.sort_unstable();
-    let percentile = |percent: usize| latencies[latencies.len() * percent / 100].as_secs_f64() * 1000.0;
-    Ok(Sample {
-        per_second: latencies.len() as f64 / elapsed.as_secs_f64(),
-        p50_ms: percentile(50),
-        p99_ms: percentile(99),
-    })
+
+    pub fn is_full(&self) -> bool {
+        self.elapsed >= ROUND_TIME
+    }
+
+    pub fn sample(mut self) -> Sample {
+        self.latencies.sort_unstable();
+        let percentile = |percent: usize| self.latencies[self.latencies.len() * percent / 100].as_secs_f64() * 1000.0;
+        Sample {
+            per_second: self.latencies.len() as f64 / self.elapsed.as_secs_f64(),
+            p50_ms: percentile(50),
+            p99_ms: percentile(99),
+        }
+    }
+}
+
+pub async fn closed_loop(callers: Vec<impl Caller>) -> Result<Sample> {
+    let mut tally = Tally::default();
+    tally.add(callers, usize::MAX).await?;
+    Ok(tally.sample())
 }

@@ -1,7 +1,8 @@
-//! Measures Trimtab beside plain etcd-client, on one etcd, in one run.
+//! Measures Trimtab beside plain etcd-client, or beside itself, on one etcd, in one run.
 //!
 //! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
 
+mod allocation;
 mod fan_out;
 mod load;
 mod ours;
@@ -11,6 +12,7 @@ mod peer;
 mod process;
 mod report;
 
+use allocation::Fleet;
 use load::{Sample, closed_loop};
 use ours::Ours;
 use peer::Peer;
@@ -30,27 +32,47 @@ enum Work {
     Write,
     Read,
     FanOut,
+    /// Beside our own guarded writes.
+    Allocate,
+    /// Among 10,000 servers, beside the same among 1,000.
+    AllocateAmongMany,
 }
 
 /// Each row's name, work, callers, and the ratio that we aim for.
-const ROWS: [(&str, Work, usize, Option<f64>); 5] = [
+const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
     ("guarded writes, 256 callers", Work::Write, 256, Some(2.0)),
     ("guarded writes, 1 caller", Work::Write, 1, None),
     ("linearizable reads, 64 callers", Work::Read, 64, Some(6.0)),
     ("linearizable reads, 1 caller", Work::Read, 1, None),
     ("events to 1,000 subscribers", Work::FanOut, FAN_OUT_WRITERS, Some(10.0)),
+    ("allocations, 256 callers", Work::Allocate, 256, Some(0.5)),
+    ("allocations, 50 callers", Work::Allocate, 50, Some(0.5)),
+    ("allocations, 10,000 servers", Work::AllocateAmongMany, 50, Some(0.9)),
 ];
+
+impl Work {
+    fn unit(self) -> &'static str {
+        if matches!(self, Self::FanOut) { "events/s" } else { "calls/s" }
+    }
+
+    fn peer(self) -> &'static str {
+        match self {
+            Self::Write | Self::Read | Self::FanOut => "etcd-client",
+            Self::Allocate => "our guarded writes",
+            Self::AllocateAmongMany => "1,000 servers",
+        }
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let mut rows = Vec::new();
     report::print_heading();
-    for (name, work, callers, target) in ROWS {
+    for &(name, work, callers, target) in ROWS {
         if wanted.is_empty() || wanted.iter().any(|part| name.contains(part)) {
             let (ours, peer) = measure(work, callers).await?;
-            let unit = if matches!(work, Work::FanOut) { "events/s" } else { "calls/s" };
-            let row = Row::new(name, unit, target, &ours, &peer);
+            let row = Row::new(name, work.unit(), work.peer(), target, &ours, &peer);
             row.print();
             rows.push(row);
         }
@@ -58,8 +80,19 @@ async fn main() -> Result<()> {
     report::save(&rows)
 }
 
-/// Every round of a row, for us and for the peer, on a fresh etcd with default flags.
-async fn measure(work: Work, callers: usize) -> Result<(Vec<Sample>, Vec<Sample>)> {
+/// Every round of a row, for us and for the peer.
+type Rounds = (Vec<Sample>, Vec<Sample>);
+
+async fn rounds(mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
+    let mut all = Rounds::default();
+    for _ in 0..ROUNDS {
+        all.extend([round().await?]);
+    }
+    Ok(all)
+}
+
+/// Each row has a fresh etcd with default flags.
+async fn measure(work: Work, callers: usize) -> Result<Rounds> {
     let (url, peer_url) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
     let _etcd = Process::start(&[
         format!("--listen-client-urls={url}"),
@@ -68,20 +101,34 @@ async fn measure(work: Work, callers: usize) -> Result<(Vec<Sample>, Vec<Sample>
     ]);
     let ours = Ours::new(&url, callers).await?;
     let peer = Peer::new(&url, callers, ours.value_bytes(&url).await?).await?;
-
-    let (mut our_samples, mut peer_samples) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        let (our_sample, peer_sample) = match work {
-            Work::Write => (closed_loop(ours.writers()).await?, closed_loop(peer.writers().await?).await?),
-            Work::Read => (closed_loop(ours.readers()).await?, closed_loop(peer.readers()).await?),
-            Work::FanOut => (
-                fan_out::measure(ours.subscribers(SUBSCRIBERS).await?, ours.writers()).await?,
-                fan_out::measure(peer.subscribers(SUBSCRIBERS).await?, peer.writers().await?).await?,
-            ),
-        };
-        our_samples.push(our_sample);
-        peer_samples.push(peer_sample);
+    let mut stores = vec![ours.store.clone()];
+    let measured = match work {
+        Work::Write => {
+            rounds(async || Ok((closed_loop(ours.writers()).await?, closed_loop(peer.writers().await?).await?))).await
+        }
+        Work::Read => {
+            rounds(async || Ok((closed_loop(ours.readers()).await?, closed_loop(peer.readers()).await?))).await
+        }
+        Work::FanOut => {
+            rounds(async || {
+                let our_round = fan_out::measure(ours.subscribers(SUBSCRIBERS).await?, ours.writers()).await?;
+                Ok((our_round, fan_out::measure(peer.subscribers(SUBSCRIBERS).await?, peer.writers().await?).await?))
+            })
+            .await
+        }
+        Work::Allocate => {
+            let mut fleet = Fleet::new(&url, 4_000).await?;
+            stores.push(fleet.store.clone());
+            rounds(async || Ok((fleet.round(callers, 4_000).await?, closed_loop(ours.writers()).await?))).await
+        }
+        Work::AllocateAmongMany => {
+            let (mut many, mut few) = (Fleet::new(&url, 10_000).await?, Fleet::new(&url, 1_000).await?);
+            stores.extend([many.store.clone(), few.store.clone()]);
+            rounds(async || Ok((many.round(callers, 1_000).await?, few.round(callers, 1_000).await?))).await
+        }
+    };
+    for store in stores {
+        store.shutdown().await;
     }
-    ours.store.shutdown().await;
-    Ok((our_samples, peer_samples))
+    measured
 }

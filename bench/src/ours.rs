@@ -19,11 +19,15 @@ fn running_on(port: u16) -> RunReport {
     RunReport::new("10.20.30.40").ports([PortMapping::new(8080).host_port(port)])
 }
 
+/// This also waits for etcd to start.
+pub async fn open(url: &str, prefix: &str) -> Result<Store> {
+    let timing = Timing::default().open_timeout(Duration::from_secs(30));
+    Ok(Store::builder().timing(timing).open_etcd(Etcd::new([url]).prefix(prefix)).await?)
+}
+
 impl Ours {
     pub async fn new(url: &str, callers: usize) -> Result<Self> {
-        // This also waits for etcd to start.
-        let timing = Timing::default().open_timeout(Duration::from_secs(30));
-        let store = Store::builder().timing(timing).open_etcd(Etcd::new([url])).await?;
+        let store = open(url, "/trimtab").await?;
         let name = |caller: usize| {
             Instance::new(format!("process-{caller:04}"), 0, format!("instance-{caller:016}"), "cell-0001")
         };

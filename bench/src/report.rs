@@ -12,6 +12,8 @@ pub struct Row {
     name: &'static str,
     ours: f64,
     peer: f64,
+    /// What `peer` measures.
+    beside: &'static str,
     unit: &'static str,
     ratio: f64,
     target: Option<f64>,
@@ -28,7 +30,14 @@ fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
 }
 
 impl Row {
-    pub fn new(name: &'static str, unit: &'static str, target: Option<f64>, ours: &[Sample], peer: &[Sample]) -> Self {
+    pub fn new(
+        name: &'static str,
+        unit: &'static str,
+        beside: &'static str,
+        target: Option<f64>,
+        ours: &[Sample],
+        peer: &[Sample],
+    ) -> Self {
         let latency = |samples| [median(samples, |sample| sample.p50_ms), median(samples, |sample| sample.p99_ms)];
         let (ours_latency_ms, peer_latency_ms) = (latency(ours), latency(peer));
         let [ours, peer] = [ours, peer].map(|samples| median(samples, |sample| sample.per_second));
@@ -37,6 +46,7 @@ impl Row {
             name,
             ours,
             peer,
+            beside,
             unit,
             ratio,
             target,
@@ -51,16 +61,16 @@ impl Row {
         let target =
             self.target.zip(self.met).map(|(target, met)| format!("{target}x {}", if met { "met" } else { "MISSED" }));
         let (ours, peer) = (side(self.ours, self.ours_latency_ms), side(self.peer, self.peer_latency_ms));
-        print_line([self.name, &ours, &peer, &format!("{:.2}x", self.ratio), &target.unwrap_or_default()]);
+        print_line([self.name, &ours, &peer, self.beside, &format!("{:.2}x", self.ratio), &target.unwrap_or_default()]);
     }
 }
 
 pub fn print_heading() {
-    print_line(["per second (p50, p99 in ms)", "Trimtab", "etcd-client", "ratio", "target"]);
+    print_line(["per second (p50, p99 in ms)", "Trimtab", "beside", "", "ratio", "target"]);
 }
 
-fn print_line([name, ours, peer, ratio, target]: [&str; 5]) {
-    println!("{name:<32}{ours:>26}{peer:>26}{ratio:>9}  {target}");
+fn print_line([name, ours, peer, beside, ratio, target]: [&str; 6]) {
+    println!("{name:<32}{ours:>26}{peer:>26}  {beside:<20}{ratio:>9}  {target}");
 }
 
 pub fn save(rows: &[Row]) -> Result<()> {
