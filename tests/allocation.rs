@@ -92,16 +92,18 @@ async fn the_first_selector_with_a_candidate_wins(on: On) {
     behind.revision().await.unwrap();
     faulty.set_deaf(true);
     world.servers().release_server("eu", "b", "m1").await.unwrap();
-    let hear = async || {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        faulty.set_deaf(false);
-    };
     let behind = behind.game_servers();
-    assert_eq!(tokio::join!(async { behind.allocate_server(&ask("m4")).await }, hear()).0.unwrap().name, "b");
+    assert_eq!(
+        tokio::join!(async { behind.allocate_server(&ask("m4")).await }, faulty.hear_soon()).0.unwrap().name,
+        "b"
+    );
     behind.get("eu", "a").await.unwrap();
     faulty.set_deaf(true);
     world.store.cells().set_taint("ash", &Taint::new(TO_BE_DELETED_TAINT)).await.unwrap();
-    assert_eq!(code(tokio::join!(async { behind.allocate_server(&request("m5")).await }, hear()).0), NoServerAvailable);
+    assert_eq!(
+        code(tokio::join!(async { behind.allocate_server(&request("m5")).await }, faulty.hear_soon()).0),
+        NoServerAvailable
+    );
 }
 
 async fn counters_bound_a_match_and_release_undoes_them(on: On) {
@@ -190,7 +192,7 @@ fn scan(all: &[GameServer], request: &AllocationRequest) -> Option<String> {
 async fn the_choice_is_that_of_a_full_scan(on: On) {
     let world = World::new(on).await;
     let (servers, mut random) = (world.servers(), fastrand::Rng::with_seed(17));
-    let cells: Vec<String> = (0..9).map(|n| format!("c{n}")).collect();
+    let cells: Vec<String> = (0..14).map(|n| format!("c{n}")).collect();
     join_all(cells.iter().map(|cell| world.appear(cell))).await;
     let mut draw = |n: usize| {
         let spec = spec(&cells[random.usize(..cells.len())]).counter("players", Counter::new(0, 3));

@@ -3,19 +3,21 @@
 use std::time::SystemTime;
 
 use trimtab::ErrorCode::{
-    AlreadyExists, Conflict, ContainerNotFound, NoServerAvailable, NotFound, Refused, UnknownCell, UnknownRange,
+    AlreadyExists, Conflict, ContainerNotFound, NoServerAvailable, NoSpace, NotFound, Refused, UnknownCell,
+    UnknownRange,
 };
 use trimtab::PortPolicy::{Dynamic, LoadBalancer, Passthrough, Static};
 use trimtab::WorkloadPhase::{Failed, Gone, Pending, Running, Succeeded, Unknown};
 use trimtab::{
-    Availability, Condition, Constraint, Container, ContainerRestart, Counter, Effect, GameServer, HealthCheck,
-    Ingress, PORT_RANGE_TYPE, PORT_TYPE, PortPolicy, Protocol, Query, Scheduling, ServerPort, ServerSpec, ServerState,
-    ServerUpdate, Store, TO_BE_DELETED_TAINT, Taint, Timestamp, WorkloadReport,
+    Availability, CellRegistration, Condition, Constraint, Container, ContainerRestart, Counter, Effect, GameServer,
+    HealthCheck, Ingress, PORT_RANGE_TYPE, PORT_TYPE, PortMapping, PortPolicy, Protocol, Query, Scheduling, ServerPort,
+    ServerSpec, ServerState, ServerUpdate, Store, TO_BE_DELETED_TAINT, Taint, Timestamp, WorkloadReport,
 };
+use trimtab_actors::backend::Fault;
 
 use crate::support::servers::{host_ports, phase, request, server, spec, start};
 use crate::support::world::{On, Site, World};
-use crate::support::{bad_fields, code, seconds, until};
+use crate::support::{address, bad_fields, code, holder, lobby, seconds, until};
 
 on_both_backends!(
     case_10_each_entry_is_served_by_its_own_policy,
@@ -28,6 +30,10 @@ on_both_backends!(
     case_19_a_server_that_never_pings_fails_at_20_seconds,
     a_ping_resets_the_count_and_is_no_event,
     silence_from_before_a_restart_fails_nobody,
+    a_match_that_is_cut_off_becomes_unknown_and_not_unhealthy,
+    a_full_database_fails_nobody_for_silence,
+    a_store_that_is_behind_does_not_say_that_there_is_no_room,
+    a_server_that_only_a_later_release_can_read_keeps_its_ports,
     each_phase_gives_its_state,
     a_server_waits_for_room_and_takes_all_its_ports_or_none,
     the_cell_is_chosen_as_the_scheduling_says,
@@ -233,7 +239,7 @@ async fn case_19_a_server_that_never_pings_fails_at_20_seconds(on: On) {
         world.pass().await;
         assert_eq!(world.state("s1").await, state);
     }
-    assert_eq!(code(world.servers().ping("eu", "s1").await), Refused);
+    assert_eq!(code(world.servers().ping("eu", "s1", None).await), Refused);
 }
 
 async fn a_ping_resets_the_count_and_is_no_event(on: On) {
@@ -241,7 +247,7 @@ async fn a_ping_resets_the_count_and_is_no_event(on: On) {
     world.start("s1", spec("ash").health(HealthCheck::default())).await;
     world.events().await;
     world.clock.advance(seconds(19));
-    world.servers().ping("eu", "s1").await.unwrap();
+    world.servers().ping("eu", "s1", None).await.unwrap();
     assert_eq!(world.kinds().await, [""; 0]);
     for (wait, state) in [(14, "Running"), (1, "Failed unhealthy")] {
         world.clock.advance(seconds(wait));
@@ -263,6 +269,73 @@ async fn silence_from_before_a_restart_fails_nobody(on: On) {
         restarted.converge().await.unwrap();
         assert_eq!(world.state("s1").await, state);
     }
+}
+
+async fn a_match_that_is_cut_off_becomes_unknown_and_not_unhealthy(on: On) {
+    let world = World::new(on).await;
+    for cell in ["ash", "birch"] {
+        world.store.cells().heartbeat(&CellRegistration::new(cell, "linux").ttl(seconds(50))).await.unwrap();
+        world.start(cell, spec(cell).health(HealthCheck::default())).await;
+        world.allocate(request(cell)).await.unwrap();
+        world.servers().ping("eu", cell, None).await.unwrap();
+    }
+    world.clock.advance(seconds(56));
+    world.site.writes_nothing(world.pass()).await;
+    world.disappear("ash").await;
+    world.clock.advance(seconds(1));
+    world.pass().await;
+    assert_eq!([world.state("ash").await, world.state("birch").await], ["Unknown cell_lost", "Failed unhealthy"]);
+    assert_eq!(code(world.servers().ping("eu", "ash", Some(7.into())).await), NotFound);
+}
+
+async fn a_full_database_fails_nobody_for_silence(on: On) {
+    let world = World::new(on).await;
+    world.start("s1", spec("ash").health(HealthCheck::default())).await;
+    world.store.revision().await.unwrap();
+    world.faulty.fail_next_commit(Fault::NoSpace);
+    assert_eq!(code(world.servers().ping("eu", "s1", None).await), NoSpace);
+    world.clock.advance(seconds(600));
+    world.site.writes_nothing(world.pass()).await;
+    world.appear("oak").await;
+    world.store.revision().await.unwrap();
+    for (wait, state) in [(14, "Running"), (1, "Failed unhealthy")] {
+        world.clock.advance(seconds(wait));
+        world.pass().await;
+        assert_eq!(world.state("s1").await, state);
+    }
+}
+
+async fn a_store_that_is_behind_does_not_say_that_there_is_no_room(on: On) {
+    let world = World::with_pool(on, 4000).await;
+    let ports = world.store.ports();
+    for cell in ["ash", "birch"] {
+        ports.set_used(cell, "default", "others", "o1", &[4000]).await.unwrap();
+    }
+    let (behind, faulty) = world.site.open(Store::builder()).await;
+    faulty.set_deaf(true);
+    for cell in ["ash", "birch"] {
+        ports.release(cell, "default", "others", "o1").await.unwrap();
+    }
+    let report = address().ports([PortMapping::new(80).host_port(4000)]);
+    let (placed, adopted, ()) = tokio::join!(
+        async { behind.game_servers().put(&server("s1", spec("ash"))).await.unwrap().record },
+        async { behind.lrps().report_actual_lrp_as_running(&holder(0, "k1@birch"), &report).await.unwrap() },
+        faulty.hear_soon(),
+    );
+    assert_eq!((host_ports(&placed), adopted.assigned_ports), (vec![Some(4000)], report.ports));
+}
+
+async fn a_server_that_only_a_later_release_can_read_keeps_its_ports(on: On) {
+    let world = World::with_pool(on, 4009).await;
+    world.start("s1", spec("ash").ports([ServerPort::new("game", Passthrough).container_port_range(1..=2)])).await;
+    world.lrps.desire_lrp(&lobby(1).ports([PortMapping::new(80)])).await.unwrap();
+    world.claim(0, "k1@ash").await.unwrap();
+    for (key, word) in [("game-server/eu/s1", "Running"), ("actual/lobby/0000000000", "claimed")] {
+        let stored = String::from_utf8(world.site.get(key).await.unwrap().bytes).unwrap();
+        world.site.set(key, Some(&stored.replace(word, "Paused"))).await;
+    }
+    assert_eq!(world.pass().await.unreadable.len(), 2);
+    assert_eq!(host_ports(&world.put("s2", spec("ash")).await), [Some(4003)]);
 }
 
 async fn each_phase_gives_its_state(on: On) {

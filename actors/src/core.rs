@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use actix::Addr;
 use futures_util::{Stream, StreamExt};
@@ -18,6 +17,7 @@ use crate::commit::owner::{Owner, Owners};
 use crate::daemon::election::Term;
 use crate::events::log::EventLog;
 use crate::events::{Watch, subscribe};
+use crate::game_server::Steering;
 use crate::health::Health;
 use crate::listing::Pins;
 use crate::lrp::pass::Turns;
@@ -38,8 +38,7 @@ pub struct Shared {
     pub(crate) log: EventLog,
     pub(crate) pins: Pins,
     pub(crate) health: Health,
-    /// Among how many of the best candidates an allocation picks at random. Lost races widen it.
-    pub(crate) allocation_window: AtomicUsize,
+    pub(crate) steering: Arc<Steering>,
     pub(crate) calls: Arc<Semaphore>,
     /// Places that only renewals may take, once `calls` has none.
     renewals: Arc<Semaphore>,
@@ -73,7 +72,7 @@ impl Shared {
             barrier: Barrier::default(),
             pins: Pins::default(),
             health: Health::new(settings.clock.clone()),
-            allocation_window: AtomicUsize::new(0),
+            steering: Arc::default(),
             calls: Arc::new(Semaphore::new(limits.calls_max)),
             renewals: Arc::new(Semaphore::new(limits.calls_max)),
             background_writes: Semaphore::new(limits.background_writes_max),
@@ -90,8 +89,10 @@ impl Shared {
     }
 
     pub(crate) fn world<'a>(&'a self, snapshot: &'a Snapshot) -> World<'a> {
-        let (now, in_touch_since) = (self.settings.clock.now(), self.health.in_touch_since());
-        World { snapshot, timing: &self.settings.timing, now, in_touch_since }
+        let step_keys = self.backend.traits().batch_ops_max.min(128) / 2 - 2;
+        let now = self.settings.clock.now();
+        let in_touch_since = self.health.in_touch_since().unwrap_or(now);
+        World { snapshot, timing: &self.settings.timing, now, in_touch_since, step_keys }
     }
 
     pub(crate) fn compacts(&self) -> bool {

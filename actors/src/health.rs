@@ -12,23 +12,33 @@ use crate::clock::Clock;
 pub(crate) struct Health {
     fault: Mutex<Option<String>>,
     clock: Arc<dyn Clock>,
-    in_touch_since: Mutex<Timestamp>,
+    /// None while the database is full.
+    in_touch_since: Mutex<Option<Timestamp>>,
     /// Tells the mirror that a read saw the backend behind it.
     pub(crate) rewind_suspected: Notify,
 }
 
 impl Health {
     pub(crate) fn new(clock: Arc<dyn Clock>) -> Self {
-        let in_touch_since = Mutex::new(clock.now());
+        let in_touch_since = Mutex::new(Some(clock.now()));
         Self { fault: Mutex::default(), clock, in_touch_since, rewind_suspected: Notify::new() }
     }
 
     /// Notes that callers may have been unable to write until now.
     pub(crate) fn note_gap(&self) {
-        *self.in_touch_since.lock() = self.clock.now();
+        self.in_touch_since.lock().iter_mut().for_each(|since| *since = self.clock.now());
     }
 
-    pub(crate) fn in_touch_since(&self) -> Timestamp {
+    /// Reads still work on a full database, so only somebody's write shows that this is over.
+    pub(crate) fn note_full(&self) {
+        *self.in_touch_since.lock() = None;
+    }
+
+    pub(crate) fn note_write(&self) {
+        self.in_touch_since.lock().get_or_insert_with(|| self.clock.now());
+    }
+
+    pub(crate) fn in_touch_since(&self) -> Option<Timestamp> {
         *self.in_touch_since.lock()
     }
 

@@ -69,21 +69,22 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     /// Puts or deletes a key, and returns what it held.
     pub(crate) fn set(&mut self, key: &Key, entry: Option<Entry>) -> Option<Entry> {
-        let after = entry.as_ref().map(|entry| entry.record().clone());
+        let value = entry.as_ref().map(|entry| entry.value.clone());
+        let after = value.as_ref().map(|value| &value.record);
         let before = match entry {
             Some(entry) => self.entries.insert(key.clone(), entry),
             None => self.entries.remove(key),
         };
         let old_cells = || before.iter().flat_map(|entry| entry.record().cells());
-        let new_cells = || after.iter().flat_map(Record::cells);
+        let new_cells = || after.into_iter().flat_map(Record::cells);
         if !old_cells().eq(new_cells()) {
             for cell in old_cells() {
                 self.by_cell.remove(&(cell.into(), key.clone()));
             }
             self.by_cell.extend(new_cells().map(|cell| (Id::from(cell), key.clone())));
         }
-        self.ports.update(before.as_ref().map(Entry::record), after.as_ref());
-        self.servers.update(key, before.as_ref().map(Entry::record), after.as_ref());
+        self.ports.update(before.as_ref().map(|entry| &entry.value), value.as_ref());
+        self.servers.update(key, before.as_ref().map(Entry::record), after);
         if matches!(after, Some(Record::Unreadable(_))) {
             self.unreadable.insert(key.clone());
         } else if !self.unreadable.is_empty() {

@@ -66,6 +66,8 @@ pub(crate) struct World<'a> {
     pub(crate) now: Timestamp,
     /// Since when this process has had no trouble with the backend. Silence before that may not be a caller's fault.
     pub(crate) in_touch_since: Timestamp,
+    /// How many keys one step of a long job may write. It leaves a transaction room for a few more.
+    pub(crate) step_keys: usize,
 }
 
 pub(crate) struct Tx<'a> {

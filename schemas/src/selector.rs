@@ -10,6 +10,8 @@ use crate::labels::{Labels, key_fault, value_fault};
 use crate::{Error, ErrorCode, Result};
 
 const TEXT_BYTES_MAX: usize = 4096;
+/// Each value, and each requirement that has none, costs a search some work for every server that it passes.
+const TERMS_MAX: usize = 32;
 
 /// Requirements on labels, separated by commas, that must all hold. The default has none, and matches everything.
 ///
@@ -85,7 +87,12 @@ impl FromStr for Selector {
             in_list = c == '(' || (in_list && c != ')');
             c == ',' && !in_list
         });
-        parts.map(|part| Requirement::parse(part.trim())).collect::<Result<_, _>>().map(Self).map_err(bad)
+        let all: Vec<Requirement> =
+            parts.map(|part| Requirement::parse(part.trim())).collect::<Result<_, _>>().map_err(bad)?;
+        if all.iter().map(|required| required.values.len().max(1)).sum::<usize>() > TERMS_MAX {
+            return Err(bad(format!("it has more than {TERMS_MAX} terms")));
+        }
+        Ok(Self(all))
     }
 }
 
@@ -178,6 +185,12 @@ mod tests {
         {
             assert_eq!(text.parse::<Selector>().unwrap_err().code(), ErrorCode::Invalid, "{text}");
         }
+    }
+
+    #[test]
+    fn terms_are_limited() {
+        let with = |values: usize| format!("!b,a in (x{})", ",x".repeat(values - 1)).parse::<Selector>();
+        assert!(with(31).is_ok() && with(32).is_err());
     }
 
     proptest! {

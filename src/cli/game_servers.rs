@@ -193,7 +193,7 @@ pub(super) async fn run(context: &Context, command: ServerCommand) -> Outcome {
             (report.cell_id, report.address, report.image) = (cell.clone(), address.clone(), image.clone());
             client.report_workload(namespace, name, &report).await
         }
-        Ping(_) => return Ok(client.ping_game_server(namespace, name).await?),
+        Ping(_) => return Ok(client.ping_game_server(namespace, name, None).await?),
         ServerCommand::Set(set) => client.update_game_server(namespace, name, &set.update()).await,
         Reserve { time, .. } => client.reserve_game_server(namespace, name, *time).await,
         Unreserve(_) => client.end_reservation(namespace, name).await,

@@ -12,7 +12,8 @@ use super::Client;
 use super::transport::Repeat::{self, Harmless, Once, Read};
 use super::transport::Request;
 use crate::{
-    Allocation, AllocationRequest, Applied, Error, GameServer, Listing, Query, Result, ServerUpdate, WorkloadReport,
+    Allocation, AllocationRequest, Applied, Epoch, Error, GameServer, Listing, Query, Result, ServerUpdate,
+    WorkloadReport,
 };
 
 fn about(repeat: Repeat, method: Method, namespace: &str, name: &str, rest: &[&str]) -> Result<Request> {
@@ -59,8 +60,8 @@ impl Client {
     }
 
     /// Says that a server is healthy. This is sent again even if its outcome is unknown.
-    pub async fn ping_game_server(&self, namespace: &str, name: &str) -> Result<()> {
-        self.call(about(Harmless, Method::POST, namespace, name, &["ping"])?).await
+    pub async fn ping_game_server(&self, namespace: &str, name: &str, uid: Option<Epoch>) -> Result<()> {
+        self.call(about(Harmless, Method::POST, namespace, name, &["ping"])?.json(&json!({"uid": uid}))).await
     }
 
     /// One server.

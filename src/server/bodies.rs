@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab::{Cursor, Error, Evacuation, FieldError, PortMapping, Result, WatchOptions};
+use trimtab::{Cursor, Epoch, Error, Evacuation, FieldError, PortMapping, Result, WatchOptions};
 use trimtab_schemas::check::{Checks, Validate};
 use trimtab_schemas::input::{self, Input};
 
@@ -66,6 +66,12 @@ plain_inputs! {
         contiguous: bool,
         /// The ports to record as used. A release frees the recorded ports, whatever this says.
         ports: Option<Vec<u16>>,
+    }
+
+    /// A sign of health.
+    Ping {
+        /// The server's uid, so that an old process cannot keep a later server of the same name healthy.
+        uid: Option<Epoch>,
     }
 
     /// How long to set a server aside.

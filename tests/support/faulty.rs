@@ -100,6 +100,12 @@ impl Faulty {
         self.link.send_modify(|link| link.deaf = deaf);
     }
 
+    /// Ends deafness once a call that began beside this has had time to be decided. Were it later, it would only prove less.
+    pub async fn hear_soon(&self) {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        self.set_deaf(false);
+    }
+
     /// Puts another backend at the same address, as a restore from a backup does.
     pub fn replace(&self, inner: Arc<dyn Backend>) {
         *self.inner.lock().unwrap() = inner;

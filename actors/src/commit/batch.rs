@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use foldhash::HashSet;
 use trimtab_schemas::Result;
 use trimtab_schemas::stored::{Decoded, Key, encode};
 
@@ -13,6 +14,8 @@ use crate::tx::{Decision, Lifetime};
 
 /// Well under etcd's default request limit of 1.5 MiB. A larger command goes alone.
 const BATCH_BYTES_MAX: usize = 1024 * 1024;
+/// With this many commands a batch is worth its trip, and takes no more if it could then not be sent flat.
+const FLAT_COMMANDS_MIN: usize = 32;
 /// Allows for a prefix and the framing around each key.
 const KEY_OVERHEAD_BYTES: usize = 300;
 
@@ -75,11 +78,15 @@ impl Queued {
 /// How many commands from the front fit in one batch beside the lane's mark; at least one, if there is one.
 pub(super) fn how_many_fit<'q>(queue: impl Iterator<Item = &'q Queued>, ops_max: usize) -> usize {
     let (mut count, mut widest, mut bytes) = (0, 0, 0);
+    let mut guards: HashSet<&Guard> = HashSet::default();
     for queued in queue {
         // Each written key is guarded, so the guards are the wider side.
         widest = queued.txn.guards.len().max(widest);
         bytes += queued.bytes();
-        if count > 0 && (count + 2 + widest > ops_max || bytes > BATCH_BYTES_MAX) {
+        let was_flat = guards.len() < ops_max;
+        guards.extend(queued.txn.guards.iter().filter(|_| was_flat));
+        let stays_flat = count >= FLAT_COMMANDS_MIN && was_flat && guards.len() >= ops_max;
+        if count > 0 && (stays_flat || count + 2 + widest > ops_max || bytes > BATCH_BYTES_MAX) {
             break;
         }
         count += 1;

@@ -107,6 +107,9 @@ impl Lane {
                 }
                 Err(fault) => Fate::Failed(fault),
             };
+            if matches!(fate, Fate::Failed(Fault::NoSpace) | Fate::Unknown(Fault::NoSpace)) {
+                self.pipeline.shared.health.note_full();
+            }
             if matches!(fate, Fate::Failed(Fault::LeaseGone)) {
                 self.leases.clear();
             }

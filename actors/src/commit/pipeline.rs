@@ -4,11 +4,12 @@
 //! that an earlier one is writing must wait, and be decided again once the mirror shows the result.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tokio::sync::Notify;
 use trimtab_schemas::stored::Key;
 
@@ -151,7 +152,7 @@ impl Pipeline {
         });
     }
 
-    /// Ends the flight of `keys`. Commands that are to go `again` come before those that waited for them.
+    /// Ends the flight of `keys`. Commands that are to go `again` are decided before those that waited for them.
     pub(super) fn release(self: &Rc<Self>, keys: &[Key], again: Vec<Command>) {
         self.shared.mirror.echoes.forget(keys);
         for key in keys {

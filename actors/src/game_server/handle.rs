@@ -1,13 +1,12 @@
 //! The handle for game servers and allocations.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
-    Allocation, AllocationRequest, Applied, Error, GameServer, Listing, Query, Result, ServerUpdate, WatchOptions,
-    WorkloadReport, whole_millis,
+    Allocation, AllocationRequest, Applied, Epoch, Error, GameServer, Listing, Query, Result, ServerUpdate,
+    WatchOptions, WorkloadReport, whole_millis,
 };
 
 use super::rules::calls::{self, Demand};
@@ -16,10 +15,6 @@ use crate::core::Core;
 use crate::listing::list;
 use crate::tx::Tx;
 use crate::{Watch, random_key};
-
-/// Each lost race lets allocations draw from this many more of the best candidates, and each won race from fewer.
-const WINDOW_STEP: usize = 32;
-const WINDOW_MAX: usize = 512;
 
 /// Game servers, and the allocations that hold them.
 ///
@@ -101,9 +96,13 @@ impl GameServers {
     }
 
     /// Says that a server is healthy. It is one small write and no event, and overload does not refuse it.
-    pub async fn ping(&self, namespace: &str, name: &str) -> Result<()> {
+    ///
+    /// With a `uid`, an old process cannot keep a later server of the same name healthy.
+    pub async fn ping(&self, namespace: &str, name: &str, uid: Option<Epoch>) -> Result<()> {
         let (key, core) = (server_key(namespace, name)?, &self.core);
-        core.submit(&core.owners.game_servers, core.admit_renewal()?, move |tx| calls::ping(tx, &key)).await.map(drop)
+        core.submit(&core.owners.game_servers, core.admit_renewal()?, move |tx| calls::ping(tx, &key, uid))
+            .await
+            .map(drop)
     }
 
     /// One server.
@@ -129,15 +128,14 @@ impl GameServers {
     /// through any process, while that allocation lasts.
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         request.validate()?;
-        let (request, window) = (request.clone(), &self.core.allocation_window);
-        let (request_key, width) = (request.request_key.clone().unwrap_or_else(random_key), window.load(Relaxed));
+        let (request, steering) = (request.clone(), self.core.steering.clone());
+        let request_key = request.request_key.clone().unwrap_or_else(random_key);
         let rule = move |tx: &mut Tx<'_>| {
-            let widening = WINDOW_STEP * tx.attempt.losses as usize;
-            Ok((allocation::allocate(tx, &request, &request_key, width + widening)?, widening))
+            Ok((allocation::allocate(tx, &request, &request_key, &steering)?, tx.attempt.losses))
         };
         self.core.mirror.see_own_writes().await;
-        let (allocation, widening) = self.decide(rule).await?;
-        window.update(Relaxed, Relaxed, |width| (width + widening).saturating_sub(1 + width / 128).min(WINDOW_MAX));
+        let (allocation, losses) = self.decide(rule).await?;
+        self.core.steering.note_success(losses);
         Ok(allocation)
     }
 

@@ -3,11 +3,13 @@
 //! A *shelf* holds the candidates of one namespace and availability that have one label, in order of
 //! cell and name. Shelves go by a hash, so whatever is found on one must still be checked.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
+use foldhash::quality::RandomState;
 use imbl::{OrdMap, OrdSet};
 use trimtab_schemas::stored::{Id, Key, Kind, Record};
-use trimtab_schemas::{AllocationOrder, Availability, GameServer};
+use trimtab_schemas::{AllocationOrder, Availability, Counter, GameServer};
 
 const AVAILABILITIES: [Availability; 3] = [Availability::Idle, Availability::Reserved, Availability::Allocated];
 
@@ -16,14 +18,21 @@ const AVAILABILITIES: [Availability; 3] = [Availability::Idle, Availability::Res
 pub(super) enum Trait<'a> {
     Nothing,
     Label(&'a str, &'a str),
-    /// This counter is below its capacity.
-    Room(&'a str),
+    /// This counter has room, at this level.
+    Room(&'a str, usize),
 }
 
 pub(super) fn shelf(namespace: &str, availability: Availability, common: Trait<'_>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (namespace, availability, common).hash(&mut hasher);
-    hasher.finish()
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    HASHER.hash_one((namespace, availability, common))
+}
+
+/// Counters are shelved by their free room: exactly for the sizes that parties have, and coarsely above.
+pub(super) const ROOM_LEVELS: [u64; 7] = [1, 2, 3, 4, 5, 8, 16];
+
+/// The position of the highest level that `room` reaches.
+pub(super) fn room_level(room: u64) -> Option<usize> {
+    ROOM_LEVELS.iter().rposition(|level| *level <= room)
 }
 
 /// A shelf, and a candidate's cell and name.
@@ -65,8 +74,10 @@ impl<'a> Card<'a> {
         let server = GameServer::from_record(record?).filter(|server| !server.is_being_deleted())?;
         let (cell, availability) = (server.status.cell_id.as_deref()?, server.status.availability);
         let labels = server.labels.iter().map(|(key, value)| Trait::Label(key, value));
-        let with_room = server.status.counters.iter().filter(|(_, counter)| counter.count < counter.capacity);
-        let traits = labels.chain(with_room.map(|(name, _)| Trait::Room(name))).chain([Trait::Nothing]);
+        let room = |(name, counter): (&'a String, &Counter)| {
+            Some(Trait::Room(name, room_level(counter.capacity.saturating_sub(counter.count))?))
+        };
+        let traits = labels.chain(server.status.counters.iter().filter_map(room)).chain([Trait::Nothing]);
         let shelves = traits.map(|common| shelf(&server.namespace, availability, common));
         Some(Self { cell, availability, shelves: if server.is_candidate() { shelves.collect() } else { Vec::new() } })
     }
@@ -127,7 +138,11 @@ impl ServerIndex {
     }
 
     /// The cells that have candidates of an availability, best first.
-    pub(super) fn ranked(&self, availability: Availability, order: AllocationOrder) -> impl Iterator<Item = &Id> {
+    pub(super) fn ranked(
+        &self,
+        availability: Availability,
+        order: AllocationOrder,
+    ) -> impl Iterator<Item = &Id> + use<'_> {
         let bound = |allocated: i32| (availability, allocated, 0, Id::default());
         let mut cells = self.ranking.range(bound(0)..bound(i32::MAX)).map(|(.., cell)| cell);
         std::iter::from_fn(move || if order == AllocationOrder::Packed { cells.next_back() } else { cells.next() })

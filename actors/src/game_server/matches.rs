@@ -4,7 +4,10 @@ use imbl::OrdSet;
 use trimtab_schemas::stored::Id;
 use trimtab_schemas::{AllocationRequest, ServerSelector};
 
-use super::index::{Filed, ServerIndex, Trait, shelf};
+use super::index::{Filed, ROOM_LEVELS, ServerIndex, Trait, room_level, shelf};
+
+/// Further demands are only checked on the servers that these find.
+const GROUPS_MAX: usize = 8;
 
 /// A cell and a name.
 type Place<'a> = (&'a Id, &'a Id);
@@ -47,12 +50,20 @@ impl<'a> Search<'a> {
         let shelf = |common: Trait<'_>| shelf(&request.namespace, selector.availability, common);
         let labels = selector.labels.required_values();
         let labels = labels.map(|(key, values)| values.iter().map(|value| shelf(Trait::Label(key, value))).collect());
-        let rooms = request.counters.iter().filter(|(_, change)| **change > 0);
-        let mut groups: Vec<Vec<u64>> = labels.chain(rooms.map(|(name, _)| vec![shelf(Trait::Room(name))])).collect();
+        let rooms = request.counters.iter().filter_map(|(name, change)| {
+            let enough = room_level(u64::try_from(*change).ok()?)?..ROOM_LEVELS.len();
+            Some(enough.map(|level| shelf(Trait::Room(name, level))).collect())
+        });
+        let mut groups: Vec<Vec<u64>> = labels.chain(rooms).take(GROUPS_MAX).collect();
         if groups.is_empty() {
             groups.push(vec![shelf(Trait::Nothing)]);
         }
         Self { index, groups }
+    }
+
+    /// The same for searches that walk the same shelves.
+    pub(super) fn signature(&self) -> u64 {
+        self.groups.iter().flatten().fold(0, |all, shelf| all ^ shelf)
     }
 
     /// The matches from `cell` on, and if `only` that cell's, in order of cell and name.

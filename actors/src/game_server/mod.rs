@@ -5,10 +5,12 @@ mod index;
 mod matches;
 mod rows;
 mod rules;
+mod steering;
 
 use actix::Addr;
 pub use handle::GameServers;
 pub(crate) use index::ServerIndex;
+pub(crate) use steering::Steering;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{Change, EventKind, Result};
 

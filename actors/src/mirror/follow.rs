@@ -106,6 +106,9 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
     if update.through <= snapshot.revision {
         return Ok(snapshot.revision);
     }
+    if update.changes.iter().any(|change| change.after.is_some()) {
+        shared.health.note_write();
+    }
     let epoch = snapshot.epoch();
     let mut logged: Vec<Logged> = Vec::new();
     for (position, (key, change)) in in_event_order(update.changes).into_iter().enumerate() {

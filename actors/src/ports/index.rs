@@ -3,15 +3,15 @@
 use std::ops::RangeInclusive;
 
 use imbl::OrdMap;
-use trimtab_schemas::stored::{Id, Record};
+use trimtab_schemas::stored::{Decoded, Id};
 
 /// Counts each port's holders, because one revision may give a port to one key before it takes it from another.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PortIndex(OrdMap<Id, OrdMap<u16, u32>>);
 
 impl PortIndex {
-    pub(crate) fn update(&mut self, before: Option<&Record>, after: Option<&Record>) {
-        let [before, after] = [before, after].map(|record| record.map(Record::held_ports).unwrap_or_default());
+    pub(crate) fn update(&mut self, before: Option<&Decoded>, after: Option<&Decoded>) {
+        let [before, after] = [before, after].map(|value| value.map(Decoded::held_ports).unwrap_or_default());
         if before == after {
             return;
         }

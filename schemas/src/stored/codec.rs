@@ -27,8 +27,8 @@ struct Envelope<T> {
 pub struct Decoded {
     /// What this release understands of it.
     pub record: Record,
-    /// The whole value, kept only if it has fields that this release does not know.
-    original: Option<Arc<Value>>,
+    /// The whole value, kept only if it has fields that this release does not know, or is unreadable and may hold ports.
+    pub(super) original: Option<Arc<Value>>,
 }
 
 impl Decoded {
@@ -108,7 +108,11 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
         }),
         Key::Stray(_) => Err("the key is malformed".to_owned()),
     };
-    read.unwrap_or_else(|cause| Record::Unreadable(Arc::new(cut(&cause, 512).to_owned())).into())
+    read.unwrap_or_else(|cause| {
+        let original =
+            matches!(key, Key::Slot(..) | Key::Server(..)).then(|| serde_json::from_slice(bytes).ok()).flatten();
+        Decoded { record: Record::Unreadable(Arc::new(cut(&cause, 512).to_owned())), original }
+    })
 }
 
 /// `inspect` notes the record's faults, and says whether it belongs under its key.
@@ -144,7 +148,7 @@ pub fn encode(record: &Record, replaces: Option<&Decoded>) -> Vec<u8> {
     let envelope = Envelope { format: FORMAT, record };
     let mut bytes = Vec::with_capacity(512);
     match replaces {
-        Some(Decoded { record: old, original: Some(original) }) => {
+        Some(Decoded { record: old, original: Some(original) }) if !matches!(old, Record::Unreadable(_)) => {
             let known = serde_json::to_value(Envelope { format: FORMAT, record: old }).expect(PLAIN_DATA);
             let mut new = serde_json::to_value(envelope).expect(PLAIN_DATA);
             unknown_fields::carry(original, &known, &mut new);

@@ -1,6 +1,7 @@
 //! The stored form: keys, the records behind them, and their encoding.
 
 mod codec;
+mod held_ports;
 mod key;
 mod records;
 mod slot;

@@ -81,28 +81,6 @@ impl Record {
         };
         held.filter_map(Option::as_deref).chain(only)
     }
-
-    /// Each host port that the record holds, with its cell.
-    ///
-    /// A port is held by standing here and in no other way, so it is freed by the write that ends its holder.
-    pub fn held_ports(&self) -> Vec<(&str, u16)> {
-        fn on(cell: &Option<String>, ports: impl Iterator<Item = u16>) -> impl Iterator<Item = (&str, u16)> {
-            ports.filter_map(|port| Some((cell.as_deref()?, port)))
-        }
-        match self {
-            Self::Slot(slot) => {
-                let each = slot.records.iter();
-                each.flat_map(|lrp| on(&lrp.cell_id, lrp.assigned_ports.iter().filter_map(|port| port.host_port)))
-                    .collect()
-            }
-            Self::Server(server) => {
-                let taken = server.status.ports.iter().filter(|port| port.needs_host_ports());
-                on(&server.status.cell_id, taken.filter_map(ServerPort::host_ports).flatten()).collect()
-            }
-            Self::Holding(holding) => holding.ports.iter().map(|port| (holding.cell_id.as_str(), *port)).collect(),
-            _ => Vec::new(),
-        }
-    }
 }
 
 /// Tells this store's history from any other's. It changes when history is found to have been rewound.

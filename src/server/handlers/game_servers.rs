@@ -6,7 +6,7 @@ use trimtab::{Error, GameServer};
 
 use super::conditional::{Condition, applied, current, failed_precondition, removed, swap};
 use super::{Reply, no_content, ok};
-use crate::server::bodies::{Nothing, Release, Reservation};
+use crate::server::bodies::{Nothing, Ping, Release, Reservation};
 use crate::server::call::Call;
 
 pub(in crate::server) async fn list(call: Call) -> Reply {
@@ -60,8 +60,8 @@ pub(in crate::server) async fn report(mut call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn ping(mut call: Call) -> Reply {
-    let (Nothing {}, (namespace, name)) = (call.body().await?, call.named());
-    no_content(call.store().game_servers().ping(namespace, name).await?)
+    let (Ping { uid }, (namespace, name)) = (call.body().await?, call.named());
+    no_content(call.store().game_servers().ping(namespace, name, uid).await?)
 }
 
 pub(in crate::server) async fn reserve(mut call: Call) -> Reply {

@@ -7,6 +7,7 @@ use trimtab_schemas::{
 
 use super::choice::choose;
 use super::{edit, rely_on_cell};
+use crate::game_server::Steering;
 use crate::tx::Tx;
 
 /// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
@@ -19,12 +20,11 @@ fn lasts(tx: &mut Tx<'_>, allocation: &Allocation) -> bool {
     })
 }
 
-/// Takes the best candidate, or any of the `window` best.
 pub(in crate::game_server) fn allocate(
     tx: &mut Tx<'_>,
     request: &AllocationRequest,
     request_key: &str,
-    window: usize,
+    steering: &Steering,
 ) -> Result<Allocation> {
     let record = Collection::Allocation.named(&request.namespace, request_key);
     if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
@@ -32,7 +32,7 @@ pub(in crate::game_server) fn allocate(
     }
     let any = [ServerSelector::default()];
     for selector in if request.selectors.is_empty() { &any } else { &request.selectors[..] } {
-        let Some((key, server)) = choose(tx, request, selector, window) else {
+        let Some((key, server)) = choose(tx, request, selector, steering) else {
             // Only a current read may pass over a selector.
             if tx.attempt.current { continue } else { break }
         };

@@ -39,6 +39,10 @@ pub(in crate::game_server) fn put(tx: &mut Tx<'_>, given: &GameServer, demand: D
     }
     server.uid.get_or_insert_with(|| tx.new_epoch());
     lifecycle::settle(tx, &mut server);
+    if let Some(why) = server.status.waiting.as_ref().filter(|_| !tx.attempt.current) {
+        // No guard proves that there is no room, so that must be found on a current read.
+        return Err(Error::unavailable(why));
+    }
     let server = save(tx, &key, before.as_deref(), server);
     let effect =
         before.map_or(Effect::Created, |old| if old.tag == server.tag { Effect::Unchanged } else { Effect::Changed });
@@ -141,10 +145,11 @@ fn locate(tx: &mut Tx<'_>, server: &mut GameServer, report: &WorkloadReport) -> 
 }
 
 /// The server is guarded only as present, so that allocating it does not make a ping lose a race.
-pub(in crate::game_server) fn ping(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
+pub(in crate::game_server) fn ping(tx: &mut Tx<'_>, key: &Key, uid: Option<Epoch>) -> Result<()> {
     let entry =
         tx.world.snapshot.entry(key).filter(|_| tx.exists(key)).ok_or_else(|| super::missing("game server", key))?;
     let server = readable::<GameServer>(key, entry.record())?;
+    must_be(server, uid)?;
     if server.is_stopped() {
         return Err(refuse(server, "has stopped"));
     }

@@ -7,14 +7,15 @@ use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{AllocationOrder, AllocationRequest, Availability, GameServer, ServerSelector};
 
 use super::lifecycle::is_doomed;
+use crate::game_server::Steering;
 use crate::game_server::matches::Search;
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
 
-/// If no more cells than this have matches, they are sorted, and the ranking of all cells is not walked.
-const FEW_CELLS: usize = 4;
+/// If no more cells than this have matches, the walk of all cells ends after as many, and goes on with those.
+const FEW_CELLS: usize = 8;
 /// Among so many equally good cells the server's name decides. More would make the cost grow with the cluster.
-const TIES_MAX: usize = 32;
+const TIES_MAX: usize = 16;
 
 struct Chooser<'a, 'r> {
     snapshot: &'a Snapshot,
@@ -34,16 +35,19 @@ pub(super) fn choose<'a>(
     tx: &mut Tx<'a>,
     request: &AllocationRequest,
     selector: &ServerSelector,
-    window: usize,
+    steering: &Steering,
 ) -> Option<Choice<'a>> {
     let snapshot = tx.world.snapshot;
     let search = Search::new(&snapshot.servers, request, selector);
     let namespace = request.namespace.as_str().into();
     let chooser = Chooser { snapshot, in_flight: tx.attempt.in_flight, request, selector, namespace, search };
-    match &selector.name {
-        Some(name) => chooser.if_fit(chooser.key(&name.as_str().into())),
-        None => chooser.near_best(window, &mut tx.random).or_else(|| chooser.best()).or_else(|| chooser.any()),
+    if let Some(name) = &selector.name {
+        return chooser.if_fit(chooser.key(&name.as_str().into()));
     }
+    chooser
+        .near_best(steering.window(tx.attempt.losses), &mut tx.random)
+        .or_else(|| chooser.best(&mut steering.last_cell(chooser.search.signature()).lock()))
+        .or_else(|| chooser.any())
 }
 
 impl<'a> Chooser<'a, '_> {
@@ -76,47 +80,60 @@ impl<'a> Chooser<'a, '_> {
     }
 
     /// Every cell that has a match, and perhaps others, best first.
-    fn cells(&self) -> Box<dyn Iterator<Item = &'a Id> + 'a> {
-        let mut few: Vec<&Id> = self.search.cells().take(FEW_CELLS + 1).collect();
-        if few.len() > FEW_CELLS {
-            return Box::new(self.snapshot.servers.ranked(self.selector.availability, self.request.order));
-        }
-        few.sort_by_key(|cell| self.score(cell, 0));
-        Box::new(few.into_iter())
+    fn cells(&self) -> impl Iterator<Item = &'a Id> {
+        let ranked = || self.snapshot.servers.ranked(self.selector.availability, self.request.order);
+        let rest = std::iter::once_with(move || -> Box<dyn Iterator<Item = &'a Id> + 'a> {
+            let mut few: Vec<&Id> = self.search.cells().take(FEW_CELLS + 1).collect();
+            if few.len() > FEW_CELLS {
+                return Box::new(ranked().skip(FEW_CELLS));
+            }
+            few.retain(|cell| !ranked().take(FEW_CELLS).any(|walked| walked == *cell));
+            few.sort_by_key(|cell| self.score(cell, 0));
+            Box::new(few.into_iter())
+        });
+        ranked().take(FEW_CELLS).chain(rest.flatten())
     }
 
     fn keys(&self) -> impl Iterator<Item = Key> {
         self.cells().flat_map(|cell| self.search.on(cell)).map(|name| self.key(name))
     }
 
-    fn best(&self) -> Option<Choice<'a>> {
-        let mut best: Option<(Score, Choice<'a>)> = None;
-        let mut ties = 0;
-        for cell in self.cells() {
+    /// Tries the `last` cell first. In a burst it usually wins, and the cells that tie behind it need no look.
+    fn best(&self, last: &mut Option<Id>) -> Option<Choice<'a>> {
+        let mut best = last.as_ref().and_then(|cell| self.first_on(cell, None));
+        let (tried, mut ties) = (last.clone(), 0);
+        for cell in self.cells().filter(|cell| Some(*cell) != tried.as_ref()) {
             if let Some((to_beat, _)) = &best {
                 let score = self.score(cell, 0);
                 ties += usize::from(score == *to_beat);
-                if score > *to_beat || ties >= TIES_MAX {
+                if score > *to_beat || ties > TIES_MAX {
                     break;
                 }
             }
-            let mut taken = 0;
-            for key in self.search.on(cell).map(|name| self.key(name)) {
-                if (self.in_flight)(&key) {
-                    taken += 1;
-                    continue;
-                }
-                let score = self.score(cell, taken);
-                if best.as_ref().is_some_and(|(to_beat, (holder, _))| (score, &key) > (*to_beat, holder)) {
-                    break;
-                }
-                if let Some(choice) = self.if_fit(key) {
-                    best = Some((score, choice));
-                    break;
-                }
+            if let Some(better) = self.first_on(cell, best.as_ref()) {
+                (best, *last) = (Some(better), Some(cell.clone()));
             }
         }
         best.map(|(_, choice)| choice)
+    }
+
+    /// A cell's first free candidate, unless `rival` is better.
+    fn first_on(&self, cell: &Id, rival: Option<&(Score, Choice<'a>)>) -> Option<(Score, Choice<'a>)> {
+        let mut taken = 0;
+        for key in self.search.on(cell).map(|name| self.key(name)) {
+            if (self.in_flight)(&key) {
+                taken += 1;
+                continue;
+            }
+            let score = self.score(cell, taken);
+            if rival.is_some_and(|(to_beat, (holder, _))| (score, &key) > (*to_beat, holder)) {
+                return None;
+            }
+            if let Some(choice) = self.if_fit(key) {
+                return Some((score, choice));
+            }
+        }
+        None
     }
 
     /// Other processes see the same best candidate as this one, but will not draw the same of many.

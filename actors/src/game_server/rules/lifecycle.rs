@@ -1,10 +1,12 @@
 //! The reconciler's rules for one server.
 
+use std::time::Duration;
+
 use trimtab_schemas::ServerState::{Exited, Failed, Running, Starting, Unknown};
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Ping};
 use trimtab_schemas::{
-    Availability, Condition, Constraint, ConstraintCause, ContainerRestart, GameServer, ServerState, StateReason,
-    TO_BE_DELETED_TAINT, Timestamp, Workload, WorkloadPhase,
+    Availability, CellRegistration, Condition, Constraint, ConstraintCause, ContainerRestart, GameServer, ServerState,
+    StateReason, TO_BE_DELETED_TAINT, Timestamp, Workload, WorkloadPhase,
 };
 
 use super::{ping_key, placement};
@@ -13,8 +15,10 @@ use crate::tx::Tx;
 
 /// The condition that says why the store failed a server.
 const FAILURE_CONDITION: &str = "trimtab/workload";
-/// So many of a deleted server's allocations go in one transaction.
-const ALLOCATIONS_PER_STEP: usize = 48;
+/// A cell with a longer time to live than this does not put off a match's health check any further.
+const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(60);
+/// etcd rounds a lease up, and looks for ended ones twice a second.
+const LEASE_SLACK: Duration = Duration::from_secs(2);
 
 /// How a server's cell stands.
 #[derive(Clone, Copy, PartialEq)]
@@ -175,6 +179,14 @@ fn update_in_place(server: &mut GameServer, now: Timestamp) -> bool {
     true
 }
 
+/// By when a cell that was cut off after this ping must be absent. Until then a silent match may only be out of reach.
+fn outage_shows_by(tx: &Tx<'_>, server: &GameServer, ping: Timestamp) -> Option<Timestamp> {
+    let cell = server.status.cell_id.as_deref().filter(|_| server.status.availability == Availability::Allocated)?;
+    let presence = tx.world.snapshot.get::<CellRegistration>(&Key::Presence(cell.into())).ok()??;
+    let ttl = presence.ttl_ms.map_or(tx.world.timing.cell_ttl, Duration::from_millis).min(OUTAGE_WAIT_MAX);
+    Some(ping.plus(Duration::from_millis(server.spec.health.period_ms)).plus(ttl + LEASE_SLACK))
+}
+
 /// Fails a running server that has gone silent, or else brings `next` forward to when it would have.
 pub(super) fn judge_health(tx: &mut Tx<'_>, server: &mut GameServer, next: Next) -> Next {
     if server.status.state != Some(Running) || server.deletion_time.is_some() || server.spec.health.disabled {
@@ -183,7 +195,8 @@ pub(super) fn judge_health(tx: &mut Tx<'_>, server: &mut GameServer, next: Next)
     let ping = tx.get::<Ping>(&ping_key(server)).ok().flatten().map(|ping| ping.at);
     // Pings that could not be written are not the server's fault.
     let heard = ping.max(Some(tx.world.in_touch_since));
-    match (server.spec.health.deadline(server.status.since, heard), next) {
+    let deadline = server.spec.health.deadline(server.status.since, heard);
+    match (deadline.max(ping.and_then(|ping| outage_shows_by(tx, server, ping))), next) {
         (Some(deadline), _) if deadline <= tx.world.now => {
             enter(server, (Failed, Some(StateReason::Unhealthy)), tx.world.now);
             Next::Never
@@ -207,7 +220,7 @@ fn finalize(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
             Ground::Lost(_) | Ground::Gone => {}
         }
     }
-    for key in std::iter::from_fn(|| server.status.request_keys.pop_first()).take(ALLOCATIONS_PER_STEP) {
+    for key in std::iter::from_fn(|| server.status.request_keys.pop_first()).take(tx.world.step_keys) {
         tx.delete(Collection::Allocation.named(&server.namespace, &key));
     }
     if !server.status.request_keys.is_empty() {

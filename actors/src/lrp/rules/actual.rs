@@ -109,7 +109,7 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         return Err(refuse(record));
     }
     if !caller.holds(record) {
-        record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced);
+        record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
     }
     hand_to(record, caller);
     record.state = Running;

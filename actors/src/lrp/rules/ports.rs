@@ -29,11 +29,18 @@ pub(super) fn adopt(
     cell: &str,
     reported: &[PortMapping],
     displaced: &[PortMapping],
-) -> Vec<PortMapping> {
-    let Ok(mut picker) = Picker::new(tx.world.snapshot, cell.into()) else { return Vec::new() };
-    let mut is_ours =
-        |port: u16| displaced.iter().any(|old| old.host_port == Some(port)) || picker.take([port]).is_ok();
-    let held = reported.iter().filter(|port| port.host_port.is_some_and(&mut is_ours)).copied().collect();
+) -> Result<Vec<PortMapping>> {
+    let Ok(mut picker) = Picker::new(tx.world.snapshot, cell.into()) else { return Ok(Vec::new()) };
+    let mut held = Vec::new();
+    for (port, number) in reported.iter().filter_map(|port| Some((port, port.host_port?))) {
+        let inherited = displaced.iter().any(|old| old.host_port == Some(number));
+        match picker.take((!inherited).then_some(number)) {
+            Ok(()) => held.push(*port),
+            // No guard proves that a port is another's, so that must be found on a current read.
+            Err(error) if !tx.attempt.current => return Err(error),
+            Err(_) => {}
+        }
+    }
     picker.commit(tx);
-    held
+    Ok(held)
 }
