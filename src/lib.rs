@@ -89,18 +89,20 @@ pub use store::{Store, StoreBuilder};
 #[cfg(feature = "etcd")]
 pub use trimtab_actors::backend::etcd::Etcd;
 pub use trimtab_actors::{
-    Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Timing, Watch,
+    Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Timing,
+    UnitConfig, UnitSnapshot, Units, Watch,
 };
 pub use trimtab_schemas::{
-    ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Availability, Cell,
-    CellRegistration, Change, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType, Container,
+    ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
+    Cell, CellRegistration, Change, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType, Container,
     ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DesiredLrp, Domain, Effect, Epoch, Error,
-    ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, HealthCheck, HeldPort, Ingress, Instance, Labels,
-    Listing, LogConfig, PORT_RANGE_TYPE, PORT_TYPE, PortHolding, PortMapping, PortPolicy, PortPool, PortRange,
-    PortSpan, Presence, Protocol, Query, RestartPolicy, Result, RuleCounts, RunReport, Scheduling, Selector,
-    ServerPort, ServerSelector, ServerSpec, ServerState, ServerStatus, ServerUpdate, SlotId, StateCounts, StateReason,
-    Status, StopRequest, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unreadable, WatchOptions, Workload, WorkloadPhase,
-    WorkloadReport,
+    ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, Group, GroupPhase, HealthCheck, HeldPort, Ingress,
+    Instance, Labels, Listing, LogConfig, Member, PORT_RANGE_TYPE, PORT_TYPE, Place, Placement, PortHolding,
+    PortMapping, PortPolicy, PortPool, PortRange, PortSpan, Presence, Protocol, Query, RestartPolicy, Result,
+    RoleCounts, RuleCounts, RunReport, Scheduling, SchedulingStatus, Selector, ServerPort, ServerSelector, ServerSpec,
+    ServerState, ServerStatus, ServerUpdate, SlotId, StateCounts, StateReason, Status, StopRequest,
+    TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey, UnitStatus, Unreadable, WatchOptions, Workload,
+    WorkloadPhase, WorkloadReport,
 };
 
 /// The manual's programs are compiled and run with the other examples.
@@ -108,4 +110,5 @@ pub use trimtab_schemas::{
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/ports.md")]
 #[doc = include_str!("../docs/game-servers.md")]
+#[doc = include_str!("../docs/gangs.md")]
 struct Manual;

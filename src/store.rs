@@ -9,8 +9,8 @@ use trimtab_actors::backend::local::LocalBackend;
 use trimtab_actors::{Core, Settings};
 
 use crate::{
-    Cells, Clock, ConvergenceReport, Domains, Error, GameServers, Limits, Lrps, Ports, Result, Status, Timing, Watch,
-    WatchOptions,
+    Cells, Clock, ConvergenceReport, Domains, Error, GameServers, Limits, Lrps, Ports, Result, Status, Timing,
+    UnitConfig, Units, Watch, WatchOptions,
 };
 
 /// An open store. Clones share it, and work from any task of any tokio runtime that has timers.
@@ -51,6 +51,11 @@ impl Store {
     /// Game servers and allocations.
     pub fn game_servers(&self) -> GameServers {
         self.core.game_servers()
+    }
+
+    /// Scheduling units: groups, their members, and binding them all or none.
+    pub fn units(&self) -> Units {
+        self.core.units()
     }
 
     /// Runs one convergence pass over every kind of record. It is safe beside the daemon's.
@@ -146,6 +151,12 @@ impl StoreBuilder {
     /// Replaces the bounds.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.settings.limits = limits;
+        self
+    }
+
+    /// Replaces how members of units are judged.
+    pub fn units(mut self, config: UnitConfig) -> Self {
+        self.settings.units = config;
         self
     }
 

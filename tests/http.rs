@@ -280,6 +280,43 @@ async fn ports_and_allocations_have_their_documented_routes() {
 }
 
 #[tokio::test]
+async fn gangs_have_their_documented_routes() {
+    let daemon = Daemon::local().await;
+    let (group, unit) = ("PUT /v1/groups/lab/render", "/v1/units/PodGroupUnit/lab/render");
+    let bind = "POST /v1/groups/lab/render/bind";
+    let places = |uid: &str, count: usize| json!({"uid": uid, "members": Vec::from_iter((0..count).map(|n| json!({"uid": format!("u{n}"), "name": format!("w{n}"), "cell": "ash"})))});
+    assert_eq!(send(&daemon, group, json!({"uid": "g1", "min_member": 2, "timeout_ms": 0})).await.status, 201);
+    for (line, body, problem) in [
+        (group, json!({"uid": "g1", "min_member": 0}), "400 InvalidGroup min_member"),
+        (group, json!({"uid": "g1", "min_member": -1}), "400 InvalidGroup min_member"),
+        (bind, places("g1", 1), "409 BelowMinimum"),
+        (bind, places("g0", 2), "404 GroupNotFound"),
+        (bind, places("g1", 10_001), "400 InvalidGroup members"),
+        (
+            bind,
+            json!({"uid": "g1", "members": [{"uid": "u1", "name": "a/b", "cell": "ash"}]}),
+            "400 InvalidMember members[0].name",
+        ),
+        (&format!("PUT {unit}/status"), json!({"status": 4}), "400 InvalidStatus status"),
+        ("GET /v1/units/Pod/lab/render", json!({}), "400 Invalid key"),
+    ] {
+        assert_eq!(send(&daemon, line, body).await.problem(), problem, "{line}");
+    }
+    assert_eq!(send(&daemon, bind, places("g1", 2)).await.status, 200);
+    let status = send(&daemon, &format!("GET {unit}"), "").await.body;
+    assert_eq!(
+        json!([status["status"], status["members"][1]["name"], status["members"][1]["placement"]]),
+        json!(["Scheduled", "w1", "bound"])
+    );
+    assert_eq!(send(&daemon, "GET /v1/units/PodGroupUnit%2Flab%2Frender", "").await.body, status);
+    assert_eq!(
+        send(&daemon, &format!("PUT {unit}/status"), json!({"status": "TimeoutStatus"})).await.problem(),
+        "409 AlreadyFinal"
+    );
+    assert_eq!(send(&daemon, "POST /v1/members/u0/forget", "").await.problem(), "409 NotAssumed");
+}
+
+#[tokio::test]
 async fn the_client_does_what_the_library_does() {
     let daemon = Daemon::local().await;
     let client = &daemon.client;

@@ -25,7 +25,7 @@ use crate::mirror::Mirror;
 use crate::mirror::barrier::Barrier;
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
-use crate::tx::{Tx, World};
+use crate::tx::{STEP_KEYS_MAX, Tx, World};
 
 /// The state of one open store.
 pub struct Shared {
@@ -89,10 +89,13 @@ impl Shared {
     }
 
     pub(crate) fn world<'a>(&'a self, snapshot: &'a Snapshot) -> World<'a> {
-        let step_keys = self.backend.traits().batch_ops_max.min(128) / 2 - 2;
         let now = self.settings.clock.now();
         let in_touch_since = self.health.in_touch_since().unwrap_or(now);
-        World { snapshot, timing: &self.settings.timing, now, in_touch_since, step_keys }
+        World { snapshot, timing: &self.settings.timing, now, in_touch_since, step_keys: self.step_keys() }
+    }
+
+    pub(crate) fn step_keys(&self) -> usize {
+        STEP_KEYS_MAX.min(self.backend.traits().batch_ops_max / 2 - 2)
     }
 
     pub(crate) fn compacts(&self) -> bool {

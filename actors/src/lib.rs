@@ -20,6 +20,7 @@ mod settings;
 mod snapshot;
 mod status;
 mod tx;
+mod unit;
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -29,6 +30,7 @@ pub use game_server::GameServers;
 pub use lrp::{Cells, Domains, Lrps};
 pub use ports::{Allocator, MinMaxAllocator, Ports};
 pub use settings::{Limits, Settings, Timing};
+pub use unit::{UnitConfig, UnitSnapshot, Units};
 
 pub use self::core::Core;
 

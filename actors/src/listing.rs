@@ -99,7 +99,8 @@ pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listin
 /// The leading ids that a query demands of a collection's keys.
 fn ids_of(query: &Query, collection: Collection) -> [Option<&str>; 2] {
     let name = query.name.as_deref().filter(|_| collection == Collection::Server);
-    [query.process_guid.as_deref().or(query.namespace.as_deref()), name]
+    let namespace = query.namespace.as_deref().filter(|_| collection != Collection::Member);
+    [query.process_guid.as_deref().or(namespace), name]
 }
 
 /// The keys that can pass the query, found without a full scan where it names a process, a namespace or a cell.

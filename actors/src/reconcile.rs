@@ -14,6 +14,7 @@ use crate::daemon::election::Term;
 use crate::game_server::ServerFamily;
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
+use crate::unit::UnitFamily;
 
 /// When a record must be looked at again, even if nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +39,8 @@ pub(crate) trait Family: 'static {
     /// Adds the keys that a trigger concerns.
     fn affected(snapshot: &Snapshot, change: &Change, keys: &mut Vec<Key>);
 
-    /// A record at rest is not written.
-    fn reconcile(tx: &mut Tx<'_>, key: &Key) -> Result<Next>;
+    /// A record at rest is not written. A `full` pass may do more than one that a trigger caused.
+    fn reconcile(tx: &mut Tx<'_>, key: &Key, full: bool) -> Result<Next>;
 }
 
 #[derive(Default)]
@@ -53,13 +54,14 @@ pub(crate) struct Outcome {
 
 /// Tries the rule off the store's thread, and parts the keys that need a write from those that rest.
 async fn survey<F: Family>(core: &Core, keys: Option<Vec<Key>>) -> Result<(Vec<Key>, Vec<(Key, Next)>)> {
-    let snapshot = if keys.is_some() { core.mirror.latest() } else { core.current().await? };
+    let full = keys.is_none();
+    let snapshot = if full { core.current().await? } else { core.mirror.latest() };
     let shared = (**core).clone();
     let surveying = core.runtime.spawn_blocking(move || {
         let (mut due, mut resting) = (Vec::new(), Vec::new());
         for key in keys.unwrap_or_else(|| F::all(&snapshot)) {
             let mut tx = Tx::new(shared.world(&snapshot), 0);
-            match F::reconcile(&mut tx, &key) {
+            match F::reconcile(&mut tx, &key, full) {
                 Ok(_) if tx.has_writes() => due.push(key),
                 // Only an unreadable value fails a rule, and that is reported elsewhere and left alone.
                 next => resting.push((key, next.unwrap_or(Next::Never))),
@@ -77,15 +79,17 @@ pub(crate) async fn pass<F: Family>(
     keys: Option<Vec<Key>>,
     term: Option<&Term>,
 ) -> Result<Outcome> {
+    let full = keys.is_none();
     let (mut due, next) = survey::<F>(core, keys).await?;
     let mut outcome = Outcome { next, ..Outcome::default() };
+    let mut changed: HashSet<Key> = HashSet::new();
     while !due.is_empty() {
         let mut unanswered: HashSet<Key> = due.iter().cloned().collect();
         let rules = due.drain(..).map(|key| {
             let term = term.cloned();
             move |tx: &mut Tx<'_>| {
                 term.iter().try_for_each(|term| term.fence(tx))?;
-                Ok((key.clone(), F::reconcile(tx, &key)?, tx.has_writes()))
+                Ok((key.clone(), F::reconcile(tx, &key, full)?, tx.has_writes()))
             }
         });
         let mut results = core.submit_each(F::owner(core), admission, rules.collect());
@@ -93,12 +97,8 @@ pub(crate) async fn pass<F: Family>(
             match result.map(|done| done.reply) {
                 Ok((key, next, wrote)) => {
                     unanswered.remove(&key);
-                    if next == Next::Now {
-                        due.push(key)
-                    } else {
-                        outcome.next.push((key, next))
-                    }
-                    outcome.changed += u64::from(wrote && next != Next::Now);
+                    changed.extend(wrote.then(|| key.clone()));
+                    if next == Next::Now { due.push(key) } else { outcome.next.push((key, next)) }
                 }
                 // The rest would only wait out their own deadlines.
                 Err(error) if error.code() == ErrorCode::Unavailable => return Err(error.with_unknown_outcome(true)),
@@ -110,7 +110,7 @@ pub(crate) async fn pass<F: Family>(
         }
         outcome.next.extend(unanswered.into_iter().map(|key| (key, Next::Retry)));
     }
-    Ok(outcome)
+    Ok(Outcome { changed: changed.len() as u64, ..outcome })
 }
 
 impl Core {
@@ -119,6 +119,7 @@ impl Core {
         let lrps = self.lrps();
         let mut report = if dry_run { lrps.converge_lrps_dry_run().await } else { lrps.converge_lrps().await }?;
         report.rules.game_servers = self.converge_family::<ServerFamily>(dry_run, &mut report).await?;
+        report.rules.units = self.converge_family::<UnitFamily>(dry_run, &mut report).await?;
         Ok(report)
     }
 

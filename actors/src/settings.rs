@@ -6,6 +6,7 @@ use std::time::Duration;
 use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
 use trimtab_schemas::setters;
 
+use crate::UnitConfig;
 use crate::clock::{Clock, SystemClock};
 
 /// Everything but the backend that a store is built from.
@@ -13,6 +14,8 @@ use crate::clock::{Clock, SystemClock};
 pub struct Settings {
     /// Names this process in `status`.
     pub name: String,
+    /// How units are judged.
+    pub units: UnitConfig,
     /// Stand for election, and converge while leading.
     pub converge: bool,
     /// Compact history; unset means only on a backend that nobody else uses.
@@ -29,6 +32,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             name: format!("pid-{}", std::process::id()),
+            units: UnitConfig::default(),
             converge: false,
             compact: None,
             timing: Timing::default(),
@@ -98,6 +102,10 @@ group! {
         unclaimed_limit = Duration::from_secs(30);
         /// How long a game server may be on an absent cell before it fails; 1 hour by default.
         lost_server_limit = Duration::from_secs(60 * 60);
+        /// How long a member stays assumed unless that is renewed; 5 minutes by default.
+        assumption_ttl = Duration::from_secs(5 * 60);
+        /// How long a large bind may be staged before convergence takes it for abandoned; 30 seconds by default.
+        staging_limit = Duration::from_secs(30);
         /// How much history compaction leaves; 10 minutes by default.
         history_retention = Duration::from_secs(10 * 60);
     }

@@ -10,6 +10,8 @@ use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
 use crate::backend::{LeaseId, Value};
 use crate::game_server::ServerIndex;
 use crate::ports::PortIndex;
+use crate::tx::Decision;
+use crate::unit::MemberIndex;
 
 /// What a key holds.
 #[derive(Clone, Debug)]
@@ -25,11 +27,6 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn new(value: Decoded, stored: &Value) -> Self {
         Self { value, revision: stored.revision, lease: stored.lease, bytes: stored.bytes.len() }
-    }
-
-    /// A record that is about to be written. No guard made earlier can hold for it.
-    pub(crate) fn unwritten(record: Record) -> Self {
-        Self { value: record.into(), revision: u64::MAX, lease: None, bytes: 0 }
     }
 
     pub(crate) fn record(&self) -> &Record {
@@ -64,6 +61,7 @@ pub(crate) struct Snapshot {
     unreadable: OrdSet<Key>,
     pub(crate) ports: PortIndex,
     pub(crate) servers: ServerIndex,
+    pub(crate) members: MemberIndex,
 }
 
 impl Snapshot {
@@ -85,12 +83,23 @@ impl Snapshot {
         }
         self.ports.update(before.as_ref().map(|entry| &entry.value), value.as_ref());
         self.servers.update(key, before.as_ref().map(Entry::record), after);
+        self.members.update(key, before.as_ref().map(Entry::record), after);
         if matches!(after, Some(Record::Unreadable(_))) {
             self.unreadable.insert(key.clone());
         } else if !self.unreadable.is_empty() {
             self.unreadable.remove(key);
         }
         before
+    }
+
+    /// Makes a decision's writes in this copy alone.
+    pub(crate) fn apply(&mut self, decision: &Decision) {
+        for (key, put) in &decision.writes {
+            // No guard made earlier can hold for that revision.
+            let entry =
+                |record: &Record| Entry { value: record.clone().into(), revision: u64::MAX, lease: None, bytes: 0 };
+            self.set(key, put.as_ref().map(|(record, _)| entry(record)));
+        }
     }
 
     pub(crate) fn entry(&self, key: &Key) -> Option<&Entry> {

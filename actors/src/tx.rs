@@ -12,6 +12,9 @@ use crate::backend::{Expect, LeaseId};
 use crate::settings::Timing;
 use crate::snapshot::{Snapshot, readable};
 
+/// Two steps of a long job fit in one flat transaction under etcd's default limit.
+pub(crate) const STEP_KEYS_MAX: usize = 62;
+
 /// How long a written key lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lifetime {

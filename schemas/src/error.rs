@@ -55,10 +55,28 @@ named_enum! {
         ContainerNotFound = "ContainerNotFound",
         /// A current read shows no game server that fits the request.
         NoServerAvailable = "NoServerAvailable",
-        /// Other processes kept taking the servers that this one chose. Try again.
+        /// Other writers kept getting there first. Try again.
         Contention = "Contention",
         /// The request key holds no allocation of that server.
         StaleAllocation = "StaleAllocation",
+        /// A member's uid or one of its names is empty or malformed, or it belongs to another unit.
+        InvalidMember = "InvalidMember",
+        /// A group's uid, names or minimums make no sense, or it would be too large.
+        InvalidGroup = "InvalidGroup",
+        /// That is no scheduling status.
+        InvalidStatus = "InvalidStatus",
+        /// There is no group of that name and uid.
+        GroupNotFound = "GroupNotFound",
+        /// The group has timed out, and takes no more members.
+        UnitTimedOut = "UnitTimedOut",
+        /// The binding would leave the group under one of its minimums.
+        BelowMinimum = "BelowMinimum",
+        /// The member has another place.
+        AlreadyPlaced = "AlreadyPlaced",
+        /// The member is bound, so there is nothing to forget.
+        NotAssumed = "NotAssumed",
+        /// The unit is Scheduled or has timed out, and stays so.
+        AlreadyFinal = "AlreadyFinal",
         /// A fault in Trimtab, or a code that only a newer release knows.
         #[serde(other)]
         Internal = "Internal",
@@ -71,22 +89,15 @@ impl ErrorCode {
     pub fn is_bad_input(self) -> bool {
         use ErrorCode::*;
         matches!(self, Invalid | InvalidRange | InvalidRequest | UnknownRange | UnknownCell | ContainerNotFound)
+            || matches!(self, InvalidMember | InvalidGroup | InvalidStatus)
     }
 
     /// The input is sound, but what is stored does not allow it.
     pub fn is_conflict(self) -> bool {
         use ErrorCode::*;
-        matches!(
-            self,
-            AlreadyExists
-                | Conflict
-                | Refused
-                | RangeFull
-                | ShapeMismatch
-                | PortInUse
-                | NoServerAvailable
-                | StaleAllocation
-        )
+        matches!(self, AlreadyExists | Conflict | Refused | RangeFull | ShapeMismatch | PortInUse)
+            || matches!(self, NoServerAvailable | StaleAllocation)
+            || matches!(self, UnitTimedOut | BelowMinimum | AlreadyPlaced | NotAssumed | AlreadyFinal)
     }
 }
 
@@ -204,9 +215,13 @@ impl Error {
     }
 
     pub fn corrupt(key: impl fmt::Display, cause: &str) -> Self {
-        let mut error = Self::new(ErrorCode::Corrupt, format!("the value at {key} is unreadable: {cause}"));
-        error.0.key = Some(key.to_string());
-        error
+        Self::new(ErrorCode::Corrupt, format!("the value at {key} is unreadable: {cause}")).with_key(key)
+    }
+
+    #[must_use]
+    pub fn with_key(mut self, key: impl fmt::Display) -> Self {
+        self.0.key = Some(key.to_string());
+        self
     }
 
     pub fn refused(current: &ActualLrp, why: impl fmt::Display) -> Self {
@@ -218,6 +233,13 @@ impl Error {
     #[must_use]
     pub fn with_code(mut self, code: ErrorCode) -> Self {
         self.0.code = code;
+        self
+    }
+
+    /// For a step whose fate does not matter, since the call that it is part of has not taken effect.
+    #[must_use]
+    pub fn with_known_outcome(mut self) -> Self {
+        self.0.outcome_unknown = false;
         self
     }
 

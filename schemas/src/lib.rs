@@ -22,6 +22,7 @@ mod stop;
 pub mod stored;
 mod tag;
 mod time;
+mod unit;
 
 pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport, cut_reason};
 pub use cell::{Cell, CellRegistration, Taint};
@@ -42,6 +43,7 @@ pub use status::Status;
 pub use stop::StopRequest;
 pub use tag::{Epoch, Tag};
 pub use time::Timestamp;
+pub use unit::*;
 
 /// Lets serde leave out a field that holds its default.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

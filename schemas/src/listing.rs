@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::{Checks, Validate};
 use crate::input::Input;
-use crate::{ActualState, Availability, Presence, Selector, ServerState, is_default, setters};
+use crate::{ActualState, Availability, Presence, SchedulingStatus, Selector, ServerState, is_default, setters};
 
 /// The states of each collection that has any.
-const STATES: [&[&str]; 2] = [ActualState::NAMES, ServerState::NAMES];
+const STATES: [&[&str]; 3] = [ActualState::NAMES, ServerState::NAMES, SchedulingStatus::NAMES];
 
 /// Records read at one revision, sorted by their keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,7 +68,7 @@ pub struct Query {
     pub presence: Option<Presence>,
     /// Only this namespace.
     pub namespace: Option<String>,
-    /// Only this name. An allocation goes by its server's.
+    /// Only this name. An allocation goes by its server's, and a member by its unit's.
     pub name: Option<String>,
     /// Only records whose labels match.
     pub labels: Option<Selector>,

@@ -61,6 +61,8 @@ pub struct RuleCounts {
     pub stops_requested: u64,
     /// Game servers reconciled.
     pub game_servers: u64,
+    /// Units that timed out, lost expired assumptions or abandoned staging, or were otherwise put right.
+    pub units: u64,
 }
 
 impl AddAssign for RuleCounts {
@@ -75,6 +77,7 @@ impl AddAssign for RuleCounts {
         self.restarted += other.restarted;
         self.stops_requested += other.stops_requested;
         self.game_servers += other.game_servers;
+        self.units += other.units;
     }
 }
 

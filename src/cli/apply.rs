@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
-use trimtab::{Effect, ErrorCode, GameServer, Query};
+use trimtab::{Effect, ErrorCode, GameServer, Group, Member, Query, SchedulingStatus};
 
 use super::arguments::Kind;
 use super::change::{self, Done};
@@ -38,6 +38,28 @@ impl Comparison {
     }
 }
 
+/// A group with what the store would keep of the one that it has.
+fn group_over(stored: &Group, given: &Group) -> Group {
+    let mut group = given.clone();
+    if stored.uid == given.uid {
+        let is_final = stored.phase.is_some_and(|phase| SchedulingStatus::from(phase).is_final());
+        let same_status = given.phase.map(SchedulingStatus::from) == stored.phase.map(SchedulingStatus::from);
+        group.phase = given.phase.filter(|_| !is_final || same_status).or(stored.phase);
+        group.creation_time = stored.creation_time;
+    }
+    group
+}
+
+/// The same for a member. One that names no place leaves a placed one as it is.
+fn member_over(stored: &Member, given: &Member) -> Member {
+    let mut member =
+        if stored.placement.is_some() && given.cell.is_none() && given.assumption.is_none() { stored } else { given }
+            .clone();
+    (member.placement, member.generation) = (stored.placement, stored.generation);
+    member.assumption.iter_mut().zip(&stored.assumption).for_each(|(new, held)| new.expires = held.expires);
+    member
+}
+
 /// Reads and checks every file, against the store too, before anything is written.
 async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison>> {
     let mut comparisons = Vec::new();
@@ -65,6 +87,16 @@ async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison
                 .items
                 .pop()
                 .map(Record::PortRange),
+            Record::Group(group) => {
+                let stored = found(context.client.get_group(&group.namespace, &group.name).await)?;
+                shown = stored.as_ref().map(|stored| Record::Group(group_over(stored, group)));
+                stored.map(Record::Group)
+            }
+            Record::Member(member) => {
+                let stored = found(context.client.get_member(&member.uid).await)?;
+                shown = stored.as_ref().map(|stored| Record::Member(member_over(stored, member)));
+                stored.map(Record::Member)
+            }
             Record::GameServer(server) => {
                 let stored = found(context.client.get_game_server(&server.namespace, &server.name).await)?;
                 let new = server.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
@@ -86,6 +118,8 @@ pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
             Record::DesiredLrp(lrp) => context.client.desire_lrp(lrp).await.map(|applied| applied.effect),
             Record::PortRange(range) => context.client.set_port_range(range).await.map(|applied| applied.effect),
             Record::GameServer(server) => context.client.put_game_server(server).await.map(|applied| applied.effect),
+            Record::Group(group) => context.client.add_group(group).await.map(|applied| applied.effect),
+            Record::Member(member) => context.client.add_member(member).await.map(|applied| applied.effect),
             Record::Domain(domain) => {
                 let renewed = context.client.upsert_domain(&domain.name, Duration::from_millis(domain.ttl_ms)).await;
                 renewed.map(|_| comparison.effect())

@@ -6,10 +6,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use trimtab::{Availability, Cursor, EventKind, Selector};
+use trimtab::{Availability, Cursor, EventKind, Selector, UnitKey};
 use trimtab_schemas::DEFAULT_NAMESPACE;
 
 use super::game_servers::{Allocate, ServerCommand};
+use super::gangs::GangCommand;
 use super::ports::PortsCommand;
 use super::serve::Serve;
 
@@ -78,7 +79,7 @@ pub(super) enum Command {
     Diff(Files),
     /// List records
     Get(Get),
-    /// Explain a process, a cell or a game server
+    /// Explain a process, a cell, a game server or a group
     #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
     Describe {
         /// A process's guid, or a kind and a name, as in `cell ash` or `game-server eu/arena-1`
@@ -139,6 +140,9 @@ pub(super) enum Command {
     /// Show a cell's pool of ports, or take and free some
     #[command(subcommand)]
     Ports(PortsCommand),
+    /// Bind a group's members, hold places for them, or set a unit's status
+    #[command(subcommand)]
+    Gang(GangCommand),
     /// Print events as they happen
     Watch(Watch),
     /// Wait for a process to reach a state
@@ -180,6 +184,12 @@ pub(super) enum Kind {
     PortRanges,
     #[value(aliases = ["port-holding", "holdings"])]
     PortHoldings,
+    #[value(aliases = ["group", "gang", "gangs"])]
+    Groups,
+    #[value(alias = "member")]
+    Members,
+    #[value(alias = "unit")]
+    Units,
 }
 
 #[derive(Args)]
@@ -200,7 +210,7 @@ pub(super) struct Get {
     /// What to list
     #[arg(value_enum, ignore_case = true, default_value = "desired-lrps")]
     pub(super) kind: Kind,
-    /// Only the record of this name, or of this NAMESPACE/NAME
+    /// Only the record of this name, or of this NAMESPACE/NAME. Members go by their group's
     pub(super) name: Option<String>,
     #[command(flatten)]
     pub(super) filters: Filters,
@@ -282,4 +292,10 @@ pub(super) fn pair<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), 
 /// Reads `NAMESPACE/NAME`, or a name in the default namespace.
 pub(super) fn namespaced(text: &str) -> (&str, &str) {
     text.split_once('/').unwrap_or((DEFAULT_NAMESPACE, text))
+}
+
+/// Reads a unit's key, or a group's `[NAMESPACE/]NAME`.
+pub(super) fn unit_key(text: &str) -> trimtab::Result<UnitKey> {
+    let (namespace, name) = namespaced(text);
+    if name.contains('/') { text.parse() } else { Ok(UnitKey::group(namespace, name)) }
 }

@@ -107,6 +107,12 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
             }
             ("GameServer", existed)
         }
+        Kind::Groups => {
+            let (namespace, name) = namespaced(name);
+            ("Group", client.delete_group(namespace, name).await?)
+        }
+        Kind::Members => ("Member", client.delete_member(name).await?),
+        Kind::Units => return instead("delete group` and `trimtab delete member"),
         Kind::ActualLrps | Kind::StopRequests => return instead("stop"),
         Kind::Allocations => return instead("release"),
         Kind::PortHoldings => return instead("ports release"),

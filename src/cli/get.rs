@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::slice;
 
 use serde::Serialize;
-use trimtab::{ActualState, DesiredLrp, Error, GameServer, Listing, Query};
+use trimtab::{ActualState, DesiredLrp, Error, GameServer, Listing, Query, UnitKey};
 
 use super::arguments::{Format, Get, Kind, namespaced};
 use super::failure::Outcome;
@@ -18,11 +18,13 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
     (query.domain, query.cell_id, query.state) = (filters.domain, filters.cell, state);
     (query.namespace, query.labels, query.availability) = (filters.namespace, selector, availability);
     match kind {
-        Kind::GameServers | Kind::Allocations => {
+        Kind::GameServers | Kind::Allocations | Kind::Groups | Kind::Members | Kind::Units => {
             if let Some(name) = &name {
+                let name =
+                    name.parse::<UnitKey>().map_or(name.clone(), |key| format!("{}/{}", key.namespace(), key.name()));
                 let in_flag =
-                    query.namespace.as_deref().filter(|_| !name.contains('/')).map(|namespace| (namespace, &**name));
-                let (namespace, name) = in_flag.unwrap_or_else(|| namespaced(name));
+                    query.namespace.as_deref().filter(|_| !name.contains('/')).map(|namespace| (namespace, &*name));
+                let (namespace, name) = in_flag.unwrap_or_else(|| namespaced(&name));
                 (query.namespace, query.name) = (Some(namespace.to_owned()), Some(name.to_owned()));
             }
         }
@@ -31,7 +33,23 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
         Kind::Domains => query.domain = name.clone().or(query.domain),
         _ => query.process_guid.clone_from(&name),
     }
+    let namespaced_name =
+        query.namespace.as_ref().zip(query.name.as_ref()).map(|(namespace, name)| format!("{namespace}/{name}"));
     match kind {
+        Kind::Groups => {
+            let (wanted, as_manifest) = (namespaced_name.map(|name| format!("the group {name}")), |group: &_| {
+                Record::Group(Clone::clone(group))
+            });
+            show_named(context, client.list_groups(&query).await?, wanted, as_manifest, tables::groups)
+        }
+        Kind::Members => show_named(
+            context,
+            client.list_members(&query).await?,
+            None,
+            |member| Record::Member(member.clone()),
+            tables::members,
+        ),
+        Kind::Units => show(context, &client.list_units(&query).await?, tables::units),
         Kind::DesiredLrps => {
             let listing = client.get_all_desired_lrps(&query).await?;
             let running = running_counts(context, &query).await?;
@@ -48,8 +66,7 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
             show_named(context, client.list_cells(&query).await?, wanted, Clone::clone, tables::cells)
         }
         Kind::GameServers => {
-            let wanted = query.namespace.as_ref().zip(query.name.as_ref());
-            let wanted = wanted.map(|(namespace, name)| format!("the game server {namespace}/{name}"));
+            let wanted = namespaced_name.map(|name| format!("the game server {name}"));
             let as_manifest = |server: &GameServer| Record::GameServer(Box::new(server.clone()));
             show_named(context, client.list_game_servers(&query).await?, wanted, as_manifest, tables::servers)
         }

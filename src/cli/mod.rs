@@ -6,6 +6,7 @@ mod change;
 mod describe;
 mod failure;
 mod game_servers;
+mod gangs;
 mod get;
 mod manifest;
 mod output;
@@ -23,7 +24,7 @@ use arguments::{Command, Format, Kind, listed};
 use clap::ValueEnum;
 use failure::{Exit, Failure, Outcome};
 use tracing::Level;
-use trimtab::Client;
+use trimtab::{Client, UnitKey};
 use trimtab_schemas::check::quoted;
 
 /// What every client command has.
@@ -63,6 +64,7 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
         Command::Release { request_key } => game_servers::release(&context()?, &request_key).await,
         Command::GameServer(command) => game_servers::run(&context()?, command).await,
         Command::Ports(command) => ports::run(&context()?, command).await,
+        Command::Gang(command) => gangs::run(&context()?, command).await,
         Command::Watch(options) => watch::run(&context()?, options).await,
         Command::Wait(options) => wait::run(&context()?, options).await,
         Command::Status => status::status(&context()?).await,
@@ -78,6 +80,7 @@ fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
             Exit::BadInput,
             format_args!("{kind} is a kind, so give a name too; for a process of that name, say desired-lrp {kind}"),
         )),
+        [key] if key.parse::<UnitKey>().is_ok() => Ok((Kind::Units, key)),
         [name] => Ok((Kind::DesiredLrps, name)),
         [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
             Failure::new(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use tracing::Level;
-use trimtab::{Store, StoreBuilder, Timing};
+use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
 
 use super::arguments::{listed, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
@@ -40,6 +40,9 @@ pub(super) struct Serve {
     /// How much history compaction leaves [default: 10m]
     #[arg(long, env = "TRIMTAB_RETENTION", value_parser = parse_duration, value_name = "TIME")]
     retention: Option<Duration>,
+    /// The scheduler whose members' assumptions count, beside default-scheduler [default: trimtab]
+    #[arg(long, env = "TRIMTAB_SCHEDULER_NAME", value_name = "NAME")]
+    scheduler_name: Option<String>,
     /// How much to log: error, warn, info or debug
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: Level,
@@ -82,6 +85,7 @@ pub(super) async fn run(options: Serve) -> Outcome {
     let mut stop = std::pin::pin!(stop_signal().map_err(|error| Failure::new(Exit::Other, error))?);
     let name = options.name.clone().unwrap_or_else(|| format!("{address} (pid {})", std::process::id()));
     let builder = Store::builder().name(name).converge(!options.no_converge).timing(timing(&options));
+    let builder = builder.units(options.scheduler_name.iter().fold(UnitConfig::default(), UnitConfig::scheduler_name));
     let store = tokio::select! {
         store = open(builder, &options) => store?,
         () = &mut stop => return Ok(()),

@@ -84,6 +84,7 @@ fn changes(report: &ConvergenceReport) -> String {
         (rules.evacuations_expired, "evacuated too long"),
         (rules.stops_requested, "stops requested"),
         (rules.game_servers, "game servers reconciled"),
+        (rules.units, "units reconciled"),
     ];
     let done = joined(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
     if done.is_empty() { "nothing".to_owned() } else { done }

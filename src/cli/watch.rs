@@ -1,7 +1,7 @@
 //! `trimtab watch`.
 
 use serde_json::Value;
-use trimtab::{ActualLrp, Change, DesiredLrp, Event, GameServer, StreamExt, WatchOptions};
+use trimtab::{ActualLrp, Change, DesiredLrp, Event, GameServer, StreamExt, Unit, WatchOptions};
 
 use super::arguments::{Format, Watch};
 use super::failure::Outcome;
@@ -79,6 +79,14 @@ fn line(event: &Event) -> String {
         Change::AllocationCreated { after: held, .. } | Change::AllocationRemoved { before: held, .. } => {
             (format!("{}/{}", held.namespace, held.name), held.request_key.clone())
         }
+        Change::MemberCreated { after: member, .. }
+        | Change::MemberChanged { after: member, .. }
+        | Change::MemberRemoved { before: member, .. } => {
+            (format!("{}/{}", member.namespace, member.name), tables::place(member))
+        }
+        Change::UnitChanged { before, after, .. } => {
+            (after.key.to_string(), format!("{} -> {}: {}", unit_standing(before), unit_standing(after), after.reason))
+        }
         Change::Corrupt { key, cause, removed, .. } => {
             (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
         }
@@ -98,6 +106,11 @@ fn server_standing(server: &GameServer) -> String {
     let why = server.status.reason.map(|reason| reason.to_string()).or(server.status.waiting.clone());
     let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
     format!("{} {}{why}", tables::server_state(server), server.status.availability)
+}
+
+fn unit_standing(unit: &Unit) -> String {
+    let phase = unit.group.as_ref().and_then(|group| group.phase).map_or(unit.status.as_str(), |phase| phase.as_str());
+    if unit.shortfall > 0 { format!("{phase} ({} short)", unit.shortfall) } else { phase.to_owned() }
 }
 
 /// Names the fields that differ, with the values of those that are numbers.

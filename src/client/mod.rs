@@ -5,6 +5,7 @@ mod game_servers;
 mod lrps;
 mod ports;
 mod transport;
+mod units;
 mod watch;
 
 use std::time::Duration;

@@ -86,6 +86,17 @@ plain_inputs! {
         request_key: String,
     }
 
+    /// A unit's new status.
+    NewStatus {
+        /// Its name, such as `Pending` or `PendingStatus`, or its number.
+        status: Value,
+    }
+
+    ReplacesQuery {
+        /// Delete this one in the same write: a member's uid, or a group's `namespace/name`.
+        replaces: Option<String>,
+    }
+
     ConvergeQuery {
         /// Report what would be done, and write nothing.
         #[serde(default)]

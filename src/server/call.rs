@@ -27,10 +27,15 @@ const FLAGS: [&str; 4] = ["stale", "snapshot", "dry_run", "forget"];
 pub(super) struct Call {
     pub(super) state: Arc<State>,
     pub(super) request: HttpRequest,
-    pub(super) payload: Payload,
+    payload: Payload,
+    pub(super) body_bytes_max: usize,
 }
 
 impl Call {
+    pub(super) fn new(state: Arc<State>, request: HttpRequest, payload: Payload) -> Self {
+        Self { state, request, payload, body_bytes_max: BODY_BYTES_MAX }
+    }
+
     pub(super) fn store(&self) -> &Store {
         &self.state.store
     }
@@ -80,13 +85,14 @@ impl Call {
 
     /// The body as JSON, whatever its content type. An empty one is an empty object.
     pub(super) async fn json(&mut self) -> Result<Value, Problem> {
+        let limit = self.body_bytes_max;
         let too_large = || {
             Problem::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                Error::invalid("body", format!("must be at most {BODY_BYTES_MAX} bytes")),
+                Error::invalid("body", format!("must be at most {limit} bytes")),
             )
         };
-        if self.header(CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok()) > Some(BODY_BYTES_MAX as u64) {
+        if self.header(CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok()) > Some(limit as u64) {
             return Err(too_large());
         }
         if self.header(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
@@ -101,7 +107,7 @@ impl Call {
                 body.extend_from_slice(
                     &chunk.map_err(|error| Error::invalid("body", format!("was cut short: {error}")))?,
                 );
-                if body.len() > BODY_BYTES_MAX {
+                if body.len() > limit {
                     return Err(too_large());
                 }
             }

@@ -68,7 +68,7 @@ fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
         let (routes, state): (Arc<[Route]>, _) = (routes.into(), state.clone());
         web::to(move |request: HttpRequest, payload: Payload| {
             let (routes, state) = (routes.clone(), state.clone());
-            async move { respond(&routes, Call { state, request, payload }).await.unwrap_or_else(Problem::into_response) }
+            async move { respond(&routes, Call::new(state, request, payload)).await.unwrap_or_else(Problem::into_response) }
         })
     };
     for one_path in routes.chunk_by(|a, b| a.path == b.path) {

@@ -89,7 +89,7 @@ mod tests {
     use schemars::schema_for;
     use trimtab::{
         ActualLrp, Allocation, AllocationRequest, Cell, ConvergenceReport, DesiredLrp, Domain, Event, GameServer,
-        PortRange, StopRequest,
+        Group, Member, PortRange, StopRequest, UnitStatus,
     };
 
     use super::*;
@@ -109,6 +109,9 @@ mod tests {
                 ("game-server", schema_for!(GameServer).to_value()),
                 ("allocation-request", schema_for!(AllocationRequest).to_value()),
                 ("allocation", schema_for!(Allocation).to_value()),
+                ("group", schema_for!(Group).to_value()),
+                ("member", schema_for!(Member).to_value()),
+                ("unit-status", schema_for!(UnitStatus).to_value()),
                 ("event", schema_for!(Event).to_value()),
                 ("convergence-report", schema_for!(ConvergenceReport).to_value()),
                 ("problem", schema_for!(Problem).to_value()),

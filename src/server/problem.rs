@@ -63,7 +63,7 @@ impl From<Error> for Problem {
         let status = match error.code() {
             _ if error.code().is_bad_input() => StatusCode::BAD_REQUEST,
             ErrorCode::Forbidden => StatusCode::FORBIDDEN,
-            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::NotFound | ErrorCode::GroupNotFound => StatusCode::NOT_FOUND,
             _ if error.code().is_conflict() => StatusCode::CONFLICT,
             ErrorCode::Compacted => StatusCode::GONE,
             ErrorCode::Lagged | ErrorCode::Overloaded | ErrorCode::Contention => StatusCode::TOO_MANY_REQUESTS,

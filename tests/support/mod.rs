@@ -4,6 +4,7 @@ pub mod daemon;
 pub mod etcd;
 pub mod faulty;
 pub mod servers;
+pub mod units;
 pub mod world;
 
 use std::time::{Duration, Instant};

@@ -51,7 +51,11 @@ impl Site {
     }
 
     pub fn on_cluster(cluster: &Cluster) -> Self {
-        let etcd = cluster.config(&fresh_prefix());
+        Self::under(cluster, &fresh_prefix())
+    }
+
+    pub fn under(cluster: &Cluster, prefix: &str) -> Self {
+        let etcd = cluster.config(prefix);
         Self { raw: Arc::new(EtcdBackend::new(etcd.clone()).unwrap()), etcd: Some(etcd), _cluster: None, _folder: None }
     }
 

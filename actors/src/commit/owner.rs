@@ -20,6 +20,7 @@ pub(crate) struct Owners {
     pub(crate) lrps: Addr<Owner>,
     pub(crate) ports: Addr<Owner>,
     pub(crate) game_servers: Addr<Owner>,
+    pub(crate) units: Addr<Owner>,
 }
 
 impl Owners {
@@ -28,7 +29,7 @@ impl Owners {
             let pipeline = pipeline.clone();
             Supervisor::start(|_| Owner { pipeline })
         };
-        Self { lrps: start(), ports: start(), game_servers: start() }
+        Self { lrps: start(), ports: start(), game_servers: start(), units: start() }
     }
 }
 

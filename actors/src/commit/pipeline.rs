@@ -15,7 +15,7 @@ use trimtab_schemas::stored::Key;
 
 use super::batch::{self, Queued};
 use super::command::Command;
-use super::fusion::{Fusion, shared_keys};
+use super::fusion::{Fusion, must_go_alone, shared_keys};
 use crate::core::Shared;
 use crate::random_seed;
 use crate::snapshot::Snapshot;
@@ -114,7 +114,8 @@ impl Pipeline {
     /// Takes along commands that wait for a key that `first` is about to write.
     fn fuse(&self, first: Command, decision: Decision, snapshot: &Snapshot) -> (Vec<Command>, Decision) {
         let has_waiters = |key: &&Key| self.turns.borrow().get(*key).is_some_and(|turn| !turn.waiting.is_empty());
-        let Some(hot) = shared_keys(&decision).find(has_waiters).filter(|_| !first.alone).cloned() else {
+        let hot = shared_keys(&decision).find(has_waiters).cloned();
+        let Some(hot) = hot.filter(|_| !first.alone && !must_go_alone(snapshot, &decision)) else {
             return (vec![first], decision);
         };
         let guards_max = FUSED_GUARDS_MAX.min(self.shared.backend.traits().batch_ops_max / 2);

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use crate::core::Core;
 use crate::game_server::ServerFamily;
+use crate::unit::UnitFamily;
 
 /// How many event streams a leader follows itself.
-pub(crate) const STREAMS: usize = 2;
+pub(crate) const STREAMS: usize = 3;
 /// Deadlines go by the store's clock, which may jump, so a long wait is taken in steps.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -25,6 +26,7 @@ pub(crate) async fn run(core: Core) {
         tokio::select! {
             never = converger::run(&core, &term) => never,
             never = reconciler::run::<ServerFamily>(&core, &term) => never,
+            never = reconciler::run::<UnitFamily>(&core, &term) => never,
             never = housekeeping::run(&core, Some(&term)), if !alone => never,
         }
     };

@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use trimtab_schemas::cursor::Position;
-use trimtab_schemas::stored::decode;
+use trimtab_schemas::event::publishes;
+use trimtab_schemas::stored::{Collection, decode};
 use trimtab_schemas::{Cursor, Error, ErrorCode, Result, WatchOptions};
 
 use super::{Delivery, events_of, in_event_order};
 use crate::backend::{Fault, Update, retry};
-use crate::core::Shared;
+use crate::core::{Shared, shut_down};
+use crate::mirror::load;
+use crate::snapshot::Snapshot;
 
 /// A subscriber who reads nothing for this long gives up its place, and asks again when it next reads.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct CatchUp {
+    shared: Arc<Shared>,
     updates: mpsc::Receiver<Result<Update, Fault>>,
 }
 
@@ -26,6 +30,7 @@ impl CatchUp {
             Error::new(ErrorCode::Lagged, "too many subscribers are catching up; resume from the same cursor shortly")
         })?;
         let (sender, updates) = mpsc::channel(1);
+        let catch_up = Self { shared: shared.clone(), updates };
         let (shared, after) = (shared.clone(), after.position.last_whole_revision());
         shared.runtime.clone().spawn(async move {
             let result = tokio::select! {
@@ -41,7 +46,7 @@ impl CatchUp {
                 let _ = sender.send(Err(fault)).await;
             }
         });
-        Ok(Self { updates })
+        Ok(catch_up)
     }
 
     /// The next events after `at`, or none if catching up must be started again.
@@ -54,12 +59,25 @@ impl CatchUp {
         for (key, change) in in_event_order(update.changes) {
             let before = change.before.map(|bytes| decode(&key, &bytes).record);
             let after = change.after.map(|value| decode(&key, &value.bytes).record);
-            let all = events_of(epoch, change.revision, &key, before.as_ref(), after.as_ref());
+            let members = match publishes(before.as_ref(), after.as_ref()) {
+                Some(_) => self.members_at(change.revision).await?,
+                None => Snapshot::default(),
+            };
+            let all = events_of(epoch, change.revision, &key, before.as_ref(), after.as_ref(), &members);
             events.extend(all.filter(|event| event.cursor.position > at.position && options.admits(&event.change)));
             tokio::task::coop::consume_budget().await;
         }
         let reached = Cursor::new(epoch, Position::end_of(update.through).max(at.position.clone()));
         Ok(Some(Delivery { events, reached }))
+    }
+
+    async fn members_at(&self, revision: u64) -> Result<Snapshot> {
+        let shared = self.shared.clone();
+        let list = async move {
+            let (start, patience) = (Collection::Member.first_key("").to_bytes(), shared.settings.timing.call_timeout);
+            load::under(&*shared.backend, &start, Some(revision), patience).await
+        };
+        Ok(self.shared.runtime.spawn(list).await.map_err(|_| shut_down())??)
     }
 }
 

@@ -8,13 +8,13 @@ mod watch;
 use std::sync::Arc;
 
 use trimtab_schemas::cursor::{Position, Within};
-use trimtab_schemas::event::derive;
+use trimtab_schemas::event::{derive, of_published, publishes};
 use trimtab_schemas::stored::{Key, Record};
 use trimtab_schemas::{Cursor, Epoch, Error, ErrorCode, Event};
 pub use watch::{Delivery, Watch};
 
 use crate::backend::KeyChange;
-use crate::snapshot::known_key;
+use crate::snapshot::{Snapshot, known_key};
 
 /// Sorts changes as cursors do, leaving out keys that this release does not know.
 pub(crate) fn in_event_order(changes: Vec<KeyChange>) -> Vec<(Key, KeyChange)> {
@@ -24,14 +24,22 @@ pub(crate) fn in_event_order(changes: Vec<KeyChange>) -> Vec<(Key, KeyChange)> {
 }
 
 /// The events of one write. The mirror and a subscriber who catches up both use this, so they agree.
-pub(crate) fn events_of(
+///
+/// `members` is the store at that revision, or its members at least. It is read only if the write publishes a gang.
+pub(crate) fn events_of<'k>(
     epoch: Epoch,
     revision: u64,
-    key: &Key,
+    key: &'k Key,
     before: Option<&Record>,
     after: Option<&Record>,
-) -> impl Iterator<Item = Arc<Event>> {
-    derive(key, before, after).into_iter().zip(0..).map(move |(change, place)| {
+    members: &Snapshot,
+) -> impl Iterator<Item = Arc<Event>> + use<'k> {
+    let published = publishes(before, after).into_iter().flat_map(|attempt| {
+        members.members.of(key).filter_map(move |member| of_published(attempt, members.entry(member)?.record()))
+    });
+    let mut changes = derive(key, before, after);
+    changes.splice(..0, published);
+    changes.into_iter().zip(0..=u16::MAX).map(move |(change, place)| {
         let position = Position { revision, within: Within::At(key.clone(), place) };
         Arc::new(Event::new(Cursor::new(epoch, position), change))
     })

@@ -14,6 +14,7 @@ use super::log::Read;
 use super::{Delivery, Watch, history_lost};
 use crate::core::Core;
 use crate::snapshot::Snapshot;
+use crate::unit::as_seen;
 
 const SNAPSHOT_KEYS_PER_DELIVERY: usize = 512;
 
@@ -86,7 +87,7 @@ fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<
 fn page(snapshot: &Snapshot, start: Key, options: &WatchOptions) -> (Vec<Change>, Option<Key>) {
     let mut entries = snapshot.from(start);
     let some = entries.by_ref().take(SNAPSHOT_KEYS_PER_DELIVERY);
-    let changes = some.flat_map(|(key, entry)| derive(key, None, Some(entry.record())));
+    let changes = some.flat_map(|(key, entry)| derive(key, None, Some(&as_seen(snapshot, entry.record()))));
     (changes.filter(|change| options.admits(change)).collect(), entries.next().map(|(key, _)| key.clone()))
 }
 

@@ -54,7 +54,7 @@ impl Family for ServerFamily {
         }
     }
 
-    fn reconcile(tx: &mut Tx<'_>, key: &Key) -> Result<Next> {
+    fn reconcile(tx: &mut Tx<'_>, key: &Key, _full: bool) -> Result<Next> {
         rules::reconcile(tx, key)
     }
 }

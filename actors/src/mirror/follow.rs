@@ -119,7 +119,8 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
         let before = snapshot.set(&key, after.clone());
         let bytes = before.iter().chain(&after).map(|entry| entry.bytes).sum();
         let (before, after) = (before.as_ref().map(Entry::record), after.as_ref().map(Entry::record));
-        logged.extend(events_of(epoch, change.revision, &key, before, after).map(|event| Logged::new(event, bytes)));
+        let events = events_of(epoch, change.revision, &key, before, after, &snapshot);
+        logged.extend(events.map(|event| Logged::new(event, bytes)));
         // A long catch-up shares this thread with lease renewals.
         if position % 1024 == 1023 {
             tokio::task::yield_now().await;

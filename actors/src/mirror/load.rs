@@ -55,8 +55,18 @@ async fn identify(backend: &dyn Backend, patience: Duration, retired: Option<Epo
 
 /// Lists the store at `revision`, or else at the revision of the first page.
 pub(crate) async fn at(backend: &dyn Backend, revision: Option<u64>, patience: Duration) -> Result<Snapshot, Fault> {
+    under(backend, b"", revision, patience).await
+}
+
+/// The same, but it may leave out the keys that do not start with `prefix`.
+pub(crate) async fn under(
+    backend: &dyn Backend,
+    prefix: &[u8],
+    revision: Option<u64>,
+    patience: Duration,
+) -> Result<Snapshot, Fault> {
     let mut snapshot = Snapshot::default();
-    let mut range = Range { start: Vec::new(), exact: false, revision, limit: PAGE_KEYS_FIRST };
+    let mut range = Range { start: prefix.to_vec(), exact: false, revision, limit: PAGE_KEYS_FIRST };
     loop {
         let page = match retry(patience, || backend.range(range.clone())).await {
             Err(Fault::TooLarge(_)) if range.limit > 1 => {
@@ -76,7 +86,9 @@ pub(crate) async fn at(backend: &dyn Backend, revision: Option<u64>, patience: D
             }
         }
         snapshot.revision = page.revision;
-        let Some((last, _)) = page.items.last().filter(|_| page.more) else { return Ok(snapshot) };
+        let Some((last, _)) = page.items.last().filter(|(last, _)| page.more && last.starts_with(prefix)) else {
+            return Ok(snapshot);
+        };
         range.start = [last.as_slice(), &[0]].concat();
         range.revision = Some(page.revision);
         range.limit = (PAGE_BYTES / bytes.div_ceil(page.items.len())).clamp(1, PAGE_KEYS_MAX);

@@ -88,6 +88,8 @@ impl Ports {
 
     async fn grant(&self, holder: Holder, wish: Wish) -> Result<Vec<u16>> {
         wish.check(&holder.owner, &holder.id)?;
+        // Freeing moves no latch, so only a current read shows which free ports are the lowest.
+        self.core.current().await?;
         self.core.decide(&self.core.owners.ports, move |tx| rules::grant(tx, &holder, &wish)).await
     }
 

@@ -1,11 +1,13 @@
 //! Derives events from a key's value before and after a commit, and from nothing else.
+//!
+//! The one exception is the write that publishes a large gang: see [`publishes`].
 
 use std::sync::Arc;
 
 use super::Change;
 use super::options::has_events;
-use crate::stored::{CellRecord, Key, Kind, Record, Slot};
-use crate::{ActualLrp, ActualState, Allocation, StopRequest};
+use crate::stored::{CellRecord, Key, Kind, MemberRecord, Record, Slot, UnitRecord};
+use crate::{ActualLrp, ActualState, Allocation, Epoch, Member, StopRequest, Unit};
 
 /// Opens a snapshot.
 pub const RESET: Change = Change::Reset {};
@@ -13,6 +15,18 @@ pub const RESET: Change = Change::Reset {};
 /// Closes a snapshot.
 pub fn synced(revision: u64) -> Change {
     Change::Synced { revision }
+}
+
+/// The change from one side to the other of a record that is simply created, changed and removed.
+macro_rules! lifecycle {
+    ($sides:expr, $created:ident, $changed:ident, $removed:ident) => {
+        match $sides {
+            (None, Some(after)) => Some(Change::$created { after }),
+            (Some(before), Some(after)) if before != after => Some(Change::$changed { before, after }),
+            (Some(before), None) => Some(Change::$removed { before }),
+            _ => None,
+        }
+    };
 }
 
 /// The changes that one write of `key` stands for, in the order that subscribers see them.
@@ -25,16 +39,6 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
     if let (_, Some(Record::Unreadable(cause))) | (Some(Record::Unreadable(cause)), None) = (before, after) {
         return vec![Change::Corrupt { key: key.to_string(), cause: cause.to_string(), removed: after.is_none() }];
     }
-    macro_rules! lifecycle {
-        ($created:ident, $changed:ident, $removed:ident) => {
-            match sides(before, after) {
-                (None, Some(after)) => Some(Change::$created { after }),
-                (Some(before), Some(after)) if before != after => Some(Change::$changed { before, after }),
-                (Some(before), None) => Some(Change::$removed { before }),
-                _ => None,
-            }
-        };
-    }
     let change = match key {
         Key::Slot(..) => {
             let (before, after) = sides::<Slot>(before, after);
@@ -45,11 +49,20 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
             let removed = before.map(|before| Change::AllocationRemoved { before });
             return removed.into_iter().chain(after.map(|after| Change::AllocationCreated { after })).collect();
         }
-        Key::Desired(_) => lifecycle!(DesiredCreated, DesiredChanged, DesiredRemoved),
-        Key::Presence(_) => lifecycle!(CellAppeared, CellChanged, CellDisappeared),
-        Key::Range(_) => lifecycle!(PortRangeCreated, PortRangeChanged, PortRangeRemoved),
-        Key::Holding(..) => lifecycle!(PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved),
-        Key::Server(..) => lifecycle!(GameServerCreated, GameServerChanged, GameServerRemoved),
+        Key::Desired(_) => lifecycle!(sides(before, after), DesiredCreated, DesiredChanged, DesiredRemoved),
+        Key::Presence(_) => lifecycle!(sides(before, after), CellAppeared, CellChanged, CellDisappeared),
+        Key::Range(_) => lifecycle!(sides(before, after), PortRangeCreated, PortRangeChanged, PortRangeRemoved),
+        Key::Holding(..) => {
+            lifecycle!(sides(before, after), PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved)
+        }
+        Key::Server(..) => lifecycle!(sides(before, after), GameServerCreated, GameServerChanged, GameServerRemoved),
+        Key::Member(_) => match sides::<MemberRecord>(before, after) {
+            (Some(before), Some(after)) if before.staged.is_some() && after.caught_up => None,
+            (before, after) => {
+                of_member(before.and_then(|old| old.member.clone()), after.and_then(|new| new.member.clone()))
+            }
+        },
+        Key::Unit(..) => of_unit(sides(before, after)),
         Key::Cell(id) => match sides::<CellRecord>(before, after) {
             (Some(_), None) => Some(Change::CellForgotten { cell_id: id.to_string() }),
             (before, Some(after)) if before.as_ref().map_or(&[][..], |cell| &cell.taints) != after.taints => {
@@ -65,6 +78,30 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
 
 fn sides<T: Kind>(before: Option<&Record>, after: Option<&Record>) -> (Option<Arc<T>>, Option<Arc<T>>) {
     (before.and_then(T::from_record).cloned(), after.and_then(T::from_record).cloned())
+}
+
+fn of_member(before: Option<Arc<Member>>, after: Option<Arc<Member>>) -> Option<Change> {
+    lifecycle!((before, after), MemberCreated, MemberChanged, MemberRemoved)
+}
+
+fn of_unit((before, after): (Option<Arc<UnitRecord>>, Option<Arc<UnitRecord>>)) -> Option<Change> {
+    let blank = Unit::blank(before.as_ref().or(after.as_ref())?.unit.key.clone());
+    let [before, after] = [&before, &after].map(|side| side.as_ref().map_or(&blank, |record| &record.unit));
+    before
+        .differs_from(after)
+        .then(|| Change::UnitChanged { before: Arc::new(before.clone()), after: Arc::new(after.clone()) })
+}
+
+/// The attempt that this write of a unit publishes. Its members' events come first among that write's own.
+pub fn publishes(before: Option<&Record>, after: Option<&Record>) -> Option<Epoch> {
+    let published = |side: Option<&Record>| UnitRecord::from_record(side?)?.published();
+    published(after).filter(|_| published(before).is_none())
+}
+
+/// What publishing `attempt` does to a member, given its record at that revision.
+pub fn of_published(attempt: Epoch, member: &Record) -> Option<Change> {
+    let record = MemberRecord::from_record(member)?;
+    of_member(record.member.clone(), Some(record.staged_by(Some(attempt))?.clone()))
 }
 
 /// Crashes come first, then whatever leaves a record running, and removals last: a router that

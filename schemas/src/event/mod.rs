@@ -7,14 +7,14 @@ mod subject;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub use derive::{RESET, derive, synced};
+pub use derive::{RESET, derive, of_published, publishes, synced};
 pub use options::{WatchOptions, has_events};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, PortHolding, PortRange, StopRequest,
-    Taint, named_enum,
+    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, Member, PortHolding, PortRange,
+    StopRequest, Taint, Unit, named_enum,
 };
 
 /// One change, and its place in history.
@@ -238,6 +238,30 @@ changes! {
     AllocationRemoved = "allocation_removed" {
         /// Its last value.
         before: Arc<Allocation>,
+    }
+    /// A member was created.
+    MemberCreated = "member_created" {
+        /// The new record.
+        after: Arc<Member>,
+    }
+    /// A member was changed.
+    MemberChanged = "member_changed" {
+        /// The record as it was.
+        before: Arc<Member>,
+        /// The record as it is.
+        after: Arc<Member>,
+    }
+    /// A member was removed.
+    MemberRemoved = "member_removed" {
+        /// Its last value.
+        before: Arc<Member>,
+    }
+    /// A unit's status, shortfall or group changed. One of which nothing is known is `Unknown`, with no group.
+    UnitChanged = "unit_changed" {
+        /// The unit as it was.
+        before: Arc<Unit>,
+        /// The unit as it is.
+        after: Arc<Unit>,
     }
     /// An unreadable value was written or removed. The stream goes on.
     Corrupt = "corrupt" {

@@ -26,7 +26,7 @@ pub struct WatchOptions {
     pub cell_id: Option<String>,
     /// Only this namespace.
     pub namespace: Option<String>,
-    /// Only records of this name. An allocation goes by its server's.
+    /// Only records of this name. An allocation goes by its server's, and a member by its unit's.
     pub name: Option<String>,
 }
 
@@ -83,6 +83,7 @@ impl WatchOptions {
                     Key::Cell(_) | Key::Presence(_) | Key::Holding(..) => &self.cell_id,
                     Key::Range(_) => &self.name,
                     Key::Desired(_) | Key::Slot(..) | Key::Stop(..) => &self.process_guid,
+                    Key::Member(_) => &None,
                     _ => &self.namespace,
                 };
                 (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
@@ -131,6 +132,8 @@ fn kinds_of(collection: Collection) -> &'static [EventKind] {
         Collection::Holding => &[PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved],
         Collection::Server => &[GameServerCreated, GameServerChanged, GameServerRemoved],
         Collection::Allocation => &[AllocationCreated, AllocationRemoved],
+        Collection::Member => &[MemberCreated, MemberChanged, MemberRemoved],
+        Collection::Unit => &[UnitChanged],
         _ => &[],
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Change;
 use crate::stored::Key;
-use crate::{ActualLrp, GameServer};
+use crate::{ActualLrp, GameServer, Member};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Subject<'a> {
@@ -28,6 +28,14 @@ impl<'a> Subject<'a> {
 
     fn named(namespace: &'a str, name: &'a str, cell_id: Option<&'a str>) -> Self {
         Self { namespace: Some(namespace), name: Some(name), cell_id, ..Self::default() }
+    }
+
+    fn member(member: &'a Member) -> Self {
+        Self::named(
+            &member.namespace,
+            if member.group.is_empty() { &member.name } else { &member.group },
+            member.placed_on(),
+        )
     }
 
     fn server(server: &'a GameServer) -> Self {
@@ -78,6 +86,9 @@ impl Change {
             Self::AllocationCreated { after: held } | Self::AllocationRemoved { before: held } => {
                 Subject::named(&held.namespace, &held.name, Some(&held.cell_id))
             }
+            Self::MemberChanged { before, after } => return [Subject::member(before), Subject::member(after)],
+            Self::MemberCreated { after: member } | Self::MemberRemoved { before: member } => Subject::member(member),
+            Self::UnitChanged { after, .. } => Subject::named(after.key.namespace(), after.key.name(), None),
             Self::Corrupt { key, .. } => {
                 let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
                 Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }

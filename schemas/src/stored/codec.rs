@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Candidate, CellRecord, Identity, Key, Kind, LaneMark, Latch, Ping, Record, SharedPorts, Slot, Tombstone,
-    unknown_fields,
+    Candidate, CellRecord, Identity, Key, Kind, LaneMark, Latch, MemberRecord, Ping, Record, SharedPorts, Slot,
+    Tombstone, UnitRecord, unknown_fields,
 };
 use crate::check::{Checks, Validate, cut};
 use crate::{Allocation, CellRegistration, DesiredLrp, Domain, GameServer, PortHolding, PortRange, StopRequest};
@@ -106,6 +106,13 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
             checks.dotted_id("name", &allocation.name);
             *allocation.namespace == **namespace && *allocation.request_key == **key
         }),
+        Key::Member(uid) => read(bytes, |record: &MemberRecord, checks| {
+            let unit = record.either().map(|member| member.unit_key());
+            unit.iter().for_each(|unit| unit.check(checks));
+            let mut both = record.member.iter().chain(record.staged.as_ref().map(|staged| &staged.member));
+            unit.is_some() && both.all(|member| *member.uid == **uid && Some(member.unit_key()) == unit)
+        }),
+        Key::Unit(..) => read(bytes, |record: &UnitRecord, _| record.unit.key.stored() == *key),
         Key::Stray(_) => Err("the key is malformed".to_owned()),
     };
     read.unwrap_or_else(|cause| {

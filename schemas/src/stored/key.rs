@@ -48,6 +48,10 @@ pub enum Key {
     Ping(Id, Id),
     /// `allocation/<namespace>/<request key>`
     Allocation(Id, Id),
+    /// `member/<uid>`
+    Member(Id),
+    /// `unit/<namespace>/<name>/<group or single>`
+    Unit(Id, Arc<(Id, Id)>),
     /// Anything else: a malformed key, or one of a newer release.
     Stray(Id),
 }
@@ -73,6 +77,8 @@ pub enum Collection {
     SharedPorts,
     Ping,
     Allocation,
+    Member,
+    Unit,
 }
 
 const SEGMENTS: &[(Collection, &str)] = &[
@@ -93,6 +99,8 @@ const SEGMENTS: &[(Collection, &str)] = &[
     (Collection::SharedPorts, "shared-ports"),
     (Collection::Ping, "ping"),
     (Collection::Allocation, "allocation"),
+    (Collection::Member, "member"),
+    (Collection::Unit, "unit"),
 ];
 
 impl Collection {
@@ -131,6 +139,8 @@ impl Collection {
             Self::SharedPorts => Key::SharedPorts(id, second.into()),
             Self::Ping => Key::Ping(id, second.into()),
             Self::Allocation => Key::Allocation(id, second.into()),
+            Self::Member => Key::Member(id),
+            Self::Unit => Key::Unit(id, Arc::new((second.into(), third.into()))),
         }
     }
 
@@ -183,6 +193,8 @@ impl Key {
             Self::SharedPorts(..) => Collection::SharedPorts,
             Self::Ping(..) => Collection::Ping,
             Self::Allocation(..) => Collection::Allocation,
+            Self::Member(_) => Collection::Member,
+            Self::Unit(..) => Collection::Unit,
             Self::Stray(text) => return Collection::of(text),
         })
     }
@@ -204,14 +216,15 @@ impl Key {
             | Self::Desired(id)
             | Self::Tombstone(id)
             | Self::Slot(id, _)
-            | Self::Range(id) => [Some(id), None, None],
+            | Self::Range(id)
+            | Self::Member(id) => [Some(id), None, None],
             Self::Stop(first, _, second)
             | Self::Latch(first, second)
             | Self::Server(first, second)
             | Self::SharedPorts(first, second)
             | Self::Ping(first, second)
             | Self::Allocation(first, second) => [Some(first), Some(second), None],
-            Self::Holding(cell, rest) => [Some(cell), Some(&rest.0), Some(&rest.1)],
+            Self::Holding(first, rest) | Self::Unit(first, rest) => [Some(first), Some(&rest.0), Some(&rest.1)],
         }
     }
 
@@ -273,6 +286,8 @@ mod tests {
             (Key::SharedPorts("eu".into(), "arena".into()), "shared-ports/eu/arena"),
             (Key::Ping("eu".into(), "s1".into()), "ping/eu/s1"),
             (Key::Allocation("eu".into(), "m-41".into()), "allocation/eu/m-41"),
+            (Key::Member("w1".into()), "member/w1"),
+            (crate::UnitKey::group("lab", "render").stored(), "unit/lab/render/group"),
         ] {
             assert_eq!(key.to_string(), text);
             assert_eq!(Key::parse(text), key);

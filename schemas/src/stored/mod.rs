@@ -5,9 +5,11 @@ mod held_ports;
 mod key;
 mod records;
 mod slot;
+mod units;
 mod unknown_fields;
 
 pub use codec::{Decoded, decode, encode, foreign_format};
 pub use key::{Collection, Id, Key};
 pub use records::{Candidate, CellRecord, Identity, Kind, LaneMark, Latch, Ping, Record, SharedPorts, Tombstone};
 pub use slot::Slot;
+pub use units::{MemberRecord, Staged, Staging, UnitRecord};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Slot;
+use super::{MemberRecord, Slot, UnitRecord};
 use crate::{
     Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, PortHolding, PortRange, ServerPort,
     StopRequest, Taint, Timestamp,
@@ -67,6 +67,8 @@ records! {
     SharedPorts(SharedPorts),
     Ping(Ping),
     Allocation(Allocation),
+    Member(MemberRecord),
+    Unit(UnitRecord),
 }
 
 impl Record {

@@ -2,6 +2,7 @@
 
 mod game_server;
 mod process;
+mod unit;
 
 pub(super) use process::explain;
 use serde::Serialize;
@@ -26,8 +27,11 @@ pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcom
     match kind {
         Kind::DesiredLrps | Kind::ActualLrps => process::run(context, name).await,
         Kind::GameServers => game_server::run(context, name).await,
+        Kind::Groups | Kind::Units => unit::run(context, name).await,
         Kind::Cells => cell(context, name).await,
-        _ => Err(Failure::new(Exit::BadInput, "describe takes a desired-lrp, a cell or a game-server")),
+        _ => {
+            Err(Failure::new(Exit::BadInput, "describe takes a desired-lrp, a cell, a game-server, a group or a unit"))
+        }
     }
 }
 

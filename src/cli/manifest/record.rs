@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use trimtab::{DesiredLrp, Domain, Error, GameServer, PortRange};
+use trimtab::{DesiredLrp, Domain, Error, GameServer, Group, Member, PortRange};
 use trimtab_schemas::check::cut;
 use trimtab_schemas::input;
 
-const KINDS: &str = "DesiredLrp, Domain, GameServer or PortRange";
+const KINDS: &str = "DesiredLrp, Domain, GameServer, Group, Member or PortRange";
 
 /// A record with its kind, as a manifest has it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -15,6 +15,8 @@ pub(in crate::cli) enum Record {
     DesiredLrp(Box<DesiredLrp>),
     Domain(Domain),
     GameServer(Box<GameServer>),
+    Group(Group),
+    Member(Member),
     PortRange(PortRange),
 }
 
@@ -24,6 +26,8 @@ impl Record {
             Self::DesiredLrp(_) => "DesiredLrp",
             Self::Domain(_) => "Domain",
             Self::GameServer(_) => "GameServer",
+            Self::Group(_) => "Group",
+            Self::Member(_) => "Member",
             Self::PortRange(_) => "PortRange",
         }
     }
@@ -33,16 +37,18 @@ impl Record {
             Self::DesiredLrp(lrp) => lrp.process_guid.clone(),
             Self::Domain(domain) => domain.name.clone(),
             Self::GameServer(server) => server.to_string(),
+            Self::Group(group) => format!("{}/{}", group.namespace, group.name),
+            Self::Member(member) => member.uid.clone(),
             Self::PortRange(range) => range.name.clone(),
         }
     }
 
     /// Records are applied in this order, and deleted in reverse.
     ///
-    /// Ranges come before what names them. A fresh domain promises that its processes are all there, so it is last.
+    /// Ranges and groups come before what names them. A fresh domain promises that all its processes are there.
     pub(in crate::cli) fn rank(&self) -> u8 {
         match self {
-            Self::PortRange(_) => 0,
+            Self::PortRange(_) | Self::Group(_) => 0,
             Self::Domain(_) => 2,
             _ => 1,
         }
@@ -60,6 +66,8 @@ impl Record {
             }),
             "Domain" => input::decode(value).map(Self::Domain),
             "GameServer" => input::decode(value).map(Box::new).map(Self::GameServer),
+            "Group" => input::decode(value).map(Self::Group),
+            "Member" => input::decode(value).map(Self::Member),
             "PortRange" => input::decode(value).map(Self::PortRange),
             _ => Err(Error::invalid("kind", format!("must be {KINDS}, not {}", cut(&kind.to_string(), 64)))),
         }

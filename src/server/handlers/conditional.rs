@@ -4,7 +4,7 @@ use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use serde::Serialize;
-use trimtab::{Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, PortRange, Result, Tag};
+use trimtab::{Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Member, PortRange, Result, Tag};
 
 use super::Reply;
 use crate::server::call::Call;
@@ -17,7 +17,9 @@ const ATTEMPTS_MAX: usize = 8;
 
 /// A record that may have a version.
 pub(super) trait Tagged: Serialize {
-    fn tag(&self) -> Option<Tag>;
+    fn tag(&self) -> Option<Tag> {
+        None
+    }
 
     fn etag(&self) -> Option<String> {
         self.tag().map(|tag| format!("\"{tag}\""))
@@ -48,11 +50,9 @@ impl Tagged for GameServer {
     }
 }
 
-impl Tagged for PortRange {
-    fn tag(&self) -> Option<Tag> {
-        None
-    }
-}
+impl Tagged for PortRange {}
+impl Tagged for Group {}
+impl Tagged for Member {}
 
 /// The reply to a `GET`.
 pub(super) fn current(call: &Call, record: &impl Tagged) -> Reply {

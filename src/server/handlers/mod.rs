@@ -7,6 +7,7 @@ pub(super) mod desired;
 pub(super) mod game_servers;
 pub(super) mod ports;
 pub(super) mod store;
+pub(super) mod units;
 
 use actix_web::HttpResponse;
 use serde::Serialize;

@@ -2,6 +2,7 @@
 
 mod game_servers;
 mod lrps;
+mod units;
 
 use std::sync::Arc;
 
@@ -83,7 +84,7 @@ impl Route {
 
 /// Routes of one path stand together.
 pub(super) fn all() -> Vec<Route> {
-    [lrps::routes(), game_servers::routes(), store_routes()].concat()
+    [lrps::routes(), game_servers::routes(), units::routes(), store_routes()].concat()
 }
 
 fn store_routes() -> Vec<Route> {

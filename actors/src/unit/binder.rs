@@ -1,0 +1,117 @@
+//! Carries out the calls on units that may take several transactions.
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use trimtab_schemas::stored::Key;
+use trimtab_schemas::{Binding, Error, ErrorCode, Result, Unit};
+
+use super::rules::bind::{Bind, Step};
+use super::rules::{unfinished_unit, upkeep};
+use crate::commit::command::Admission;
+use crate::core::Core;
+use crate::tx::Tx;
+
+/// How often a call starts over because other writers got in between its steps.
+const ROUNDS_MAX: usize = 8;
+
+/// One admitted call.
+pub(super) struct Caller<'a> {
+    core: &'a Core,
+    admission: Admission,
+}
+
+impl<'a> Caller<'a> {
+    pub(super) fn admit(core: &'a Core) -> Result<Self> {
+        Ok(Self { core, admission: core.admit()? })
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        Ok(self.core.submit(&self.core.owners.units, self.admission.clone(), rule).await?.reply)
+    }
+
+    /// Runs a rule over each step's worth of `items`, many at once. No reader sees what such rules write.
+    async fn in_steps<I: Clone + Send + 'static>(
+        &self,
+        items: &[I],
+        rule: impl Fn(&mut Tx<'_>, &[I]) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        let steps = items.chunks(self.core.step_keys()).map(|step| {
+            let (step, rule) = (step.to_vec(), rule.clone());
+            move |tx: &mut Tx<'_>| rule(tx, &step)
+        });
+        let results = self.core.submit_each(&self.core.owners.units, &self.admission, steps.collect());
+        results.try_for_each(async |_| Ok(())).await.map_err(Error::with_known_outcome)?;
+        self.core.mirror.see_own_writes().await;
+        Ok(())
+    }
+
+    /// Brings a unit's members' records up to date with it.
+    async fn finish(&self, key: &Key) -> Result<()> {
+        self.core.mirror.see_own_writes().await;
+        let (members, unit) = (Vec::from_iter(upkeep::untidy(&self.core.mirror.latest(), key)), key.clone());
+        self.in_steps(&members, move |tx, members| upkeep::tidy_some(tx, &unit, members)).await?;
+        let unit = key.clone();
+        self.submit(move |tx| upkeep::finish(tx, &unit)).await.map(drop).map_err(Error::with_known_outcome)
+    }
+
+    /// Decides a rule. If it finds a unit that another caller left unfinished, that is finished first.
+    pub(super) async fn decide<T: Send + 'static>(
+        &self,
+        rule: impl Fn(&mut Tx<'_>) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let rule = Arc::new(rule);
+        let attempt = || {
+            let rule = rule.clone();
+            self.submit(move |tx| rule(tx))
+        };
+        for _ in 1..ROUNDS_MAX {
+            let result = attempt().await;
+            match result.as_ref().err().and_then(unfinished_unit) {
+                Some(key) => self.finish(&key).await?,
+                None => return result,
+            }
+        }
+        attempt().await
+    }
+
+    pub(super) async fn bind(&self, binding: Binding) -> Result<Unit> {
+        let (key, bind, mut has_begun) = (binding.unit_key().stored(), Arc::new(Bind::new(binding)), false);
+        let outcome = self.step_until_bound(&bind, &mut has_begun).await;
+        // With the backend away, more calls would only keep the caller waiting.
+        if has_begun && outcome.as_ref().err().is_none_or(|error| error.code() != ErrorCode::Unavailable) {
+            let tidy_up = async {
+                if outcome.is_err() {
+                    self.submit(move |tx| bind.abandon(tx)).await?;
+                }
+                self.finish(&key).await
+            };
+            if let Err(error) = tidy_up.await {
+                tracing::warn!(%key, %error, "left some staging for convergence to clear");
+            }
+        }
+        outcome
+    }
+
+    async fn step_until_bound(&self, bind: &Arc<Bind>, has_begun: &mut bool) -> Result<Unit> {
+        for _ in 0..ROUNDS_MAX {
+            let (ours, begun) = (bind.clone(), *has_begun);
+            let step = self.decide(move |tx| ours.step(tx, begun)).await?;
+            *has_begun |= !matches!(step, Step::Bound(_));
+            let ours = bind.clone();
+            match step {
+                Step::Bound(unit) | Step::Published(unit) => return Ok(unit),
+                Step::Stage(positions) => {
+                    self.in_steps(&positions, move |tx, positions| ours.stage(tx, positions)).await?
+                }
+            }
+        }
+        Err(Error::new(
+            ErrorCode::Contention,
+            "other writers kept changing the gang's members while it was being staged",
+        ))
+    }
+}
