@@ -4,6 +4,7 @@
 
 mod allocation;
 mod fan_out;
+mod gangs;
 mod load;
 mod ours;
 mod peer;
@@ -13,6 +14,7 @@ mod process;
 mod report;
 
 use allocation::Fleet;
+use gangs::Gangs;
 use load::{Sample, closed_loop};
 use ours::Ours;
 use peer::Peer;
@@ -36,6 +38,10 @@ enum Work {
     Allocate,
     /// Among 10,000 servers, beside the same among 1,000.
     AllocateAmongMany,
+    /// 1,000 members, beside 100.
+    Bind,
+    /// Of 50,000 members, beside 100.
+    Snapshot,
 }
 
 /// Each row's name, work, callers, and the ratio that we aim for.
@@ -48,6 +54,8 @@ const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
     ("allocations, 256 callers", Work::Allocate, 256, Some(0.5)),
     ("allocations, 50 callers", Work::Allocate, 50, Some(0.5)),
     ("allocations, 10,000 servers", Work::AllocateAmongMany, 50, Some(0.9)),
+    ("binds of 1,000 members", Work::Bind, 1, Some(1.0 / 12.0)),
+    ("snapshots of 50,000 members", Work::Snapshot, 1, Some(0.9)),
 ];
 
 impl Work {
@@ -60,6 +68,7 @@ impl Work {
             Self::Write | Self::Read | Self::FanOut => "etcd-client",
             Self::Allocate => "our guarded writes",
             Self::AllocateAmongMany => "1,000 servers",
+            Self::Bind | Self::Snapshot => "100 members",
         }
     }
 }
@@ -125,6 +134,18 @@ async fn measure(work: Work, callers: usize) -> Result<Rounds> {
             let (mut many, mut few) = (Fleet::new(&url, 10_000).await?, Fleet::new(&url, 1_000).await?);
             stores.extend([many.store.clone(), few.store.clone()]);
             rounds(async || Ok((many.round(callers, 1_000).await?, few.round(callers, 1_000).await?))).await
+        }
+        Work::Bind => {
+            let mut gangs = Gangs::new(&url, "/gangs").await?;
+            stores.push(gangs.store.clone());
+            rounds(async || Ok((gangs.binds(1_000).await?, gangs.binds(100).await?))).await
+        }
+        Work::Snapshot => {
+            let (mut many, mut few) = (Gangs::new(&url, "/many").await?, Gangs::new(&url, "/few").await?);
+            stores.extend([many.store.clone(), few.store.clone()]);
+            many.fill(5, 10_000).await?;
+            few.fill(1, 100).await?;
+            rounds(async || Ok((many.snapshots().await?, few.snapshots().await?))).await
         }
     };
     for store in stores {

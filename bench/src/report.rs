@@ -57,11 +57,13 @@ impl Row {
     }
 
     pub fn print(&self) {
-        let side = |rate: f64, [p50, p99]: [f64; 2]| format!("{rate:.0} ({p50:.2}, {p99:.2})");
-        let target =
-            self.target.zip(self.met).map(|(target, met)| format!("{target}x {}", if met { "met" } else { "MISSED" }));
+        let side = |rate: f64, [p50, p99]: [f64; 2]| format!("{rate:.1} ({p50:.2}, {p99:.2})");
+        let target = self
+            .target
+            .zip(self.met)
+            .map(|(target, met)| format!("{target:.3}x {}", if met { "met" } else { "MISSED" }));
         let (ours, peer) = (side(self.ours, self.ours_latency_ms), side(self.peer, self.peer_latency_ms));
-        print_line([self.name, &ours, &peer, self.beside, &format!("{:.2}x", self.ratio), &target.unwrap_or_default()]);
+        print_line([self.name, &ours, &peer, self.beside, &format!("{:.3}x", self.ratio), &target.unwrap_or_default()]);
     }
 }
 
