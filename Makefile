@@ -6,7 +6,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 build:
 	$(CARGO) build --locked
 
-# Starts the daemon on a throwaway local store, applies an example and prints its events.
+# Starts a daemon and a cell on a throwaway store, and shows an example's processes coming up.
 run: build
 	@scripts/demo $(TARGET)/debug/trimtab
 

@@ -12,5 +12,6 @@ spec:
   containers:
     - {name: server, image: "arena:1"}
   readiness_gates: [map]
+  health: {disabled: true} # Nothing pings for this one, which would otherwise fail after 20 seconds.
   counters:
     players: {capacity: 16}

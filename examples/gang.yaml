@@ -1,11 +1,9 @@
-kind: Group
-namespace: lab
-name: render
-uid: render-1
-min_member: 3
-min_roles: {lead: 1}
-timeout_ms: 600000
----
-{kind: Member, uid: w1, namespace: lab, name: w1, group: render, role: lead}
----
-{kind: Member, uid: w2, namespace: lab, name: w2, group: render}
+# Four workers that are placed together, or not at all.
+kind: DesiredLrp
+process_guid: render
+stack: linux
+instances: 4
+memory_mb: 256
+gang: {min_member: 4, timeout_ms: 600000}
+actions:
+  - run: {path: sh, args: [-c, 'echo "worker $TRIMTAB_INDEX is on $TRIMTAB_CELL_ID"; exec sleep 86400']}

@@ -6,8 +6,9 @@ instances: 3
 memory_mb: 128
 ports:
   - container_port: 8080
+readiness: {http_path: /}
 actions:
-  - run: {path: python3, args: [-m, http.server, "8080"]}
+  - run: {path: python3, args: [-u, -m, http.server, --bind, $(TRIMTAB_HOST), $(PORT)], dir: examples}
 ---
 # Promises that every process of the domain is declared, so convergence may stop copies that are not.
 kind: Domain

@@ -26,7 +26,8 @@
 //!
 //! # Place and run
 //!
-//! The store keeps state only. A scheduler claims unclaimed records for cells, which report what they run.
+//! [`StoreBuilder::place`] turns the built-in planner on, and `trimtab cell` runs what it places. Your own
+//! scheduler and cells can do the same: one claims unclaimed records, and the others report what they run.
 //!
 //! ```
 //! # use trimtab::*;
@@ -95,14 +96,14 @@ pub use trimtab_actors::{
 pub use trimtab_schemas::{
     ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
     Cell, CellRegistration, Change, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType, Container,
-    ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DesiredLrp, Domain, Effect, Epoch, Error,
-    ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, Group, GroupPhase, HealthCheck, HeldPort, Ingress,
-    Instance, Labels, Listing, LogConfig, Member, PORT_RANGE_TYPE, PORT_TYPE, Place, Placement, PortHolding,
-    PortMapping, PortPolicy, PortPool, PortRange, PortSpan, Presence, Protocol, Query, RestartPolicy, Result,
-    RoleCounts, RuleCounts, RunReport, Scheduling, SchedulingStatus, Selector, ServerPort, ServerSelector, ServerSpec,
-    ServerState, ServerStatus, ServerUpdate, SlotId, StateCounts, StateReason, Status, StopRequest,
-    TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey, UnitStatus, Unreadable, WatchOptions, Workload,
-    WorkloadPhase, WorkloadReport,
+    ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DRAINING_TAINT, DesiredLrp, Domain, Effect,
+    Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, Gang, Group, GroupPhase,
+    HealthCheck, HeldPort, Ingress, Instance, Labels, Listing, LogConfig, Member, PORT_RANGE_TYPE, PORT_TYPE, Place,
+    Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange, PortSpan, Presence, Protocol,
+    Query, Readiness, RestartPolicy, Result, RoleCounts, RuleCounts, RunReport, ScaledBy, Scheduling, SchedulingStatus,
+    Selector, ServerPort, ServerSelector, ServerSpec, ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId,
+    StateCounts, StateReason, Status, StopRequest, Strategy, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey,
+    UnitStatus, Unreadable, WatchOptions, Workload, WorkloadPhase, WorkloadReport,
 };
 
 /// The manual's programs are compiled and run with the other examples.

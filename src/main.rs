@@ -1,5 +1,6 @@
-//! The `trimtab` binary: the daemon, and the command line that talks to it.
+//! The `trimtab` binary: the daemon, the cell, and the command line that talks to them.
 
+mod cell;
 mod cli;
 mod server;
 

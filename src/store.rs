@@ -68,6 +68,11 @@ impl Store {
         self.core.converge(true).await
     }
 
+    /// Finds cells for what is unclaimed now, as the planner does on every event, and says how many copies it placed.
+    pub async fn place(&self) -> Result<u64> {
+        self.core.place().await
+    }
+
     /// Follows changes of every kind, made through any process. Lost history arrives in the stream, as `Compacted`.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
         self.core.watch(options).await
@@ -130,6 +135,12 @@ impl StoreBuilder {
     /// Embeds the convergence daemon; off by default. Of all processes that do, one is elected and converges.
     pub fn converge(mut self, converge: bool) -> Self {
         self.settings.converge = converge;
+        self
+    }
+
+    /// Places unclaimed copies on cells while this process leads; off by default. It needs [`converge`](Self::converge).
+    pub fn place(mut self, place: bool) -> Self {
+        self.settings.place = place;
         self
     }
 

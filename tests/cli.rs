@@ -102,7 +102,8 @@ async fn nothing_is_applied_unless_every_file_is_good() {
     apply("apply -f - -f missing.yaml", &new).await.fails(2, "missing.yaml: cannot be read");
     let moved =
         format!("{new}---\n{{kind: DesiredLrp, process_guid: web, domain: us, stack: s, instances: 1, actions: [x]}}");
-    apply("apply -f -", &moved).await.fails(4, "<stdin>:17: web is in domain default, not us");
+    let line = moved.lines().count();
+    apply("apply -f -", &moved).await.fails(4, &format!("<stdin>:{line}: web is in domain default, not us"));
     assert_eq!(daemon.client.status().await.unwrap().revision, revision);
 }
 

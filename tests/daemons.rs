@@ -15,7 +15,8 @@ on_both_backends!(every_acknowledged_write_survives_kill_9);
 
 async fn pair(flags: &[&str]) -> [Daemon; 2] {
     let prefix = fresh_prefix();
-    let flags = [&["--etcd", &SHARED.urls[0], "--prefix", &prefix, "--pass-interval", "1h"], flags].concat();
+    let flags =
+        [&["--etcd", &SHARED.urls[0], "--prefix", &prefix, "--pass-interval", "1h", "--no-placement"], flags].concat();
     let first = Daemon::start(&flags).await;
     until("the first leads", async || first.client.status().await.unwrap().is_leader).await;
     [first, Daemon::start(&flags).await]

@@ -228,8 +228,9 @@ async fn a_time_out_ends_many_assumptions_at_once(on: On) {
         (world.standing().await, world.units().get_member("w7").await.unwrap().assumption),
         ("Timeout:".into(), None)
     );
+    assert_eq!(world.events().await.len(), 200 + 1);
     world.units().delete_group("lab", "render").await.unwrap();
-    assert_eq!((world.standing().await, world.events().await.len()), ("Unknown:".into(), 1 + 200 + 1));
+    assert_eq!((world.standing().await, world.kinds().await), ("Unknown:".into(), vec!["unit_changed"]));
 }
 
 async fn events_and_counts_follow_any_sequence_of_calls(on: On) {
@@ -328,7 +329,7 @@ async fn the_largest_gang_is_none_or_all_in_another_process_though_its_writer_is
 #[tokio::test]
 async fn describe_says_why_a_gang_waits() {
     let daemon = Daemon::local().await;
-    let cli = async |line: &str| daemon.cli_with(line, include_str!("../examples/gang.yaml")).await;
+    let cli = async |line: &str| daemon.cli_with(line, include_str!("../examples/group.yaml")).await;
     let says = async |words: &str| {
         let text = cli("describe group lab/render").await.ok();
         assert!(text.contains(words), "{text}");

@@ -302,6 +302,8 @@ async fn gangs_have_their_documented_routes() {
     ] {
         assert_eq!(send(&daemon, line, body).await.problem(), problem, "{line}");
     }
+    let create_only = send_with(&daemon, group, &[("If-None-Match", "*")], json!({"uid": "g2", "min_member": 1})).await;
+    assert_eq!(create_only.problem(), "400 Invalid If-None-Match");
     assert_eq!(send(&daemon, bind, places("g1", 2)).await.status, 200);
     let status = send(&daemon, &format!("GET {unit}"), "").await.body;
     assert_eq!(

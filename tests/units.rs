@@ -113,6 +113,12 @@ async fn case_02_a_member_may_come_before_its_group(on: On) {
     world.site.writes_nothing(async { (world.add(member("w1")).await, world.pass().await) }).await;
     world.units().add_group(&render(1)).await.unwrap();
     assert_eq!(world.standing().await, "Scheduled: w1 bound");
+    world.units().delete_group("lab", "render").await.unwrap();
+    world.units().set_unit_scheduling_status(&key(), Scheduled).await.unwrap();
+    assert_eq!(
+        (world.units().delete_group("lab", "render").await, world.unit().await.unit.status),
+        (Ok(false), Unknown)
+    );
 }
 
 async fn case_03_a_member_with_no_group_is_a_unit_alone(on: On) {
@@ -299,6 +305,8 @@ async fn an_assumption_is_exclusive_until_it_expires(on: On) {
     world.add(member("w0").cell("ash")).await;
     world.assume("w1", "ash").await.unwrap();
     assert_eq!([code(world.assume("w1", "birch").await), code(world.assume("w0", "ash").await)], [AlreadyPlaced; 2]);
+    assert_eq!(code(world.units().assume_member(&member("w1").group("").assumed_on("ash", "s1")).await), InvalidMember);
+    world.site.writes_nothing(world.add(member("w0").assumed_on("ash", "s1"))).await;
     world.clock.advance(seconds(200));
     world.assume("w1", "ash").await.unwrap();
     for (wait, standing) in
@@ -334,8 +342,11 @@ async fn a_new_uid_starts_afresh(on: On) {
     bind("idle").await.unwrap();
     assert_eq!(world.standing().await, "Scheduled: early bound, idle bound");
 
+    world.add(member("spare")).await;
     units.add_group(&Group::new("g3", "lab", "render", 1)).await.unwrap();
     assert_eq!(world.standing().await, "Pending:");
+    world.assume("spare", "ash").await.unwrap();
+    assert_eq!(world.standing().await, "Pending: spare assumed");
     world.site.writes_nothing(world.pass()).await;
 }
 
@@ -384,8 +395,10 @@ async fn a_bind_after_the_deadline_wins_until_the_time_out_is_stored(on: On) {
 async fn a_snapshot_is_private_and_stays_at_its_revision(on: On) {
     let world = with_group(on).await;
     world.add(member("w1")).await;
+    // Other tests share this etcd, and move its revision.
+    let before = world.store.revision().await.unwrap();
     let mut snapshot = world.units().snapshot().await.unwrap();
-    assert_eq!(snapshot.revision(), world.store.revision().await.unwrap());
+    assert!((before..=world.store.revision().await.unwrap()).contains(&snapshot.revision()));
     world.assume("w2", "ash").await.unwrap();
     assert_eq!(snapshot.members(&key()).unwrap().len(), 1);
 

@@ -46,6 +46,8 @@ pub struct Shared {
     pub(crate) catch_ups: Arc<Semaphore>,
     pub(crate) passes: Turns,
     pub(crate) dry_runs: Turns,
+    pub(crate) placing: tokio::sync::Mutex<()>,
+    pub(crate) tidying: tokio::sync::Mutex<()>,
     pub(crate) last_pass: Mutex<Option<ConvergenceReport>>,
     /// Set while this process leads.
     pub(crate) term: Mutex<Option<Term>>,
@@ -79,6 +81,8 @@ impl Shared {
             catch_ups: Arc::new(Semaphore::new(limits.catch_ups_max)),
             passes: Turns::default(),
             dry_runs: Turns::default(),
+            placing: tokio::sync::Mutex::default(),
+            tidying: tokio::sync::Mutex::default(),
             last_pass: Mutex::default(),
             term: Mutex::default(),
             closing: CancellationToken::new(),

@@ -14,6 +14,7 @@ mod lifecycle;
 mod listing;
 mod lrp;
 mod mirror;
+mod placement;
 mod ports;
 mod reconcile;
 mod settings;

@@ -10,7 +10,7 @@ use trimtab_schemas::{Change, ConvergenceReport, ErrorCode, EventKind, Result, T
 use crate::commit::command::Admission;
 use crate::commit::owner::Owner;
 use crate::core::Core;
-use crate::daemon::election::Term;
+use crate::daemon::election::{Term, fenced};
 use crate::game_server::ServerFamily;
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
@@ -85,13 +85,9 @@ pub(crate) async fn pass<F: Family>(
     let mut changed: HashSet<Key> = HashSet::new();
     while !due.is_empty() {
         let mut unanswered: HashSet<Key> = due.iter().cloned().collect();
-        let rules = due.drain(..).map(|key| {
-            let term = term.cloned();
-            move |tx: &mut Tx<'_>| {
-                term.iter().try_for_each(|term| term.fence(tx))?;
-                Ok((key.clone(), F::reconcile(tx, &key, full)?, tx.has_writes()))
-            }
-        });
+        let rules = due
+            .drain(..)
+            .map(|key| fenced(term, move |tx| Ok((key.clone(), F::reconcile(tx, &key, full)?, tx.has_writes()))));
         let mut results = core.submit_each(F::owner(core), admission, rules.collect());
         while let Some(result) = results.next().await {
             match result.map(|done| done.reply) {

@@ -18,6 +18,8 @@ pub struct Settings {
     pub units: UnitConfig,
     /// Stand for election, and converge while leading.
     pub converge: bool,
+    /// Place unclaimed copies while leading.
+    pub place: bool,
     /// Compact history; unset means only on a backend that nobody else uses.
     pub compact: Option<bool>,
     /// Durations.
@@ -34,6 +36,7 @@ impl Default for Settings {
             name: format!("pid-{}", std::process::id()),
             units: UnitConfig::default(),
             converge: false,
+            place: false,
             compact: None,
             timing: Timing::default(),
             limits: Limits::default(),
@@ -45,6 +48,7 @@ impl Default for Settings {
 impl Validate for Settings {
     fn check(&self, checks: &mut Checks) {
         checks.name("name", &self.name).include(&self.timing).include(&self.limits);
+        checks.require(self.converge || !self.place, "place", "needs converge, since only the leader places");
     }
 }
 
@@ -100,6 +104,10 @@ group! {
         evacuation_limit = Duration::from_secs(10 * 60);
         /// How long a record may be unclaimed before passes report it; 30 seconds by default.
         unclaimed_limit = Duration::from_secs(30);
+        /// How long a placed copy may take to run before it is placed again; 2 minutes by default.
+        claim_limit = Duration::from_secs(2 * 60);
+        /// How long a fleet's ended game server stays listed; 30 seconds by default.
+        ended_server_ttl = Duration::from_secs(30);
         /// How long a game server may be on an absent cell before it fails; 1 hour by default.
         lost_server_limit = Duration::from_secs(60 * 60);
         /// How long a member stays assumed unless that is renewed; 5 minutes by default.

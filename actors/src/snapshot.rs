@@ -9,6 +9,7 @@ use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
 
 use crate::backend::{LeaseId, Value};
 use crate::game_server::ServerIndex;
+use crate::placement::PlacementIndex;
 use crate::ports::PortIndex;
 use crate::tx::Decision;
 use crate::unit::MemberIndex;
@@ -62,6 +63,7 @@ pub(crate) struct Snapshot {
     pub(crate) ports: PortIndex,
     pub(crate) servers: ServerIndex,
     pub(crate) members: MemberIndex,
+    pub(crate) placement: PlacementIndex,
 }
 
 impl Snapshot {
@@ -84,6 +86,7 @@ impl Snapshot {
         self.ports.update(before.as_ref().map(|entry| &entry.value), value.as_ref());
         self.servers.update(key, before.as_ref().map(Entry::record), after);
         self.members.update(key, before.as_ref().map(Entry::record), after);
+        self.placement.update(key, before.as_ref().map(Entry::record), after);
         if matches!(after, Some(Record::Unreadable(_))) {
             self.unreadable.insert(key.clone());
         } else if !self.unreadable.is_empty() {
@@ -114,6 +117,10 @@ impl Snapshot {
     /// The record at `key`, or `Corrupt`.
     pub(crate) fn get<T: Kind>(&self, key: &Key) -> Result<Option<&Arc<T>>> {
         self.entry(key).map(|entry| readable(key, entry.record())).transpose()
+    }
+
+    pub(crate) fn is_present(&self, cell: &str) -> bool {
+        self.entry(&Key::Presence(cell.into())).is_some()
     }
 
     pub(crate) fn epoch(&self) -> Epoch {

@@ -31,8 +31,11 @@ impl Core {
         status.game_servers = snapshot.scan(Collection::Server).count() as u64;
         status.game_servers_allocated = snapshot.servers.allocated();
         status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
-        status.subscribers =
-            self.log.subscribers().saturating_sub(if status.is_leader { daemon::STREAMS } else { 0 }) as u64;
+        status.subscribers = self.log.subscribers().saturating_sub(if status.is_leader {
+            daemon::STREAMS + usize::from(self.settings.place)
+        } else {
+            0
+        }) as u64;
         status.last_pass = self.last_pass.lock().clone();
 
         let mut warnings = backend.warnings;

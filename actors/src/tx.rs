@@ -110,6 +110,11 @@ impl<'a> Tx<'a> {
         self.read(key, true).map(|record| readable(key, record).cloned()).transpose()
     }
 
+    /// Guards a key that was read from the snapshot directly.
+    pub(crate) fn rely_on(&mut self, key: &Key) {
+        self.read(key, true);
+    }
+
     /// Whether `key` exists, readable or not. Renewing it is no conflict.
     pub(crate) fn exists(&mut self, key: &Key) -> bool {
         self.read(key, false).is_some()

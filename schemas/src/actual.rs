@@ -50,6 +50,9 @@ pub fn cut_reason(reason: &str) -> &str {
     cut(reason, 1024)
 }
 
+/// A crash reason that starts so gives a fleet's game server the reason `unhealthy`.
+pub const UNHEALTHY: &str = "unhealthy";
+
 /// One copy of a process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -83,6 +86,24 @@ pub struct ActualLrp {
     /// The host ports that the holder has on its cell. Nobody else gets them until it is gone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub assigned_ports: Vec<PortMapping>,
+    /// The memory that the holder has of its cell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory_mb: u64,
+    /// The disk that the holder has of its cell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_mb: u64,
+    /// The holder was placed, and not merely claimed: nobody can take over from it, but it must run in time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placed: bool,
+    /// In a fleet, the namespace of the holder's game server, whose name is the instance guid.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub server_namespace: Option<String>,
+    /// In a fleet, the template that the last holder was made from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub template_id: Option<Epoch>,
+    /// Its game server is spoken for, and it will be stopped once that is free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub draining: bool,
     /// Crashes since the last long run.
     #[serde(default)]
     pub crash_count: u32,
@@ -118,6 +139,12 @@ impl ActualLrp {
             host: None,
             ports: Vec::new(),
             assigned_ports: Vec::new(),
+            memory_mb: 0,
+            disk_mb: 0,
+            placed: false,
+            server_namespace: None,
+            template_id: None,
+            draining: false,
             crash_count: 0,
             crash_reason: None,
             last_crashed_instance: None,
@@ -145,6 +172,7 @@ impl Validate for ActualLrp {
             .require(self.host.is_some() == running, "host", "must be set exactly when running")
             .require(running || self.ports.is_empty(), "ports", "must be empty unless running")
             .require(held || self.assigned_ports.is_empty(), "assigned_ports", "need a holder")
+            .optional_id("server_namespace", &self.server_namespace)
             .require(held || !self.stopping, "stopping", "needs a holder")
             .require(held || self.presence == Presence::Ordinary, "presence", "must be ordinary without a holder")
             .require(

@@ -10,6 +10,9 @@ use crate::domain::whole_millis;
 use crate::input::Input;
 use crate::{is_default, setters};
 
+/// The key of the taint that makes `trimtab cell` evacuate.
+pub const DRAINING_TAINT: &str = "draining";
+
 /// What a cell says about itself, in every heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

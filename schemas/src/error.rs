@@ -59,6 +59,8 @@ named_enum! {
         Contention = "Contention",
         /// The request key holds no allocation of that server.
         StaleAllocation = "StaleAllocation",
+        /// The cell is absent, tainted, of another stack, or short of memory or disk.
+        NoRoom = "NoRoom",
         /// A member's uid or one of its names is empty or malformed, or it belongs to another unit.
         InvalidMember = "InvalidMember",
         /// A group's uid, names or minimums make no sense, or it would be too large.
@@ -96,7 +98,7 @@ impl ErrorCode {
     pub fn is_conflict(self) -> bool {
         use ErrorCode::*;
         matches!(self, AlreadyExists | Conflict | Refused | RangeFull | ShapeMismatch | PortInUse)
-            || matches!(self, NoServerAvailable | StaleAllocation)
+            || matches!(self, NoServerAvailable | StaleAllocation | NoRoom)
             || matches!(self, UnitTimedOut | BelowMinimum | AlreadyPlaced | NotAssumed | AlreadyFinal)
     }
 }

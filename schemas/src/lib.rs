@@ -16,6 +16,7 @@ mod labels;
 mod listing;
 mod ports;
 mod report;
+mod running;
 mod selector;
 mod status;
 mod stop;
@@ -24,8 +25,8 @@ mod tag;
 mod time;
 mod unit;
 
-pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport, cut_reason};
-pub use cell::{Cell, CellRegistration, Taint};
+pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport, UNHEALTHY, cut_reason};
+pub use cell::{Cell, CellRegistration, DRAINING_TAINT, Taint};
 pub use cursor::Cursor;
 pub use desired::{
     Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy, validate_change,
@@ -38,6 +39,7 @@ pub use labels::Labels;
 pub use listing::{Listing, Query, Unreadable};
 pub use ports::{DEFAULT_RANGE, HeldPort, PortHolding, PortPool, PortRange};
 pub use report::{ConvergenceReport, RuleCounts, SlotId, StateCounts};
+pub use running::{Gang, PortName, Readiness, ScaledBy, ServerTemplate, Strategy};
 pub use selector::Selector;
 pub use status::Status;
 pub use stop::StopRequest;

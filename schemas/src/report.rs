@@ -59,6 +59,10 @@ pub struct RuleCounts {
     pub restarted: u64,
     /// Stop requests written.
     pub stops_requested: u64,
+    /// Placed copies made unclaimed again because they did not run in time.
+    pub claims_expired: u64,
+    /// Fleets whose buffer changed their count.
+    pub scaled: u64,
     /// Game servers reconciled.
     pub game_servers: u64,
     /// Units that timed out, lost expired assumptions or abandoned staging, or were otherwise put right.
@@ -76,6 +80,8 @@ impl AddAssign for RuleCounts {
         self.created += other.created;
         self.restarted += other.restarted;
         self.stops_requested += other.stops_requested;
+        self.claims_expired += other.claims_expired;
+        self.scaled += other.scaled;
         self.game_servers += other.game_servers;
         self.units += other.units;
     }

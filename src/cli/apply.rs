@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
-use trimtab::{Effect, ErrorCode, GameServer, Group, Member, Query, SchedulingStatus};
+use trimtab::{DesiredLrp, Effect, ErrorCode, GameServer, Group, Member, Query, SchedulingStatus};
 
 use super::arguments::Kind;
 use super::change::{self, Done};
@@ -52,9 +52,14 @@ fn group_over(stored: &Group, given: &Group) -> Group {
 
 /// The same for a member. One that names no place leaves a placed one as it is.
 fn member_over(stored: &Member, given: &Member) -> Member {
-    let mut member =
-        if stored.placement.is_some() && given.cell.is_none() && given.assumption.is_none() { stored } else { given }
-            .clone();
+    let mut member = if given.cell.is_none()
+        && (stored.cell.is_some() || (stored.placement.is_some() && given.assumption.is_none()))
+    {
+        stored
+    } else {
+        given
+    }
+    .clone();
     (member.placement, member.generation) = (stored.placement, stored.generation);
     member.assumption.iter_mut().zip(&stored.assumption).for_each(|(new, held)| new.expires = held.expires);
     member
@@ -66,17 +71,20 @@ async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison
     for Document { record: given, place } in manifest::load(files)? {
         let mut shown = None;
         let before = match &given {
-            Record::DesiredLrp(lrp) => match found(context.client.get_desired_lrp(&lrp.process_guid).await) {
-                // Applying replaces an unreadable value.
-                Err(error) if error.code() == ErrorCode::Corrupt => None,
-                stored => stored?.map(|mut stored| {
-                    stored.tag = None;
-                    stored
-                }),
+            Record::DesiredLrp(lrp) => {
+                let stored = match found(context.client.get_desired_lrp(&lrp.process_guid).await) {
+                    // Applying replaces an unreadable value.
+                    Err(error) if error.code() == ErrorCode::Corrupt => None,
+                    stored => stored?,
+                };
+                let new = lrp.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
+                let as_manifest = |mut lrp: DesiredLrp| {
+                    (lrp.tag, lrp.template_id) = (None, None);
+                    Record::DesiredLrp(Box::new(lrp))
+                };
+                shown = Some(as_manifest(new));
+                stored.map(as_manifest)
             }
-            .map(|stored| stored.must_keep_domain(lrp).map(|()| Record::DesiredLrp(Box::new(stored))))
-            .transpose()
-            .map_err(|error| Failure::from(error).at(&place))?,
             Record::Domain(domain) => {
                 context.client.list_domains(&Query::all().domain(&domain.name)).await?.items.pop().map(Record::Domain)
             }

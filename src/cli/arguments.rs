@@ -9,15 +9,18 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use trimtab::{Availability, Cursor, EventKind, Selector, UnitKey};
 use trimtab_schemas::DEFAULT_NAMESPACE;
 
+use super::cell::{Cell, Offer};
+use super::drain::Drain;
 use super::game_servers::{Allocate, ServerCommand};
 use super::gangs::GangCommand;
+use super::logs::Logs;
 use super::ports::PortsCommand;
 use super::serve::Serve;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the answer is no: diff found differences, wait ran out of time, or no server is available
+  1  the answer is no: diff found differences, wait or drain ran out of time, or no server is available
   2  bad arguments or input; nothing was written
   3  no such record
   4  conflict, or refused by the record's state
@@ -71,8 +74,20 @@ pub(super) enum Format {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Run the daemon: the HTTP API and convergence
+    /// Run the daemon: the HTTP API, convergence and placement
     Serve(Box<Serve>),
+    /// Run what is placed on this machine, as plain processes with no isolation
+    Cell(Box<Cell>),
+    /// Run a daemon and a cell together. Its copies stop when it does
+    Dev {
+        #[command(flatten)]
+        daemon: Box<Serve>,
+        #[command(flatten)]
+        offer: Box<Offer>,
+    },
+    /// Be the parent of one copy, for a cell
+    #[command(hide = true)]
+    Keep { folder: PathBuf },
     /// Create or update the records in manifests, after checking them all
     Apply(Files),
     /// Show what apply would change
@@ -103,6 +118,9 @@ pub(super) enum Command {
         /// Every copy
         #[arg(long, conflicts_with = "indices")]
         all: bool,
+        /// Stop game servers that are in a match too, instead of draining them
+        #[arg(long)]
+        force: bool,
     },
     /// Remove a process and stop its copies, or remove another record
     #[command(override_usage = "trimtab delete [OPTIONS] [KIND] <NAME>\n       trimtab delete [OPTIONS] -f <FILE>")]
@@ -114,6 +132,10 @@ pub(super) enum Command {
         #[arg(short, long = "file", value_name = "FILE", conflicts_with = "target")]
         files: Vec<PathBuf>,
     },
+    /// Print the output of a process's copies on this machine
+    Logs(Logs),
+    /// Move a cell's copies elsewhere, and show how that is going
+    Drain(Drain),
     /// Mark a cell, or take a mark off
     Taint {
         /// The cell

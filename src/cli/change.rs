@@ -1,7 +1,7 @@
 //! The commands that change one thing: `scale`, `stop`, `taint` and `delete`.
 
 use serde::Serialize;
-use trimtab::{Error, Query, Taint};
+use trimtab::{Error, Query, StopRequest, Taint};
 
 use super::arguments::{Kind, namespaced};
 use super::failure::{Exit, Failure, Outcome};
@@ -50,7 +50,13 @@ pub(super) async fn scale(context: &Context, process_guid: &str, instances: u32)
     context.format.show(&lrp, |lrp| format!("DesiredLrp  {}  scaled to {}", lrp.process_guid, lrp.instances))
 }
 
-pub(super) async fn stop(context: &Context, process_guid: &str, mut indices: Vec<u32>, all: bool) -> Outcome {
+pub(super) async fn stop(
+    context: &Context,
+    process_guid: &str,
+    mut indices: Vec<u32>,
+    all: bool,
+    force: bool,
+) -> Outcome {
     let listing = context.client.instance_status(process_guid).await?;
     let present: Vec<u32> = listing.items.iter().map(|lrp| lrp.index).collect();
     if all && present.is_empty() {
@@ -66,8 +72,19 @@ pub(super) async fn stop(context: &Context, process_guid: &str, mut indices: Vec
     indices.sort_unstable();
     indices.dedup();
     let retire = async |index: &u32| {
-        let retired = found(context.client.retire_actual_lrp(process_guid, *index).await)?;
-        Ok(Done::new("ActualLrp", format_args!("{process_guid}/{index}"), retired.map_or("absent", |()| "retired")))
+        let (client, query) = (&context.client, Query::all().process_guid(process_guid).index(*index));
+        let retired = found(client.retire_actual_lrp(process_guid, *index).await)?;
+        let records = client.get_all_actual_lrps(&query).await?.items;
+        let spoken_for =
+            records.iter().filter(|lrp| lrp.draining && !lrp.stopping).filter_map(|lrp| lrp.instance_guid.as_ref());
+        let requests: Vec<StopRequest> =
+            spoken_for.map(|instance| StopRequest::new(process_guid, *index, instance)).collect();
+        let effect = match requests.is_empty() {
+            true => retired.map_or("absent", |()| "retired"),
+            false if force => client.request_stop_lrp_instances(&requests).await.map(|()| "retired")?,
+            false => "draining; --force stops it now",
+        };
+        Ok(Done::new("ActualLrp", format_args!("{process_guid}/{index}"), effect))
     };
     each(context, &indices, retire).await
 }

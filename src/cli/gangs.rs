@@ -3,11 +3,11 @@
 use std::slice;
 
 use clap::Subcommand;
-use trimtab::{Binding, Place, SchedulingStatus};
+use trimtab::{Binding, GroupPhase, Place, SchedulingStatus};
 
 use super::arguments::{namespaced, pair, unit_key};
 use super::change::{self, Done};
-use super::failure::Outcome;
+use super::failure::{Exit, Failure, Outcome};
 use super::{Context, tables};
 
 #[derive(Subcommand)]
@@ -38,6 +38,11 @@ pub(super) enum GangCommand {
     Forget {
         /// The member
         uid: String,
+    },
+    /// Try again to place a process whose gang has timed out
+    Retry {
+        /// The process
+        process_guid: String,
     },
     /// Store a unit's status
     SetStatus {
@@ -70,6 +75,15 @@ pub(super) async fn run(context: &Context, command: GangCommand) -> Outcome {
         GangCommand::Assume { uid, cell, scheduler_id } => {
             let member = client.assume_member(&client.get_member(&uid).await?.assumed_on(cell, scheduler_id)).await?;
             return context.format.show(&member, |member| tables::members(slice::from_ref(member)));
+        }
+        GangCommand::Retry { process_guid } => {
+            let domain = client.get_desired_lrp(&process_guid).await?.domain;
+            if client.get_group(&domain, &process_guid).await?.phase != Some(GroupPhase::Timeout) {
+                return Err(Failure::new(Exit::Conflict, format_args!("the gang {process_guid} has not timed out")));
+            }
+            // The planner makes the group again, under a new uid.
+            client.delete_group(&domain, &process_guid).await?;
+            return change::show(context, vec![Done::new("DesiredLrp", process_guid, "retried")]);
         }
         GangCommand::Forget { uid } => {
             client.forget_member(&uid).await?;

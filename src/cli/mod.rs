@@ -2,12 +2,15 @@
 
 mod apply;
 mod arguments;
+mod cell;
 mod change;
 mod describe;
+mod drain;
 mod failure;
 mod game_servers;
 mod gangs;
 mod get;
+mod logs;
 mod manifest;
 mod output;
 mod ports;
@@ -47,12 +50,19 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
     };
     match command {
         Command::Serve(options) => serve::run(*options).await,
+        Command::Cell(options) => cell::run(context()?.client, *options).await,
+        Command::Dev { daemon, offer } => cell::dev(*daemon, *offer).await,
+        Command::Keep { folder } => crate::cell::keeper::run(&folder).map_err(|error| Failure::new(Exit::Other, error)),
+        Command::Logs(options) => logs::run(options).await,
+        Command::Drain(options) => drain::run(&context()?, options).await,
         Command::Apply(files) => apply::apply(&context()?, &files.files).await,
         Command::Diff(files) => apply::diff(&context()?, &files.files).await,
         Command::Get(options) => get::run(&context()?, options).await,
         Command::Describe { target } => describe::run(&context()?, parse_target(&target)?).await,
         Command::Scale { process_guid, instances } => change::scale(&context()?, &process_guid, instances).await,
-        Command::Stop { process_guid, indices, all } => change::stop(&context()?, &process_guid, indices, all).await,
+        Command::Stop { process_guid, indices, all, force } => {
+            change::stop(&context()?, &process_guid, indices, all, force).await
+        }
         Command::Delete { target, files } if files.is_empty() => {
             change::delete(&context()?, parse_target(&target)?).await
         }

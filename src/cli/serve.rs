@@ -1,11 +1,14 @@
 //! `trimtab serve`.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
 
@@ -13,6 +16,8 @@ use super::arguments::{listed, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{print, start_logging};
 use crate::server::{self, Guard};
+
+pub(super) const DATA_DIR: &str = "trimtab-data";
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -31,6 +36,9 @@ pub(super) struct Serve {
     /// Serve the API only, and leave convergence to other daemons
     #[arg(long, env = "TRIMTAB_NO_CONVERGE", value_parser = BoolishValueParser::new())]
     no_converge: bool,
+    /// Leave unclaimed copies for your own scheduler. Give every daemon of a store the same
+    #[arg(long, env = "TRIMTAB_NO_PLACEMENT", value_parser = BoolishValueParser::new())]
+    no_placement: bool,
     /// The time between full convergence passes [default: 30s]
     #[arg(long, env = "TRIMTAB_PASS_INTERVAL", value_parser = parse_duration, value_name = "TIME")]
     pass_interval: Option<Duration>,
@@ -69,7 +77,21 @@ struct EtcdOptions {
     etcd_max_txn_ops: Option<usize>,
 }
 
+impl Serve {
+    pub(super) fn data_dir(&self) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(|| DATA_DIR.into())
+    }
+}
+
 pub(super) async fn run(options: Serve) -> Outcome {
+    run_until(&options, async |_, stop| stop.await).await
+}
+
+/// Serves while `work` runs. That is given the daemon's address, and the signal to end.
+pub(super) async fn run_until(
+    options: &Serve,
+    work: impl AsyncFnOnce(SocketAddr, LocalBoxFuture<'static, ()>),
+) -> Outcome {
     start_logging(options.log_level);
 
     let cannot_listen = |error: std::io::Error| {
@@ -82,18 +104,21 @@ pub(super) async fn run(options: Serve) -> Outcome {
         tracing::warn!("the API has no authentication, so whoever can reach {address} can change every record");
     }
 
-    let mut stop = std::pin::pin!(stop_signal().map_err(|error| Failure::new(Exit::Other, error))?);
+    let mut stop = stop_signal()?.boxed_local();
     let name = options.name.clone().unwrap_or_else(|| format!("{address} (pid {})", std::process::id()));
-    let builder = Store::builder().name(name).converge(!options.no_converge).timing(timing(&options));
+    let builder = Store::builder().name(name).converge(!options.no_converge).timing(timing(options));
+    let builder = builder.place(!options.no_converge && !options.no_placement);
     let builder = builder.units(options.scheduler_name.iter().fold(UnitConfig::default(), UnitConfig::scheduler_name));
     let store = tokio::select! {
-        store = open(builder, &options) => store?,
+        store = open(builder, options) => store?,
         () = &mut stop => return Ok(()),
     };
     // A daemon whose output nobody reads serves all the same.
     let _ = print(&format!("listening on http://{address}"));
     let guard = Guard::new(address.ip(), listed(&options.allow_host));
-    server::serve(store, listener, guard, stop).await.map_err(|error| Failure::new(Exit::Other, error))?;
+    server::serve(store, listener, guard, work(address, stop))
+        .await
+        .map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
     Ok(())
 }
@@ -114,23 +139,17 @@ async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> 
         let etcd = etcd_max_txn_ops.iter().copied().fold(etcd, trimtab::Etcd::max_txn_ops);
         return builder.compact(*compact).open_etcd(etcd).await;
     }
-    builder.open_local(options.data_dir.clone().unwrap_or_else(|| "trimtab-data".into())).await
+    builder.open_local(options.data_dir()).await
 }
 
 /// Ends at SIGTERM or an interrupt. The handlers are in place once this returns.
-#[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+pub(super) fn stop_signal() -> Outcome<impl Future<Output = ()>> {
+    let listen = |kind: SignalKind| signal(kind).map_err(|error| Failure::new(Exit::Other, error));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
     })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

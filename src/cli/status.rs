@@ -83,6 +83,8 @@ fn changes(report: &ConvergenceReport) -> String {
         (rules.lost, "lost with their cells"),
         (rules.evacuations_expired, "evacuated too long"),
         (rules.stops_requested, "stops requested"),
+        (rules.claims_expired, "did not run in time"),
+        (rules.scaled, "fleets scaled"),
         (rules.game_servers, "game servers reconciled"),
         (rules.units, "units reconciled"),
     ];

@@ -43,11 +43,11 @@ impl Seen {
 
     /// How many wanted indices have got as far as `goal`. A copy on an absent or draining cell has not.
     fn arrived(&self, goal: Goal) -> usize {
-        let wanted = self.desired.as_ref().map_or(0, |desired| desired.instances);
+        let is_wanted = |index: u32| self.desired.as_ref().is_some_and(|desired| desired.wants(index));
         let far_enough =
             |state| state == ActualState::Running || (goal == Goal::Claimed && state == ActualState::Claimed);
         let there = self.actual.values().filter(|lrp| {
-            lrp.index < wanted && lrp.presence == Presence::Ordinary && !lrp.stopping && far_enough(lrp.state)
+            is_wanted(lrp.index) && lrp.presence == Presence::Ordinary && !lrp.stopping && far_enough(lrp.state)
         });
         there.map(|lrp| lrp.index).collect::<HashSet<_>>().len()
     }

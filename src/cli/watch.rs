@@ -1,7 +1,10 @@
 //! `trimtab watch`.
 
+use std::collections::BTreeSet;
+
+use serde::Serialize;
 use serde_json::Value;
-use trimtab::{ActualLrp, Change, DesiredLrp, Event, GameServer, StreamExt, Unit, WatchOptions};
+use trimtab::{ActualLrp, Change, Event, GameServer, StreamExt, Unit, WatchOptions};
 
 use super::arguments::{Format, Watch};
 use super::failure::Outcome;
@@ -64,15 +67,16 @@ fn line(event: &Event) -> String {
         }
         Change::PortHoldingCreated { after: held, .. }
         | Change::PortHoldingChanged { after: held, .. }
-        | Change::PortHoldingRemoved { before: held, .. } => {
-            (format!("{}/{}/{}", held.cell_id, held.range, held.ref_id), tables::runs(&held.ports))
-        }
+        | Change::PortHoldingRemoved { before: held, .. } => (
+            format!("{}/{}/{}", held.cell_id, held.range, held.ref_id),
+            format!("{}, held by {}", tables::runs(&held.ports), joined(&held.holders)),
+        ),
         Change::GameServerCreated { after: server, .. } | Change::GameServerRemoved { before: server, .. } => {
             (server.to_string(), server_standing(server))
         }
         Change::GameServerChanged { before, after, .. } => {
             match [before, after].map(|server| server_standing(server)) {
-                [old, new] if old == new => (after.to_string(), new),
+                [old, new] if old == new => (after.to_string(), format!("{new}; {}", differences(before, after))),
                 [old, new] => (after.to_string(), format!("{old} -> {new}")),
             }
         }
@@ -85,7 +89,7 @@ fn line(event: &Event) -> String {
             (format!("{}/{}", member.namespace, member.name), tables::place(member))
         }
         Change::UnitChanged { before, after, .. } => {
-            (after.key.to_string(), format!("{} -> {}: {}", unit_standing(before), unit_standing(after), after.reason))
+            (after.key.to_string(), format!("{} -> {}  {}", unit_standing(before), unit_standing(after), after.reason))
         }
         Change::Corrupt { key, cause, removed, .. } => {
             (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
@@ -113,14 +117,14 @@ fn unit_standing(unit: &Unit) -> String {
     if unit.shortfall > 0 { format!("{phase} ({} short)", unit.shortfall) } else { phase.to_owned() }
 }
 
-/// Names the fields that differ, with the values of those that are numbers.
-fn differences(before: &DesiredLrp, after: &DesiredLrp) -> String {
+/// Names the fields that differ, and those of a spec or status, with the values of those that are numbers.
+fn differences(before: &impl Serialize, after: &impl Serialize) -> String {
     let (before, after) = (trimtab::json!(before), trimtab::json!(after));
     let names = [&before, &after].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-    let changed: std::collections::BTreeSet<_> =
-        names.filter(|name| *name != "tag" && before[name] != after[name]).collect();
+    let changed: BTreeSet<_> = names.filter(|name| *name != "tag" && before[name] != after[name]).collect();
     joined(changed.into_iter().map(|name| match &after[name] {
         Value::Number(new) => format!("{name}: {} -> {new}", before[name]),
+        _ if name == "spec" || name == "status" => differences(&before[name], &after[name]),
         _ => name.clone(),
     }))
 }

@@ -98,6 +98,11 @@ impl Client {
         self.report(&instance.process_guid, instance.index, "claim", holder(instance)?).await
     }
 
+    /// Claims an index as the planner does: only if the cell has room.
+    pub async fn place_actual_lrp(&self, instance: &Instance) -> Result<ActualLrp> {
+        self.report(&instance.process_guid, instance.index, "place", holder(instance)?).await
+    }
+
     /// Says that an instance runs.
     pub async fn report_actual_lrp_as_running(&self, instance: &Instance, report: &RunReport) -> Result<ActualLrp> {
         let mut body = holder(instance)?;

@@ -20,7 +20,7 @@ use call::Call;
 pub use guard::Guard;
 use problem::Problem;
 use routes::Route;
-use trimtab::Store;
+use trimtab::{Error, Store};
 
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
 /// By then the store has answered every call, so this only has to cover writing the replies.
@@ -86,6 +86,12 @@ async fn respond(routes: &[Route], call: Call) -> Result<HttpResponse, Problem> 
     };
     if route.query.is_none() {
         call.query::<bodies::Nothing>()?;
+    }
+    // A condition that went unheeded would be worse than none.
+    let mut conditions =
+        ["If-Match", "If-None-Match"].into_iter().filter(|name| call.request.headers().contains_key(*name));
+    if let Some(name) = conditions.find(|name| method != Method::GET && !route.headers.contains(name)) {
+        return Err(Error::invalid(name, "is not heeded by this route").into());
     }
     (route.handler)(call).await
 }

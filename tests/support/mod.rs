@@ -1,8 +1,10 @@
 //! What the tests share.
 
+pub mod cell;
 pub mod daemon;
 pub mod etcd;
 pub mod faulty;
+pub mod placing;
 pub mod servers;
 pub mod units;
 pub mod world;

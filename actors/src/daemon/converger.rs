@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
 use trimtab_schemas::stored::Id;
-use trimtab_schemas::{Event, EventKind, Result, Timestamp, WatchOptions};
+use trimtab_schemas::{Change, Event, EventKind, Result, Timestamp, WatchOptions};
 
 use super::CLOCK_CHECK_INTERVAL;
 use super::election::Term;
@@ -19,7 +19,10 @@ const FOLLOW_UP_GRACE: Duration = Duration::from_secs(1);
 /// After a pass that failed, or lost a race for some slot.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-const TRIGGERS: [EventKind; 7] = [
+const TRIGGERS: [EventKind; 10] = [
+    EventKind::ActualChanged,
+    EventKind::GameServerChanged,
+    EventKind::GameServerRemoved,
     EventKind::CellAppeared,
     EventKind::CellDisappeared,
     EventKind::ActualRemoved,
@@ -48,13 +51,21 @@ struct Agenda {
 
 impl Agenda {
     fn note(&mut self, event: &Event) {
-        match (event.kind(), event.change.process_guid()) {
-            (EventKind::CellAppeared | EventKind::CellDisappeared, _) => self.full_pass = Instant::now(),
-            (EventKind::ActualRemoved | EventKind::ActualCrashed, Some(guid)) => {
-                self.look_at(guid.into(), Duration::ZERO)
+        let after = match &event.change {
+            Change::CellAppeared { .. } | Change::CellDisappeared { .. } => return self.full_pass = Instant::now(),
+            // A fleet that has no room for a new server may give up an old one.
+            Change::ActualChanged { after, .. } if after.placement_error.is_some() => FOLLOW_UP_GRACE,
+            Change::ActualChanged { .. } => return,
+            Change::DesiredCreated { after, .. } | Change::DesiredChanged { after, .. }
+                if after.game_server.is_none() =>
+            {
+                FOLLOW_UP_GRACE
             }
-            (_, Some(guid)) => self.look_at(guid.into(), FOLLOW_UP_GRACE),
-            _ => {}
+            Change::DesiredRemoved { .. } => FOLLOW_UP_GRACE,
+            _ => Duration::ZERO,
+        };
+        if let Some(guid) = event.change.process_guid() {
+            self.look_at(guid.into(), after);
         }
     }
 

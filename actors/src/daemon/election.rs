@@ -38,6 +38,18 @@ impl Term {
     }
 }
 
+/// A rule whose writes depend on `term` still lasting, if there is one.
+pub(crate) fn fenced<T, R: FnMut(&mut Tx<'_>) -> Result<T>>(
+    term: Option<&Term>,
+    mut rule: R,
+) -> impl FnMut(&mut Tx<'_>) -> Result<T> + use<T, R> {
+    let term = term.cloned();
+    move |tx| {
+        term.iter().try_for_each(|term| term.fence(tx))?;
+        rule(tx)
+    }
+}
+
 fn deposed() -> Error {
     Error::unavailable("this process's lease as a candidate has ended")
 }

@@ -1,4 +1,4 @@
-//! The work that one process does for all: converging, sweeping and compacting.
+//! The work that one process does for all: converging, placing, sweeping and compacting.
 
 mod converger;
 pub(crate) mod election;
@@ -13,7 +13,7 @@ use crate::core::Core;
 use crate::game_server::ServerFamily;
 use crate::unit::UnitFamily;
 
-/// How many event streams a leader follows itself.
+/// How many event streams a leader follows itself, apart from that of placement.
 pub(crate) const STREAMS: usize = 3;
 /// Deadlines go by the store's clock, which may jump, so a long wait is taken in steps.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -25,6 +25,7 @@ pub(crate) async fn run(core: Core) {
     let lead = async |term: election::Term| -> Infallible {
         tokio::select! {
             never = converger::run(&core, &term) => never,
+            never = crate::placement::run(&core, &term), if core.settings.place => never,
             never = reconciler::run::<ServerFamily>(&core, &term) => never,
             never = reconciler::run::<UnitFamily>(&core, &term) => never,
             never = housekeeping::run(&core, Some(&term)), if !alone => never,

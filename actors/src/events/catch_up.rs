@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::event::publishes;
 use trimtab_schemas::stored::{Collection, decode};
@@ -60,8 +61,8 @@ impl CatchUp {
             let before = change.before.map(|bytes| decode(&key, &bytes).record);
             let after = change.after.map(|value| decode(&key, &value.bytes).record);
             let members = match publishes(before.as_ref(), after.as_ref()) {
-                Some(_) => self.members_at(change.revision).await?,
-                None => Snapshot::default(),
+                Some(_) if options.may_admit_units() => self.members_at(change.revision).await?,
+                _ => Snapshot::default(),
             };
             let all = events_of(epoch, change.revision, &key, before.as_ref(), after.as_ref(), &members);
             events.extend(all.filter(|event| event.cursor.position > at.position && options.admits(&event.change)));
@@ -77,7 +78,7 @@ impl CatchUp {
             let (start, patience) = (Collection::Member.first_key("").to_bytes(), shared.settings.timing.call_timeout);
             load::under(&*shared.backend, &start, Some(revision), patience).await
         };
-        Ok(self.shared.runtime.spawn(list).await.map_err(|_| shut_down())??)
+        Ok(AbortOnDropHandle::new(self.shared.runtime.spawn(list)).await.map_err(|_| shut_down())??)
     }
 }
 

@@ -34,8 +34,8 @@ pub(crate) fn events_of<'k>(
     after: Option<&Record>,
     members: &Snapshot,
 ) -> impl Iterator<Item = Arc<Event>> + use<'k> {
-    let published = publishes(before, after).into_iter().flat_map(|attempt| {
-        members.members.of(key).filter_map(move |member| of_published(attempt, members.entry(member)?.record()))
+    let published = publishes(before, after).into_iter().flat_map(|unit| {
+        members.members.of(key).filter_map(move |member| of_published(unit, members.entry(member)?.record()))
     });
     let mut changes = derive(key, before, after);
     changes.splice(..0, published);

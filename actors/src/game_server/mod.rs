@@ -10,6 +10,7 @@ mod steering;
 use actix::Addr;
 pub use handle::GameServers;
 pub(crate) use index::ServerIndex;
+pub(crate) use rules::fleet;
 pub(crate) use steering::Steering;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{Change, EventKind, Result};

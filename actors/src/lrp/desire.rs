@@ -77,6 +77,9 @@ async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>
 /// The wanted indices with no ordinary record, and the readable unwanted ones that may be retired.
 fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -> Vec<u32> {
     let Ok(desired) = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())) else { return Vec::new() };
+    if desired.is_some_and(|desired| desired.game_server.is_some()) {
+        return Vec::new();
+    }
     let wanted = desired.map_or(0, |desired| desired.instances);
     let (mut indices, mut unseen) = (Vec::new(), 0);
     for (index, entry) in snapshot.slots(guid, 0) {

@@ -97,7 +97,15 @@ impl Lrps {
     pub async fn report_actual_lrp_as_starting(&self, instance: &Instance) -> Result<ActualLrp> {
         instance.validate()?;
         let instance = instance.clone();
-        self.core.decide_lrp(move |tx| actual::claim(tx, &instance)).await
+        self.core.decide_lrp(move |tx| actual::claim(tx, &instance, false)).await
+    }
+
+    /// Claims an index as the planner does: only if the cell is present, untainted, of the process's stack and
+    /// has room, else `NoRoom`. Nobody can take such a claim over, and it ends unless the copy runs in time.
+    pub async fn place_actual_lrp(&self, instance: &Instance) -> Result<ActualLrp> {
+        instance.validate()?;
+        let instance = instance.clone();
+        self.core.decide_lrp(move |tx| actual::claim(tx, &instance, true)).await
     }
 
     /// Says that an instance runs. It takes the index over from a mere claim, and creates the record if there is none.
@@ -129,6 +137,8 @@ impl Lrps {
     }
 
     /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one copy.
+    ///
+    /// A fleet's server that is spoken for only drains; a stop request ends it at once.
     pub async fn retire_actual_lrp(&self, process_guid: &str, index: u32) -> Result<()> {
         let guid = Id::from(checked_guid(process_guid)?);
         self.core.decide_lrp(move |tx| stop::retire_slot(tx, &guid, index)).await

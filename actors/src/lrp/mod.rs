@@ -8,7 +8,7 @@ mod leased;
 pub(crate) mod pass;
 mod plan;
 mod rows;
-mod rules;
+pub(crate) mod rules;
 
 pub use cells::Cells;
 pub use domains::Domains;

@@ -10,9 +10,8 @@ use trimtab_schemas::{ConvergenceReport, ErrorCode, Result, RuleCounts, Timestam
 use super::plan::{Plan, Step, plan};
 use crate::commit::command::Admission;
 use crate::core::Core;
-use crate::daemon::election::Term;
+use crate::daemon::election::{Term, fenced};
 use crate::random_seed;
-use crate::tx::Tx;
 
 /// What a pass looks at.
 #[derive(Debug, PartialEq, Eq)]
@@ -80,11 +79,7 @@ async fn carry_out(core: &Core, admission: &Admission, scope: Scope, term: Optio
     let Plan { steps, mut report, restarts } = plan_now(core, scope).await?;
 
     let rules = steps.into_iter().map(|Step { guid, decision, rules }| {
-        let term = term.cloned();
-        move |tx: &mut Tx<'_>| -> Result<Result<RuleCounts, Id>> {
-            term.iter().try_for_each(|term| term.fence(tx))?;
-            Ok(if tx.adopt(&decision) { Ok(rules) } else { Err(guid.clone()) })
-        }
+        fenced(term, move |tx| Ok(if tx.adopt(&decision) { Ok(rules) } else { Err(guid.clone()) }))
     });
     let mut results = core.submit_each(&core.owners.lrps, admission, rules.collect());
     let mut raced = Vec::new();

@@ -7,7 +7,9 @@ use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, RuleCounts, Sl
 
 use super::pass::Scope;
 use super::rules::backoff::restart_due;
-use super::rules::{converge, desired};
+use super::rules::converge::{self, Order};
+use super::rules::desired;
+use super::rules::fleet::{self, FleetPlan};
 use crate::tx::{Decision, Tx, World};
 
 /// One conditional write.
@@ -22,7 +24,7 @@ pub(super) struct Plan {
     pub(super) steps: Vec<Step>,
     /// Complete but for the counts that depend on which steps land.
     pub(super) report: ConvergenceReport,
-    /// For each process with a crashed record that is waiting, when the first such is due.
+    /// For each process with a restart or the end of a claim to come, when the first is due.
     pub(super) restarts: Vec<(Id, Timestamp)>,
 }
 
@@ -72,27 +74,48 @@ impl<'a> Planner<'a> {
         let snapshot = self.world.snapshot;
         let stored = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
         let desired = stored.as_ref().ok().copied().flatten();
-        let wanted = desired.map_or(0, |desired| desired.instances);
-        let (mut unseen, mut first_restart) = (0, None);
+        let fleet =
+            desired.filter(|desired| desired.game_server.is_some()).map(|fleet| fleet::plan(snapshot, guid, fleet));
+        let order =
+            |index: u32| fleet.as_ref().and_then(|fleet| fleet.orders.get(&index).copied()).unwrap_or(Order::Keep);
+        let dense = desired.map_or(0, |desired| desired.dense_instances());
+        let (mut unseen, mut first_due) = (0, None);
         for (index, entry) in snapshot.slots(guid, 0) {
-            (unseen..index.min(wanted)).for_each(|missing| self.slot(guid, missing));
+            (unseen..index.min(dense)).for_each(|missing| self.slot(guid, missing, Order::Keep));
             unseen = index.saturating_add(1);
             let Some(slot) = entry.as_kind::<Slot>() else { continue };
-            self.survey(slot, index < wanted);
-            if stored.is_err() || (index < wanted && converge::is_at_rest(slot, |cell| !self.is_known_absent(cell))) {
-                continue;
+            let wanted = desired.filter(|desired| desired.wants(index));
+            self.survey(slot, wanted.is_some());
+            let kept = wanted.is_some() && order(index) == Order::Keep;
+            if stored.is_ok() && !(kept && converge::is_at_rest(self.world, slot, |cell| !self.is_known_absent(cell))) {
+                self.slot(guid, index, order(index));
             }
-            self.slot(guid, index);
-            let crashed = slot.records.iter().filter(|record| record.state == ActualState::Crashed && index < wanted);
-            let due = crashed.filter_map(|record| restart_due(record, desired?, self.world.timing));
-            first_restart = due.filter(|due| *due > self.world.now).chain(first_restart).min();
+            let due = slot.records.iter().filter_map(|record| match record.state {
+                ActualState::Crashed => restart_due(record, wanted?, self.world.timing),
+                _ => converge::claim_due(record, self.world.timing),
+            });
+            first_due = due.filter(|due| *due > self.world.now).chain(first_due).min();
         }
-        (unseen..wanted).for_each(|missing| self.slot(guid, missing));
-        self.plan.restarts.extend(first_restart.map(|due| (guid.clone(), due)));
+        (unseen..dense).for_each(|missing| self.slot(guid, missing, Order::Keep));
+        self.plan.restarts.extend(first_due.map(|due| (guid.clone(), due)));
+        desired.zip(fleet).into_iter().for_each(|(fleet, plan)| self.grow(guid, fleet, plan));
 
         let mut tx = Tx::new(self.world, 0);
         desired::drop_spent_tombstone(&mut tx, guid);
         self.add(guid, tx, RuleCounts::default());
+    }
+
+    /// The count is written last, since every other step is guarded by the record that holds it.
+    fn grow(&mut self, guid: &Id, fleet: &DesiredLrp, plan: FleetPlan) {
+        for (index, order) in plan.orders.into_iter().filter(|(_, order)| *order == Order::Create) {
+            self.slot(guid, index, order);
+        }
+        if plan.instances != fleet.instances {
+            let (mut tx, mut rules) = (Tx::new(self.world, 0), RuleCounts::default());
+            desired::set_count(&mut tx, fleet, plan.instances);
+            rules.scaled = 1;
+            self.add(guid, tx, rules);
+        }
     }
 
     fn is_known_absent(&self, cell: &str) -> bool {
@@ -112,10 +135,10 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn slot(&mut self, guid: &Id, index: u32) {
+    fn slot(&mut self, guid: &Id, index: u32, order: Order) {
         let mut tx = Tx::new(self.world, self.random.u64(..));
         // Unreadable slots and desired records, the only errors, were passed over already.
-        let Ok(converged) = converge::slot(&mut tx, guid, index) else { return };
+        let Ok(converged) = converge::slot(&mut tx, guid, index, order) else { return };
         self.plan.report.held_back += u64::from(converged.held_back_by.is_some());
         self.stale_domains.extend(converged.held_back_by);
         self.add(guid, tx, converged.rules);

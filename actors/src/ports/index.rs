@@ -30,7 +30,7 @@ impl PortIndex {
     }
 
     /// The cell's held ports within `range`, ascending.
-    pub(super) fn held(&self, cell: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = u16> {
+    pub(crate) fn held(&self, cell: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = u16> {
         self.0.get(cell).into_iter().flat_map(move |held| held.range(range.clone()).map(|(port, _)| *port))
     }
 }

@@ -48,16 +48,28 @@ impl<'a> Picker<'a> {
         Ok(ports)
     }
 
+    /// Takes the first free ports from `start` on, or else the lowest.
+    pub(crate) fn pick_from(&mut self, range: &PortRange, count: usize, start: u16) -> Result<Vec<u16>> {
+        let upper = PortRange::new("", start, range.max);
+        self.pick(&upper, count, false).or_else(|_| self.pick(range, count, false))
+    }
+
     pub(crate) fn commit(self, tx: &mut Tx<'_>) {
         if !self.chosen.is_empty() {
-            tx.put(Key::Latch(LATCH_SCOPE.into(), self.cell), Latch {});
+            latch_cell(tx, self.cell);
         }
     }
+}
+
+/// For every write that takes ports, memory or disk on a cell.
+pub(crate) fn latch_cell(tx: &mut Tx<'_>, cell: Id) {
+    tx.put(Key::Latch(LATCH_SCOPE.into(), cell), Latch {});
 }
 
 /// Whether `key` is the latch of a forgotten cell on which nothing is held. A rule that saw it absent is then right again.
 pub(crate) fn is_idle_latch(snapshot: &Snapshot, key: &Key) -> bool {
     matches!(key, Key::Latch(scope, cell) if **scope == *LATCH_SCOPE
         && snapshot.entry(&Key::Cell(cell.clone())).is_none()
+        && snapshot.placement.usage(cell).instances == 0
         && snapshot.ports.held(cell, 0..=u16::MAX).next().is_none())
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use actix::Addr;
 use futures_util::TryStreamExt;
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{Binding, Error, ErrorCode, Result, Unit};
@@ -9,28 +10,44 @@ use trimtab_schemas::{Binding, Error, ErrorCode, Result, Unit};
 use super::rules::bind::{Bind, Step};
 use super::rules::{unfinished_unit, upkeep};
 use crate::commit::command::Admission;
+use crate::commit::owner::Owner;
 use crate::core::Core;
+use crate::daemon::election::{Term, fenced};
 use crate::tx::Tx;
 
 /// How often a call starts over because other writers got in between its steps.
 const ROUNDS_MAX: usize = 8;
 
 /// One admitted call.
-pub(super) struct Caller<'a> {
+pub(crate) struct Caller<'a> {
     core: &'a Core,
     admission: Admission,
+    /// Every write depends on this still lasting.
+    term: Option<&'a Term>,
 }
 
 impl<'a> Caller<'a> {
     pub(super) fn admit(core: &'a Core) -> Result<Self> {
-        Ok(Self { core, admission: core.admit()? })
+        Ok(Self::new(core, core.admit()?, None))
+    }
+
+    pub(crate) fn new(core: &'a Core, admission: Admission, term: Option<&'a Term>) -> Self {
+        Self { core, admission, term }
+    }
+
+    pub(crate) async fn submit_to<T: Send + 'static>(
+        &self,
+        owner: &Addr<Owner>,
+        rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        Ok(self.core.submit(owner, self.admission.clone(), fenced(self.term, rule)).await?.reply)
     }
 
     async fn submit<T: Send + 'static>(
         &self,
         rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        Ok(self.core.submit(&self.core.owners.units, self.admission.clone(), rule).await?.reply)
+        self.submit_to(&self.core.owners.units, rule).await
     }
 
     /// Runs a rule over each step's worth of `items`, many at once. No reader sees what such rules write.
@@ -41,7 +58,7 @@ impl<'a> Caller<'a> {
     ) -> Result<()> {
         let steps = items.chunks(self.core.step_keys()).map(|step| {
             let (step, rule) = (step.to_vec(), rule.clone());
-            move |tx: &mut Tx<'_>| rule(tx, &step)
+            fenced(self.term, move |tx| rule(tx, &step))
         });
         let results = self.core.submit_each(&self.core.owners.units, &self.admission, steps.collect());
         results.try_for_each(async |_| Ok(())).await.map_err(Error::with_known_outcome)?;
@@ -50,7 +67,9 @@ impl<'a> Caller<'a> {
     }
 
     /// Brings a unit's members' records up to date with it.
+    /// Callers take turns, so all but the first find nothing left to do.
     async fn finish(&self, key: &Key) -> Result<()> {
+        let _turn = self.core.within_deadline(async { Ok(self.core.tidying.lock().await) }).await?;
         self.core.mirror.see_own_writes().await;
         let (members, unit) = (Vec::from_iter(upkeep::untidy(&self.core.mirror.latest(), key)), key.clone());
         self.in_steps(&members, move |tx, members| upkeep::tidy_some(tx, &unit, members)).await?;
@@ -59,7 +78,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Decides a rule. If it finds a unit that another caller left unfinished, that is finished first.
-    pub(super) async fn decide<T: Send + 'static>(
+    pub(crate) async fn decide<T: Send + 'static>(
         &self,
         rule: impl Fn(&mut Tx<'_>) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
@@ -78,7 +97,7 @@ impl<'a> Caller<'a> {
         attempt().await
     }
 
-    pub(super) async fn bind(&self, binding: Binding) -> Result<Unit> {
+    pub(crate) async fn bind(&self, binding: Binding) -> Result<Unit> {
         let (key, bind, mut has_begun) = (binding.unit_key().stored(), Arc::new(Bind::new(binding)), false);
         let outcome = self.step_until_bound(&bind, &mut has_begun).await;
         // With the backend away, more calls would only keep the caller waiting.
@@ -98,8 +117,8 @@ impl<'a> Caller<'a> {
 
     async fn step_until_bound(&self, bind: &Arc<Bind>, has_begun: &mut bool) -> Result<Unit> {
         for _ in 0..ROUNDS_MAX {
-            let (ours, begun) = (bind.clone(), *has_begun);
-            let step = self.decide(move |tx| ours.step(tx, begun)).await?;
+            let ours = bind.clone();
+            let step = self.decide(move |tx| ours.step(tx, true)).await?;
             *has_begun |= !matches!(step, Step::Bound(_));
             let ours = bind.clone();
             match step {

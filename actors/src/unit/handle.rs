@@ -72,7 +72,7 @@ impl Units {
 
 /// Members.
 impl Units {
-    /// Stores a member, in place of any with its uid. One that is not placed does not replace one that is.
+    /// Stores a member, in place of any with its uid. It never takes a place away, or unbinds.
     pub async fn add_member(&self, member: &Member) -> Result<Applied<Member>> {
         member.validate()?;
         let (member, config) = (member.clone(), self.core.settings.units.clone());
@@ -92,7 +92,7 @@ impl Units {
         self.decide(move |tx| members::delete(tx, &uid)).await
     }
 
-    /// Stores a member as assumed on the cell of its assumption, or renews that.
+    /// Holds a place for a member on the cell of its assumption, or renews that. An absent member is created.
     /// If it is bound, or assumed on another cell, that is `AlreadyPlaced`.
     pub async fn assume_member(&self, member: &Member) -> Result<Member> {
         members::check_assumable(member)?;

@@ -4,10 +4,11 @@ mod binder;
 mod handle;
 mod index;
 mod private;
-mod reads;
-mod rules;
+pub(crate) mod reads;
+pub(crate) mod rules;
 
 use actix::Addr;
+pub(crate) use binder::Caller;
 pub use handle::Units;
 pub(crate) use index::MemberIndex;
 pub use private::UnitSnapshot;

@@ -12,7 +12,7 @@ use crate::listing::{Listed, passes};
 use crate::snapshot::Snapshot;
 
 /// The records of a unit's members, in order of uid.
-pub(super) fn records<'a>(
+pub(crate) fn records<'a>(
     snapshot: &'a Snapshot,
     unit: &'a Key,
 ) -> impl Iterator<Item = (&'a Key, &'a Arc<MemberRecord>)> {

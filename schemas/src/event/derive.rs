@@ -1,13 +1,13 @@
 //! Derives events from a key's value before and after a commit, and from nothing else.
 //!
-//! The one exception is the write that publishes a large gang: see [`publishes`].
+//! The one exception is the write that binds or times out a large gang: see [`publishes`].
 
 use std::sync::Arc;
 
 use super::Change;
 use super::options::has_events;
 use crate::stored::{CellRecord, Key, Kind, MemberRecord, Record, Slot, UnitRecord};
-use crate::{ActualLrp, ActualState, Allocation, Epoch, Member, StopRequest, Unit};
+use crate::{ActualLrp, ActualState, Allocation, Member, StopRequest, Unit};
 
 /// Opens a snapshot.
 pub const RESET: Change = Change::Reset {};
@@ -57,7 +57,7 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
         }
         Key::Server(..) => lifecycle!(sides(before, after), GameServerCreated, GameServerChanged, GameServerRemoved),
         Key::Member(_) => match sides::<MemberRecord>(before, after) {
-            (Some(before), Some(after)) if before.staged.is_some() && after.caught_up => None,
+            (Some(_), Some(after)) if after.caught_up => None,
             (before, after) => {
                 of_member(before.and_then(|old| old.member.clone()), after.and_then(|new| new.member.clone()))
             }
@@ -92,16 +92,16 @@ fn of_unit((before, after): (Option<Arc<UnitRecord>>, Option<Arc<UnitRecord>>)) 
         .then(|| Change::UnitChanged { before: Arc::new(before.clone()), after: Arc::new(after.clone()) })
 }
 
-/// The attempt that this write of a unit publishes. Its members' events come first among that write's own.
-pub fn publishes(before: Option<&Record>, after: Option<&Record>) -> Option<Epoch> {
-    let published = |side: Option<&Record>| UnitRecord::from_record(side?)?.published();
-    published(after).filter(|_| published(before).is_none())
+/// The unit, if this write of it changes many members at once. Their events come first among that write's own.
+pub fn publishes<'r>(before: Option<&Record>, after: Option<&'r Record>) -> Option<&'r UnitRecord> {
+    let was_unfinished = before.and_then(UnitRecord::from_record).is_some_and(|unit| unit.is_unfinished());
+    UnitRecord::from_record(after?).map(|unit| &**unit).filter(|unit| unit.is_unfinished() && !was_unfinished)
 }
 
-/// What publishing `attempt` does to a member, given its record at that revision.
-pub fn of_published(attempt: Epoch, member: &Record) -> Option<Change> {
+/// What that write does to a member, given its record at that revision.
+pub fn of_published(unit: &UnitRecord, member: &Record) -> Option<Change> {
     let record = MemberRecord::from_record(member)?;
-    of_member(record.member.clone(), Some(record.staged_by(Some(attempt))?.clone()))
+    of_member(record.member.clone(), record.seen_through(unit))
 }
 
 /// Crashes come first, then whatever leaves a record running, and removals last: a router that

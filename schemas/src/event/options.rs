@@ -70,6 +70,14 @@ impl WatchOptions {
     }
 
     #[doc(hidden)]
+    pub fn may_admit_units(&self) -> bool {
+        let mut kinds = [Collection::Member, Collection::Unit].into_iter().flat_map(kinds_of);
+        self.process_guid.is_none()
+            && self.domain.is_none()
+            && (self.kinds.is_empty() || kinds.any(|kind| self.kinds.contains(kind)))
+    }
+
+    #[doc(hidden)]
     pub fn admits(&self, change: &Change) -> bool {
         let wants = |kind: &EventKind| self.kinds.is_empty() || self.kinds.contains(kind);
         let fits = |filter: &Option<String>, value: Option<&str>| filter.is_none() || filter.as_deref() == value;

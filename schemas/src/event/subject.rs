@@ -39,7 +39,8 @@ impl<'a> Subject<'a> {
     }
 
     fn server(server: &'a GameServer) -> Self {
-        Self::named(&server.namespace, &server.name, server.status.cell_id.as_deref())
+        let process_guid = server.status.instance.as_ref().map(|instance| &*instance.process_guid);
+        Self { process_guid, ..Self::named(&server.namespace, &server.name, server.status.cell_id.as_deref()) }
     }
 }
 

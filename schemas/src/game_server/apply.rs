@@ -49,6 +49,7 @@ impl GameServer {
         // Last, as the reconciler adds them, so that applying the same again changes nothing.
         new.spec.constraints.extend(stored.spec.constraints.iter().filter(|old| old.cause.is_some()).cloned());
         (new.uid, new.tag, new.status) = (stored.uid, stored.tag, stored.status.clone());
+        new.creation_time = stored.creation_time;
         new.follow_counters(stored)?;
         new.validate().map(|()| new)
     }

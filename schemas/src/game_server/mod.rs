@@ -59,6 +59,9 @@ pub struct GameServer {
     /// A deleted server's record stays until none is left.
     #[serde(default, skip_serializing_if = "is_default")]
     pub finalizers: Vec<String>,
+    /// When it was created, in Unix nanoseconds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub creation_time: Option<Timestamp>,
     /// When it was deleted. Its runtime must then stop the workload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion_time: Option<Timestamp>,
@@ -92,6 +95,7 @@ impl GameServer {
             labels: Labels::new(),
             annotations: Labels::new(),
             finalizers: Vec::new(),
+            creation_time: None,
             deletion_time: None,
             spec: ServerSpec::default(),
             status: ServerStatus::default(),

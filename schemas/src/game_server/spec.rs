@@ -174,6 +174,8 @@ named_enum! {
         Taint = "taint",
         /// The image is about to be swapped.
         InPlaceUpdate = "in_place_update",
+        /// Its fleet is stopping it.
+        Fleet = "fleet",
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::spec::MESSAGE_BYTES_MAX;
 use super::{Counter, ServerPort, WorkloadPhase};
 use crate::check::{Checks, Validate};
-use crate::{PortMapping, Timestamp, is_default, named_enum, setters};
+use crate::{Instance, PortMapping, Timestamp, is_default, named_enum, setters};
 
 named_enum! {
     /// How far a game server has got. `Exited` and `Failed` are final.
@@ -104,6 +104,9 @@ pub struct ServerStatus {
     /// Set once its runtime should start it.
     #[serde(skip_serializing_if = "is_default")]
     pub workload: Option<Workload>,
+    /// In a fleet, the copy that is its workload.
+    #[serde(skip_serializing_if = "is_default")]
+    pub instance: Option<Box<Instance>>,
     /// The labels that allocations and updates added. Applying the server again keeps them.
     #[serde(skip_serializing_if = "is_default")]
     pub added_labels: BTreeSet<String>,

@@ -76,7 +76,7 @@ pub struct Group {
     pub phase: Option<GroupPhase>,
 }
 
-fn default_timeout_ms() -> u64 {
+pub(crate) fn default_timeout_ms() -> u64 {
     300_000
 }
 

@@ -5,6 +5,7 @@ mod key;
 mod member;
 mod status;
 
+pub(crate) use group::default_timeout_ms;
 pub use group::{Binding, Group, GroupPhase, Place};
 pub use key::UnitKey;
 pub use member::{Assumption, Member, Placement};

@@ -66,6 +66,7 @@ fn explain(server: &GameServer) -> Vec<String> {
         let why = match constraint.cause {
             Some(ConstraintCause::Taint) => "its cell is about to be removed",
             Some(ConstraintCause::InPlaceUpdate) => "its image is about to be swapped",
+            Some(ConstraintCause::Fleet) => "its fleet stops it",
             _ => "it is being drained",
         };
         let gates = failing(&server.spec.deletable_gates);
@@ -101,6 +102,8 @@ fn headline(server: &GameServer) -> Option<String> {
         (Some(ServerState::Unknown), _) => "its runtime cannot tell how the workload is doing".to_owned(),
         (Some(ServerState::Starting), _) => "waiting for its runtime to report the workload running".to_owned(),
         (Some(ServerState::Running), _) => return None,
+        (_, Some(StateReason::Unhealthy)) => "it missed too many pings, and has failed for good".to_owned(),
+        _ if status.instance.is_some() => "it has ended, and its fleet deletes it shortly".to_owned(),
         (_, Some(reason)) => format!("it has stopped ({reason}), and keeps its ports until it is deleted"),
         _ => "its workload has ended, and it keeps its ports until it is deleted".to_owned(),
     })

@@ -42,9 +42,10 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
     let cell = lrp.cell_id.as_deref().unwrap_or_default();
     let crash = lrp.crash_reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("no reason given");
     let policy = desired.and_then(|desired| desired.restart_policy).unwrap_or_default();
-    let unwanted = desired.is_none_or(|desired| lrp.index >= desired.instances);
+    let unwanted = desired.is_none_or(|desired| !desired.wants(lrp.index));
     Some(match (lrp.state, lrp.presence, &lrp.placement_error) {
         _ if lrp.stopping => format!("waiting for {cell} to stop it"),
+        _ if lrp.draining => "draining: its game server is spoken for, and it is stopped once that is free".to_owned(),
         _ if unwanted && domain_fresh => "not wanted; the next pass retires it".to_owned(),
         _ if unwanted => format!("not wanted, but left alone while domain {} is not fresh", lrp.domain),
         (_, Presence::Suspect, _) => format!("{cell} is absent; this stays until it returns or a replacement runs"),
@@ -58,6 +59,12 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
             format!("waiting for a scheduler to claim it, after crash {}: {crash}", lrp.crash_count)
         }
         (ActualState::Unclaimed, ..) => "waiting for a scheduler to claim it".to_owned(),
+        (ActualState::Claimed, ..) if lrp.crash_count > 0 => {
+            format!("starting on {cell}, after crash {}: {crash}", lrp.crash_count)
+        }
+        (ActualState::Claimed, ..) if lrp.server_namespace.is_some() => {
+            format!("waiting for it to start on {cell}, and call /ready")
+        }
         (ActualState::Claimed, ..) => format!("waiting for {cell} to start it"),
         _ => return None,
     })
@@ -72,6 +79,16 @@ fn render(guid: &str, process: &Process) -> String {
             ("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
             ("Stack", lrp.stack.clone()),
             ("Instances", format!("{} wanted, {running} running", lrp.instances)),
+            (
+                "Buffer",
+                lrp.buffer.map(|buffer| format!("{buffer} unallocated, which sets the count")).unwrap_or_default(),
+            ),
+            (
+                "Gang",
+                lrp.gang
+                    .map(|gang| format!("{} at once; see group {}/{guid}", gang.min_member, lrp.domain))
+                    .unwrap_or_default(),
+            ),
             ("Each", format!("{} MB memory, {} MB disk", lrp.memory_mb, lrp.disk_mb)),
             ("Ports", tables::ports(&lrp.ports)),
             ("Routes", joined(&lrp.routes)),

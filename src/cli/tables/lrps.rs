@@ -35,7 +35,7 @@ pub(in crate::cli) fn actual(lrps: &[ActualLrp]) -> String {
 /// The state, with whatever is unusual about the record.
 pub(in crate::cli) fn state(lrp: &ActualLrp) -> String {
     let presence = (lrp.presence != Presence::Ordinary).then(|| lrp.presence.as_str());
-    let marks = presence.into_iter().chain(lrp.stopping.then_some("stopping"));
+    let marks = presence.into_iter().chain(lrp.stopping.then_some("stopping").or(lrp.draining.then_some("draining")));
     [lrp.state.as_str()].into_iter().chain(marks).collect::<Vec<_>>().join(",")
 }
 

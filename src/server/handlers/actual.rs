@@ -35,6 +35,11 @@ pub(in crate::server) async fn claim(mut call: Call) -> Reply {
     ok(call.store().lrps().report_actual_lrp_as_starting(&instance).await?)
 }
 
+pub(in crate::server) async fn place(mut call: Call) -> Reply {
+    let (instance, _) = report(&mut call, HOLDER).await?;
+    ok(call.store().lrps().place_actual_lrp(&instance).await?)
+}
+
 pub(in crate::server) async fn run(mut call: Call) -> Reply {
     let (instance, body) = report(&mut call, HOLDER_AND_HOST).await?;
     let mut running = RunReport::new(body.host.unwrap_or_default()).ports(body.ports.unwrap_or_default());

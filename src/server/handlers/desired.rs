@@ -14,7 +14,7 @@ async fn swap(call: &Call, tags: &str, change: impl Fn(&DesiredLrp) -> Option<De
     let lrps = call.store().lrps();
     let write = async |stored: DesiredLrp| {
         let after = change(&stored);
-        after.iter().try_for_each(|after| stored.must_keep_domain(after))?;
+        after.iter().try_for_each(|after| after.applied_over(Some(&stored)).map(drop))?;
         Ok(lrps.change_desired_lrp(Some(&stored), after.as_ref()).await)
     };
     written(conditional::swap(tags, async || lrps.get_desired_lrp(call.segment(GUID)).await, write).await?)
@@ -52,7 +52,18 @@ pub(in crate::server) async fn delete(call: Call) -> Reply {
 pub(in crate::server) async fn scale(mut call: Call) -> Reply {
     let Scale { instances } = call.body().await?;
     match Condition::of(&call)? {
-        Condition::Matches(tags) => swap(&call, &tags, |stored| Some(stored.clone().instances(instances))).await,
+        // A count that is not the user's gets the same refusal either way.
+        Condition::Matches(tags)
+            if call
+                .store()
+                .lrps()
+                .get_desired_lrp(call.segment(GUID))
+                .await
+                .ok()
+                .is_none_or(|lrp| lrp.scaled_by.is_none()) =>
+        {
+            swap(&call, &tags, |stored| Some(stored.clone().instances(instances))).await
+        }
         _ => applied(call.store().lrps().scale_lrp(call.segment(GUID), instances).await?),
     }
 }

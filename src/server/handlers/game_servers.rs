@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab::{Error, GameServer};
+use trimtab::GameServer;
 
 use super::conditional::{Condition, applied, current, failed_precondition, removed, swap};
 use super::{Reply, no_content, ok};
@@ -36,21 +36,13 @@ pub(in crate::server) async fn put(mut call: Call) -> Reply {
     })
 }
 
-/// A condition that went unheeded would be worse than none.
-fn unconditional(call: &Call) -> trimtab::Result<(&str, &str)> {
-    match Condition::of(call)? {
-        Condition::None => Ok(call.named()),
-        _ => Err(Error::invalid("If-Match", "is only for a PUT of a game server")),
-    }
-}
-
 pub(in crate::server) async fn update(mut call: Call) -> Reply {
-    let (update, (namespace, name)) = (call.body().await?, unconditional(&call)?);
+    let (update, (namespace, name)) = (call.body().await?, call.named());
     ok(call.store().game_servers().update(namespace, name, &update).await?)
 }
 
 pub(in crate::server) async fn delete(call: Call) -> Reply {
-    let (namespace, name) = unconditional(&call)?;
+    let (namespace, name) = call.named();
     removed(call.store().game_servers().delete(namespace, name).await?)
 }
 

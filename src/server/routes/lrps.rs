@@ -53,6 +53,10 @@ fn actual_routes() -> Vec<Route> {
             .is("claim_actual_lrp", "Claim an unclaimed index")
             .takes_with::<ActualReport>(HOLDER)
             .gives::<ActualLrp>(200),
+        route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/place", actual::place)
+            .is("place_actual_lrp", "Claim an unclaimed index, if the cell has room")
+            .takes_with::<ActualReport>(HOLDER)
+            .gives::<ActualLrp>(200),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/run", actual::run)
             .is("run_actual_lrp", "Say that an instance runs")
             .takes_with::<ActualReport>(HOLDER_AND_HOST)

@@ -88,6 +88,9 @@ pub(in crate::game_server) fn report(tx: &mut Tx<'_>, key: &Key, report: &Worklo
     use WorkloadPhase::{Failed, Gone, Pending, Running, Succeeded};
     edit(tx, key, |tx, server| {
         must_be(server, report.uid)?;
+        if server.status.instance.is_some() {
+            return Err(refuse(server, "is a fleet's, so its actual LRP says how it is doing"));
+        }
         let mut workload = server.status.workload.clone().ok_or_else(|| refuse(server, "has no ports yet"))?;
         let is_over = |phase: WorkloadPhase| matches!(phase, Succeeded | Failed | Gone);
         match workload.phase {

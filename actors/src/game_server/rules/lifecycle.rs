@@ -36,11 +36,15 @@ pub(super) fn is_doomed(cell: &CellRecord) -> bool {
 
 /// Applies every rule but health, and says when to look again.
 pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
+    let sweep_at = sweep_time(tx, server);
+    if sweep_at.is_some_and(|at| at <= tx.world.now) {
+        server.deletion_time.get_or_insert(tx.world.now);
+    }
     if server.deletion_time.is_some() {
         return finalize(tx, server);
     }
     if server.is_stopped() {
-        return Next::Never;
+        return sweep_at.map_or(Next::Never, Next::At);
     }
     if server.status.reserved_until.is_some_and(|until| until <= tx.world.now) {
         (server.status.availability, server.status.reserved_until) = (Availability::Idle, None);
@@ -63,6 +67,17 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     let lost_until = if let Ground::Lost(until) = ground { Some(until) } else { None };
     let due = server.status.reserved_until.into_iter().chain(lost_until).min();
     due.filter(|_| !server.is_stopped()).map_or(Next::Never, Next::At)
+}
+
+/// Nobody else deletes a fleet's server, so that is done a while after it and its workload have ended.
+fn sweep_time(tx: &Tx<'_>, server: &GameServer) -> Option<Timestamp> {
+    let is_over = server.status.instance.is_some() && server.is_stopped() && !may_be_listening(server);
+    is_over.then(|| server.status.since.plus(tx.world.timing.ended_server_ttl))
+}
+
+fn may_be_listening(server: &GameServer) -> bool {
+    let phase = server.status.workload.as_ref().and_then(|workload| workload.phase);
+    matches!(phase, Some(WorkloadPhase::Pending | WorkloadPhase::Running | WorkloadPhase::Unknown))
 }
 
 fn survey_ground(tx: &mut Tx<'_>, server: &mut GameServer) -> Ground {
@@ -103,7 +118,7 @@ fn state_of(server: &GameServer, ground: Ground, now: Timestamp) -> (ServerState
     }
 }
 
-fn enter(server: &mut GameServer, (state, reason): (ServerState, Option<StateReason>), now: Timestamp) {
+pub(super) fn enter(server: &mut GameServer, (state, reason): (ServerState, Option<StateReason>), now: Timestamp) {
     let status = &mut server.status;
     if status.state != Some(state) {
         status.since = now;
@@ -120,7 +135,7 @@ fn enter(server: &mut GameServer, (state, reason): (ServerState, Option<StateRea
 }
 
 /// Adds or removes the constraint of one cause, and leaves all others.
-fn constrain(server: &mut GameServer, cause: ConstraintCause, on: bool, now: Timestamp) {
+pub(super) fn constrain(server: &mut GameServer, cause: ConstraintCause, on: bool, now: Timestamp) {
     let constraints = &mut server.spec.constraints;
     if !on {
         constraints.retain(|constraint| constraint.cause != Some(cause));
@@ -189,7 +204,9 @@ fn outage_shows_by(tx: &Tx<'_>, server: &GameServer, ping: Timestamp) -> Option<
 
 /// Fails a running server that has gone silent, or else brings `next` forward to when it would have.
 pub(super) fn judge_health(tx: &mut Tx<'_>, server: &mut GameServer, next: Next) -> Next {
-    if server.status.state != Some(Running) || server.deletion_time.is_some() || server.spec.health.disabled {
+    // A fleet's servers ping their cells.
+    let is_exempt = server.spec.health.disabled || server.status.instance.is_some();
+    if server.status.state != Some(Running) || server.deletion_time.is_some() || is_exempt {
         return next;
     }
     let ping = tx.get::<Ping>(&ping_key(server)).ok().flatten().map(|ping| ping.at);
@@ -211,8 +228,7 @@ fn finalize(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     if !server.finalizers.iter().any(|finalizer| finalizer == GameServer::FINALIZER) {
         return Next::Never;
     }
-    let phase = server.status.workload.as_ref().and_then(|workload| workload.phase);
-    if matches!(phase, Some(WorkloadPhase::Pending | WorkloadPhase::Running | WorkloadPhase::Unknown)) {
+    if may_be_listening(server) {
         let in_a_match = server.status.availability == Availability::Allocated && !server.is_stopped();
         match survey_ground(tx, server) {
             Ground::Firm => return Next::Never,

@@ -3,6 +3,7 @@
 pub(super) mod allocation;
 pub(super) mod calls;
 mod choice;
+pub(crate) mod fleet;
 mod lifecycle;
 mod placement;
 
@@ -11,7 +12,6 @@ use std::sync::Arc;
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{Error, ErrorCode, GameServer, Result, Tag};
 
-use crate::backend::Expect;
 use crate::reconcile::Next;
 use crate::tx::Tx;
 
@@ -39,8 +39,7 @@ fn stored(tx: &mut Tx<'_>, key: &Key) -> Result<Arc<GameServer>> {
 
 /// Guards a cell that was chosen for being present and having the taints that it has.
 fn rely_on_cell(tx: &mut Tx<'_>, cell: &Id) {
-    let key = Key::Cell(cell.clone());
-    tx.check(&key, Expect::Revision(tx.world.snapshot.revision_of(&key)));
+    tx.rely_on(&Key::Cell(cell.clone()));
     tx.exists(&Key::Presence(cell.clone()));
 }
 
@@ -51,6 +50,7 @@ fn save(tx: &mut Tx<'_>, key: &Key, before: Option<&GameServer>, mut server: Gam
         tx.delete(ping_key(&server));
     } else if before != Some(&server) {
         server.tag = before.and_then(|old| old.tag).map(Tag::next).or(server.uid.map(Tag::first));
+        server.creation_time.get_or_insert(tx.world.now);
         if before.is_none_or(|old| old.status.state != server.status.state) {
             server.status.since = tx.world.now;
         }

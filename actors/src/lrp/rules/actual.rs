@@ -12,6 +12,9 @@ use trimtab_schemas::{
 use super::backoff::{Restart, policy_of, restart};
 use super::ports;
 use super::slot::{SlotEdit, vacate};
+use crate::game_server::fleet;
+use crate::placement::must_fit;
+use crate::ports::latch_cell;
 use crate::tx::Tx;
 
 fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
@@ -56,16 +59,19 @@ fn early_answer(slot: &SlotEdit, caller: &Instance) -> Option<Result<ActualLrp>>
     set_aside(slot, caller).cloned().map(Ok).or_else(|| saw_crash_of(slot, caller).map(dead).map(Err))
 }
 
-fn hand_to(record: &mut ActualLrp, caller: &Instance) {
-    if !caller.holds(record) {
-        record.instance_guid = Some(caller.instance_guid.clone());
-        record.cell_id = Some(caller.cell_id.clone());
-        record.placement_error = None;
-        record.stopping = false;
+/// Gives a record a new holder, with what that takes of its cell but for ports.
+fn hand_to(tx: &mut Tx<'_>, record: &mut ActualLrp, caller: &Instance, lrp: Option<&DesiredLrp>) {
+    vacate(record, Claimed);
+    (record.instance_guid, record.cell_id) = (Some(caller.instance_guid.clone()), Some(caller.cell_id.clone()));
+    (record.memory_mb, record.disk_mb) = lrp.map_or((0, 0), |lrp| (lrp.memory_mb, lrp.disk_mb));
+    record.placement_error = None;
+    if (record.memory_mb, record.disk_mb) != (0, 0) {
+        latch_cell(tx, caller.cell_id.as_str().into());
     }
 }
 
-pub(in crate::lrp) fn claim(tx: &mut Tx<'_>, caller: &Instance) -> Result<ActualLrp> {
+/// A claim that is `placed` must also fit its cell.
+pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<ActualLrp> {
     let mut slot = open(tx, caller)?;
     if let Some(answer) = early_answer(&slot, caller) {
         return answer;
@@ -76,10 +82,19 @@ pub(in crate::lrp) fn claim(tx: &mut Tx<'_>, caller: &Instance) -> Result<Actual
     match (record.state, namesake) {
         (_, Some(namesake)) => return Err(refuse(&namesake)),
         (Unclaimed, _) => {
-            hand_to(record, caller);
-            record.state = Claimed;
-            if let Some(lrp) = tx.get::<DesiredLrp>(&Key::Desired(guid))? {
-                record.assigned_ports = ports::assign(tx, &lrp, &caller.cell_id)?;
+            let lrp = tx.get::<DesiredLrp>(&Key::Desired(guid))?;
+            if placed {
+                let lrp = lrp
+                    .as_ref()
+                    .filter(|lrp| lrp.wants(caller.index))
+                    .ok_or_else(|| Error::refused(record, "is not wanted"))?;
+                must_fit(tx, lrp, &caller.cell_id)?;
+            }
+            hand_to(tx, record, caller, lrp.as_deref());
+            record.placed = placed;
+            if let Some(lrp) = lrp {
+                record.assigned_ports = ports::assign(tx, &lrp, &caller.cell_id, placed)?;
+                fleet::create(tx, &lrp, record)?;
             }
         }
         _ if caller.holds(record) => {}
@@ -105,13 +120,17 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         .collect();
     slot.remove(|record| record.presence != Ordinary);
     let record = &mut slot.records[0];
-    if record.state == Crashed || (record.state == Running && !caller.holds(record)) {
-        return Err(refuse(record));
-    }
     if !caller.holds(record) {
+        if matches!(record.state, Crashed | Running) || record.placed {
+            return Err(refuse(record));
+        }
+        let lrp = tx.get::<DesiredLrp>(&Key::Desired(caller.process_guid.as_str().into())).ok().flatten();
+        if record.server_namespace.is_some() || lrp.as_ref().is_some_and(|lrp| lrp.game_server.is_some()) {
+            return Err(Error::refused(record, "is a fleet's, so its holder must claim it first"));
+        }
+        hand_to(tx, record, caller, lrp.as_deref());
         record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
     }
-    hand_to(record, caller);
     record.state = Running;
     record.host = Some(report.host.clone());
     record.ports.clone_from(&report.ports);
@@ -143,12 +162,7 @@ pub(in crate::lrp) fn crash(tx: &mut Tx<'_>, caller: &Instance, reason: &str) ->
     save_ordinary(tx, slot).map(Some)
 }
 
-pub(in crate::lrp) fn fail_placement(
-    tx: &mut Tx<'_>,
-    guid: &Id,
-    index: u32,
-    reason: &str,
-) -> Result<Option<ActualLrp>> {
+pub(crate) fn fail_placement(tx: &mut Tx<'_>, guid: &Id, index: u32, reason: &str) -> Result<Option<ActualLrp>> {
     let mut slot = SlotEdit::open(tx, guid, index)?;
     let Some(record) = slot.get_mut(Ordinary) else { return Ok(None) };
     if record.state != Unclaimed {
@@ -169,12 +183,16 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     let mut slot = open(tx, caller)?;
     let replacement_crashed = slot.get(Ordinary).is_some_and(|record| record.state == Crashed);
     // An unreadable desired record is no reason to end a copy.
-    let wanted = desired(tx, &slot).map_or(true, |desired| desired.is_some_and(|lrp| caller.index < lrp.instances));
+    let wanted = desired(tx, &slot).map_or(true, |desired| desired.is_some_and(|lrp| lrp.wants(caller.index)));
     let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {
         return Ok(Evacuation::Destroy);
     };
     let answer = match (record.state, record.presence) {
-        _ if record.stopping || !wanted => Evacuation::Destroy,
+        _ if !record.stopping && fleet::usage(tx, record).is_protected() => {
+            record.draining = true;
+            Evacuation::Keep
+        }
+        _ if record.stopping || !wanted || record.server_namespace.is_some() => Evacuation::Destroy,
         (Claimed, Ordinary) => {
             vacate(record, Unclaimed);
             Evacuation::Destroy

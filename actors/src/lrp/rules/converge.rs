@@ -1,15 +1,17 @@
 //! The convergence rules for one slot, applied in order as one write.
 
-use trimtab_schemas::ActualState::{Crashed, Unclaimed};
+use trimtab_schemas::ActualState::{Claimed, Crashed, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key, Slot};
-use trimtab_schemas::{ActualLrp, DesiredLrp, Result, RuleCounts};
+use trimtab_schemas::{ActualLrp, DesiredLrp, Result, RuleCounts, Timestamp};
 
 use super::backoff::restart_due;
 use super::desired::tombstone;
 use super::slot::{SlotEdit, vacate};
 use super::stop::{is_reachable, request_stops, retire};
-use crate::tx::Tx;
+use crate::game_server::fleet::{self, Usage};
+use crate::settings::Timing;
+use crate::tx::{Tx, World};
 
 #[derive(Default)]
 pub(in crate::lrp) struct Converged {
@@ -18,25 +20,47 @@ pub(in crate::lrp) struct Converged {
     pub(in crate::lrp) held_back_by: Option<String>,
 }
 
-/// Whether [`slot`] is sure to do nothing to a wanted slot. Nearly all are so, and this needs no transaction.
-pub(in crate::lrp) fn is_at_rest(slot: &Slot, is_present: impl Fn(&str) -> bool) -> bool {
+/// What a fleet's plan wants of one of its indices. Any other process's are all to be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::lrp) enum Order {
+    Keep,
+    Create,
+    Retire,
+}
+
+/// Whether [`slot`] is sure to do nothing to a wanted slot that is kept. Nearly all are so, and this needs no transaction.
+pub(in crate::lrp) fn is_at_rest(world: World<'_>, slot: &Slot, is_present: impl Fn(&str) -> bool) -> bool {
     matches!(&slot.records[..], [only] if only.presence == Ordinary
         && only.state != Crashed
-        && !only.stopping
+        && !(only.stopping || only.draining)
+        && claim_due(only, world.timing).is_none_or(|due| due > world.now)
+        && fleet::usage_on(world.snapshot, only) != Usage::Ended
         && only.cell_id.as_deref().is_none_or(is_present))
 }
 
-pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<Converged> {
+/// By when a placed copy must run.
+pub(in crate::lrp) fn claim_due(record: &ActualLrp, timing: &Timing) -> Option<Timestamp> {
+    let waits = record.placed
+        && record.state == Claimed
+        && record.presence == Ordinary
+        && !(record.stopping || record.draining);
+    waits.then(|| record.since.plus(timing.claim_limit))
+}
+
+pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order) -> Result<Converged> {
     let desired = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?;
     let mut slot = SlotEdit::open(tx, guid, index)?;
     let mut done = Converged::default();
 
     end_departures(tx, &mut slot, &mut done.rules);
     follow_cells(tx, &mut slot, &mut done.rules);
-    match desired.filter(|desired| index < desired.instances) {
-        Some(desired) => keep_wanted(tx, &mut slot, &desired, &mut done.rules),
+    match desired.filter(|desired| desired.wants(index)) {
+        Some(desired) => keep_wanted(tx, &mut slot, &desired, order, &mut done.rules),
         None => retire_unwanted(tx, &mut slot, &mut done),
     }
+    done.rules.retired += retire(tx, &mut slot, |tx, record| {
+        order == Order::Retire || record.draining || fleet::usage(tx, record) == Usage::Ended
+    });
     done.rules.stops_requested = request_stops(tx, &slot);
     slot.save(tx);
     Ok(done)
@@ -71,8 +95,16 @@ fn follow_cells(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
     }
 }
 
-fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, rules: &mut RuleCounts) {
-    rules.created = slot.fill(tx, &desired.domain).into();
+/// A fleet's lost server keeps its index to itself, since a replacement that ran there would end its match.
+fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, order: Order, rules: &mut RuleCounts) {
+    rules.created =
+        ((desired.game_server.is_none() || order == Order::Create) && slot.fill(tx, &desired.domain)).into();
+    if let Some(record) = slot.get_mut(Ordinary)
+        && claim_due(record, tx.world.timing).is_some_and(|due| due <= tx.world.now)
+    {
+        vacate(record, Unclaimed);
+        rules.claims_expired = 1;
+    }
     if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
         && restart_due(record, desired, tx.world.timing).is_some_and(|due| due <= tx.world.now)
     {

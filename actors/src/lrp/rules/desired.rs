@@ -42,40 +42,52 @@ fn stored(tx: &mut Tx<'_>, guid: &Id, demand: &Demand) -> Result<Result<Option<A
 
 pub(in crate::lrp) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, demand: &Demand) -> Result<Applied<DesiredLrp>> {
     let guid = Id::from(lrp.process_guid.as_str());
-    let mut new = lrp.clone();
     let stored = stored(tx, &guid, demand)?;
+    let old = stored.clone().ok().flatten();
     // A range that was removed since must not stand in the way of scaling.
-    if new.port_range.is_some() && !matches!(&stored, Ok(Some(old)) if old.port_range == new.port_range) {
-        range_named(tx, "port_range", new.port_range.as_deref())?;
+    if lrp.port_range.is_some() && old.as_ref().is_none_or(|old| old.port_range != lrp.port_range) {
+        range_named(tx, "port_range", lrp.port_range.as_deref())?;
     }
-    let (effect, wanted_before) = match stored {
-        Ok(Some(old)) => {
-            old.must_keep_domain(&new)?;
-            new.tag = old.tag;
-            if *old == new {
-                return Ok(Applied::new(new, Effect::Unchanged));
-            }
-            new.tag = old.tag.map(Tag::next);
-            (Effect::Changed, old.instances)
-        }
-        absent_or_unreadable => {
-            new.tag = Some(Tag::first(tx.new_epoch()));
-            // An unreadable record may have wanted any index.
-            (Effect::Created, if absent_or_unreadable.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX })
-        }
-    };
-    if new.instances != wanted_before {
+    let mut new = lrp.applied_over(old.as_deref())?;
+    new.tag = old.as_ref().and_then(|old| old.tag);
+    if old.as_deref() == Some(&new) {
+        return Ok(Applied::new(new, Effect::Unchanged));
+    }
+    new.tag = Some(new.tag.map_or_else(|| Tag::first(tx.new_epoch()), Tag::next));
+    // An unreadable record may have wanted any index.
+    let wanted_before =
+        old.as_ref().map_or(if stored.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX }, |old| old.instances);
+    if new.game_server.is_some() {
+        new.template_id.get_or_insert_with(|| tx.new_epoch());
+        tx.delete(Key::Tombstone(guid.clone()));
+    } else if new.instances != wanted_before {
         let dropped =
             (new.instances < wanted_before).then(|| Tombstone { first: new.instances, last: wanted_before - 1 });
         bury(tx, &guid, dropped, new.instances);
     }
     tx.put(Key::Desired(guid), new.clone());
-    Ok(Applied::new(new, effect))
+    Ok(Applied::new(new, if old.is_some() { Effect::Changed } else { Effect::Created }))
 }
 
 pub(in crate::lrp) fn scale(tx: &mut Tx<'_>, guid: &Id, instances: u32) -> Result<Applied<DesiredLrp>> {
     let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
+    if let Some(owner) = old.scaled_by {
+        return Err(Error::new(ErrorCode::Conflict, format!("{guid} is scaled by its {owner}; change that instead")));
+    }
+    if let Some(gang) = old.gang.filter(|gang| instances < gang.min_member) {
+        return Err(Error::invalid(
+            "instances",
+            format!("must be at least the gang's min_member, {}", gang.min_member),
+        ));
+    }
     put(tx, &(*old).clone().instances(instances), &Demand::Nothing)
+}
+
+/// Sets the count of a fleet whose buffer owns it.
+pub(in crate::lrp) fn set_count(tx: &mut Tx<'_>, fleet: &DesiredLrp, instances: u32) {
+    let mut new = fleet.clone().instances(instances);
+    new.tag = new.tag.map(Tag::next);
+    tx.put(Key::Desired(fleet.process_guid.as_str().into()), new);
 }
 
 /// Without `leave_tombstone` this only deletes, and so works on a full database. Says whether there was a record.
@@ -111,7 +123,8 @@ pub(super) fn tombstone(tx: &mut Tx<'_>, guid: &Id) -> Option<Tombstone> {
 pub(in crate::lrp) fn settle(tx: &mut Tx<'_>, guid: &Id, index: u32, may_retire: bool) -> Result<()> {
     let desired = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?;
     let mut slot = SlotEdit::open(tx, guid, index)?;
-    match desired.filter(|desired| index < desired.instances) {
+    match desired.filter(|desired| desired.wants(index)) {
+        Some(fleet) if fleet.game_server.is_some() => {}
         Some(desired) => {
             slot.fill(tx, &desired.domain);
             slot.save(tx);

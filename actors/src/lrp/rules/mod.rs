@@ -1,10 +1,11 @@
 //! The family's rules. Each is a pure function of a snapshot and a time, and only they write its keys.
 
-pub(super) mod actual;
+pub(crate) mod actual;
 pub(super) mod backoff;
 pub(super) mod cell;
 pub(super) mod converge;
 pub(super) mod desired;
+pub(super) mod fleet;
 mod ports;
 mod slot;
 pub(super) mod stop;

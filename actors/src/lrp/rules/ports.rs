@@ -6,7 +6,9 @@ use crate::ports::{Picker, range_named};
 use crate::tx::Tx;
 
 /// Takes the host ports that `lrp` names, and picks the others, all or none.
-pub(super) fn assign(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str) -> Result<Vec<PortMapping>> {
+///
+/// Picking `anywhere` means that a port which something else on the machine uses is not handed out again and again.
+pub(super) fn assign(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str, anywhere: bool) -> Result<Vec<PortMapping>> {
     let mut ports = lrp.ports.clone();
     if ports.is_empty() {
         return Ok(ports);
@@ -15,7 +17,9 @@ pub(super) fn assign(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str) -> Result<Ve
     picker.take(ports.iter().filter_map(|port| port.host_port))?;
     let unnamed: Vec<&mut PortMapping> = ports.iter_mut().filter(|port| port.host_port.is_none()).collect();
     if !unnamed.is_empty() {
-        let picked = picker.pick(&range_named(tx, "port_range", lrp.port_range.as_deref())?, unnamed.len(), false)?;
+        let range = range_named(tx, "port_range", lrp.port_range.as_deref())?;
+        let start = if anywhere { tx.random.u16(range.min..=range.max) } else { range.min };
+        let picked = picker.pick_from(&range, unnamed.len(), start)?;
         unnamed.into_iter().zip(picked).for_each(|(port, host_port)| port.host_port = Some(host_port));
     }
     picker.commit(tx);

@@ -1,10 +1,11 @@
-//! Editing the records of one index. Times, tags and order are kept here, so that no rule can forget them.
+//! Editing the records of one index. Times, tags, order and game servers are kept in step here, so that no rule can forget them.
 
 use std::sync::Arc;
 
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, ActualState, Presence, Result};
 
+use crate::game_server::fleet;
 use crate::tx::Tx;
 
 pub(super) struct SlotEdit {
@@ -62,6 +63,7 @@ impl SlotEdit {
             None => Arc::new(new),
         };
         let after = Slot { records: self.records.into_iter().map(stamp).collect() };
+        fleet::follow(tx, &self.before, &after);
         let key = Key::Slot(self.guid, self.index);
         if after.records.is_empty() {
             tx.delete(key);
@@ -80,5 +82,6 @@ pub(super) fn vacate(record: &mut ActualLrp, state: ActualState) {
     record.host = None;
     record.ports.clear();
     record.assigned_ports.clear();
-    record.stopping = false;
+    (record.memory_mb, record.disk_mb, record.server_namespace) = (0, 0, None);
+    (record.stopping, record.draining, record.placed) = (false, false, false);
 }

@@ -5,6 +5,7 @@ use trimtab_schemas::{ActualLrp, Result, StopRequest};
 
 use super::actual::missing;
 use super::slot::SlotEdit;
+use crate::game_server::fleet;
 use crate::tx::{Lifetime, Tx};
 
 fn key_of(request: &StopRequest) -> Key {
@@ -47,7 +48,7 @@ pub(super) fn is_reachable(tx: &mut Tx<'_>, record: &ActualLrp) -> bool {
 }
 
 /// Retires the records that `picks`: each is deleted if no cell can stop it, else marked as stopping.
-/// Counts those that changed. Call [`request_stops`] afterwards.
+/// One whose game server is spoken for only drains. Counts those that changed. Call [`request_stops`] afterwards.
 pub(super) fn retire(
     tx: &mut Tx<'_>,
     slot: &mut SlotEdit,
@@ -56,6 +57,10 @@ pub(super) fn retire(
     let mut changed = 0;
     slot.records.retain_mut(|record| {
         if !picks(tx, record) {
+            return true;
+        }
+        if !record.stopping && fleet::usage(tx, record).is_protected() {
+            changed += u64::from(!std::mem::replace(&mut record.draining, true));
             return true;
         }
         let reachable = is_reachable(tx, record);

@@ -6,6 +6,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use trimtab_schemas::stored::{Key, MemberRecord, Staged, Staging, UnitRecord};
 use trimtab_schemas::{Binding, Epoch, Error, ErrorCode, Member, Place, Placement, Result, SchedulingStatus, Unit};
@@ -14,6 +15,9 @@ use super::edit::UnitEdit;
 use super::{already_placed, timed_out};
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
+
+/// For this long an attempt is not displaced by another, so that two which keep trying cannot both fail for ever.
+const RIGHT_OF_WAY: Duration = Duration::from_secs(5);
 
 /// A valid binding, and the attempt that it is.
 pub(in crate::unit) struct Bind {
@@ -55,6 +59,12 @@ impl Bind {
         if let Some(other) =
             record.and_then(MemberRecord::either).filter(|other| (&other.namespace, &other.group) != (namespace, group))
         {
+            if record.is_some_and(|record| record.member.is_none()) {
+                return Err(Error::new(
+                    ErrorCode::Contention,
+                    format!("a bind of another group is creating {}", place.uid),
+                ));
+            }
             let cause = format!("{} is a member of {}", place.uid, other.unit_key());
             return Err(Error::invalid(format!("members[{position}].uid"), cause).with_code(ErrorCode::InvalidMember));
         }
@@ -76,7 +86,7 @@ impl Bind {
     /// Checks the whole binding, and binds it, begins to stage it, or publishes it.
     ///
     /// Members that are only read need no guard, since any write of one rewrites the unit.
-    pub(in crate::unit) fn step(&self, tx: &mut Tx<'_>, has_begun: bool) -> Result<Step> {
+    pub(in crate::unit) fn step(&self, tx: &mut Tx<'_>, has_rivals: bool) -> Result<Step> {
         let key = self.binding.unit_key();
         let mut unit = UnitEdit::open(tx, &key)?;
         if unit.record.unit.group.as_ref().is_none_or(|group| group.uid != self.binding.uid) {
@@ -115,13 +125,15 @@ impl Bind {
             unit.record.staging = Some(Staging { attempt: self.attempt, since: now, published: true });
             return Ok(Step::Published(unit.save(tx, "the gang was bound")));
         }
-        if !staging {
-            if has_begun && unit.record.staging.is_some() {
-                return Err(Error::new(
-                    ErrorCode::Contention,
-                    format!("another large bind of {key} has begun since this one"),
-                ));
-            }
+        let is_recent = unit.record.staging.is_some_and(|staging| now.since(staging.since) < RIGHT_OF_WAY);
+        if is_recent && !staging && has_rivals {
+            return Err(Error::new(
+                ErrorCode::Contention,
+                format!("another large bind of {key} is under way; try again shortly"),
+            ));
+        }
+        // A retry of an old attempt starts its time again, so that convergence does not take it for abandoned.
+        if !(is_recent && staging) {
             unit.record.unit = as_it_is;
             unit.record.staging = Some(Staging { attempt: self.attempt, since: now, published: false });
             unit.save(tx, "");

@@ -7,7 +7,7 @@ use trimtab_schemas::{
     Error, ErrorCode, Group, GroupPhase, Member, Placement, Result, RoleCounts, SchedulingStatus, Unit, UnitKey,
 };
 
-use super::upkeep;
+use super::members::unassumed;
 use crate::tx::Tx;
 use crate::unit::reads::records;
 
@@ -133,16 +133,15 @@ impl UnitEdit {
         if std::mem::take(&mut self.record.unit.assumed) == 0 {
             return;
         }
-        self.record.dropping_assumptions = true;
-        let is_assumed = |record: &MemberRecord| {
-            record.member.as_ref().is_some_and(|member| member.placement == Some(Placement::Assumed))
-        };
-        let assumed = records(tx.world.snapshot, &self.key).filter(|(_, record)| is_assumed(record));
-        let keys: Vec<Key> = assumed.map(|(key, _)| key.clone()).take(tx.world.step_keys + 1).collect();
-        if keys.len() <= tx.world.step_keys {
-            upkeep::tidy(tx, &self.record, &keys);
-            self.record.dropping_assumptions = false;
+        let members =
+            records(tx.world.snapshot, &self.key).filter_map(|(key, record)| Some((key, record.member.as_ref()?)));
+        let assumed =
+            members.filter(|(_, member)| member.placement == Some(Placement::Assumed) && self.record.counts(member));
+        let assumed: Vec<_> = assumed.take(tx.world.step_keys + 1).collect();
+        if assumed.len() > tx.world.step_keys {
+            return self.record.dropping_assumptions = true;
         }
+        assumed.into_iter().for_each(|(key, member)| tx.put(key.clone(), MemberRecord::from(unassumed(member))));
     }
 }
 

@@ -17,7 +17,7 @@ fn clear(unit: &mut UnitEdit) -> Option<Group> {
 }
 
 /// Sets a group. If it `replaces` one of another name, that one is deleted in the same write.
-pub(in crate::unit) fn put(tx: &mut Tx<'_>, replaces: &UnitKey, given: &Group) -> Result<Applied<Group>> {
+pub(crate) fn put(tx: &mut Tx<'_>, replaces: &UnitKey, given: &Group) -> Result<Applied<Group>> {
     given.validate()?;
     let mut unit = UnitEdit::open(tx, &given.unit_key())?;
     let stored = unit.record.unit.group.clone();
@@ -57,18 +57,20 @@ pub(in crate::unit) fn put(tx: &mut Tx<'_>, replaces: &UnitKey, given: &Group) -
 }
 
 /// Says whether there was a group. An unreadable unit is removed.
-pub(in crate::unit) fn delete(tx: &mut Tx<'_>, key: &UnitKey) -> Result<bool> {
+pub(crate) fn delete(tx: &mut Tx<'_>, key: &UnitKey) -> Result<bool> {
     key.validate()?;
     match UnitEdit::open(tx, key) {
-        Err(error) if error.code() == ErrorCode::Corrupt => tx.delete(key.stored()),
-        Ok(unit) if unit.record.unit.group.is_none() => return Ok(false),
+        Err(error) if error.code() == ErrorCode::Corrupt => {
+            tx.delete(key.stored());
+            Ok(true)
+        }
         opened => {
             let mut unit = opened?;
-            clear(&mut unit);
+            let existed = clear(&mut unit).is_some();
             unit.save(tx, "the group was deleted");
+            Ok(existed)
         }
     }
-    Ok(true)
 }
 
 /// A group's phase follows, so that the two never disagree.

@@ -38,9 +38,11 @@ impl Units {
         if let Some(new) = &mut new {
             let unit = self.open(tx, &new.unit_key())?;
             let here = old.as_deref().filter(|old| old.unit_key() == unit.record.unit.key);
-            new.generation = here.map_or(unit.record.generation, |old| old.generation);
+            // Giving a place to a member of an earlier group that had none takes it over, as binding it does.
+            let tied = here.filter(|old| unit.record.counts(old) || old.cell.is_some() || new.placement.is_none());
+            new.generation = tied.map_or(unit.record.generation, |old| old.generation);
             let moves = new.placement.is_some()
-                && here.is_none_or(|old| (old.placement, old.placed_on()) != (new.placement, new.placed_on()));
+                && tied.is_none_or(|old| (old.placement, old.placed_on()) != (new.placement, new.placed_on()));
             if moves && unit.has_timed_out() && unit.record.counts(new) {
                 return Err(timed_out(&unit.record.unit.key));
             }
@@ -96,16 +98,14 @@ fn judged(tx: &Tx<'_>, config: &UnitConfig, given: &Member, old: Option<&Member>
     new
 }
 
-/// A copy with no place takes none away: it may be older than what is stored.
-pub(in crate::unit) fn add(tx: &mut Tx<'_>, config: &UnitConfig, given: &Member) -> Result<Applied<Member>> {
+/// A copy takes no place away, and unbinds nothing: it may be older than what is stored.
+pub(crate) fn add(tx: &mut Tx<'_>, config: &UnitConfig, given: &Member) -> Result<Applied<Member>> {
     given.validate()?;
     let mut units = Units::default();
     let old = units.stored(tx, &member_key(&given.uid)?)?;
     let new = judged(tx, config, given, old.as_deref());
     match old {
-        Some(old) if old.placement.is_some() && new.placement.is_none() => {
-            Ok(Applied::new((*old).clone(), Effect::Unchanged))
-        }
+        Some(old) if old.placement > new.placement => Ok(Applied::new((*old).clone(), Effect::Unchanged)),
         _ => units.put(tx, new),
     }
 }
@@ -127,7 +127,7 @@ pub(in crate::unit) fn update(
 }
 
 /// Says whether there was a member. An unreadable one is removed, and the next full pass puts its unit's counts right.
-pub(in crate::unit) fn delete(tx: &mut Tx<'_>, uid: &str) -> Result<bool> {
+pub(crate) fn delete(tx: &mut Tx<'_>, uid: &str) -> Result<bool> {
     let (mut units, key) = (Units::default(), member_key(uid)?);
     if tx.get::<MemberRecord>(&key).is_err() {
         tx.delete(key);
@@ -151,13 +151,19 @@ pub(in crate::unit) fn check_assumable(given: &Member) -> Result<&str> {
 
 pub(in crate::unit) fn assume(tx: &mut Tx<'_>, given: &Member) -> Result<Member> {
     let (mut units, cell) = (Units::default(), check_assumable(given)?);
+    let mut new = given.clone();
     if let Some(old) = units.stored(tx, &member_key(&given.uid)?)? {
         let lapsed = old.assumption.as_ref().is_some_and(|held| held.expires <= tx.world.now);
         if let Some(held) = old.placed_on().filter(|held| old.cell.is_some() || (*held != cell && !lapsed)) {
             return Err(already_placed(&given.uid, held));
         }
+        if old.unit_key() != given.unit_key() {
+            let cause = format!("must be as stored: the member is of {}, not {}", old.unit_key(), given.unit_key());
+            return Err(Error::invalid("group", cause).with_code(ErrorCode::InvalidMember));
+        }
+        new = (*old).clone();
+        new.assumption.clone_from(&given.assumption);
     }
-    let mut new = given.clone();
     new.placement = Some(Placement::Assumed);
     new.assumption.iter_mut().for_each(|assumption| assumption.expires = expiry(tx));
     Ok(units.put(tx, new)?.record)

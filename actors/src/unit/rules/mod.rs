@@ -2,8 +2,8 @@
 
 pub(super) mod bind;
 mod edit;
-pub(super) mod groups;
-pub(super) mod members;
+pub(crate) mod groups;
+pub(crate) mod members;
 pub(super) mod upkeep;
 
 pub(super) use edit::unfinished_unit;

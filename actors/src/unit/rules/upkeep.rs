@@ -21,8 +21,8 @@ fn tidied(unit: &UnitRecord, record: &MemberRecord) -> Option<MemberRecord> {
     let live = unit.staging.filter(|staging| !staging.published).map(|staging| staging.attempt);
     let (member, staged) =
         (record.seen_through(unit), record.staged.clone().filter(|staged| Some(staged.attempt) == live));
-    let caught_up = record.staged_by(unit.published()).is_some();
-    (staged != record.staged || member != record.member).then_some(MemberRecord { member, staged, caught_up })
+    let caught_up = member != record.member;
+    (caught_up || staged != record.staged).then_some(MemberRecord { member, staged, caught_up })
 }
 
 /// The members of a unit that [`tidy`] would write.
@@ -34,7 +34,7 @@ pub(in crate::unit) fn untidy<'a>(snapshot: &'a Snapshot, key: &'a Key) -> impl 
 }
 
 /// Readers see no change from this. The caller must have guarded `unit`.
-pub(super) fn tidy(tx: &mut Tx<'_>, unit: &UnitRecord, members: &[Key]) {
+fn tidy(tx: &mut Tx<'_>, unit: &UnitRecord, members: &[Key]) {
     for key in members {
         let record = tx.get::<MemberRecord>(key).ok().flatten();
         let ours = record.filter(|record| record.either().is_some_and(|member| member.unit_key() == unit.unit.key));

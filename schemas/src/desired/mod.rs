@@ -1,15 +1,21 @@
 //! Desired LRPs: what should run.
 
+mod parts;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+pub use parts::{Applied, Effect, LogConfig, PortMapping, RestartPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::check::{Checks, NAME_BYTES_MAX, NESTING_MAX, Validate, nests_deeper_than};
+use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, nests_deeper_than};
 use crate::input::Input;
-use crate::{Error, ErrorCode, Tag, is_default, named_enum, setters};
+use crate::{
+    Epoch, Error, ErrorCode, Gang, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default, setters,
+    whole_millis,
+};
 
 /// The domain of a record that names none.
 pub const DEFAULT_DOMAIN: &str = "default";
@@ -17,7 +23,6 @@ pub const DEFAULT_DOMAIN: &str = "default";
 const ANNOTATION_BYTES_MAX: usize = 10 * 1024;
 const ROUTES_BYTES_MAX: usize = 128 * 1024;
 const RECORD_BYTES_MAX: usize = 1024 * 1024;
-const PORTS_MAX: u64 = 1024;
 
 /// A request for `instances` copies of a process, at indices 0 to `instances - 1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,7 +38,7 @@ pub struct DesiredLrp {
     /// What a cell does to run one copy. The store does not look inside.
     #[schemars(length(min = 1))]
     pub actions: Vec<Value>,
-    /// How many copies should run.
+    /// How many copies should run. With a `buffer` the store sets it, and this is only where it starts.
     #[schemars(range(max = DesiredLrp::INSTANCES_MAX))]
     pub instances: u32,
     /// Memory for each copy.
@@ -60,6 +65,36 @@ pub struct DesiredLrp {
     /// Replaces the default crash back-off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_policy: Option<RestartPolicy>,
+    /// How the planner chooses cells.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub strategy: Strategy,
+    /// What a cell waits for before it reports a copy as running.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readiness: Option<Readiness>,
+    /// How long a copy has between SIGTERM and SIGKILL; 10 seconds by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stop_grace_ms: Option<u64>,
+    /// Makes the process a gang. That cannot be turned on or off later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gang: Option<Gang>,
+    /// Makes the process a fleet of game servers. That cannot be turned on or off later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub game_server: Option<Box<ServerTemplate>>,
+    /// Sets a fleet's count so that this many of its servers are unallocated.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub buffer: Option<u32>,
+    /// The lowest count that the buffer may set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_instances: Option<u32>,
+    /// The highest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_instances: Option<u32>,
+    /// Who owns `instances`, if the user does not. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scaled_by: Option<ScaledBy>,
+    /// Changes whenever what a fleet's servers are made from does. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub template_id: Option<Epoch>,
     /// The stored version. The store sets it, whatever the caller sends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tag: Option<Tag>,
@@ -89,6 +124,16 @@ impl DesiredLrp {
             log: None,
             annotation: String::new(),
             restart_policy: None,
+            strategy: Strategy::default(),
+            readiness: None,
+            stop_grace_ms: None,
+            gang: None,
+            game_server: None,
+            buffer: None,
+            min_instances: None,
+            max_instances: None,
+            scaled_by: None,
+            template_id: None,
             tag: None,
         }
     }
@@ -121,6 +166,72 @@ impl DesiredLrp {
         annotation: impl Into<String> => annotation.into();
         /// Sets the crash back-off.
         restart_policy: RestartPolicy => Some(restart_policy);
+        /// Sets how the planner chooses cells.
+        strategy: Strategy => strategy;
+        /// Sets what a cell waits for before it reports a copy as running.
+        readiness: Readiness => Some(readiness);
+        /// Makes the process a gang.
+        gang: Gang => Some(gang);
+        /// Makes the process a fleet.
+        game_server: ServerTemplate => Some(Box::new(game_server));
+        /// Keeps this many of a fleet's servers unallocated.
+        buffer: u32 => Some(buffer);
+        /// Sets the lowest count that the buffer may set.
+        min_instances: u32 => Some(min_instances);
+        /// Sets the highest.
+        max_instances: u32 => Some(max_instances);
+    }
+
+    /// Sets how long a copy has between SIGTERM and SIGKILL.
+    #[must_use]
+    pub fn stop_grace(mut self, grace: Duration) -> Self {
+        self.stop_grace_ms = Some(whole_millis(grace));
+        self
+    }
+
+    /// Whether a copy may stand at `index`. A fleet's count says nothing of its indices.
+    pub fn wants(&self, index: u32) -> bool {
+        self.game_server.is_some() || index < self.instances
+    }
+
+    /// How many indices, from 0 on, must always have a record.
+    #[doc(hidden)]
+    pub fn dense_instances(&self) -> u32 {
+        if self.game_server.is_some() { 0 } else { self.instances }
+    }
+
+    /// What applying this makes of the `stored` record, but for its tag. A changed template has no id yet.
+    #[doc(hidden)]
+    pub fn applied_over(&self, stored: Option<&Self>) -> crate::Result<Self> {
+        let mut new =
+            Self { scaled_by: self.buffer.map(|_| ScaledBy::Buffer), template_id: None, tag: None, ..self.clone() };
+        let Some(old) = stored else { return Ok(new) };
+        let kind = |lrp: &Self| {
+            lrp.game_server.as_ref().map(|_| "fleet").or(lrp.gang.map(|_| "gang")).unwrap_or("plain process")
+        };
+        let conflict =
+            |change: String| Err(Error::new(ErrorCode::Conflict, format!("{} is {change} it", old.process_guid)));
+        if old.domain != new.domain {
+            return conflict(format!("in domain {}, not {}; remove it to move", old.domain, new.domain));
+        } else if kind(old) != kind(&new) {
+            return conflict(format!("a {}, not a {}; remove it to change", kind(old), kind(&new)));
+        }
+        if new.scaled_by.is_some() {
+            new.instances = old.instances;
+        }
+        let same_template =
+            (&old.stack, &old.actions, old.memory_mb, old.disk_mb, &old.ports, &old.port_range, &old.game_server)
+                == (
+                    &new.stack,
+                    &new.actions,
+                    new.memory_mb,
+                    new.disk_mb,
+                    &new.ports,
+                    &new.port_range,
+                    &new.game_server,
+                );
+        new.template_id = old.template_id.filter(|_| same_template);
+        Ok(new)
     }
 
     /// Fails with `Conflict` unless this stored record has the fields of `expected`, and its tag if it has one.
@@ -133,17 +244,6 @@ impl DesiredLrp {
             ErrorCode::Conflict,
             format!("the desired LRP {} has changed; read it again", self.process_guid),
         ))
-    }
-
-    /// Fails with `Conflict` if `new` would move this stored record to another domain.
-    #[doc(hidden)]
-    pub fn must_keep_domain(&self, new: &Self) -> crate::Result<()> {
-        if self.domain == new.domain {
-            return Ok(());
-        }
-        let cause =
-            format!("{} is in domain {}, not {}; remove it to move it", self.process_guid, self.domain, new.domain);
-        Err(Error::new(ErrorCode::Conflict, cause))
     }
 
     /// Whether the two are equal in all but their tags.
@@ -175,6 +275,7 @@ impl Validate for DesiredLrp {
         if let Some(policy) = &self.restart_policy {
             checks.nested("restart_policy", policy);
         }
+        self.check_how_it_runs(checks);
         // The record and its list of actions are the first two levels.
         if self.actions.iter().any(|action| nests_deeper_than(action, NESTING_MAX - 2)) {
             checks.fail("actions", format!("make the record nest more than {NESTING_MAX} levels deep"));
@@ -182,6 +283,50 @@ impl Validate for DesiredLrp {
             && bytes > RECORD_BYTES_MAX
         {
             checks.fail("actions", format!("make the record {bytes} bytes long; the limit is {RECORD_BYTES_MAX}"));
+        }
+    }
+}
+
+impl DesiredLrp {
+    fn check_how_it_runs(&self, checks: &mut Checks) {
+        let (most, is_fleet) = (u64::from(Self::INSTANCES_MAX), self.game_server.is_some());
+        checks.range("stop_grace_ms", self.stop_grace_ms.unwrap_or(0), 0..=TTL_MS_MAX);
+        if let Some(readiness) = &self.readiness {
+            checks.nested("readiness", readiness).require(
+                !is_fleet,
+                "readiness",
+                "is not for a fleet, whose servers say when they are ready",
+            );
+            checks.require(
+                readiness.port_among(&self.ports).is_some(),
+                "readiness.port",
+                "must be one of the process's ports",
+            );
+        }
+        if let Some(gang) = self.gang {
+            let fits = (1..=self.instances).contains(&gang.min_member);
+            checks.require(fits, "gang.min_member", "must be 1 to instances").require(
+                !is_fleet,
+                "gang",
+                "is not for a fleet",
+            );
+            checks.range("gang.timeout_ms", gang.timeout_ms, 0..=TTL_MS_MAX);
+        }
+        self.game_server.iter().for_each(|template| template.check_with(&self.ports, checks));
+        checks.require(is_fleet || self.buffer.is_none(), "buffer", "needs a game_server").range(
+            "buffer",
+            self.buffer.unwrap_or(0),
+            0..=most,
+        );
+        let highest = self.max_instances.map_or(most, u64::from);
+        for (field, bound, most) in
+            [("max_instances", self.max_instances, most), ("min_instances", self.min_instances, highest)]
+        {
+            checks.require(self.buffer.is_some() || bound.is_none(), field, "needs a buffer").range(
+                field,
+                bound.unwrap_or(0),
+                0..=most,
+            );
         }
     }
 }
@@ -204,151 +349,6 @@ pub fn validate_change(before: Option<&DesiredLrp>, after: Option<&DesiredLrp>) 
 impl Input for DesiredLrp {
     fn stand_in() -> Self {
         Self::new("x", "x").action(Value::Null)
-    }
-}
-
-/// A port inside a copy, and the port on its host that leads there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(expecting = "an object such as {container_port: 8080}")]
-#[non_exhaustive]
-pub struct PortMapping {
-    /// The port that the process listens on.
-    #[schemars(range(min = 1))]
-    pub container_port: u16,
-    /// The port that others connect to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
-    pub host_port: Option<u16>,
-}
-
-impl PortMapping {
-    /// A port with no host port.
-    pub fn new(container_port: u16) -> Self {
-        Self { container_port, host_port: None }
-    }
-
-    setters! {
-        /// Sets the host port.
-        host_port: u16 => Some(host_port);
-    }
-}
-
-impl Validate for PortMapping {
-    fn check(&self, checks: &mut Checks) {
-        checks.range("container_port", self.container_port, 1..=65_535);
-        checks.range("host_port", self.host_port.unwrap_or(1), 1..=65_535);
-    }
-}
-
-/// A record's `ports` field.
-impl Validate for [PortMapping] {
-    fn check(&self, checks: &mut Checks) {
-        if self.len() as u64 > PORTS_MAX {
-            checks.fail("ports", format!("must hold at most {PORTS_MAX} ports, not {}", self.len()));
-        }
-        checks.each("ports", self);
-    }
-}
-
-/// The labels on a process's output.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct LogConfig {
-    /// Names the log stream.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub guid: String,
-    /// Names the source within that stream.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub source_name: String,
-}
-
-impl LogConfig {
-    /// Labels output with a stream and a source.
-    pub fn new(guid: impl Into<String>, source_name: impl Into<String>) -> Self {
-        Self { guid: guid.into(), source_name: source_name.into() }
-    }
-}
-
-impl Validate for LogConfig {
-    fn check(&self, checks: &mut Checks) {
-        checks.bytes("guid", self.guid.len(), NAME_BYTES_MAX);
-        checks.bytes("source_name", self.source_name.len(), NAME_BYTES_MAX);
-    }
-}
-
-/// When a crashed copy is tried again. The first wait is 30 seconds, and each further crash doubles it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct RestartPolicy {
-    /// The first crash count that waits. Earlier crashes restart at once.
-    #[schemars(range(min = 1))]
-    pub wait_from_count: u32,
-    /// The longest wait.
-    #[schemars(range(min = 30_000))]
-    pub longest_wait_ms: u64,
-    /// The crash count at which the copy stays crashed.
-    #[schemars(range(min = 1))]
-    pub give_up_count: u32,
-}
-
-impl Default for RestartPolicy {
-    fn default() -> Self {
-        Self { wait_from_count: 3, longest_wait_ms: 16 * 60 * 1000, give_up_count: 200 }
-    }
-}
-
-impl RestartPolicy {
-    setters! {
-        /// Sets the first crash count that waits.
-        wait_from_count: u32 => wait_from_count;
-        /// Sets the crash count at which the copy stays crashed.
-        give_up_count: u32 => give_up_count;
-    }
-
-    /// Sets the longest wait.
-    #[must_use]
-    pub fn longest_wait(mut self, wait: Duration) -> Self {
-        self.longest_wait_ms = u64::try_from(wait.as_millis()).unwrap_or(u64::MAX);
-        self
-    }
-}
-
-impl Validate for RestartPolicy {
-    fn check(&self, checks: &mut Checks) {
-        checks
-            .require(self.wait_from_count >= 1, "wait_from_count", "must be at least 1")
-            .require(self.longest_wait_ms >= 30_000, "longest_wait_ms", "must be at least 30000")
-            .require(self.give_up_count >= 1, "give_up_count", "must be at least 1");
-    }
-}
-
-named_enum! {
-    /// What a write did to a record.
-    Effect {
-        /// There was no such record before.
-        Created = "created",
-        /// The record was different before.
-        Changed = "changed",
-        /// The record was already so, and nothing was written.
-        Unchanged = "unchanged",
-    }
-}
-
-/// A record as stored, and what storing it did.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Applied<T> {
-    /// The stored record, with its tag.
-    pub record: T,
-    /// What the write did.
-    pub effect: Effect,
-}
-
-impl<T> Applied<T> {
-    #[doc(hidden)]
-    pub fn new(record: T, effect: Effect) -> Self {
-        Self { record, effect }
     }
 }
 

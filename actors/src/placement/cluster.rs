@@ -1,0 +1,145 @@
+//! The planner's model of the present cells, with what it has promised on each so far.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, Slot};
+use trimtab_schemas::{DesiredLrp, PortRange, Result, Strategy};
+
+use super::fit::{self, Misfit};
+use super::index::Usage;
+use crate::ports::range_named;
+use crate::snapshot::Snapshot;
+use crate::tx::{Tx, World};
+
+/// A cell's position in the model.
+pub(super) type CellNumber = usize;
+
+struct Cell<'a> {
+    record: &'a CellRecord,
+    usage: Usage,
+    /// Promised: host ports that were named, and how many to pick from each range, by its lowest port.
+    named_ports: BTreeSet<u16>,
+    picked_ports: BTreeMap<u16, usize>,
+}
+
+/// What each copy of one process takes.
+pub(super) struct Need<'a> {
+    pub(super) lrp: &'a DesiredLrp,
+    range: PortRange,
+    named_ports: Vec<u16>,
+    picked_ports: usize,
+}
+
+impl<'a> Need<'a> {
+    pub(super) fn of(world: World<'_>, lrp: &'a DesiredLrp) -> Result<Self> {
+        let named_ports: Vec<u16> = lrp.ports.iter().filter_map(|port| port.host_port).collect();
+        let picked_ports = lrp.ports.len() - named_ports.len();
+        let name = lrp.port_range.as_deref().filter(|_| picked_ports > 0);
+        Ok(Self { lrp, range: range_named(&mut Tx::new(world, 0), "port_range", name)?, named_ports, picked_ports })
+    }
+}
+
+pub(super) struct Cluster<'a> {
+    snapshot: &'a Snapshot,
+    /// By id.
+    cells: Vec<Cell<'a>>,
+}
+
+/// The cells of one zone that may still have room, best on top, and how many copies of the process the zone has.
+#[derive(Default)]
+struct Zone {
+    copies: usize,
+    cells: BinaryHeap<((i64, i64), Reverse<CellNumber>)>,
+}
+
+impl<'a> Cluster<'a> {
+    pub(super) fn of(snapshot: &'a Snapshot) -> Self {
+        let cell = |id: &Id| {
+            let record = snapshot.get::<CellRecord>(&Key::Cell(id.clone())).ok()??;
+            Some(Cell {
+                record,
+                usage: snapshot.placement.usage(id),
+                named_ports: BTreeSet::new(),
+                picked_ports: BTreeMap::new(),
+            })
+        };
+        Self { snapshot, cells: snapshot.scan(Collection::Presence).filter_map(|(key, _)| cell(key.id()?)).collect() }
+    }
+
+    pub(super) fn id(&self, cell: CellNumber) -> &'a str {
+        &self.cells[cell].record.registration.cell_id
+    }
+
+    pub(super) fn find(&self, id: &str) -> Option<CellNumber> {
+        self.cells.binary_search_by_key(&id, |cell| &cell.record.registration.cell_id).ok()
+    }
+
+    fn misfit(&self, number: CellNumber, need: &Need<'_>) -> Option<Misfit> {
+        let (cell, range) = (&self.cells[number], need.range.min..=need.range.max);
+        let held = |ports| self.snapshot.ports.held(self.id(number), ports);
+        fit::misfit(cell.record, cell.usage, need.lrp).or_else(|| {
+            let clashes = need
+                .named_ports
+                .iter()
+                .any(|&port| cell.named_ports.contains(&port) || held(port..=port).next().is_some());
+            let lacks = need.picked_ports > 0 && {
+                let named =
+                    cell.named_ports.iter().chain(&need.named_ports).filter(|port| range.contains(port)).count();
+                let promised = named + cell.picked_ports.get(&need.range.min).unwrap_or(&0) + need.picked_ports;
+                promised + held(range.clone()).count() > range.len()
+            };
+            (clashes || lacks).then_some(Misfit::Ports)
+        })
+    }
+
+    /// Promises a copy its place on a cell, or says why not.
+    pub(super) fn promise(&mut self, number: CellNumber, need: &Need<'_>) -> Result<(), Misfit> {
+        self.misfit(number, need).map_or(Ok(()), Err)?;
+        let cell = &mut self.cells[number];
+        cell.usage.add(need.lrp.memory_mb, need.lrp.disk_mb, 1);
+        cell.named_ports.extend(&need.named_ports);
+        *cell.picked_ports.entry(need.range.min).or_default() += need.picked_ports;
+        Ok(())
+    }
+
+    pub(super) fn take_back(&mut self, number: CellNumber, need: &Need<'_>) {
+        let cell = &mut self.cells[number];
+        cell.usage.add(need.lrp.memory_mb, need.lrp.disk_mb, -1);
+        cell.named_ports.retain(|port| !need.named_ports.contains(port));
+        *cell.picked_ports.entry(need.range.min).or_default() -= need.picked_ports;
+    }
+
+    /// Promises places to as many as `count` copies. If there are fewer, the text says why.
+    pub(super) fn place(&mut self, need: &Need<'_>, count: usize) -> (Vec<CellNumber>, String) {
+        let (spreads, mut copies) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
+        let guid = Id::from(need.lrp.process_guid.as_str());
+        let slots = self.snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.as_kind::<Slot>());
+        for record in slots.flat_map(|slot| &slot.records).filter(|record| !record.stopping) {
+            record.cell_id.as_deref().and_then(|cell| self.find(cell)).into_iter().for_each(|cell| copies[cell] += 1);
+        }
+        let merit =
+            |copies: i64, usage: Usage| if spreads { (-copies, -usage.instances) } else { (usage.instances, copies) };
+        let mut zones: BTreeMap<Option<&str>, Zone> = BTreeMap::new();
+        for (number, cell) in self.cells.iter().enumerate() {
+            let zone = zones.entry(cell.record.registration.zone.as_deref().filter(|_| spreads)).or_default();
+            zone.copies += copies[number] as usize;
+            zone.cells.push((merit(copies[number], cell.usage), Reverse(number)));
+        }
+
+        let (mut chosen, mut misfits) = (Vec::new(), BTreeSet::new());
+        while chosen.len() < count {
+            let open = zones.values_mut().filter(|zone| !zone.cells.is_empty());
+            let Some(zone) = open.max_by_key(|zone| (Reverse(zone.copies), zone.cells.peek().copied())) else { break };
+            let Some((_, Reverse(number))) = zone.cells.pop() else { break };
+            if let Err(misfit) = self.promise(number, need) {
+                misfits.insert(misfit);
+                continue;
+            }
+            chosen.push(number);
+            (zone.copies, copies[number]) = (zone.copies + 1, copies[number] + 1);
+            zone.cells.push((merit(copies[number], self.cells[number].usage), Reverse(number)));
+        }
+        (chosen, fit::explain(&misfits, need.lrp))
+    }
+}

@@ -1,0 +1,98 @@
+//! Plans placement: a pure function from a snapshot and a time to calls that any scheduler could make.
+
+use std::time::Duration;
+
+use trimtab_schemas::check::cut;
+use trimtab_schemas::stored::{Key, Slot};
+use trimtab_schemas::{
+    ActualLrp, ActualState, Binding, DesiredLrp, Group, Instance, Member, Presence, UnitKey, cut_reason,
+};
+
+use super::cluster::{CellNumber, Cluster, Need};
+use super::gang;
+use crate::tx::World;
+
+/// Cells lose their presence while no daemon can be reached. They get this long to come back before their copies are replaced.
+const RETURN_GRACE: Duration = Duration::from_secs(3);
+
+pub(super) enum Action {
+    Place(Instance),
+    Fail { process_guid: String, index: u32, reason: String },
+    SetGroup(Group),
+    DeleteGroup(UnitKey),
+    AddMember(Member),
+    DeleteMember(String),
+    Bind(Binding),
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) actions: Vec<Action>,
+    /// Something was put off for a moment.
+    pub(super) is_waiting: bool,
+}
+
+pub(super) struct Planner<'a> {
+    pub(super) world: World<'a>,
+    pub(super) cluster: Cluster<'a>,
+    pub(super) random: fastrand::Rng,
+    pub(super) plan: Plan,
+}
+
+/// Gangs go first, so that what is bound for them is promised before anything else is.
+pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
+    let (snapshot, random) = (world.snapshot, fastrand::Rng::with_seed(seed));
+    let mut planner = Planner { world, cluster: Cluster::of(snapshot), random, plan: Plan::default() };
+    gang::plan_all(&mut planner);
+    let slots: Vec<&Key> = snapshot.placement.unclaimed.iter().collect();
+    for slots in slots.chunk_by(|a, b| a.id() == b.id()) {
+        let desired = slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
+        if let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) {
+            let slots = slots.iter().filter_map(|key| snapshot.get::<Slot>(key).ok()?);
+            let waiting: Vec<&ActualLrp> = slots.filter_map(|slot| planner.unclaimed(lrp, slot)).collect();
+            planner.process(lrp, &waiting);
+        }
+    }
+    planner.plan
+}
+
+impl<'a> Planner<'a> {
+    /// The record of a slot that should be placed now.
+    pub(super) fn unclaimed(&mut self, lrp: &DesiredLrp, slot: &'a Slot) -> Option<&'a ActualLrp> {
+        let record = slot
+            .get(Presence::Ordinary)
+            .filter(|record| record.state == ActualState::Unclaimed && lrp.wants(record.index))?;
+        let Some(suspect) = slot.get(Presence::Suspect) else { return Some(record) };
+        let is_back = suspect.cell_id.as_ref().is_some_and(|cell| self.world.snapshot.is_present(cell));
+        let may_come_back = self.world.now.since(self.world.in_touch_since) < RETURN_GRACE;
+        self.plan.is_waiting |= may_come_back;
+        (!is_back && !may_come_back).then_some(record)
+    }
+
+    fn process(&mut self, lrp: &DesiredLrp, waiting: &[&ActualLrp]) {
+        let (cells, why) = match Need::of(self.world, lrp) {
+            Ok(need) => self.cluster.place(&need, waiting.len()),
+            Err(error) => (Vec::new(), error.to_string()),
+        };
+        waiting.iter().zip(&cells).for_each(|(record, cell)| self.place(record, *cell));
+        self.fail(&waiting[cells.len()..], &why);
+    }
+
+    pub(super) fn place(&mut self, record: &ActualLrp, cell: CellNumber) {
+        let instance_guid = format!("{}-{:012x}", short_name(record), self.random.u64(..1 << 48));
+        let instance = Instance::new(&record.process_guid, record.index, instance_guid, self.cluster.id(cell));
+        self.plan.actions.push(Action::Place(instance));
+    }
+
+    pub(super) fn fail(&mut self, records: &[&ActualLrp], why: &str) {
+        for record in records.iter().filter(|record| record.placement_error.as_deref() != Some(cut_reason(why))) {
+            let (process_guid, reason) = (record.process_guid.clone(), why.to_owned());
+            self.plan.actions.push(Action::Fail { process_guid, index: record.index, reason });
+        }
+    }
+}
+
+/// Like `web-3`, and short enough to be part of an id.
+pub(super) fn short_name(record: &ActualLrp) -> String {
+    format!("{}-{}", cut(&record.process_guid, 100), record.index)
+}

@@ -1,0 +1,102 @@
+//! What the store says of this cell, as its events have told it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use trimtab::{ActualLrp, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
+
+/// What the store says of one instance.
+#[derive(Clone, Default)]
+pub(super) struct Orders {
+    /// Which store that is. None until one has been heard from.
+    pub(super) store: Option<Epoch>,
+    pub(super) record: Option<Arc<ActualLrp>>,
+    pub(super) server: Option<Arc<GameServer>>,
+    pub(super) is_draining: bool,
+    /// The cell is ending, and its copies with it.
+    pub(super) is_closing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct View {
+    cell_id: String,
+    /// None while a snapshot is arriving.
+    store: Option<Epoch>,
+    /// Both by instance guid.
+    records: HashMap<String, Arc<ActualLrp>>,
+    servers: HashMap<String, Arc<GameServer>>,
+    is_draining: bool,
+}
+
+impl View {
+    pub(super) fn new(cell_id: &str) -> Self {
+        Self { cell_id: cell_id.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn watch_options(&self) -> WatchOptions {
+        use EventKind::*;
+        let kinds =
+            [ActualCreated, ActualChanged, ActualRemoved, GameServerCreated, GameServerChanged, GameServerRemoved];
+        WatchOptions::new()
+            .snapshot(true)
+            .cell_id(&self.cell_id)
+            .kinds(kinds.into_iter().chain([CellTainted, CellForgotten]))
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.store.is_some()
+    }
+
+    pub(super) fn instances(&self) -> impl Iterator<Item = &String> {
+        self.records.keys()
+    }
+
+    /// None while the view is not whole.
+    pub(super) fn orders(&self, instance_guid: &str) -> Option<Orders> {
+        let (record, server) = (self.records.get(instance_guid).cloned(), self.servers.get(instance_guid).cloned());
+        self.is_synced().then_some(Orders {
+            store: self.store,
+            record,
+            server,
+            is_draining: self.is_draining,
+            is_closing: false,
+        })
+    }
+
+    /// Returns the instances that the event concerns, or none if it concerns them all.
+    pub(super) fn note(&mut self, event: &Event) -> Option<Vec<String>> {
+        match &event.change {
+            Change::ActualCreated { after, .. } => return Some(self.swap(None, Some(after))),
+            Change::ActualChanged { before, after, .. } => return Some(self.swap(Some(before), Some(after))),
+            Change::ActualRemoved { before, .. } => return Some(self.swap(Some(before), None)),
+            Change::GameServerCreated { after, .. } | Change::GameServerChanged { after, .. }
+                if after.status.instance.is_some() =>
+            {
+                self.servers.insert(after.name.clone(), after.clone());
+                return Some(vec![after.name.clone()]);
+            }
+            Change::GameServerRemoved { before, .. } if before.status.instance.is_some() => {
+                self.servers.remove(&before.name);
+                return Some(Vec::new());
+            }
+            Change::Reset { .. } => *self = Self::new(&self.cell_id),
+            Change::Synced { .. } => self.store = Some(event.cursor.epoch.unwrap_or_default()),
+            Change::CellTainted { taints, .. } => {
+                self.is_draining = taints.iter().any(|taint| taint.key == DRAINING_TAINT)
+            }
+            Change::CellForgotten { .. } => self.is_draining = false,
+            _ => return Some(Vec::new()),
+        }
+        None
+    }
+
+    fn swap(&mut self, before: Option<&Arc<ActualLrp>>, after: Option<&Arc<ActualLrp>>) -> Vec<String> {
+        let ours = |record: Option<&Arc<ActualLrp>>| {
+            record.filter(|record| record.cell_id.as_ref() == Some(&self.cell_id))?.instance_guid.clone()
+        };
+        let (old, new) = (ours(before), ours(after));
+        old.as_ref().map(|instance| self.records.remove(instance));
+        self.records.extend(new.clone().zip(after.cloned()));
+        old.into_iter().chain(new).collect()
+    }
+}

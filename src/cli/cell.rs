@@ -1,0 +1,97 @@
+//! `trimtab cell`, and `trimtab dev`, which is a daemon and a cell in one.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use trimtab::{CellRegistration, Client};
+use trimtab_schemas::check::{Checks, Validate};
+
+use super::arguments::parse_duration;
+use super::failure::{Exit, Failure, Outcome};
+use super::output::print;
+use super::serve::{self, Serve, stop_signal};
+use crate::cell::{self, machine};
+
+pub(super) const CELLS_DIR: &str = "trimtab-cells";
+
+#[derive(Args)]
+pub(super) struct Cell {
+    /// Names the cell. No two may share an id
+    #[arg(long, env = "TRIMTAB_CELL_ID")]
+    id: String,
+    /// Keep logs, and the list of what runs, in this folder [default: trimtab-cells/ID]
+    #[arg(long, env = "TRIMTAB_CELL_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Stop every copy when the cell ends. Otherwise they keep running, and its next start adopts them
+    #[arg(long, env = "TRIMTAB_STOP_ON_EXIT", value_parser = BoolishValueParser::new())]
+    stop_on_exit: bool,
+    #[command(flatten)]
+    offer: Offer,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cell options")]
+pub(super) struct Offer {
+    /// The kind of process that it runs
+    #[arg(long, env = "TRIMTAB_STACK", default_value = "linux")]
+    stack: String,
+    /// The address at which others reach its copies
+    #[arg(long, env = "TRIMTAB_CELL_HOST", default_value = "127.0.0.1", value_name = "ADDRESS")]
+    host: String,
+    /// Its failure zone
+    #[arg(long, env = "TRIMTAB_ZONE")]
+    zone: Option<String>,
+    /// The memory to offer [default: all the machine's]
+    #[arg(long, env = "TRIMTAB_MEMORY_MB", value_name = "MB")]
+    memory_mb: Option<u64>,
+    /// The disk to offer [default: the size of its folder's file system]
+    #[arg(long, env = "TRIMTAB_DISK_MB", value_name = "MB")]
+    disk_mb: Option<u64>,
+    /// How long it counts as present after a heartbeat [default: 15s]
+    #[arg(long, env = "TRIMTAB_CELL_TTL", value_parser = parse_duration, value_name = "TIME")]
+    ttl: Option<Duration>,
+    /// How much output to keep of each index
+    #[arg(long, env = "TRIMTAB_LOG_KB", default_value_t = 10_240, value_parser = clap::value_parser!(u32).range(1..), value_name = "KB")]
+    log_kb: u32,
+}
+
+impl Offer {
+    fn options(&self, id: &str, data_dir: PathBuf, stop_on_exit: bool) -> Outcome<cell::Options> {
+        let unknown = |flag: &str| {
+            Failure::new(Exit::BadInput, format_args!("this system does not say how much there is, so give {flag}"))
+        };
+        let mut registration = CellRegistration::new(id, &self.stack)
+            .host(&self.host)
+            .memory_mb(self.memory_mb.or_else(machine::memory_mb).ok_or_else(|| unknown("--memory-mb"))?)
+            .disk_mb(self.disk_mb.or_else(|| machine::disk_mb(&data_dir)).ok_or_else(|| unknown("--disk-mb"))?);
+        registration.zone.clone_from(&self.zone);
+        let registration = self.ttl.into_iter().fold(registration, CellRegistration::ttl);
+        registration.validate().and(Checks::default().name("host", &self.host).finish())?;
+        Ok(cell::Options { registration, data_dir, log_bytes: u64::from(self.log_kb) * 1024, stop_on_exit })
+    }
+}
+
+async fn run_until(client: Client, options: cell::Options, stop: impl Future<Output = ()>) -> Outcome {
+    let line = format!("cell {} is ready", options.registration.cell_id);
+    // A cell whose output nobody reads works all the same.
+    cell::run(client, options, || drop(print(&line)), stop).await.map_err(|error| Failure::new(Exit::Other, error))
+}
+
+pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer }: Cell) -> Outcome {
+    let data_dir = data_dir.unwrap_or_else(|| [CELLS_DIR, &id].iter().collect());
+    run_until(client, offer.options(&id, data_dir, stop_on_exit)?, stop_signal()?).await
+}
+
+pub(super) async fn dev(daemon: Serve, offer: Offer) -> Outcome {
+    let (options, mut outcome) = (offer.options("dev", daemon.data_dir().join("cell"), true)?, Ok(()));
+    let work = async |mut address: SocketAddr, stop| {
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        outcome = async { run_until(Client::new([address.to_string()])?, options, stop).await }.await;
+    };
+    serve::run_until(&daemon, work).await.and(outcome)
+}

@@ -1,0 +1,70 @@
+//! `trimtab drain`: taints a cell, and follows its copies as they leave.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use trimtab::{ActualLrp, DRAINING_TAINT, Presence, Query, Taint, json};
+
+use super::Context;
+use super::arguments::{Format, parse_duration};
+use super::failure::{Exit, Failure, Outcome};
+use super::output::{joined, print};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub(super) struct Drain {
+    /// The cell
+    cell_id: String,
+    /// How long to wait. The drain goes on afterwards
+    #[arg(long, default_value = "10m", value_parser = parse_duration)]
+    timeout: Duration,
+    /// Let the cell take copies again
+    #[arg(long, conflicts_with = "timeout")]
+    undo: bool,
+}
+
+fn progress(left: &[ActualLrp]) -> String {
+    let standing = |lrp: &ActualLrp| match lrp.presence {
+        _ if lrp.stopping => "stopping",
+        _ if lrp.draining => "waiting for a match to end",
+        Presence::Evacuating => "waiting for a replacement",
+        Presence::Suspect => "out of reach",
+        _ => "waiting for the cell to act",
+    };
+    let mut all: Vec<&str> = left.iter().map(standing).collect();
+    all.sort_unstable();
+    format!(
+        "{} left: {}",
+        left.len(),
+        joined(all.chunk_by(|a, b| a == b).map(|same| format!("{} {}", same.len(), same[0])))
+    )
+}
+
+pub(super) async fn run(context: &Context, Drain { cell_id, timeout, undo }: Drain) -> Outcome {
+    let (client, started, mut shown) = (&context.client, Instant::now(), String::new());
+    let conclude = |state: &str| {
+        context.format.show(&json!({"cell_id": cell_id, "state": state}), |_| format!("{cell_id} is {state}"))
+    };
+    if undo {
+        client.remove_cell_taint(&cell_id, DRAINING_TAINT).await?;
+        return conclude("not draining");
+    }
+    client.set_cell_taint(&cell_id, &Taint::new(DRAINING_TAINT)).await?;
+    loop {
+        let left = client.get_all_actual_lrps(&Query::all().cell_id(&cell_id)).await?.items;
+        if left.is_empty() {
+            return conclude("drained");
+        }
+        let line = progress(&left);
+        if started.elapsed() >= timeout {
+            let advice = format!("`trimtab describe {}` says why", left[0].process_guid);
+            return Err(Failure::new(Exit::No, format_args!("{cell_id} is still draining, with {line}; {advice}")));
+        }
+        if context.format == Format::Table && line != shown {
+            print(&line)?;
+        }
+        shown = line;
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
+}
