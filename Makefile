@@ -29,4 +29,5 @@ schemas:
 
 # ROWS picks rows by a part of their names.
 bench:
-	$(CARGO) run --locked --release --package trimtab-bench -- $(ROWS)
+	$(CARGO) build --locked --release --workspace --bins
+	$(TARGET)/release/trimtab-bench $(ROWS)

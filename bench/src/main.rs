@@ -3,22 +3,26 @@
 //! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
 
 mod allocation;
+mod etcd;
 mod fan_out;
 mod gangs;
 mod load;
 mod ours;
 mod peer;
+mod placement;
 #[allow(dead_code, reason = "shared with the tests, which use all of it")]
 #[path = "../../tests/support/etcd/process.rs"]
 mod process;
+mod replacement;
 mod report;
 
 use allocation::Fleet;
+use etcd::Etcd;
 use gangs::Gangs;
 use load::{Sample, closed_loop};
 use ours::Ours;
 use peer::Peer;
-use process::{Process, free_port};
+use replacement::Platform;
 use report::Row;
 
 /// A benchmark stops at its first error.
@@ -42,6 +46,10 @@ enum Work {
     Bind,
     /// Of 50,000 members, beside 100.
     Snapshot,
+    /// A killed process.
+    Replace,
+    /// 100,000 copies, beside 10,000.
+    Place,
 }
 
 /// Each row's name, work, callers, and the ratio that we aim for.
@@ -56,6 +64,8 @@ const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
     ("allocations, 10,000 servers", Work::AllocateAmongMany, 50, Some(0.9)),
     ("binds of 1,000 members", Work::Bind, 1, Some(1.0 / 12.0)),
     ("snapshots of 50,000 members", Work::Snapshot, 1, Some(0.9)),
+    ("replacing a killed process", Work::Replace, 1, Some(1.0)),
+    ("placing 100,000 copies", Work::Place, 1, Some(1.0 / 12.0)),
 ];
 
 impl Work {
@@ -69,6 +79,8 @@ impl Work {
             Self::Allocate => "our guarded writes",
             Self::AllocateAmongMany => "1,000 servers",
             Self::Bind | Self::Snapshot => "100 members",
+            Self::Replace => "the aim, 200 ms",
+            Self::Place => "10,000 copies",
         }
     }
 }
@@ -102,12 +114,8 @@ async fn rounds(mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Res
 
 /// Each row has a fresh etcd with default flags.
 async fn measure(work: Work, callers: usize) -> Result<Rounds> {
-    let (url, peer_url) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
-    let _etcd = Process::start(&[
-        format!("--listen-client-urls={url}"),
-        format!("--advertise-client-urls={url}"),
-        format!("--listen-peer-urls={peer_url}"),
-    ]);
+    let etcd = Etcd::start();
+    let url = etcd.url.clone();
     let ours = Ours::new(&url, callers).await?;
     let peer = Peer::new(&url, callers, ours.value_bytes(&url).await?).await?;
     let mut stores = vec![ours.store.clone()];
@@ -147,6 +155,12 @@ async fn measure(work: Work, callers: usize) -> Result<Rounds> {
             few.fill(1, 100).await?;
             rounds(async || Ok((many.snapshots().await?, few.snapshots().await?))).await
         }
+        Work::Replace => {
+            let platform = Platform::start(&url).await?;
+            stores.push(platform.store.clone());
+            rounds(async || Ok((platform.round().await?, replacement::AIM))).await
+        }
+        Work::Place => rounds(async || Ok((placement::round(100_000).await?, placement::round(10_000).await?))).await,
     };
     for store in stores {
         store.shutdown().await;
