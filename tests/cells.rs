@@ -106,7 +106,9 @@ async fn a_stop_is_sigterm_and_then_sigkill_and_logs_are_capped() {
     let platform = Platform::start("", "--log-kb 16").await;
     let polite = shell("polite", 1, "trap 'echo goodbye; exit 0' TERM; seq 50000; echo listening; sleep 600 & wait");
     let stubborn = shell("stubborn", 1, "trap '' TERM; echo listening; sleep 600");
-    for lrp in [polite.stop_grace(seconds(600)), stubborn.stop_grace(Duration::from_millis(200))] {
+    let inner = "trap 'sleep 0.3; echo saved; exit 0' TERM; echo listening; sleep 600 & wait";
+    let wrapped = shell("wrapped", 1, &format!("sh -c \"{inner}\"; echo never")).stop_grace(seconds(600));
+    for lrp in [wrapped, polite.stop_grace(seconds(600)), stubborn.stop_grace(Duration::from_millis(200))] {
         let guid = lrp.process_guid.clone();
         platform.desire(lrp).await;
         until("it traps the signal", async || platform.logs(&guid).await.contains("listening")).await;
@@ -115,6 +117,7 @@ async fn a_stop_is_sigterm_and_then_sigkill_and_logs_are_capped() {
     }
     let (polite, stubborn) = (platform.logs("polite").await, platform.logs("stubborn").await);
     assert!(polite.contains("| 50000\n") && polite.contains("goodbye") && stubborn.contains("was killed by signal 9"));
+    assert!(platform.logs("wrapped").await.contains("saved"), "the grace outlasts a wrapper that dies at once");
     let files = platform.cells.iter().flat_map(|cell| cell.folder.path().join("logs").read_dir().unwrap().flatten());
     assert!(files.map(|file| file.metadata().unwrap().len()).all(|bytes| bytes <= 8 * 1024));
     until("the requests are resolved", async || {
@@ -200,7 +203,8 @@ async fn a_drain_never_leaves_an_index_with_nothing_running() {
                     );
                 }
                 Change::ActualRemoved { before, .. } => {
-                    removed += usize::from(running.remove(&before.tag.epoch).is_some())
+                    running.remove(&before.tag.epoch);
+                    removed += 1;
                 }
                 Change::Synced { .. } => is_whole = true,
                 _ => {}
@@ -217,7 +221,9 @@ async fn a_drain_never_leaves_an_index_with_nothing_running() {
         assert!((0..4).all(has), "{leaving:?} {staying:?}");
         leaving.is_empty()
     });
-    let (drained, ..) = tokio::join!(platform.daemon.cli("drain ash"), follow, watch_processes);
+    let drain = async { (platform.daemon.cli("drain ash").await, platform.cells[0].processes()) };
+    let ((drained, left), ..) = tokio::join!(drain, follow, watch_processes);
+    assert_eq!(left, []);
     assert!(drained.ok().ends_with("ash is drained\n"));
 
     platform.daemon.cli("drain birch --timeout 1s").await.fails(1, "birch is still draining, with 4 left");

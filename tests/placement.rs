@@ -9,7 +9,7 @@ use trimtab::{
 };
 
 use crate::support::world::{On, Site, World};
-use crate::support::{bad_fields, code, holder, lobby, process, seconds, until};
+use crate::support::{address, bad_fields, code, holder, lobby, process, seconds, until};
 
 on_both_backends!(
     copies_spread_over_zones_and_then_cells_or_are_packed,
@@ -18,6 +18,7 @@ on_both_backends!(
     stores_that_race_never_over_commit_a_cell,
     a_placed_claim_cannot_be_taken_over_but_must_run_in_time,
     a_lost_cells_copies_are_replaced_once_it_has_had_time_to_return,
+    a_placed_copy_evacuates_until_it_is_replaced_and_is_listed_until_it_has_stopped,
     two_gangs_never_each_hold_half,
     a_gang_is_healed_one_member_at_a_time,
     a_timed_out_gang_waits_to_be_changed_or_retried,
@@ -131,6 +132,34 @@ async fn a_lost_cells_copies_are_replaced_once_it_has_had_time_to_return(on: On)
     world.clock.advance(seconds(3));
     world.settle().await;
     assert_eq!(world.spread("lobby").await, "birch 1");
+}
+
+async fn a_placed_copy_evacuates_until_it_is_replaced_and_is_listed_until_it_has_stopped(on: On) {
+    let world = World::new(on).await;
+    world.offer("elm", 100).await;
+    world.lrps.desire_lrp(&process("web", 1).memory_mb(100)).await.unwrap();
+    world.settle().await;
+    let old = world.copies("web").await[0].holder().unwrap();
+    world.lrps.evacuate_actual_lrp(&old).await.unwrap();
+    world.clock.advance(seconds(3_000));
+    world.pass().await;
+    world.disappear("elm").await;
+    world.pass().await;
+    world.offer("elm", 100).await;
+    let standing =
+        async || -> Vec<_> { world.copies("web").await.into_iter().map(|copy| (copy.state, copy.stopping)).collect() };
+    assert_eq!(standing().await, [(ActualState::Unclaimed, false), (ActualState::Running, false)]);
+
+    world.offer("oak", 100).await;
+    assert_eq!(world.place().await, 1);
+    let new = world.copies("web").await[0].holder().unwrap();
+    for _ in 0..2 {
+        world.lrps.report_actual_lrp_as_running(&new, &address()).await.unwrap();
+        assert_eq!(standing().await, [(ActualState::Running, false), (ActualState::Running, true)]);
+    }
+    assert_eq!(world.stops().await.len(), 1);
+    world.lrps.evacuate_actual_lrp(&new).await.unwrap();
+    assert_eq!(standing().await, [(ActualState::Unclaimed, false), (ActualState::Running, false)]);
 }
 
 async fn two_gangs_never_each_hold_half(on: On) {

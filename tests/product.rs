@@ -197,6 +197,29 @@ async fn the_sdk_has_agoness_calls_and_shapes() {
 }
 
 #[tokio::test]
+async fn a_server_that_allocates_itself_during_an_outage_is_allocated_afterwards() {
+    let mut platform = Platform::start("--leader-ttl 2s", "--ttl 2s").await;
+    let script = "echo sdk $AGONES_SDK_HTTP_PORT; exec sleep 600";
+    let health = HealthCheck::new(seconds(0), seconds(600), 2);
+    platform.desire(shell("arena", 1, script).game_server(ServerTemplate::new("eu").health(health))).await;
+    let port: u16 =
+        eventually("it has an SDK", async || platform.logs("arena").await.split("sdk ").nth(1)?.trim().parse().ok())
+            .await;
+    let post = async |path: &str| http().post(format!("http://127.0.0.1:{port}{path}")).send().await.unwrap().status();
+    assert_eq!(post("/ready").await, 200);
+    platform.running("arena", 1).await;
+    platform.daemon.end("KILL").await;
+    assert_eq!(post("/allocate").await, 200);
+    until("the cells are absent", async || platform.site.keys("presence/").await.is_empty()).await;
+    platform.restart_daemon().await;
+    let allocated = Query::all().availability(Availability::Allocated);
+    until("it is Allocated", async || {
+        platform.daemon.client.list_game_servers(&allocated).await.unwrap().items.len() == 1
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_cell_fails_a_game_server_that_stops_pinging() {
     let platform = Platform::start("", "").await;
     let script = [

@@ -100,7 +100,7 @@ group! {
         first_crash_wait = Duration::from_secs(30);
         /// A copy that ran longer than this starts its crash count again; 5 minutes by default.
         crash_reset_after = Duration::from_secs(5 * 60);
-        /// How long a copy may evacuate before it is retired; 10 minutes by default.
+        /// How long a copy that was not placed may evacuate before it is retired; 10 minutes by default.
         evacuation_limit = Duration::from_secs(10 * 60);
         /// How long a record may be unclaimed before passes report it; 30 seconds by default.
         unclaimed_limit = Duration::from_secs(30);

@@ -15,6 +15,8 @@ pub(super) const LAUNCH: &str = "launch.json";
 /// Locked for as long as the keeper lives.
 pub(super) const LOCK: &str = "lock";
 pub(super) const STARTED: &str = "started.json";
+/// The copy has been sent SIGTERM. It holds the grace that is left to its group.
+pub(super) const STOPPING: &str = "stopping.json";
 pub(super) const ENDED: &str = "ended.json";
 
 /// All that is needed to start a copy, and to look after it with no daemon in reach.

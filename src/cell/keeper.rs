@@ -8,19 +8,20 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use trimtab_schemas::check::quoted;
 
 use super::command::Command;
-use super::folder::{self, ENDED, LAUNCH, Launch, STARTED};
+use super::folder::{self, ENDED, LAUNCH, Launch, STARTED, STOPPING};
 use super::logs::CappedLog;
 use super::machine;
 
 /// How long output may keep coming after the end, from a process that has left the group.
 const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The command that runs now. Its process id is its group's too.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -66,6 +67,11 @@ fn run_one(folder: &Path, command: &Command, is_last: bool, output: &io::PipeWri
     // A process that the cell cannot find could never be stopped.
     let noted = folder::write(&folder.join(STARTED), &started).inspect_err(|_| started.signal(Signal::KILL));
     let status = child.wait();
+    // A wrapper script dies of SIGTERM at once, while the server that it started is still shutting down.
+    let (grace, ended) = (folder::read(&folder.join(STOPPING)).unwrap_or(Duration::ZERO), Instant::now());
+    while ended.elapsed() < grace && machine::members(pid).next().is_some() {
+        std::thread::sleep(POLL_INTERVAL);
+    }
     started.signal(Signal::KILL);
     noted.and(status)
 }

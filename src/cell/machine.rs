@@ -22,10 +22,28 @@ pub(super) fn boot() -> Option<String> {
     read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-/// When a process started. It is the 22nd field, and the second may hold spaces.
-pub(super) fn birth(pid: i32) -> Option<String> {
+/// A field of a process's status line, numbered as in `proc(5)`. The second may hold spaces.
+fn stat(pid: i32, field: usize) -> Option<String> {
     let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(')')?.1.split_whitespace().nth(19).map(str::to_owned)
+    stat.rsplit_once(')')?.1.split_whitespace().nth(field - 3).map(str::to_owned)
+}
+
+/// When a process started.
+pub(super) fn birth(pid: i32) -> Option<String> {
+    stat(pid, 22)
+}
+
+/// The processes of a group, but for those that have ended and only wait to be reaped.
+pub(super) fn members(group: i32) -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(move |&pid| stat(pid, 5) == Some(group.to_string()) && stat(pid, 3).is_some_and(|state| state != "Z"))
+}
+
+/// Whether a process was started with this `NAME=value`.
+pub(super) fn has_variable(pid: i32, setting: &str) -> bool {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|byte| *byte == 0).any(|entry| entry == setting.as_bytes())
 }
 
 /// This very program, even if an upgrade has replaced its file.

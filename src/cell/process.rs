@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
-use super::folder::{self, ENDED, LAUNCH, LOCK, Launch, STARTED};
+use super::folder::{self, ENDED, LAUNCH, LOCK, Launch, STARTED, STOPPING};
 use super::keeper::{Ended, Started};
 use super::machine;
 
@@ -24,6 +24,15 @@ pub(super) struct Process {
 
 fn started(folder: &Path) -> Option<Started> {
     folder::read(&folder.join(STARTED)).ok()
+}
+
+/// Whether a group that has lost its keeper is still this instance's, and not a later one with the same id.
+fn is_ours(left: &Started, instance_guid: &str) -> bool {
+    let is_marked = |pid| machine::has_variable(pid, &format!("TRIMTAB_INSTANCE_GUID={instance_guid}"));
+    left.boot.is_some()
+        && left.boot == machine::boot()
+        && machine::birth(left.pid)
+            .map_or_else(|| machine::members(left.pid).any(is_marked), |birth| Some(birth) == left.birth)
 }
 
 /// Waits for the copy itself to be started, after any steps before it.
@@ -60,13 +69,8 @@ impl Process {
             sleep(POLL_INTERVAL).await;
         }
         folder::read(&self.folder.join(ENDED)).unwrap_or_else(|_| {
-            // An id is not used again while its group has members, so one with no process is still ours, or nobody's.
-            let is_ours = |left: &Started| {
-                left.boot.is_some()
-                    && left.boot == machine::boot()
-                    && machine::birth(left.pid).is_none_or(|birth| Some(birth) == left.birth)
-            };
-            started(&self.folder).filter(is_ours).inspect(|left| left.signal(Signal::KILL));
+            let instance = self.folder.file_name().unwrap_or_default().to_string_lossy();
+            started(&self.folder).filter(|left| is_ours(left, &instance)).inspect(|left| left.signal(Signal::KILL));
             Ended { is_clean: false, how: "was lost: its keeper was killed, or the machine restarted".to_owned() }
         })
     }
@@ -74,6 +78,9 @@ impl Process {
     /// Sends the group SIGTERM, and SIGKILL once `grace` is over.
     pub(super) async fn stop(&mut self, grace: Duration) {
         let (folder, deadline, mut warned) = (self.folder.clone(), Instant::now() + grace, None);
+        if let Err(error) = folder::write(&folder.join(STOPPING), &grace) {
+            tracing::warn!(%error, "a copy's grace will end when its first process does");
+        }
         let signals = async {
             loop {
                 match started(&folder) {
@@ -90,5 +97,29 @@ impl Process {
             _ = self.wait() => {}
             () = signals => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::CommandExt;
+
+    use super::*;
+
+    #[test]
+    fn a_group_with_no_leader_is_ours_only_if_it_has_our_environment() {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", "sleep 20 &"]).env("TRIMTAB_INSTANCE_GUID", "k1").process_group(0).stdout(Stdio::null());
+        let mut leader = shell.spawn().unwrap();
+        leader.wait().unwrap();
+        let left = Started { pid: leader.id() as i32, is_last: true, boot: machine::boot(), birth: None };
+        // A process that is between two programs has no environment to read.
+        let is_found = (0..500).any(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            is_ours(&left, "k1")
+        });
+        let is_anothers = is_ours(&left, "k2");
+        left.signal(Signal::KILL);
+        assert_eq!((is_found, is_anothers), (true, false));
     }
 }

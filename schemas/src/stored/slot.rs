@@ -38,7 +38,7 @@ impl Validate for Slot {
         checks.require(in_order, "records", "must be one of each presence, in order");
         for (position, a) in self.records.iter().enumerate().filter(|_| in_order) {
             for b in &self.records[position + 1..] {
-                let both_run = a.state == ActualState::Running && b.state == ActualState::Running;
+                let both_run = [a, b].iter().all(|record| record.state == ActualState::Running && !record.stopping);
                 let one_instance = a.instance_guid.is_some() && a.instance_guid == b.instance_guid;
                 checks
                     .require(!both_run, "records", "must not hold two running records")

@@ -18,16 +18,20 @@ use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use trimtab::{ActualState, AllocationRequest, Availability, Client, ServerSelector, ServerUpdate, Timestamp};
+use trimtab::{
+    ActualState, AllocationRequest, Availability, Client, ErrorCode, ServerSelector, ServerUpdate, Timestamp,
+};
 use trimtab_schemas::UNHEALTHY;
 
 use super::folder::Game;
-use super::persist;
 use super::runner::Ending;
 use super::view::Orders;
+use super::{PAUSE_MAX, persist};
 
 const WISHES_MAX: usize = 256;
 const CONNECTIONS_MAX: usize = 64;
+/// After an outage a server is no candidate until its cell is seen to be back, so it asks for about 30 seconds.
+const ALLOCATE_RETRIES: usize = 60;
 
 /// What a game server has asked for.
 enum Wish {
@@ -146,7 +150,7 @@ impl Sdk {
             if !matches!(wish, Wish::Update(_)) {
                 self.until_reported().await;
             }
-            if let Err(error) = persist(|| grant(client, namespace, name, &wish)).await {
+            if let Err(error) = grant(client, namespace, name, &wish).await {
                 tracing::warn!(server = name, %error, "cannot do what a game server asked");
             }
         }
@@ -155,20 +159,30 @@ impl Sdk {
 
 async fn grant(client: &Client, namespace: &str, name: &str, wish: &Wish) -> trimtab::Result<()> {
     match wish {
-        Wish::Update(update) => client.update_game_server(namespace, name, update).await.map(drop),
-        Wish::Reserve(time) => client.reserve_game_server(namespace, name, *time).await.map(drop),
+        Wish::Update(update) => persist(|| client.update_game_server(namespace, name, update)).await.map(drop),
+        Wish::Reserve(time) => persist(|| client.reserve_game_server(namespace, name, *time)).await.map(drop),
         Wish::Allocate => {
             let itself = |availability| ServerSelector::default().name(name).availability(availability);
             let mut request = AllocationRequest::new(namespace).request_key(name);
             request.selectors =
                 [Availability::Idle, Availability::Reserved, Availability::Allocated].map(itself).into();
-            client.allocate_server(&request).await.map(drop)
+            for _ in 0..ALLOCATE_RETRIES {
+                match persist(|| client.allocate_server(&request)).await {
+                    Err(error) if error.code() == ErrorCode::NoServerAvailable => tokio::time::sleep(PAUSE_MAX).await,
+                    answer => return answer.map(drop),
+                }
+            }
+            persist(|| client.allocate_server(&request)).await.map(drop)
         }
         Wish::Ready => {
-            for key in client.end_reservation(namespace, name).await?.status.request_keys {
-                client.release_server(namespace, name, &key).await?;
+            // The keys are read once, before anything frees the server: a later reading could name its next match.
+            for key in persist(|| client.get_game_server(namespace, name)).await?.status.request_keys {
+                match persist(|| client.release_server(namespace, name, &key)).await {
+                    Err(error) if error.code() != ErrorCode::StaleAllocation => return Err(error),
+                    _ => {}
+                }
             }
-            Ok(())
+            persist(|| client.end_reservation(namespace, name)).await.map(drop)
         }
     }
 }

@@ -12,6 +12,7 @@ use trimtab_schemas::{
 use super::backoff::{Restart, policy_of, restart};
 use super::ports;
 use super::slot::{SlotEdit, vacate};
+use super::stop::{request_stops, retire};
 use crate::game_server::fleet;
 use crate::placement::must_fit;
 use crate::ports::latch_cell;
@@ -112,14 +113,19 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
+    // A placed copy that has been replaced keeps its record, ports and room until its cell has stopped it.
+    let lingers = |record: &ActualLrp| record.placed && record.presence == Evacuating;
     let on_this_cell = slot.records.iter().filter(|record| record.cell_id.as_ref() == Some(&caller.cell_id));
     let displaced: Vec<PortMapping> = on_this_cell
-        .filter(|record| !caller.holds(record))
+        .filter(|record| !caller.holds(record) && !lingers(record))
         .flat_map(|record| &record.assigned_ports)
         .copied()
         .collect();
-    slot.remove(|record| record.presence != Ordinary);
-    let record = &mut slot.records[0];
+    slot.remove(|record| record.presence != Ordinary && !lingers(record));
+    if retire(tx, &mut slot, |_, record| lingers(record)) > 0 {
+        request_stops(tx, &slot);
+    }
+    let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
     if !caller.holds(record) {
         if matches!(record.state, Crashed | Running) || record.placed {
             return Err(refuse(record));
@@ -203,11 +209,19 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
         _ => {
             record.presence = Evacuating;
             let domain = record.domain.clone();
+            // The copy that this one replaced may still be stopping, and an index has room for one that evacuates.
+            slot.remove(|other| other.presence == Evacuating && !caller.holds(other));
             slot.fill(tx, &domain);
             Evacuation::Keep
         }
     };
-    slot.remove(|record| answer == Evacuation::Destroy && caller.holds(record));
+    if answer == Evacuation::Destroy {
+        slot.remove(|record| caller.holds(record) && !record.placed);
+        // A placed copy's cell removes the record when the process has gone, and only then is the cell drained.
+        if retire(tx, &mut slot, |_, record| caller.holds(record)) > 0 {
+            request_stops(tx, &slot);
+        }
+    }
     slot.save(tx);
     Ok(answer)
 }

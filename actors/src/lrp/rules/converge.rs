@@ -67,10 +67,12 @@ pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order)
 }
 
 /// A record on its way out does not wait for a cell that is absent, nor evacuate for ever.
+/// A placed copy does evacuate until its replacement runs, since it may be all that its index has.
 fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
-    rules.lost = slot.remove(|record| (record.stopping || record.presence == Evacuating) && !is_reachable(tx, record));
+    let may_expire = |record: &ActualLrp| record.presence == Evacuating && !record.placed;
+    rules.lost = slot.remove(|record| (record.stopping || may_expire(record)) && !is_reachable(tx, record));
     rules.evacuations_expired = retire(tx, slot, |tx, record| {
-        record.presence == Evacuating && tx.world.now.since(record.presence_since) > tx.world.timing.evacuation_limit
+        may_expire(record) && tx.world.now.since(record.presence_since) > tx.world.timing.evacuation_limit
     });
 }
 
