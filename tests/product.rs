@@ -36,6 +36,11 @@ async fn ask(held: &Allocation, message: &str) -> String {
     String::from_utf8_lossy(&answer[..length]).into_owned()
 }
 
+/// The port that `arena` has printed.
+async fn sdk_port(platform: &Platform) -> u16 {
+    eventually("it has an SDK", async || platform.logs("arena").await.split("sdk ").nth(1)?.trim().parse().ok()).await
+}
+
 #[tokio::test]
 async fn dev_serves_the_web_example_and_stops_it_when_it_ends() {
     let address = format!("{}:{}", fresh_host(), free_port());
@@ -131,9 +136,7 @@ async fn the_sdk_has_agoness_calls_and_shapes() {
     platform
         .desire(fleet.game_server(ServerTemplate::new("eu").health(HealthCheck::new(seconds(0), seconds(600), 2))))
         .await;
-    let port: u16 =
-        eventually("it has an SDK", async || platform.logs("arena").await.split("sdk ").nth(1)?.trim().parse().ok())
-            .await;
+    let port = sdk_port(&platform).await;
     let send = |line: &str, body: Value| {
         let (method, path) = line.split_once(' ').unwrap();
         http().request(method.parse().unwrap(), format!("http://127.0.0.1:{port}{path}")).body(body.to_string())
@@ -202,9 +205,7 @@ async fn a_server_that_allocates_itself_during_an_outage_is_allocated_afterwards
     let script = "echo sdk $AGONES_SDK_HTTP_PORT; exec sleep 600";
     let health = HealthCheck::new(seconds(0), seconds(600), 2);
     platform.desire(shell("arena", 1, script).game_server(ServerTemplate::new("eu").health(health))).await;
-    let port: u16 =
-        eventually("it has an SDK", async || platform.logs("arena").await.split("sdk ").nth(1)?.trim().parse().ok())
-            .await;
+    let port = sdk_port(&platform).await;
     let post = async |path: &str| http().post(format!("http://127.0.0.1:{port}{path}")).send().await.unwrap().status();
     assert_eq!(post("/ready").await, 200);
     platform.running("arena", 1).await;
