@@ -73,6 +73,7 @@
 //! | Feature | Default | Adds |
 //! |---|---|---|
 //! | `etcd` | yes | The etcd backend. Building it needs `protoc` |
+//! | `lua` | yes | `LuaPool`, and the store's `objects`. Building it needs a C++ compiler |
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
 //! | `server` | yes | The `trimtab` binary |
 
@@ -85,25 +86,31 @@ pub use client::Client;
 #[doc(no_inline)]
 pub use futures_util::{Stream, StreamExt};
 #[doc(no_inline)]
-pub use serde_json::json;
+pub use serde_json::{Value, json};
 pub use store::{Store, StoreBuilder};
+#[cfg(feature = "lua")]
+pub use trimtab_actors::Objects;
 #[cfg(feature = "etcd")]
 pub use trimtab_actors::backend::etcd::Etcd;
 pub use trimtab_actors::{
     Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Timing,
     UnitConfig, UnitSnapshot, Units, Watch,
 };
+#[cfg(feature = "lua")]
+pub use trimtab_lua::{LuaPool, LuaSettings, ScriptCall};
 pub use trimtab_schemas::{
     ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
-    Cell, CellRegistration, Change, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType, Container,
-    ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DRAINING_TAINT, DesiredLrp, Domain, Effect,
-    Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, Gang, Group, GroupPhase,
-    HealthCheck, HeldPort, Ingress, Instance, Labels, Listing, LogConfig, Member, PORT_RANGE_TYPE, PORT_TYPE, Place,
-    Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange, PortSpan, Presence, Protocol,
-    Query, Readiness, RestartPolicy, Result, RoleCounts, RuleCounts, RunReport, ScaledBy, Scheduling, SchedulingStatus,
-    Selector, ServerPort, ServerSelector, ServerSpec, ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId,
-    StateCounts, StateReason, Status, StopRequest, Strategy, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey,
-    UnitStatus, Unreadable, WatchOptions, Workload, WorkloadPhase, WorkloadReport,
+    Cell, CellRegistration, Change, Component, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType,
+    Container, ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DRAINING_TAINT, Dependency,
+    DesiredLrp, Domain, Effect, Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, Gang,
+    Group, GroupPhase, Health, HealthCheck, HeldPort, Ingress, Instance, InterpretRequest, Interpretation, Interpreter,
+    InterpreterSet, Labels, Listing, LogConfig, Member, NodeClaim, Object, ObjectKey, Observation, Operation,
+    PORT_RANGE_TYPE, PORT_TYPE, Place, Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange,
+    PortSpan, Precondition, Presence, Protocol, Query, Readiness, Requirements, RestartPolicy, Result, RoleCounts,
+    RuleCounts, RunReport, ScaledBy, Scheduling, SchedulingStatus, Selector, ServerPort, ServerSelector, ServerSpec,
+    ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId, StateCounts, StateReason, Status, StatusItem,
+    StopRequest, Strategy, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey, UnitStatus, Unreadable,
+    WatchOptions, Workload, WorkloadPhase, WorkloadReport,
 };
 
 /// The manual's programs are compiled and run with the other examples.
@@ -112,4 +119,6 @@ pub use trimtab_schemas::{
 #[doc = include_str!("../docs/ports.md")]
 #[doc = include_str!("../docs/game-servers.md")]
 #[doc = include_str!("../docs/gangs.md")]
+#[doc = include_str!("../docs/lua.md")]
+#[doc = include_str!("../docs/objects.md")]
 struct Manual;

@@ -58,6 +58,12 @@ impl Store {
         self.core.units()
     }
 
+    /// Users' own kinds: interpreters and objects.
+    #[cfg(feature = "lua")]
+    pub fn objects(&self) -> crate::Objects {
+        self.core.objects()
+    }
+
     /// Runs one convergence pass over every kind of record. It is safe beside the daemon's.
     pub async fn converge(&self) -> Result<ConvergenceReport> {
         self.core.converge(false).await
@@ -168,6 +174,13 @@ impl StoreBuilder {
     /// Replaces how members of units are judged.
     pub fn units(mut self, config: UnitConfig) -> Self {
         self.settings.units = config;
+        self
+    }
+
+    /// Replaces the pool that runs scripts. It may be shared with other users.
+    #[cfg(feature = "lua")]
+    pub fn lua(mut self, pool: crate::LuaPool) -> Self {
+        self.settings.lua = pool;
         self
     }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -10,55 +9,9 @@ use trimtab::{CellRegistration, Client, Effect, ErrorCode, Evacuation, Query, St
 
 use crate::support::daemon::Daemon;
 use crate::support::etcd::process::free_port;
+use crate::support::http::{open, send, send_with};
 use crate::support::world::summary;
 use crate::support::{PATIENCE, address, bad_fields, code, holder, kinds, lobby, next_item, seconds, take};
-
-struct Answer {
-    status: u16,
-    headers: HeaderMap,
-    body: Value,
-}
-
-impl Answer {
-    /// The status, the code, and the fields at fault.
-    #[track_caller]
-    fn problem(&self) -> String {
-        assert_eq!(self.headers["content-type"], "application/problem+json");
-        assert_eq!(self.body["status"], self.status);
-        let fields = self.body["fields"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|bad| format!(" {}", bad["field"].as_str().unwrap()));
-        format!("{} {}{}", self.status, self.body["code"].as_str().unwrap(), fields.collect::<String>())
-    }
-}
-
-async fn open(daemon: &Daemon, line: &str, headers: &[(&str, &str)], body: String) -> reqwest::Response {
-    let (method, path) = line.split_once(' ').unwrap();
-    let request = reqwest::Client::builder()
-        .no_proxy()
-        .build()
-        .unwrap()
-        .request(method.parse().unwrap(), format!("{}{path}", daemon.url));
-    headers
-        .iter()
-        .fold(request, |request, (name, value)| request.header(*name, *value))
-        .body(body)
-        .send()
-        .await
-        .unwrap()
-}
-
-async fn send_with(daemon: &Daemon, line: &str, headers: &[(&str, &str)], body: impl ToString) -> Answer {
-    let response = open(daemon, line, headers, body.to_string()).await;
-    let (status, headers) = (response.status().as_u16(), response.headers().clone());
-    Answer { status, headers, body: serde_json::from_slice(&response.bytes().await.unwrap()).unwrap_or_default() }
-}
-
-async fn send(daemon: &Daemon, line: &str, body: impl ToString) -> Answer {
-    send_with(daemon, line, &[], body).await
-}
 
 fn web(instances: u32) -> Value {
     json!({"stack": "linux", "actions": [{"run": {"path": "/bin/true"}}], "instances": instances})

@@ -20,6 +20,8 @@ mod http;
 mod lifecycle;
 mod matchmaking;
 mod model;
+mod objects;
+mod own_kinds;
 mod placement;
 mod pools;
 mod ports;

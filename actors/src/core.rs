@@ -39,6 +39,8 @@ pub struct Shared {
     pub(crate) pins: Pins,
     pub(crate) health: Health,
     pub(crate) steering: Arc<Steering>,
+    #[cfg(feature = "lua")]
+    pub(crate) scripting: crate::object::Scripting,
     pub(crate) calls: Arc<Semaphore>,
     /// Places that only renewals may take, once `calls` has none.
     renewals: Arc<Semaphore>,
@@ -75,6 +77,8 @@ impl Shared {
             pins: Pins::default(),
             health: Health::new(settings.clock.clone()),
             steering: Arc::default(),
+            #[cfg(feature = "lua")]
+            scripting: crate::object::Scripting::new(&settings.lua),
             calls: Arc::new(Semaphore::new(limits.calls_max)),
             renewals: Arc::new(Semaphore::new(limits.calls_max)),
             background_writes: Semaphore::new(limits.background_writes_max),

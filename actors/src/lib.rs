@@ -14,6 +14,7 @@ mod lifecycle;
 mod listing;
 mod lrp;
 mod mirror;
+mod object;
 mod placement;
 mod ports;
 mod reconcile;
@@ -29,6 +30,8 @@ pub use clock::{Clock, ManualClock};
 pub use events::{Delivery, Watch};
 pub use game_server::GameServers;
 pub use lrp::{Cells, Domains, Lrps};
+#[cfg(feature = "lua")]
+pub use object::Objects;
 pub use ports::{Allocator, MinMaxAllocator, Ports};
 pub use settings::{Limits, Settings, Timing};
 pub use unit::{UnitConfig, UnitSnapshot, Units};

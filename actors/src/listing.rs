@@ -98,6 +98,9 @@ pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listin
 
 /// The leading ids that a query demands of a collection's keys.
 fn ids_of(query: &Query, collection: Collection) -> [Option<&str>; 2] {
+    if collection == Collection::Object {
+        return [None; 2];
+    }
     let name = query.name.as_deref().filter(|_| collection == Collection::Server);
     let namespace = query.namespace.as_deref().filter(|_| collection != Collection::Member);
     [query.process_guid.as_deref().or(namespace), name]

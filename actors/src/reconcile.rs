@@ -12,6 +12,7 @@ use crate::commit::owner::Owner;
 use crate::core::Core;
 use crate::daemon::election::{Term, fenced};
 use crate::game_server::ServerFamily;
+use crate::object::{self, ObjectFamily};
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
 use crate::unit::UnitFamily;
@@ -112,21 +113,33 @@ pub(crate) async fn pass<F: Family>(
 impl Core {
     /// Runs one pass over every family, or only reports what that would do.
     pub async fn converge(&self, dry_run: bool) -> Result<ConvergenceReport> {
+        // So that a store that is closed, overloaded or cut off fails before anything is written.
+        if !dry_run {
+            drop(self.admit()?);
+        }
+        self.current().await?;
+        // Those that set processes' counts go first.
+        let mut skipped = 0;
+        let interpreted = object::catch_up_with_scripts(self, dry_run, &mut skipped).await?;
+        let objects = interpreted + self.converge_family::<ObjectFamily>(dry_run, &mut skipped).await?;
         let lrps = self.lrps();
-        let mut report = if dry_run { lrps.converge_lrps_dry_run().await } else { lrps.converge_lrps().await }?;
-        report.rules.game_servers = self.converge_family::<ServerFamily>(dry_run, &mut report).await?;
-        report.rules.units = self.converge_family::<UnitFamily>(dry_run, &mut report).await?;
+        let converged = if dry_run { lrps.converge_lrps_dry_run().await } else { lrps.converge_lrps().await };
+        let mut report = converged.map_err(|error| error.with_unknown_outcome(objects > 0 && !dry_run))?;
+        report.rules.objects = objects;
+        report.rules.game_servers = self.converge_family::<ServerFamily>(dry_run, &mut skipped).await?;
+        report.rules.units = self.converge_family::<UnitFamily>(dry_run, &mut skipped).await?;
+        report.skipped += skipped;
         Ok(report)
     }
 
-    async fn converge_family<F: Family>(&self, dry_run: bool, report: &mut ConvergenceReport) -> Result<u64> {
+    async fn converge_family<F: Family>(&self, dry_run: bool, skipped: &mut u64) -> Result<u64> {
         if dry_run {
             return Ok(survey::<F>(self, None).await?.0.len() as u64);
         }
-        // The families before this one may have written.
         let outcome = async { pass::<F>(self, &self.admit()?, None, None).await }.await;
+        // The families before this one may have written.
         let outcome = outcome.map_err(|error| error.with_unknown_outcome(true))?;
-        report.skipped += outcome.failed;
+        *skipped += outcome.failed;
         Ok(outcome.changed)
     }
 }

@@ -16,6 +16,9 @@ pub struct Settings {
     pub name: String,
     /// How units are judged.
     pub units: UnitConfig,
+    /// Runs the scripts.
+    #[cfg(feature = "lua")]
+    pub lua: trimtab_lua::LuaPool,
     /// Stand for election, and converge while leading.
     pub converge: bool,
     /// Place unclaimed copies while leading.
@@ -35,6 +38,8 @@ impl Default for Settings {
         Self {
             name: format!("pid-{}", std::process::id()),
             units: UnitConfig::default(),
+            #[cfg(feature = "lua")]
+            lua: trimtab_lua::LuaPool::default(),
             converge: false,
             place: false,
             compact: None,

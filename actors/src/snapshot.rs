@@ -60,6 +60,8 @@ pub(crate) struct Snapshot {
     /// The slots, stop requests, holdings and game servers of each cell.
     by_cell: OrdSet<(Id, Key)>,
     unreadable: OrdSet<Key>,
+    /// Pairs of a key, which may be absent, and that of a record which refers to it.
+    referrers: OrdSet<(Key, Key)>,
     pub(crate) ports: PortIndex,
     pub(crate) servers: ServerIndex,
     pub(crate) members: MemberIndex,
@@ -82,6 +84,12 @@ impl Snapshot {
                 self.by_cell.remove(&(cell.into(), key.clone()));
             }
             self.by_cell.extend(new_cells().map(|cell| (Id::from(cell), key.clone())));
+        }
+        let [old, new] =
+            [before.as_ref().map(Entry::record), after].map(|side| side.map(Record::references).unwrap_or_default());
+        if old != new {
+            old.into_iter().for_each(|target| drop(self.referrers.remove(&(target, key.clone()))));
+            self.referrers.extend(new.into_iter().map(|target| (target, key.clone())));
         }
         self.ports.update(before.as_ref().map(|entry| &entry.value), value.as_ref());
         self.servers.update(key, before.as_ref().map(Entry::record), after);
@@ -159,6 +167,17 @@ impl Snapshot {
     /// The keys of one collection that concern `cell`, in order.
     pub(crate) fn on_cell(&self, cell: Id, collection: Collection) -> impl Iterator<Item = (&Key, &Entry)> {
         self.of_cell(cell, collection.first_key("")).take_while(move |(key, _)| key.is_in(collection))
+    }
+
+    /// The keys of one collection whose records refer to `target`.
+    pub(crate) fn referrers(&self, target: Key, collection: Collection) -> impl Iterator<Item = Key> {
+        let pairs = self.referrers.range((target.clone(), collection.first_key(""))..);
+        pairs.take_while(move |(to, from)| *to == target && from.is_in(collection)).map(|(_, from)| from.clone())
+    }
+
+    /// The readable records of a collection, in order.
+    pub(crate) fn all<T: Kind + 'static>(&self, collection: Collection) -> impl Iterator<Item = &Arc<T>> {
+        self.scan(collection).filter_map(|(_, entry)| entry.as_kind())
     }
 
     /// The unreadable values whose keys `wanted` accepts.

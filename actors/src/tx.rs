@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_schemas::stored::{Key, Kind, Record};
-use trimtab_schemas::{Epoch, Result, Timestamp};
+use trimtab_schemas::{Applied, Effect, Epoch, Precondition, Result, Tag, Timestamp, Versioned};
 
 use crate::backend::{Expect, LeaseId};
 use crate::settings::Timing;
@@ -131,6 +131,35 @@ impl<'a> Tx<'a> {
 
     pub(crate) fn put_for(&mut self, key: Key, record: impl Kind, lifetime: Lifetime) {
         self.write(key, Some((record.into_record(), lifetime)));
+    }
+
+    /// Writes `new` as the next version of `old`, unless they differ in nothing but their tags.
+    pub(crate) fn put_version<T: Kind + Versioned + Clone + PartialEq>(
+        &mut self,
+        key: Key,
+        old: Option<&T>,
+        mut new: T,
+    ) -> Applied<T> {
+        new.set_version(old.and_then(T::version));
+        if old == Some(&new) {
+            return Applied::new(new, Effect::Unchanged);
+        }
+        new.set_version(Some(new.version().map_or_else(|| Tag::first(self.new_epoch()), Tag::next)));
+        self.put(key, new.clone());
+        Applied::new(new, if old.is_some() { Effect::Changed } else { Effect::Created })
+    }
+
+    /// Deletes `what`, readable or not, if it meets the demand. Says whether there was a record.
+    pub(crate) fn delete_if<T: Kind + Versioned>(
+        &mut self,
+        key: &Key,
+        demand: Precondition,
+        what: &str,
+    ) -> Result<bool> {
+        demand.admit(self.get::<T>(key), what)?;
+        let existed = self.exists(key);
+        self.delete(key.clone());
+        Ok(existed)
     }
 
     /// Deletes `key`. An absent one is not written.

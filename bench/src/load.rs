@@ -24,6 +24,15 @@ pub struct Sample {
     pub p99_ms: f64,
 }
 
+impl Sample {
+    /// A process's resident memory, in place of a rate.
+    pub fn resident_kib(pid: u32) -> Result<Self> {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let figure = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+        Ok(Self { per_second: figure.ok_or("no VmRSS")?.parse()?, p50_ms: 0.0, p99_ms: 0.0 })
+    }
+}
+
 /// The calls of one round, and how long they took in all.
 #[derive(Default)]
 pub struct Tally {

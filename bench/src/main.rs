@@ -7,6 +7,7 @@ mod etcd;
 mod fan_out;
 mod gangs;
 mod load;
+mod lua;
 mod ours;
 mod peer;
 mod placement;
@@ -50,6 +51,10 @@ enum Work {
     Replace,
     /// 100,000 copies, beside 10,000.
     Place,
+    /// Pooled, beside a fresh interpreter and compile.
+    Script,
+    /// After 10,000 calls, beside the same after 100,000.
+    ScriptMemory,
 }
 
 /// Each row's name, work, callers, and the ratio that we aim for.
@@ -66,11 +71,18 @@ const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
     ("snapshots of 50,000 members", Work::Snapshot, 1, Some(0.9)),
     ("replacing a killed process", Work::Replace, 1, Some(1.0)),
     ("placing 100,000 copies", Work::Place, 1, Some(1.0 / 12.0)),
+    ("Lua calls, 1 caller", Work::Script, 1, Some(10.0)),
+    ("Lua calls, 8 callers", Work::Script, 8, Some(10.0)),
+    ("Lua memory after 10,000 calls", Work::ScriptMemory, 1, Some(0.95)),
 ];
 
 impl Work {
     fn unit(self) -> &'static str {
-        if matches!(self, Self::FanOut) { "events/s" } else { "calls/s" }
+        match self {
+            Self::FanOut => "events/s",
+            Self::ScriptMemory => "KiB",
+            _ => "calls/s",
+        }
     }
 
     fn peer(self) -> &'static str {
@@ -81,6 +93,8 @@ impl Work {
             Self::Bind | Self::Snapshot => "100 members",
             Self::Replace => "the aim, 200 ms",
             Self::Place => "10,000 copies",
+            Self::Script => "a fresh interpreter",
+            Self::ScriptMemory => "after 100,000",
         }
     }
 }
@@ -160,6 +174,12 @@ async fn measure(work: Work, callers: usize) -> Result<Rounds> {
             stores.push(platform.store.clone());
             rounds(async || Ok((platform.round().await?, replacement::AIM))).await
         }
+        Work::Script => {
+            let pool = trimtab::LuaPool::default();
+            rounds(async || Ok((lua::calls(Some(pool.clone()), callers).await?, lua::calls(None, callers).await?)))
+                .await
+        }
+        Work::ScriptMemory => rounds(lua::memory).await,
         Work::Place => rounds(async || Ok((placement::round(100_000).await?, placement::round(10_000).await?))).await,
     };
     for store in stores {

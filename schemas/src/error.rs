@@ -79,6 +79,24 @@ named_enum! {
         NotAssumed = "NotAssumed",
         /// The unit is Scheduled or has timed out, and stays so.
         AlreadyFinal = "AlreadyFinal",
+        /// A script does not compile, or is too long. The error carries the line.
+        ScriptSyntax = "ScriptSyntax",
+        /// A script does not define the function that was to be called.
+        ScriptMissingFunction = "ScriptMissingFunction",
+        /// A script gives that function's name to something else.
+        ScriptNotAFunction = "ScriptNotAFunction",
+        /// A script raised an error. The error carries the line.
+        ScriptFailed = "ScriptFailed",
+        /// A script ran past its deadline.
+        ScriptTimeout = "ScriptTimeout",
+        /// A script went over its memory cap.
+        ScriptOutOfMemory = "ScriptOutOfMemory",
+        /// A script's result has the wrong shape. The error's field is the path within it.
+        ScriptBadResult = "ScriptBadResult",
+        /// Another interpreter has a script for that kind and operation.
+        DuplicateScript = "DuplicateScript",
+        /// The call needs a script that the object's kind does not have.
+        NotConfigured = "NotConfigured",
         /// A fault in Trimtab, or a code that only a newer release knows.
         #[serde(other)]
         Internal = "Internal",
@@ -91,14 +109,22 @@ impl ErrorCode {
     pub fn is_bad_input(self) -> bool {
         use ErrorCode::*;
         matches!(self, Invalid | InvalidRange | InvalidRequest | UnknownRange | UnknownCell | ContainerNotFound)
-            || matches!(self, InvalidMember | InvalidGroup | InvalidStatus)
+            || matches!(self, InvalidMember | InvalidGroup | InvalidStatus | ScriptSyntax)
+            || self.is_script_failure()
+    }
+
+    /// A script compiled, but gave no answer for this input.
+    pub fn is_script_failure(self) -> bool {
+        use ErrorCode::*;
+        matches!(self, ScriptMissingFunction | ScriptNotAFunction | ScriptFailed | ScriptBadResult)
+            || matches!(self, ScriptTimeout | ScriptOutOfMemory)
     }
 
     /// The input is sound, but what is stored does not allow it.
     pub fn is_conflict(self) -> bool {
         use ErrorCode::*;
         matches!(self, AlreadyExists | Conflict | Refused | RangeFull | ShapeMismatch | PortInUse)
-            || matches!(self, NoServerAvailable | StaleAllocation | NoRoom)
+            || matches!(self, NoServerAvailable | StaleAllocation | NoRoom | DuplicateScript | NotConfigured)
             || matches!(self, UnitTimedOut | BelowMinimum | AlreadyPlaced | NotAssumed | AlreadyFinal)
     }
 }
@@ -146,6 +172,12 @@ struct Details {
     /// The record that refused the transition.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_actual_lrp")]
     current: Option<ActualLrp>,
+    /// The operation whose script failed, or else the function that was called.
+    #[serde(default, skip_serializing_if = "is_default")]
+    operation: Option<String>,
+    /// The script's line, counting from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    line: Option<u32>,
     /// The write may or may not have been applied.
     #[serde(default, skip_serializing_if = "is_default")]
     outcome_unknown: bool,
@@ -160,7 +192,16 @@ impl Error {
     /// An error with a code and a message.
     pub fn new(code: ErrorCode, detail: impl Into<String>) -> Self {
         let detail = detail.into();
-        Self(Box::new(Details { code, detail, fields: Vec::new(), key: None, current: None, outcome_unknown: false }))
+        Self(Box::new(Details {
+            code,
+            detail,
+            fields: Vec::new(),
+            key: None,
+            current: None,
+            operation: None,
+            line: None,
+            outcome_unknown: false,
+        }))
     }
 
     /// What kind of failure this is.
@@ -186,6 +227,16 @@ impl Error {
     /// The record that refused the transition, for [`ErrorCode::Refused`].
     pub fn current(&self) -> Option<&ActualLrp> {
         self.0.current.as_ref()
+    }
+
+    /// The operation whose script failed, or else the function that was called.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.operation.as_deref()
+    }
+
+    /// The script's line, for [`ErrorCode::ScriptSyntax`] and [`ErrorCode::ScriptFailed`].
+    pub fn line(&self) -> Option<u32> {
+        self.0.line
     }
 
     /// Whether the write may have been applied, or may be yet. If not, it was not applied and never will be.
@@ -230,6 +281,26 @@ impl Error {
         let mut error = Self::new(ErrorCode::Refused, format!("{}/{} {why}", current.process_guid, current.index));
         error.0.current = Some(current.clone());
         error
+    }
+
+    #[must_use]
+    pub fn with_line(mut self, line: Option<u32>) -> Self {
+        self.0.line = line;
+        self
+    }
+
+    #[must_use]
+    pub fn in_operation(mut self, operation: &str) -> Self {
+        self.0.detail = format!("{operation}: {}", self.0.detail);
+        self.0.operation = Some(operation.to_owned());
+        self
+    }
+
+    /// Puts the fields at fault under `parent`.
+    #[must_use]
+    pub fn under(self, parent: &str) -> Self {
+        let moved = self.fields().iter().map(|bad| FieldError::new(format!("{parent}.{}", bad.field), &bad.cause));
+        Self::invalid_fields(moved.collect()).with_code(self.code())
     }
 
     #[must_use]

@@ -10,6 +10,9 @@ use crate::{Error, Result};
 
 /// A record that users write.
 pub trait Input: Serialize + DeserializeOwned + Validate {
+    /// Whether unknown fields are passed over, as they are in other projects' documents.
+    const TOLERANT: bool = false;
+
     /// Any valid value. Its fields stand in for unreadable ones, so that the rest can still be checked.
     fn stand_in() -> Self;
 }
@@ -41,7 +44,7 @@ pub fn decode<T: Input>(value: Value) -> Result<T> {
         let error = match serde_path_to_error::deserialize::<_, T>(serde_ignored::Deserializer::new(&fields, &mut note))
         {
             Ok(record) => {
-                for field in unknown {
+                for field in unknown.into_iter().filter(|_| !T::TOLERANT) {
                     checks.fail(cut(&field, 128).escape_debug(), "is not a known field");
                 }
                 return checks.include(&record).finish().map(|()| record);

@@ -70,6 +70,10 @@ pub struct Query {
     pub namespace: Option<String>,
     /// Only this name. An allocation goes by its server's, and a member by its unit's.
     pub name: Option<String>,
+    /// Only objects of this `apiVersion`, or interpreters of them.
+    pub api_version: Option<String>,
+    /// Only objects of this `kind`, or interpreters of them.
+    pub kind: Option<String>,
     /// Only records whose labels match.
     pub labels: Option<Selector>,
     /// Only this availability.
@@ -106,6 +110,10 @@ impl Query {
         namespace: impl Into<String> => Some(namespace.into());
         /// Keeps one name.
         name: impl Into<String> => Some(name.into());
+        /// Keeps one `apiVersion` of objects.
+        api_version: impl Into<String> => Some(api_version.into());
+        /// Keeps one `kind` of objects.
+        kind: impl Into<String> => Some(kind.into());
         /// Keeps the records whose labels match.
         labels: Selector => Some(labels);
         /// Keeps one availability.
@@ -131,6 +139,8 @@ impl Query {
             ("presence", self.presence.is_some()),
             ("namespace", self.namespace.is_some()),
             ("name", self.name.is_some()),
+            ("api_version", self.api_version.is_some()),
+            ("kind", self.kind.is_some()),
             ("labels", self.labels.is_some()),
             ("availability", self.availability.is_some()),
         ] {

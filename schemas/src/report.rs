@@ -67,6 +67,8 @@ pub struct RuleCounts {
     pub game_servers: u64,
     /// Units that timed out, lost expired assumptions or abandoned staging, or were otherwise put right.
     pub units: u64,
+    /// Objects interpreted with changed scripts, or brought into line with their dependencies and processes.
+    pub objects: u64,
 }
 
 impl AddAssign for RuleCounts {
@@ -84,6 +86,7 @@ impl AddAssign for RuleCounts {
         self.scaled += other.scaled;
         self.game_servers += other.game_servers;
         self.units += other.units;
+        self.objects += other.objects;
     }
 }
 

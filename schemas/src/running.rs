@@ -30,6 +30,8 @@ named_enum! {
     ScaledBy {
         /// The fleet's buffer.
         Buffer = "buffer",
+        /// An object that names the process.
+        Object = "object",
     }
 }
 

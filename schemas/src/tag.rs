@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,5 +70,61 @@ impl Tag {
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.epoch, self.counter)
+    }
+}
+
+/// What a write demands of the stored record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precondition {
+    /// Nothing. Even an unreadable value is replaced.
+    None,
+    /// There is none; otherwise the write fails with `AlreadyExists`.
+    Absent,
+    /// It has this tag; otherwise the write fails with `Conflict` or `NotFound`.
+    Tag(Tag),
+}
+
+/// A record whose tag the store sets.
+#[doc(hidden)]
+pub trait Versioned {
+    fn version(&self) -> Option<Tag>;
+    fn set_version(&mut self, tag: Option<Tag>);
+}
+
+macro_rules! versioned {
+    ($($type:ident),+) => {$(
+        impl Versioned for crate::$type {
+            fn version(&self) -> Option<Tag> {
+                self.tag
+            }
+
+            fn set_version(&mut self, tag: Option<Tag>) {
+                self.tag = tag;
+            }
+        }
+    )+};
+}
+
+versioned!(DesiredLrp, GameServer, Interpreter, Object);
+
+impl Precondition {
+    /// The `stored` record, which is `what`, if it meets the demand.
+    #[doc(hidden)]
+    pub fn admit<T: Versioned>(
+        self,
+        stored: crate::Result<Option<Arc<T>>>,
+        what: impl fmt::Display,
+    ) -> crate::Result<Option<Arc<T>>> {
+        match (self, stored) {
+            (Self::None, stored) => Ok(stored.unwrap_or(None)),
+            (Self::Absent, Ok(None)) => Ok(None),
+            (Self::Absent, _) => Err(Error::new(ErrorCode::AlreadyExists, format!("{what} exists already"))),
+            (Self::Tag(wanted), stored) => match stored? {
+                None => Err(Error::not_found(what)),
+                Some(record) if record.version() == Some(wanted) => Ok(Some(record)),
+                Some(_) => Err(Error::new(ErrorCode::Conflict, format!("{what} has changed; read it again"))),
+            },
+        }
     }
 }

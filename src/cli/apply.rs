@@ -14,7 +14,7 @@ use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
 use super::manifest::{self, Document, Record};
 use super::output::yaml;
-use super::{Context, found};
+use super::{Context, found, objects};
 
 /// A document beside what is stored under its name.
 #[derive(Serialize)]
@@ -65,18 +65,22 @@ fn member_over(stored: &Member, given: &Member) -> Member {
     member
 }
 
-/// Reads and checks every file, against the store too, before anything is written.
-async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison>> {
+/// Applying replaces an unreadable value, so that counts as none.
+fn replaceable<T>(stored: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
+    match found(stored) {
+        Err(error) if error.code() == ErrorCode::Corrupt => Ok(None),
+        stored => stored,
+    }
+}
+
+/// Reads and checks every file, against the store too, before anything is written. A `preview` runs `Retain` too.
+async fn compare(context: &Context, files: &[PathBuf], preview: bool) -> Outcome<Vec<Comparison>> {
     let mut comparisons = Vec::new();
     for Document { record: given, place } in manifest::load(files)? {
         let mut shown = None;
         let before = match &given {
             Record::DesiredLrp(lrp) => {
-                let stored = match found(context.client.get_desired_lrp(&lrp.process_guid).await) {
-                    // Applying replaces an unreadable value.
-                    Err(error) if error.code() == ErrorCode::Corrupt => None,
-                    stored => stored?,
-                };
+                let stored = replaceable(context.client.get_desired_lrp(&lrp.process_guid).await)?;
                 let new = lrp.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
                 let as_manifest = |mut lrp: DesiredLrp| {
                     (lrp.tag, lrp.template_id) = (None, None);
@@ -105,6 +109,20 @@ async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison
                 shown = stored.as_ref().map(|stored| Record::Member(member_over(stored, member)));
                 stored.map(Record::Member)
             }
+            Record::Interpreter(interpreter) => {
+                objects::check_scripts(interpreter, &place).await?;
+                replaceable(context.client.get_interpreter(interpreter.name()).await)?.map(|mut stored| {
+                    stored.tag = None;
+                    Record::Interpreter(Box::new(stored))
+                })
+            }
+            Record::Object(object) => {
+                let stored = replaceable(context.client.get_object(&object.key).await)?;
+                if let Some(stored) = stored.as_ref().filter(|_| preview) {
+                    shown = Some(Record::Object(Box::new(objects::applied_over(context, stored, object).await?)));
+                }
+                stored.map(Box::new).map(Record::Object)
+            }
             Record::GameServer(server) => {
                 let stored = found(context.client.get_game_server(&server.namespace, &server.name).await)?;
                 let new = server.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
@@ -119,7 +137,7 @@ async fn compare(context: &Context, files: &[PathBuf]) -> Outcome<Vec<Comparison
 }
 
 pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
-    let mut comparisons = compare(context, files).await?;
+    let mut comparisons = compare(context, files, false).await?;
     comparisons.sort_by_key(|comparison| comparison.given.rank());
     let write = async |comparison: &Comparison| {
         let effect = match &comparison.given {
@@ -128,6 +146,10 @@ pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
             Record::GameServer(server) => context.client.put_game_server(server).await.map(|applied| applied.effect),
             Record::Group(group) => context.client.add_group(group).await.map(|applied| applied.effect),
             Record::Member(member) => context.client.add_member(member).await.map(|applied| applied.effect),
+            Record::Interpreter(interpreter) => {
+                context.client.put_interpreter(interpreter).await.map(|applied| applied.effect)
+            }
+            Record::Object(object) => context.client.put_object(&object.document).await.map(objects::warn_of_errors),
             Record::Domain(domain) => {
                 let renewed = context.client.upsert_domain(&domain.name, Duration::from_millis(domain.ttl_ms)).await;
                 renewed.map(|_| comparison.effect())
@@ -140,7 +162,7 @@ pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
 }
 
 pub(super) async fn diff(context: &Context, files: &[PathBuf]) -> Outcome {
-    let mut changes = compare(context, files).await?;
+    let mut changes = compare(context, files, true).await?;
     changes.retain(|comparison| comparison.effect() != Effect::Unchanged);
     let mut text = String::new();
     for Comparison { before, after, place, .. } in &changes {

@@ -13,15 +13,17 @@ use super::cell::{Cell, Offer};
 use super::drain::Drain;
 use super::game_servers::{Allocate, ServerCommand};
 use super::gangs::GangCommand;
+use super::interpret::Interpret;
 use super::logs::Logs;
+use super::objects::Report;
 use super::ports::PortsCommand;
 use super::serve::Serve;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the answer is no: diff found differences, wait or drain ran out of time, or no server is available
-  2  bad arguments or input; nothing was written
+  1  the answer is no: diff found differences, wait or drain ran out of time, or no server or script is available
+  2  bad arguments or input, or a script failed; nothing was written
   3  no such record
   4  conflict, or refused by the record's state
   5  the server or its backend is unreachable, overloaded or full; that write was not applied
@@ -94,16 +96,17 @@ pub(super) enum Command {
     Diff(Files),
     /// List records
     Get(Get),
-    /// Explain a process, a cell, a game server or a group
+    /// Explain a process, a cell, a game server, a group or an object
     #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
     Describe {
         /// A process's guid, or a kind and a name, as in `cell ash` or `game-server eu/arena-1`
         #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
         target: Vec<String>,
     },
-    /// Change how many copies of a process should run
+    /// Change how many copies of a process should run, or an object's replicas
     Scale {
-        /// The process
+        /// The process, or an object's KIND/[NAMESPACE/]NAME
+        #[arg(value_name = "NAME")]
         process_guid: String,
         /// The new count
         instances: u32,
@@ -165,6 +168,10 @@ pub(super) enum Command {
     /// Bind a group's members, hold places for them, or set a unit's status
     #[command(subcommand)]
     Gang(GangCommand),
+    /// Say what a reporter sees of an object
+    Report(Report),
+    /// Check Lua scripts, or run one operation on local files. It needs no server
+    Interpret(Interpret),
     /// Print events as they happen
     Watch(Watch),
     /// Wait for a process to reach a state
@@ -212,6 +219,10 @@ pub(super) enum Kind {
     Members,
     #[value(alias = "unit")]
     Units,
+    #[value(aliases = ["interpreter", "ResourceInterpreterCustomization"])]
+    Interpreters,
+    #[value(alias = "object")]
+    Objects,
 }
 
 #[derive(Args)]
@@ -232,7 +243,7 @@ pub(super) struct Get {
     /// What to list
     #[arg(value_enum, ignore_case = true, default_value = "desired-lrps")]
     pub(super) kind: Kind,
-    /// Only the record of this name, or of this NAMESPACE/NAME. Members go by their group's
+    /// Only the record of this name, or of this NAMESPACE/NAME. Members go by their group's, and objects by KIND[/[NAMESPACE/]NAME]
     pub(super) name: Option<String>,
     #[command(flatten)]
     pub(super) filters: Filters,

@@ -6,7 +6,7 @@ use trimtab::{Error, Query, StopRequest, Taint};
 use super::arguments::{Kind, namespaced};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::table;
-use super::{Context, found, tables};
+use super::{Context, found, objects, tables};
 
 /// What a command did to one record.
 #[derive(Serialize)]
@@ -129,6 +129,11 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
             ("Group", client.delete_group(namespace, name).await?)
         }
         Kind::Members => ("Member", client.delete_member(name).await?),
+        Kind::Interpreters => ("Interpreter", client.delete_interpreter(name).await?),
+        Kind::Objects => match objects::key(context, name, None).await? {
+            Some(key) => ("Object", client.delete_object(&key).await?),
+            None => ("Object", false),
+        },
         Kind::Units => return instead("delete group` and `trimtab delete member"),
         Kind::ActualLrps | Kind::StopRequests => return instead("stop"),
         Kind::Allocations => return instead("release"),

@@ -10,7 +10,7 @@ use super::arguments::{Format, Get, Kind, namespaced};
 use super::failure::Outcome;
 use super::manifest::Record;
 use super::output::complain;
-use super::{Context, tables};
+use super::{Context, objects, tables};
 
 pub(super) async fn run(context: &Context, Get { kind, name, filters, state, selector, availability }: Get) -> Outcome {
     let client = &context.client;
@@ -28,7 +28,8 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
                 (query.namespace, query.name) = (Some(namespace.to_owned()), Some(name.to_owned()));
             }
         }
-        Kind::PortRanges => query.name.clone_from(&name),
+        Kind::PortRanges | Kind::Interpreters => query.name.clone_from(&name),
+        Kind::Objects => {}
         Kind::Cells | Kind::PortHoldings => query.cell_id = name.clone().or(query.cell_id),
         Kind::Domains => query.domain = name.clone().or(query.domain),
         _ => query.process_guid.clone_from(&name),
@@ -49,6 +50,17 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
             |member| Record::Member(member.clone()),
             tables::members,
         ),
+        Kind::Interpreters => {
+            let wanted = name.map(|name| format!("the interpreter {name}"));
+            show_named(context, client.list_interpreters(&query).await?, wanted, Clone::clone, tables::interpreters)
+        }
+        Kind::Objects => match name {
+            Some(name) if name.contains('/') => {
+                let object = objects::find(context, &name, query.namespace.as_deref()).await?;
+                context.format.show(&object, |one| tables::objects(slice::from_ref(one)))
+            }
+            kind => show(context, &objects::of_kind(context, kind.as_deref(), query).await?, tables::objects),
+        },
         Kind::Units => show(context, &client.list_units(&query).await?, tables::units),
         Kind::DesiredLrps => {
             let listing = client.get_all_desired_lrps(&query).await?;

@@ -10,8 +10,10 @@ mod failure;
 mod game_servers;
 mod gangs;
 mod get;
+mod interpret;
 mod logs;
 mod manifest;
+mod objects;
 mod output;
 mod ports;
 mod serve;
@@ -59,6 +61,9 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
         Command::Diff(files) => apply::diff(&context()?, &files.files).await,
         Command::Get(options) => get::run(&context()?, options).await,
         Command::Describe { target } => describe::run(&context()?, parse_target(&target)?).await,
+        Command::Scale { process_guid: name, instances } if name.contains('/') => {
+            objects::scale(&context()?, &name, instances).await
+        }
         Command::Scale { process_guid, instances } => change::scale(&context()?, &process_guid, instances).await,
         Command::Stop { process_guid, indices, all, force } => {
             change::stop(&context()?, &process_guid, indices, all, force).await
@@ -75,6 +80,11 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
         Command::GameServer(command) => game_servers::run(&context()?, command).await,
         Command::Ports(command) => ports::run(&context()?, command).await,
         Command::Gang(command) => gangs::run(&context()?, command).await,
+        Command::Report(options) => objects::report(&context()?, options).await,
+        Command::Interpret(options) => {
+            output::start_logging(Level::INFO);
+            interpret::run(output, options).await
+        }
         Command::Watch(options) => watch::run(&context()?, options).await,
         Command::Wait(options) => wait::run(&context()?, options).await,
         Command::Status => status::status(&context()?).await,

@@ -87,6 +87,7 @@ fn changes(report: &ConvergenceReport) -> String {
         (rules.scaled, "fleets scaled"),
         (rules.game_servers, "game servers reconciled"),
         (rules.units, "units reconciled"),
+        (rules.objects, "objects reconciled"),
     ];
     let done = joined(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
     if done.is_empty() { "nothing".to_owned() } else { done }

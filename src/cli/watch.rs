@@ -91,6 +91,13 @@ fn line(event: &Event) -> String {
         Change::UnitChanged { before, after, .. } => {
             (after.key.to_string(), format!("{} -> {}  {}", unit_standing(before), unit_standing(after), after.reason))
         }
+        Change::InterpreterCreated { after: one, .. }
+        | Change::InterpreterChanged { after: one, .. }
+        | Change::InterpreterRemoved { before: one, .. } => (one.name().to_owned(), one.target().1.to_owned()),
+        Change::ObjectCreated { after: object, .. } | Change::ObjectRemoved { before: object, .. } => {
+            (object.key.to_string(), String::new())
+        }
+        Change::ObjectChanged { before, after, .. } => (after.key.to_string(), differences(before, after)),
         Change::Corrupt { key, cause, removed, .. } => {
             (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
         }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use reqwest::Method;
-use reqwest::header::{IF_MATCH, IF_NONE_MATCH};
 use serde_json::json;
 use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
 use trimtab_schemas::whole_millis;
@@ -12,8 +11,8 @@ use super::Client;
 use super::transport::Repeat::{self, Harmless, Once, Read};
 use super::transport::Request;
 use crate::{
-    Allocation, AllocationRequest, Applied, Epoch, Error, GameServer, Listing, Query, Result, ServerUpdate,
-    WorkloadReport,
+    Allocation, AllocationRequest, Applied, Epoch, Error, GameServer, Listing, Precondition, Query, Result,
+    ServerUpdate, WorkloadReport,
 };
 
 fn about(repeat: Repeat, method: Method, namespace: &str, name: &str, rest: &[&str]) -> Result<Request> {
@@ -35,13 +34,13 @@ impl Client {
 
     /// Creates a server, or fails with `AlreadyExists`.
     pub async fn create_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        self.apply(put(server)?.header(IF_NONE_MATCH, "*".to_owned())).await
+        self.apply(put(server)?.demanding(Precondition::Absent)).await
     }
 
     /// Replaces the users' parts of a server, or fails with `Conflict` unless the stored one has this one's tag.
     pub async fn replace_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
         let tag = server.tag.ok_or_else(|| Error::invalid("tag", "is required"))?;
-        self.apply(put(server)?.header(IF_MATCH, format!("\"{tag}\""))).await
+        self.apply(put(server)?.demanding(Precondition::Tag(tag))).await
     }
 
     /// Changes labels, annotations, conditions, counters and the like, all or none.

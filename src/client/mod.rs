@@ -3,6 +3,7 @@
 mod cells;
 mod game_servers;
 mod lrps;
+mod objects;
 mod ports;
 mod transport;
 mod units;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderName};
+use reqwest::header::{CONTENT_TYPE, HeaderName, IF_MATCH, IF_NONE_MATCH};
 use reqwest::{Method, Response, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use trimtab_schemas::check::{quoted, root_cause};
 
-use crate::{Error, ErrorCode, Result};
+use crate::{Error, ErrorCode, Precondition, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Shorter than a server keeps an idle connection, so that a request never races its closing.
@@ -55,6 +55,14 @@ impl Request {
     pub(super) fn header(mut self, name: HeaderName, value: String) -> Self {
         self.header = Some((name, value));
         self
+    }
+
+    pub(super) fn demanding(self, demand: Precondition) -> Self {
+        match demand {
+            Precondition::Absent => self.header(IF_NONE_MATCH, "*".to_owned()),
+            Precondition::Tag(tag) => self.header(IF_MATCH, format!("\"{tag}\"")),
+            _ => self,
+        }
     }
 
     pub(super) fn json(mut self, body: &(impl Serialize + ?Sized)) -> Self {

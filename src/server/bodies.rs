@@ -37,6 +37,12 @@ plain_inputs! {
         instances: u32,
     }
 
+    /// A new count for an object.
+    Replicas {
+        /// What `ReviseReplica` gets.
+        replicas: u32,
+    }
+
     /// What a cell or scheduler says about an index. Each route uses the fields that it needs.
     ActualReport {
         /// The caller's instance.

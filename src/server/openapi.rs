@@ -48,7 +48,7 @@ fn operation(route: &Route, types: &mut SchemaGenerator) -> Value {
     });
     if let Some((describe, also_required)) = route.body {
         let mut schema = describe(types).to_value();
-        if schema["type"] == "object" {
+        if schema["type"] == "object" && !route.is_tolerant {
             // The path supplies a record's id, and unlike a reply, a request may have no unknown field.
             let of_type = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
             let required: Vec<&str> =
@@ -89,7 +89,7 @@ mod tests {
     use schemars::schema_for;
     use trimtab::{
         ActualLrp, Allocation, AllocationRequest, Cell, ConvergenceReport, DesiredLrp, Domain, Event, GameServer,
-        Group, Member, PortRange, StopRequest, UnitStatus,
+        Group, Interpreter, Member, Object, PortRange, StopRequest, UnitStatus,
     };
 
     use super::*;
@@ -112,6 +112,8 @@ mod tests {
                 ("group", schema_for!(Group).to_value()),
                 ("member", schema_for!(Member).to_value()),
                 ("unit-status", schema_for!(UnitStatus).to_value()),
+                ("interpreter", schema_for!(Interpreter).to_value()),
+                ("object", schema_for!(Object).to_value()),
                 ("event", schema_for!(Event).to_value()),
                 ("convergence-report", schema_for!(ConvergenceReport).to_value()),
                 ("problem", schema_for!(Problem).to_value()),

@@ -61,6 +61,7 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match error.code() {
+            _ if error.code().is_script_failure() => StatusCode::UNPROCESSABLE_ENTITY,
             _ if error.code().is_bad_input() => StatusCode::BAD_REQUEST,
             ErrorCode::Forbidden => StatusCode::FORBIDDEN,
             ErrorCode::NotFound | ErrorCode::GroupNotFound => StatusCode::NOT_FOUND,

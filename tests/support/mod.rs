@@ -4,6 +4,7 @@ pub mod cell;
 pub mod daemon;
 pub mod etcd;
 pub mod faulty;
+pub mod http;
 pub mod placing;
 pub mod servers;
 pub mod units;

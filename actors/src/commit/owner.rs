@@ -21,6 +21,7 @@ pub(crate) struct Owners {
     pub(crate) ports: Addr<Owner>,
     pub(crate) game_servers: Addr<Owner>,
     pub(crate) units: Addr<Owner>,
+    pub(crate) objects: Addr<Owner>,
 }
 
 impl Owners {
@@ -29,7 +30,7 @@ impl Owners {
             let pipeline = pipeline.clone();
             Supervisor::start(|_| Owner { pipeline })
         };
-        Self { lrps: start(), ports: start(), game_servers: start(), units: start() }
+        Self { lrps: start(), ports: start(), game_servers: start(), units: start(), objects: start() }
     }
 }
 

@@ -57,7 +57,7 @@ impl Agenda {
             Change::ActualChanged { after, .. } if after.placement_error.is_some() => FOLLOW_UP_GRACE,
             Change::ActualChanged { .. } => return,
             Change::DesiredCreated { after, .. } | Change::DesiredChanged { after, .. }
-                if after.game_server.is_none() =>
+                if after.game_server.is_none() && after.scaler.is_none() =>
             {
                 FOLLOW_UP_GRACE
             }

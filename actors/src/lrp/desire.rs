@@ -39,7 +39,7 @@ pub(super) async fn remove(core: &Core, guid: Id, demand: Demand) -> Result<bool
 }
 
 /// The desired write stands whatever happens here: convergence finishes what is left.
-async fn follow_up<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>, removed: bool) {
+pub(crate) async fn follow_up<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>, removed: bool) {
     if let Err(error) = settle(core, admission, guid, done, removed).await {
         tracing::warn!(%guid, %error, "left some indices for convergence to settle");
     }

@@ -1,7 +1,7 @@
 //! The LRP family: desired and actual LRPs, stop requests, cells and domains.
 
 mod cells;
-mod desire;
+pub(crate) mod desire;
 mod domains;
 mod handle;
 mod leased;

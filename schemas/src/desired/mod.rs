@@ -92,6 +92,9 @@ pub struct DesiredLrp {
     /// Who owns `instances`, if the user does not. The store sets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scaled_by: Option<ScaledBy>,
+    /// The key of the record that `scaled_by` speaks of. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scaler: Option<String>,
     /// Changes whenever what a fleet's servers are made from does. The store sets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template_id: Option<Epoch>,
@@ -133,6 +136,7 @@ impl DesiredLrp {
             min_instances: None,
             max_instances: None,
             scaled_by: None,
+            scaler: None,
             template_id: None,
             tag: None,
         }
@@ -200,11 +204,23 @@ impl DesiredLrp {
         if self.game_server.is_some() { 0 } else { self.instances }
     }
 
+    /// Who owns `instances`, in words, if the user does not.
+    #[doc(hidden)]
+    pub fn count_owner(&self) -> Option<String> {
+        self.scaled_by
+            .map(|owner| self.scaler.as_ref().map_or(format!("its {owner}"), |key| format!("the {owner} {key}")))
+    }
+
     /// What applying this makes of the `stored` record, but for its tag. A changed template has no id yet.
     #[doc(hidden)]
     pub fn applied_over(&self, stored: Option<&Self>) -> crate::Result<Self> {
-        let mut new =
-            Self { scaled_by: self.buffer.map(|_| ScaledBy::Buffer), template_id: None, tag: None, ..self.clone() };
+        let mut new = Self {
+            scaled_by: self.buffer.map(|_| ScaledBy::Buffer),
+            scaler: None,
+            template_id: None,
+            tag: None,
+            ..self.clone()
+        };
         let Some(old) = stored else { return Ok(new) };
         let kind = |lrp: &Self| {
             lrp.game_server.as_ref().map(|_| "fleet").or(lrp.gang.map(|_| "gang")).unwrap_or("plain process")
@@ -215,6 +231,14 @@ impl DesiredLrp {
             return conflict(format!("in domain {}, not {}; remove it to move", old.domain, new.domain));
         } else if kind(old) != kind(&new) {
             return conflict(format!("a {}, not a {}; remove it to change", kind(old), kind(&new)));
+        }
+        if let Some(owner) = old.count_owner().filter(|_| old.scaler.is_some()) {
+            if new.buffer.is_some() {
+                return conflict(format!("scaled by {owner}, which must let go before a buffer can scale"));
+            } else if new.gang.is_some_and(|gang| gang.min_member > old.instances) {
+                return conflict(format!("kept under that gang.min_member by {owner}, which must first grow"));
+            }
+            (new.scaled_by, new.scaler) = (old.scaled_by, old.scaler.clone());
         }
         if new.scaled_by.is_some() {
             new.instances = old.instances;

@@ -56,6 +56,10 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
             lifecycle!(sides(before, after), PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved)
         }
         Key::Server(..) => lifecycle!(sides(before, after), GameServerCreated, GameServerChanged, GameServerRemoved),
+        Key::Interpreter(_) => {
+            lifecycle!(sides(before, after), InterpreterCreated, InterpreterChanged, InterpreterRemoved)
+        }
+        Key::Object(..) => lifecycle!(sides(before, after), ObjectCreated, ObjectChanged, ObjectRemoved),
         Key::Member(_) => match sides::<MemberRecord>(before, after) {
             (Some(_), Some(after)) if after.caught_up => None,
             (before, after) => {

@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, Member, PortHolding, PortRange,
-    StopRequest, Taint, Unit, named_enum,
+    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, Interpreter, Member, Object, PortHolding,
+    PortRange, StopRequest, Taint, Unit, named_enum,
 };
 
 /// One change, and its place in history.
@@ -262,6 +262,40 @@ changes! {
         before: Arc<Unit>,
         /// The unit as it is.
         after: Arc<Unit>,
+    }
+    /// An interpreter was created.
+    InterpreterCreated = "interpreter_created" {
+        /// The new record.
+        after: Arc<Interpreter>,
+    }
+    /// An interpreter was changed.
+    InterpreterChanged = "interpreter_changed" {
+        /// The record as it was.
+        before: Arc<Interpreter>,
+        /// The record as it is.
+        after: Arc<Interpreter>,
+    }
+    /// An interpreter was removed.
+    InterpreterRemoved = "interpreter_removed" {
+        /// Its last value.
+        before: Arc<Interpreter>,
+    }
+    /// An object was created.
+    ObjectCreated = "object_created" {
+        /// The new record.
+        after: Arc<Object>,
+    }
+    /// An object was changed.
+    ObjectChanged = "object_changed" {
+        /// The record as it was.
+        before: Arc<Object>,
+        /// The record as it is.
+        after: Arc<Object>,
+    }
+    /// An object was removed.
+    ObjectRemoved = "object_removed" {
+        /// Its last value.
+        before: Arc<Object>,
     }
     /// An unreadable value was written or removed. The stream goes on.
     Corrupt = "corrupt" {

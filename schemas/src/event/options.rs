@@ -89,9 +89,9 @@ impl WatchOptions {
                 let kinds = key.collection().map_or(&[][..], kinds_of);
                 let filter = match key {
                     Key::Cell(_) | Key::Presence(_) | Key::Holding(..) => &self.cell_id,
-                    Key::Range(_) => &self.name,
+                    Key::Range(_) | Key::Interpreter(_) => &self.name,
                     Key::Desired(_) | Key::Slot(..) | Key::Stop(..) => &self.process_guid,
-                    Key::Member(_) => &None,
+                    Key::Member(_) | Key::Object(..) => &None,
                     _ => &self.namespace,
                 };
                 (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
@@ -142,6 +142,8 @@ fn kinds_of(collection: Collection) -> &'static [EventKind] {
         Collection::Allocation => &[AllocationCreated, AllocationRemoved],
         Collection::Member => &[MemberCreated, MemberChanged, MemberRemoved],
         Collection::Unit => &[UnitChanged],
+        Collection::Interpreter => &[InterpreterCreated, InterpreterChanged, InterpreterRemoved],
+        Collection::Object => &[ObjectCreated, ObjectChanged, ObjectRemoved],
         _ => &[],
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Change;
 use crate::stored::Key;
-use crate::{ActualLrp, GameServer, Member};
+use crate::{ActualLrp, GameServer, Member, Object};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Subject<'a> {
@@ -36,6 +36,11 @@ impl<'a> Subject<'a> {
             if member.group.is_empty() { &member.name } else { &member.group },
             member.placed_on(),
         )
+    }
+
+    fn object(object: &'a Object) -> Self {
+        let named = Self::named(object.key.namespace(), object.key.name(), None);
+        Self { process_guid: object.process_guid.as_deref(), ..named }
     }
 
     fn server(server: &'a GameServer) -> Self {
@@ -90,6 +95,13 @@ impl Change {
             Self::MemberChanged { before, after } => return [Subject::member(before), Subject::member(after)],
             Self::MemberCreated { after: member } | Self::MemberRemoved { before: member } => Subject::member(member),
             Self::UnitChanged { after, .. } => Subject::named(after.key.namespace(), after.key.name(), None),
+            Self::InterpreterCreated { after: interpreter }
+            | Self::InterpreterChanged { after: interpreter, .. }
+            | Self::InterpreterRemoved { before: interpreter } => {
+                Subject { name: Some(interpreter.name()), ..Subject::default() }
+            }
+            Self::ObjectChanged { before, after } => return [Subject::object(before), Subject::object(after)],
+            Self::ObjectCreated { after: object } | Self::ObjectRemoved { before: object } => Subject::object(object),
             Self::Corrupt { key, .. } => {
                 let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
                 Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }

@@ -11,7 +11,10 @@ use super::{
     Tombstone, UnitRecord, unknown_fields,
 };
 use crate::check::{Checks, Validate, cut};
-use crate::{Allocation, CellRegistration, DesiredLrp, Domain, GameServer, PortHolding, PortRange, StopRequest};
+use crate::{
+    Allocation, CellRegistration, DesiredLrp, Domain, GameServer, Interpreter, Object, PortHolding, PortRange,
+    StopRequest,
+};
 
 /// Rises only for a change that older releases would misread. New fields do not raise it.
 const FORMAT: u32 = 1;
@@ -113,6 +116,19 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
             unit.is_some() && both.all(|member| *member.uid == **uid && Some(member.unit_key()) == unit)
         }),
         Key::Unit(..) => read(bytes, |record: &UnitRecord, _| record.unit.key.stored() == *key),
+        Key::Interpreter(name) => read(bytes, |interpreter: &Interpreter, checks| {
+            checks.require(interpreter.tag.is_some(), "tag", "is required");
+            *interpreter.name() == **name
+        }),
+        Key::Object(..) => read(bytes, |object: &Object, checks| {
+            checks.require(object.document.is_object(), "document", "must be an object").require(
+                object.tag.is_some(),
+                "tag",
+                "is required",
+            );
+            checks.id("process_guid", object.process_guid.as_deref().unwrap_or("x"));
+            object.key.stored() == *key
+        }),
         Key::Stray(_) => Err("the key is malformed".to_owned()),
     };
     read.unwrap_or_else(|cause| {

@@ -52,6 +52,10 @@ pub enum Key {
     Member(Id),
     /// `unit/<namespace>/<name>/<group or single>`
     Unit(Id, Arc<(Id, Id)>),
+    /// `interpreter/<name>`
+    Interpreter(Id),
+    /// `object/<Kind.version.group>/<namespace>/<name>`
+    Object(Id, Arc<(Id, Id)>),
     /// Anything else: a malformed key, or one of a newer release.
     Stray(Id),
 }
@@ -79,6 +83,8 @@ pub enum Collection {
     Allocation,
     Member,
     Unit,
+    Interpreter,
+    Object,
 }
 
 const SEGMENTS: &[(Collection, &str)] = &[
@@ -101,6 +107,8 @@ const SEGMENTS: &[(Collection, &str)] = &[
     (Collection::Allocation, "allocation"),
     (Collection::Member, "member"),
     (Collection::Unit, "unit"),
+    (Collection::Interpreter, "interpreter"),
+    (Collection::Object, "object"),
 ];
 
 impl Collection {
@@ -141,6 +149,8 @@ impl Collection {
             Self::Allocation => Key::Allocation(id, second.into()),
             Self::Member => Key::Member(id),
             Self::Unit => Key::Unit(id, Arc::new((second.into(), third.into()))),
+            Self::Interpreter => Key::Interpreter(id),
+            Self::Object => Key::Object(id, Arc::new((second.into(), third.into()))),
         }
     }
 
@@ -195,6 +205,8 @@ impl Key {
             Self::Allocation(..) => Collection::Allocation,
             Self::Member(_) => Collection::Member,
             Self::Unit(..) => Collection::Unit,
+            Self::Interpreter(_) => Collection::Interpreter,
+            Self::Object(..) => Collection::Object,
             Self::Stray(text) => return Collection::of(text),
         })
     }
@@ -217,6 +229,7 @@ impl Key {
             | Self::Tombstone(id)
             | Self::Slot(id, _)
             | Self::Range(id)
+            | Self::Interpreter(id)
             | Self::Member(id) => [Some(id), None, None],
             Self::Stop(first, _, second)
             | Self::Latch(first, second)
@@ -224,7 +237,9 @@ impl Key {
             | Self::SharedPorts(first, second)
             | Self::Ping(first, second)
             | Self::Allocation(first, second) => [Some(first), Some(second), None],
-            Self::Holding(first, rest) | Self::Unit(first, rest) => [Some(first), Some(&rest.0), Some(&rest.1)],
+            Self::Holding(first, rest) | Self::Unit(first, rest) | Self::Object(first, rest) => {
+                [Some(first), Some(&rest.0), Some(&rest.1)]
+            }
         }
     }
 
@@ -288,6 +303,11 @@ mod tests {
             (Key::Allocation("eu".into(), "m-41".into()), "allocation/eu/m-41"),
             (Key::Member("w1".into()), "member/w1"),
             (crate::UnitKey::group("lab", "render").stored(), "unit/lab/render/group"),
+            (Key::Interpreter("kiln-rules".into()), "interpreter/kiln-rules"),
+            (
+                crate::ObjectKey::new("pottery.example/v1", "Kiln", "eu", "k1").stored(),
+                "object/Kiln.v1.pottery.example/eu/k1",
+            ),
         ] {
             assert_eq!(key.to_string(), text);
             assert_eq!(Key::parse(text), key);

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{MemberRecord, Slot, UnitRecord};
+use super::{Key, MemberRecord, Slot, UnitRecord};
 use crate::{
-    Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, PortHolding, PortRange, ServerPort,
-    StopRequest, Taint, Timestamp,
+    Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, Interpreter, Object, PortHolding, PortRange,
+    ServerPort, StopRequest, Taint, Timestamp,
 };
 
 /// A type that is stored under its own keys.
@@ -69,9 +69,19 @@ records! {
     Allocation(Allocation),
     Member(MemberRecord),
     Unit(UnitRecord),
+    Interpreter(Interpreter),
+    Object(Object),
 }
 
 impl Record {
+    /// The keys whose changes may give this record work to do.
+    pub fn references(&self) -> Vec<Key> {
+        match self {
+            Self::Object(object) => object.references(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The cells that the record concerns, for the index by cell.
     pub fn cells(&self) -> impl Iterator<Item = &str> {
         let held = Slot::from_record(self).into_iter().flat_map(|slot| &slot.records).map(|record| &record.cell_id);

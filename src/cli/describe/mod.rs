@@ -1,6 +1,7 @@
 //! `trimtab describe`: a record, what belongs to it, and what it waits for.
 
 mod game_server;
+mod object;
 mod process;
 mod unit;
 
@@ -28,10 +29,12 @@ pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcom
         Kind::DesiredLrps | Kind::ActualLrps => process::run(context, name).await,
         Kind::GameServers => game_server::run(context, name).await,
         Kind::Groups | Kind::Units => unit::run(context, name).await,
+        Kind::Objects => object::run(context, name).await,
         Kind::Cells => cell(context, name).await,
-        _ => {
-            Err(Failure::new(Exit::BadInput, "describe takes a desired-lrp, a cell, a game-server, a group or a unit"))
-        }
+        _ => Err(Failure::new(
+            Exit::BadInput,
+            "describe takes a desired-lrp, a cell, a game-server, a group, a unit or an object",
+        )),
     }
 }
 

@@ -7,7 +7,7 @@ mod text;
 mod tree;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(super) use record::Record;
 use serde_json::Value;
@@ -35,6 +35,10 @@ impl Fault {
         Self { line: Some(line), cause: cause.to_string() }
     }
 
+    fn in_file(&self, file: &str) -> String {
+        format!("{file}{}: {}", self.line.map(|line| format!(":{line}")).unwrap_or_default(), self.cause)
+    }
+
     fn of_file(cause: impl ToString) -> Self {
         Self { line: None, cause: cause.to_string() }
     }
@@ -42,8 +46,26 @@ impl Fault {
 
 /// Reads every file, and gives all their documents or all their faults.
 pub(super) fn load(files: &[PathBuf]) -> Outcome<Vec<Document>> {
-    let name = |path: &PathBuf| if path.as_os_str() == "-" { "<stdin>".to_owned() } else { path.display().to_string() };
-    gather(files.iter().map(|path| (name(path), text::read(path))))
+    gather(files.iter().map(|path| (name_of(path), text::read(path))))
+}
+
+fn name_of(path: &Path) -> String {
+    if path.as_os_str() == "-" { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+/// A file's documents, whatever they hold. A list stays one document.
+pub(super) fn values(path: &Path) -> Outcome<Vec<Value>> {
+    let nodes = text::read(path).and_then(|text| tree::parse(&text));
+    let nodes = nodes.map_err(|fault| Failure::new(Exit::BadInput, fault.in_file(&name_of(path))))?;
+    Ok(nodes.iter().map(Node::to_value).filter(|value| !value.is_null()).collect())
+}
+
+/// The one document of a file.
+pub(super) fn value(path: &Path) -> Outcome<Value> {
+    let [only] = values(path)?.try_into().map_err(|all: Vec<Value>| {
+        Failure::new(Exit::BadInput, format_args!("must hold one document, not {}", all.len())).at(name_of(path))
+    })?;
+    Ok(only)
 }
 
 fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> Outcome<Vec<Document>> {
@@ -70,10 +92,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
             }
         }
         faults.sort_by_key(|fault| fault.line);
-        messages.extend(faults.into_iter().map(|Fault { line, cause }| match line {
-            Some(line) => format!("{file}:{line}: {cause}"),
-            None => format!("{file}: {cause}"),
-        }));
+        messages.extend(faults.iter().map(|fault| fault.in_file(&file)));
     }
     if let more @ 1.. = messages.len().saturating_sub(FAULTS_SHOWN_MAX) {
         messages.truncate(FAULTS_SHOWN_MAX);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use trimtab::{DesiredLrp, Domain, Error, GameServer, Group, Member, PortRange};
+use trimtab::{DesiredLrp, Domain, Error, GameServer, Group, Interpreter, Member, Object, PortRange};
 use trimtab_schemas::check::cut;
 use trimtab_schemas::input;
 
@@ -18,6 +18,14 @@ pub(in crate::cli) enum Record {
     Group(Group),
     Member(Member),
     PortRange(PortRange),
+    #[serde(untagged)]
+    Interpreter(Box<Interpreter>),
+    #[serde(untagged, serialize_with = "document_alone")]
+    Object(Box<Object>),
+}
+
+fn document_alone<S: serde::Serializer>(object: &Object, serializer: S) -> Result<S::Ok, S::Error> {
+    object.document.serialize(serializer)
 }
 
 impl Record {
@@ -29,6 +37,8 @@ impl Record {
             Self::Group(_) => "Group",
             Self::Member(_) => "Member",
             Self::PortRange(_) => "PortRange",
+            Self::Interpreter(_) => "Interpreter",
+            Self::Object(_) => "Object",
         }
     }
 
@@ -40,16 +50,20 @@ impl Record {
             Self::Group(group) => format!("{}/{}", group.namespace, group.name),
             Self::Member(member) => member.uid.clone(),
             Self::PortRange(range) => range.name.clone(),
+            Self::Interpreter(interpreter) => interpreter.name().to_owned(),
+            Self::Object(object) => object.key.to_string(),
         }
     }
 
     /// Records are applied in this order, and deleted in reverse.
     ///
-    /// Ranges and groups come before what names them. A fresh domain promises that all its processes are there.
+    /// Ranges, groups and interpreters come before what needs them, and processes before the objects that scale them.
+    /// A fresh domain promises that all its processes are there.
     pub(in crate::cli) fn rank(&self) -> u8 {
         match self {
-            Self::PortRange(_) | Self::Group(_) => 0,
-            Self::Domain(_) => 2,
+            Self::PortRange(_) | Self::Group(_) | Self::Interpreter(_) => 0,
+            Self::Object(_) => 2,
+            Self::Domain(_) => 3,
             _ => 1,
         }
     }
@@ -58,6 +72,24 @@ impl Record {
         let Some(fields) = value.as_object_mut() else {
             return Err(Error::invalid("kind", "is required: a document is an object with a kind beside its fields"));
         };
+        // As `get` prints an object.
+        if !fields.contains_key("kind")
+            && let Some(document) = fields.remove("document")
+        {
+            return Self::decode(document).map_err(|error| error.under("document"));
+        }
+        if fields.get("kind").is_some_and(|kind| kind == Interpreter::KIND) {
+            fields.remove("tag");
+            return Interpreter::from_document(value).map(Box::new).map(Self::Interpreter);
+        }
+        // A record of ours with a stray apiVersion gets the more useful complaint.
+        let is_ours = fields
+            .get("kind")
+            .and_then(Value::as_str)
+            .is_some_and(|kind| KINDS.split([',', ' ']).any(|ours| ours == kind));
+        if fields.contains_key("apiVersion") && (fields.contains_key("metadata") || !is_ours) {
+            return Object::new(value).map(Box::new).map(Self::Object);
+        }
         let kind = fields.remove("kind").ok_or_else(|| Error::invalid("kind", format!("is required: {KINDS}")))?;
         match kind.as_str().unwrap_or_default() {
             "DesiredLrp" => input::decode(value).map(|mut lrp: DesiredLrp| {
@@ -69,7 +101,10 @@ impl Record {
             "Group" => input::decode(value).map(Self::Group),
             "Member" => input::decode(value).map(Self::Member),
             "PortRange" => input::decode(value).map(Self::PortRange),
-            _ => Err(Error::invalid("kind", format!("must be {KINDS}, not {}", cut(&kind.to_string(), 64)))),
+            _ => Err(Error::invalid(
+                "kind",
+                format!("must be {KINDS}, or come with an apiVersion, not {}", cut(&kind.to_string(), 64)),
+            )),
         }
     }
 }

@@ -2,10 +2,12 @@
 
 mod game_servers;
 mod lrps;
+mod objects;
 mod units;
 
 pub(super) use game_servers::*;
 pub(super) use lrps::*;
+pub(super) use objects::*;
 pub(super) use units::*;
 
 use super::output::or_dash;

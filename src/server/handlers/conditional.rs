@@ -4,7 +4,10 @@ use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use serde::Serialize;
-use trimtab::{Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Member, PortRange, Result, Tag};
+use trimtab::{
+    Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Interpreter, Member, Object, PortRange,
+    Precondition, Result, Tag,
+};
 
 use super::Reply;
 use crate::server::call::Call;
@@ -38,17 +41,17 @@ pub(super) trait Tagged: Serialize {
     }
 }
 
-impl Tagged for DesiredLrp {
-    fn tag(&self) -> Option<Tag> {
-        self.tag
-    }
+macro_rules! tagged {
+    ($($type:ty),+) => {$(
+        impl Tagged for $type {
+            fn tag(&self) -> Option<Tag> {
+                self.tag
+            }
+        }
+    )+};
 }
 
-impl Tagged for GameServer {
-    fn tag(&self) -> Option<Tag> {
-        self.tag
-    }
-}
+tagged!(DesiredLrp, GameServer, Interpreter, Object);
 
 impl Tagged for PortRange {}
 impl Tagged for Group {}
@@ -116,4 +119,19 @@ pub(super) async fn swap<R: Tagged, T>(
         }
     }
     Err(Error::new(ErrorCode::Conflict, "other writers kept changing the record; try again").into())
+}
+
+/// Makes a write under the request's condition, for the records whose calls take one.
+pub(super) async fn guarded<R: Tagged, T>(
+    call: &Call,
+    read: impl AsyncFn() -> Result<R>,
+    write: impl AsyncFn(Precondition) -> Result<T>,
+) -> Result<T, Problem> {
+    match Condition::of(call)? {
+        Condition::None => Ok(write(Precondition::None).await?),
+        Condition::Absent => write(Precondition::Absent).await.map_err(failed_precondition),
+        Condition::Matches(tags) => {
+            swap(&tags, read, async |stored| Ok(write(Precondition::Tag(stored.tag().unwrap_or_default())).await)).await
+        }
+    }
 }

@@ -5,6 +5,7 @@ pub(super) mod cells;
 mod conditional;
 pub(super) mod desired;
 pub(super) mod game_servers;
+pub(super) mod objects;
 pub(super) mod ports;
 pub(super) mod store;
 pub(super) mod units;

@@ -2,6 +2,7 @@
 
 mod game_servers;
 mod lrps;
+mod objects;
 mod units;
 
 use std::sync::Arc;
@@ -30,6 +31,8 @@ pub(super) struct Route {
     pub(super) query: Option<(Describe, Vec<&'static str>)>,
     /// The body's type, and the fields that this route needs beyond those that the type does.
     pub(super) body: Option<(Describe, &'static [&'static str])>,
+    /// The body is another project's document, which may have fields that we do not know.
+    pub(super) is_tolerant: bool,
     pub(super) headers: &'static [&'static str],
     /// Each success status, with its media type and body if it has one.
     pub(super) replies: Vec<(u16, Option<(&'static str, Describe)>)>,
@@ -37,7 +40,18 @@ pub(super) struct Route {
 
 fn route<F: Future<Output = Reply> + 'static>(method: Method, path: &'static str, handler: fn(Call) -> F) -> Route {
     let handler = Arc::new(move |call: Call| handler(call).boxed_local());
-    Route { method, path, name: "", summary: "", handler, query: None, body: None, headers: &[], replies: Vec::new() }
+    Route {
+        method,
+        path,
+        name: "",
+        summary: "",
+        handler,
+        query: None,
+        body: None,
+        is_tolerant: false,
+        headers: &[],
+        replies: Vec::new(),
+    }
 }
 
 impl Route {
@@ -56,6 +70,19 @@ impl Route {
 
     fn takes<T: JsonSchema>(self) -> Self {
         Self { body: Some((T::json_schema, &[])), ..self }
+    }
+
+    fn takes_document<T: JsonSchema>(self) -> Self {
+        Self { is_tolerant: true, ..self.takes::<T>() }
+    }
+
+    /// A `GET`, `PUT` or `DELETE` of a record of type `T` that has a tag.
+    fn of_tagged<T: JsonSchema>(self) -> Self {
+        match self.method {
+            Method::GET => self.headers(&["If-None-Match"]).gives::<T>(200).gives_nothing(304),
+            Method::PUT => self.headers(&["If-Match", "If-None-Match"]).gives::<T>(200).gives::<T>(201),
+            _ => self.headers(&["If-Match"]).gives_nothing(204),
+        }
     }
 
     fn takes_with<T: JsonSchema>(self, required: &'static [&'static str]) -> Self {
@@ -84,7 +111,7 @@ impl Route {
 
 /// Routes of one path stand together.
 pub(super) fn all() -> Vec<Route> {
-    [lrps::routes(), game_servers::routes(), units::routes(), store_routes()].concat()
+    [lrps::routes(), game_servers::routes(), units::routes(), objects::routes(), store_routes()].concat()
 }
 
 fn store_routes() -> Vec<Route> {

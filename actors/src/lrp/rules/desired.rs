@@ -48,31 +48,37 @@ pub(in crate::lrp) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, demand: &Demand) ->
     if lrp.port_range.is_some() && old.as_ref().is_none_or(|old| old.port_range != lrp.port_range) {
         range_named(tx, "port_range", lrp.port_range.as_deref())?;
     }
-    let mut new = lrp.applied_over(old.as_deref())?;
-    new.tag = old.as_ref().and_then(|old| old.tag);
-    if old.as_deref() == Some(&new) {
-        return Ok(Applied::new(new, Effect::Unchanged));
-    }
-    new.tag = Some(new.tag.map_or_else(|| Tag::first(tx.new_epoch()), Tag::next));
+    let new = lrp.applied_over(old.as_deref())?;
     // An unreadable record may have wanted any index.
     let wanted_before =
         old.as_ref().map_or(if stored.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX }, |old| old.instances);
+    Ok(save(tx, old.as_deref(), new, wanted_before))
+}
+
+pub(super) fn save(
+    tx: &mut Tx<'_>,
+    old: Option<&DesiredLrp>,
+    mut new: DesiredLrp,
+    wanted_before: u32,
+) -> Applied<DesiredLrp> {
+    let guid = Id::from(new.process_guid.as_str());
     if new.game_server.is_some() {
         new.template_id.get_or_insert_with(|| tx.new_epoch());
-        tx.delete(Key::Tombstone(guid.clone()));
-    } else if new.instances != wanted_before {
-        let dropped =
-            (new.instances < wanted_before).then(|| Tombstone { first: new.instances, last: wanted_before - 1 });
-        bury(tx, &guid, dropped, new.instances);
     }
-    tx.put(Key::Desired(guid), new.clone());
-    Ok(Applied::new(new, if old.is_some() { Effect::Changed } else { Effect::Created }))
+    let applied = tx.put_version(Key::Desired(guid.clone()), old, new);
+    let wanted = applied.record.instances;
+    if applied.effect != Effect::Unchanged && applied.record.game_server.is_some() {
+        tx.delete(Key::Tombstone(guid));
+    } else if wanted != wanted_before {
+        bury(tx, &guid, (wanted < wanted_before).then(|| Tombstone { first: wanted, last: wanted_before - 1 }), wanted);
+    }
+    applied
 }
 
 pub(in crate::lrp) fn scale(tx: &mut Tx<'_>, guid: &Id, instances: u32) -> Result<Applied<DesiredLrp>> {
     let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
-    if let Some(owner) = old.scaled_by {
-        return Err(Error::new(ErrorCode::Conflict, format!("{guid} is scaled by its {owner}; change that instead")));
+    if let Some(owner) = old.count_owner() {
+        return Err(Error::new(ErrorCode::Conflict, format!("{guid} is scaled by {owner}; change that instead")));
     }
     if let Some(gang) = old.gang.filter(|gang| instances < gang.min_member) {
         return Err(Error::invalid(

@@ -7,5 +7,6 @@ pub(super) mod converge;
 pub(super) mod desired;
 pub(super) mod fleet;
 mod ports;
+pub(crate) mod scaler;
 mod slot;
 pub(super) mod stop;

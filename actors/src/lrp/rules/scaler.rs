@@ -1,0 +1,49 @@
+//! Lets a record of another family own a process's count.
+
+use trimtab_schemas::stored::Key;
+use trimtab_schemas::{DesiredLrp, ScaledBy};
+
+use super::desired::save;
+use crate::tx::Tx;
+
+/// The record that would own a count.
+pub(crate) struct Scaler {
+    pub(crate) by: ScaledBy,
+    pub(crate) key: String,
+}
+
+impl Scaler {
+    pub(crate) fn owns(&self, process: &DesiredLrp) -> bool {
+        process.scaled_by == Some(self.by) && process.scaler.as_ref() == Some(&self.key)
+    }
+
+    /// Takes the count over and sets it, or says why that cannot be done now.
+    pub(crate) fn set(&self, tx: &mut Tx<'_>, guid: &str, instances: i64) -> Result<(), String> {
+        let old = tx.get::<DesiredLrp>(&Key::Desired(guid.into())).map_err(|error| error.to_string())?;
+        let old = old.ok_or_else(|| format!("the process {guid} does not exist"))?;
+        if let Some(owner) = old.count_owner().filter(|_| !self.owns(&old)) {
+            return Err(format!("{guid} is scaled by {owner}"));
+        }
+        let allowed = old.gang.map_or(0, |gang| gang.min_member)..=DesiredLrp::INSTANCES_MAX;
+        let count = u32::try_from(instances).ok().filter(|count| allowed.contains(count));
+        let count = count.ok_or_else(|| {
+            format!("{guid} can have {} to {} instances, not {instances}", allowed.start(), allowed.end())
+        })?;
+        if !self.owns(&old) || old.instances != count {
+            let mut new = (*old).clone().instances(count);
+            (new.scaled_by, new.scaler) = (Some(self.by), Some(self.key.clone()));
+            save(tx, Some(&old), new, old.instances);
+        }
+        Ok(())
+    }
+
+    /// Gives the count back to the user, as it stands, if it is ours.
+    pub(crate) fn release(&self, tx: &mut Tx<'_>, guid: &str) {
+        if let Some(old) = tx.get::<DesiredLrp>(&Key::Desired(guid.into())).ok().flatten().filter(|old| self.owns(old))
+        {
+            let mut new = (*old).clone();
+            (new.scaled_by, new.scaler) = (None, None);
+            save(tx, Some(&old), new, old.instances);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Stores interpreters, and finds those of a kind.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use trimtab_schemas::stored::{Collection, Key, Latch};
+use trimtab_schemas::{Applied, Effect, Error, Interpreter, InterpreterSet, Precondition, Result, Tag};
+
+use crate::snapshot::Snapshot;
+use crate::tx::Tx;
+
+/// Every write of an object guards each of them.
+const OF_A_KIND_MAX: usize = 16;
+
+/// Moves whenever an interpreter is written, so that it guards the absence of others.
+fn latch() -> Key {
+    Key::Latch("interpreters".into(), "all".into())
+}
+
+pub(super) fn key(name: &str) -> Key {
+    Key::Interpreter(name.into())
+}
+
+pub(super) fn called(name: &str) -> String {
+    format!("the interpreter {name}")
+}
+
+pub(super) fn of_kind(snapshot: &Snapshot, api_version: &str, kind: &str) -> InterpreterSet {
+    snapshot
+        .all::<Interpreter>(Collection::Interpreter)
+        .filter(|one| one.target() == (api_version, kind))
+        .cloned()
+        .collect()
+}
+
+pub(super) fn versions(set: &InterpreterSet) -> BTreeMap<String, Tag> {
+    set.iter().map(|one| (one.name().to_owned(), one.tag.unwrap_or_default())).collect()
+}
+
+/// The keys that stay as they are for as long as `set` is all of its kind's interpreters.
+pub(super) fn witnesses(set: &InterpreterSet) -> impl Iterator<Item = Key> {
+    set.iter().map(|one| key(one.name())).chain([latch()])
+}
+
+/// Its scripts must be known to compile.
+pub(super) fn put(tx: &mut Tx<'_>, new: &Arc<Interpreter>, demand: Precondition) -> Result<Applied<Interpreter>> {
+    let old = demand.admit(tx.get::<Interpreter>(&key(new.name())), called(new.name()))?;
+    let (api_version, kind) = new.target();
+    let mut set = of_kind(tx.world.snapshot, api_version, kind);
+    tx.rely_on(&latch());
+    set.insert(new.clone())?;
+    if set.iter().count() > OF_A_KIND_MAX {
+        return Err(Error::invalid(
+            "spec.target",
+            format!("has {OF_A_KIND_MAX} interpreters already, which is the limit"),
+        ));
+    }
+    let applied = tx.put_version(key(new.name()), old.as_deref(), (**new).clone());
+    if applied.effect != Effect::Unchanged {
+        tx.put(latch(), Latch {});
+    }
+    Ok(applied)
+}

@@ -1,0 +1,42 @@
+//! An object, its reports, and what holds it back.
+
+use trimtab::{Object, StatusItem};
+
+use super::with_notes;
+use crate::cli::failure::Outcome;
+use crate::cli::output::{facts, joined, or_dash, titled};
+use crate::cli::{Context, objects};
+
+pub(super) async fn run(context: &Context, name: &str) -> Outcome {
+    context
+        .format
+        .show(&objects::find(context, name, None).await?, |object| with_notes(render(object), &explain(object)))
+}
+
+fn render(object: &Object) -> String {
+    let mut text = facts([
+        ("Object", object.key.to_string()),
+        ("Labels", joined(object.labels().iter().map(|(key, value)| format!("{key}={value}")))),
+        ("Interpreters", joined(object.interpreted_by.keys())),
+        ("Replicas", joined(object.replicas)),
+        ("Process", joined(&object.process_guid)),
+        ("Dependencies", joined(&object.dependencies)),
+        ("Health", object.health.to_string()),
+        ("Status", joined(object.document.get("status"))),
+    ]);
+    if !object.reports.is_empty() {
+        let row = |item: &StatusItem| {
+            let applied = if item.applied { "yes".to_owned() } else { format!("no: {}", item.applied_message) };
+            [item.cluster_name.clone(), applied, or_dash(item.health), or_dash(item.status.as_ref())]
+        };
+        text += &format!("\n{}", titled(["REPORTER", "APPLIED", "HEALTH", "STATUS"], object.reports.iter().map(row)));
+    }
+    text
+}
+
+fn explain(object: &Object) -> Vec<String> {
+    let unknown = object.interpreted_by.is_empty().then(|| "no interpreter is registered for its kind".to_owned());
+    let waiting = object.waiting.iter().map(|why| format!("the process's count does not follow it: {why}"));
+    let missing = object.missing_dependencies.iter().map(|dependency| format!("missing: {dependency}"));
+    unknown.into_iter().chain(object.errors.iter().map(ToString::to_string)).chain(waiting).chain(missing).collect()
+}

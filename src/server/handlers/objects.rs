@@ -1,0 +1,103 @@
+//! Interpreters and users' objects.
+
+use serde_json::Value;
+use trimtab::{Error, Interpreter, ObjectKey, Result};
+use trimtab_schemas::check::quoted;
+
+use super::conditional::{applied, current, guarded, removed};
+use super::{Reply, ok};
+use crate::server::bodies::Replicas;
+use crate::server::call::Call;
+
+fn key(call: &Call) -> Result<ObjectKey> {
+    ["type", "namespace", "name"].map(|name| call.segment(name)).join("/").parse()
+}
+
+/// Gives a document what the path says of it, unless it says something else. `field` is dotted.
+fn fill(document: &mut Value, field: &str, in_path: &str) -> Result<()> {
+    let mut place = document;
+    for name in field.split('.') {
+        if !place.is_object() && !place.is_null() {
+            return Err(Error::invalid(field, "must be a field of an object"));
+        }
+        place = &mut place[name];
+    }
+    if !place.is_null() && *place != "" && *place != in_path {
+        return Err(Error::invalid(field, format!("must be {}, as in the path", quoted(in_path))));
+    }
+    *place = in_path.into();
+    Ok(())
+}
+
+pub(in crate::server) async fn list_interpreters(call: Call) -> Reply {
+    ok(call.store().objects().list_interpreters(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get_interpreter(call: Call) -> Reply {
+    current(&call, &call.store().objects().get_interpreter(call.segment("name")).await?)
+}
+
+pub(in crate::server) async fn put_interpreter(mut call: Call) -> Reply {
+    let (mut document, objects) = (call.json().await?, call.store().objects());
+    fill(&mut document, "metadata.name", call.segment("name"))?;
+    let interpreter = Interpreter::from_document(document)?;
+    let read = async || objects.get_interpreter(interpreter.name()).await;
+    applied(guarded(&call, read, async |demand| objects.put_interpreter_if(&interpreter, demand).await).await?)
+}
+
+pub(in crate::server) async fn delete_interpreter(call: Call) -> Reply {
+    let (name, objects) = (call.segment("name"), call.store().objects());
+    let read = async || objects.get_interpreter(name).await;
+    removed(guarded(&call, read, async |demand| objects.delete_interpreter_if(name, demand).await).await?)
+}
+
+pub(in crate::server) async fn interpret(mut call: Call) -> Reply {
+    let request = call.body().await?;
+    ok(call.store().objects().interpret(&request).await?)
+}
+
+pub(in crate::server) async fn list(call: Call) -> Reply {
+    ok(call.store().objects().list(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get(call: Call) -> Reply {
+    current(&call, &call.store().objects().get(&key(&call)?).await?)
+}
+
+pub(in crate::server) async fn put(mut call: Call) -> Reply {
+    let (key, mut document, objects) = (key(&call)?, call.json().await?, call.store().objects());
+    if document.get("kind").is_none() && document.get("document").is_some() {
+        return Err(Error::invalid("body", "must be the record's document alone").into());
+    }
+    if ObjectKey::of(&document).as_ref() != Ok(&key) {
+        fill(&mut document, "apiVersion", key.api_version())?;
+        fill(&mut document, "kind", key.kind())?;
+        fill(&mut document, "metadata.namespace", key.namespace())?;
+        fill(&mut document, "metadata.name", key.name())?;
+    }
+    applied(
+        guarded(&call, async || objects.get(&key).await, async |demand| objects.put_if(&document, demand).await)
+            .await?,
+    )
+}
+
+pub(in crate::server) async fn delete(call: Call) -> Reply {
+    let (key, objects) = (key(&call)?, call.store().objects());
+    removed(
+        guarded(&call, async || objects.get(&key).await, async |demand| objects.delete_if(&key, demand).await).await?,
+    )
+}
+
+pub(in crate::server) async fn scale(mut call: Call) -> Reply {
+    let Replicas { replicas } = call.body().await?;
+    applied(call.store().objects().scale(&key(&call)?, replicas).await?)
+}
+
+pub(in crate::server) async fn report(mut call: Call) -> Reply {
+    let observation = call.record_with(&["reporter"]).await?;
+    applied(call.store().objects().report(&key(&call)?, &observation).await?)
+}
+
+pub(in crate::server) async fn withdraw(call: Call) -> Reply {
+    applied(call.store().objects().withdraw_report(&key(&call)?, call.segment("reporter")).await?)
+}

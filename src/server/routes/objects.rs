@@ -1,0 +1,61 @@
+//! The routes of interpreters and users' objects.
+
+use actix_web::http::Method;
+use serde_json::{Map, Value};
+use trimtab::{InterpretRequest, Interpretation, Interpreter, Object, Observation};
+
+use super::{Route, route};
+use crate::server::bodies::Replicas;
+use crate::server::handlers::objects;
+
+pub(super) fn routes() -> Vec<Route> {
+    const INTERPRETER: &str = "/v1/interpreters/{name}";
+    const OBJECT: &str = "/v1/objects/{type}/{namespace}/{name}";
+    const REPORT: &str = "/v1/objects/{type}/{namespace}/{name}/reports/{reporter}";
+    vec![
+        route(Method::GET, "/v1/interpreters", objects::list_interpreters)
+            .is("list_interpreters", "List interpreters")
+            .lists::<Interpreter>(&["name", "labels", "api_version", "kind"]),
+        route(Method::GET, INTERPRETER, objects::get_interpreter)
+            .is("get_interpreter", "Read an interpreter")
+            .of_tagged::<Interpreter>(),
+        route(Method::PUT, INTERPRETER, objects::put_interpreter)
+            .is("put_interpreter", "Register a ResourceInterpreterCustomization")
+            .takes_document::<Interpreter>()
+            .of_tagged::<Interpreter>(),
+        route(Method::DELETE, INTERPRETER, objects::delete_interpreter)
+            .is("delete_interpreter", "Delete an interpreter")
+            .of_tagged::<Interpreter>(),
+        route(Method::POST, "/v1/interpret", objects::interpret)
+            .is("interpret", "Run one operation with the stored scripts")
+            .takes::<InterpretRequest>()
+            .gives::<Interpretation>(200),
+        route(Method::GET, "/v1/objects", objects::list).is("list_objects", "List objects").lists::<Object>(&[
+            "api_version",
+            "kind",
+            "namespace",
+            "name",
+            "labels",
+            "process_guid",
+        ]),
+        route(Method::GET, OBJECT, objects::get)
+            .is("get_object", "Read an object; its type is like Kind.version.group")
+            .of_tagged::<Object>(),
+        route(Method::PUT, OBJECT, objects::put)
+            .is("put_object", "Create an object, or apply a document over it")
+            .takes_document::<Map<String, Value>>()
+            .of_tagged::<Object>(),
+        route(Method::DELETE, OBJECT, objects::delete).is("delete_object", "Delete an object").of_tagged::<Object>(),
+        route(Method::POST, "/v1/objects/{type}/{namespace}/{name}/scale", objects::scale)
+            .is("scale_object", "Have ReviseReplica write a count into an object")
+            .takes::<Replicas>()
+            .gives::<Object>(200),
+        route(Method::PUT, REPORT, objects::report)
+            .is("report_object", "Say what a reporter sees of an object")
+            .takes::<Observation>()
+            .gives::<Object>(200),
+        route(Method::DELETE, REPORT, objects::withdraw)
+            .is("withdraw_object_report", "Take a report back")
+            .gives::<Object>(200),
+    ]
+}
