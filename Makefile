@@ -21,6 +21,7 @@ lint:
 	$(CARGO) clippy --locked --package trimtab --no-default-features -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --no-deps
 
 # Writes schemas/json again from the types.

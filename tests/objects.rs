@@ -249,7 +249,7 @@ async fn a_count_has_one_owner(on: On) {
     let waiting = async |document| objects.put(&document).await.unwrap().record.waiting.unwrap();
     assert!(waiting(driving("b", "lobby", json!({"n": 4}))).await.contains("is scaled by the object"));
     assert_eq!(waiting(driving("a", "lobby", json!({"n": -1}))).await, "lobby can have 0 to 10000 instances, not -1");
-    world.lrps.desire_lrp(&process("crew", 3).gang(Gang::new(3, Duration::ZERO))).await.unwrap();
+    world.lrps.desire_lrp(&process("crew", 3).gang(Gang::new(3, std::time::Duration::ZERO))).await.unwrap();
     assert_eq!(waiting(driving("a", "crew", json!({"n": 2}))).await, "crew can have 3 to 10000 instances, not 2");
     assert_eq!(count(&world, "lobby").await, (2, None));
 
