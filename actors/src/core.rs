@@ -20,11 +20,12 @@ use crate::events::{Watch, subscribe};
 use crate::game_server::Steering;
 use crate::health::Health;
 use crate::listing::Pins;
-use crate::lrp::pass::Turns;
+use crate::lrp::pass::Outcome;
 use crate::mirror::Mirror;
 use crate::mirror::barrier::Barrier;
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
+use crate::turns::Turns;
 use crate::tx::{STEP_KEYS_MAX, Tx, World};
 
 /// The state of one open store.
@@ -46,8 +47,11 @@ pub struct Shared {
     renewals: Arc<Semaphore>,
     background_writes: Semaphore,
     pub(crate) catch_ups: Arc<Semaphore>,
-    pub(crate) passes: Turns,
-    pub(crate) dry_runs: Turns,
+    /// Over processes alone.
+    pub(crate) passes: Turns<Outcome>,
+    pub(crate) dry_runs: Turns<Outcome>,
+    /// Over every family: those that write, and those that do not.
+    pub(crate) whole_passes: [Turns<ConvergenceReport>; 2],
     pub(crate) placing: tokio::sync::Mutex<()>,
     pub(crate) tidying: tokio::sync::Mutex<()>,
     pub(crate) last_pass: Mutex<Option<ConvergenceReport>>,
@@ -85,6 +89,7 @@ impl Shared {
             catch_ups: Arc::new(Semaphore::new(limits.catch_ups_max)),
             passes: Turns::default(),
             dry_runs: Turns::default(),
+            whole_passes: Default::default(),
             placing: tokio::sync::Mutex::default(),
             tidying: tokio::sync::Mutex::default(),
             last_pass: Mutex::default(),

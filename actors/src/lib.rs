@@ -21,6 +21,7 @@ mod reconcile;
 mod settings;
 mod snapshot;
 mod status;
+mod turns;
 mod tx;
 mod unit;
 

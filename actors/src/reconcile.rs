@@ -113,10 +113,14 @@ pub(crate) async fn pass<F: Family>(
 impl Core {
     /// Runs one pass over every family, or only reports what that would do.
     pub async fn converge(&self, dry_run: bool) -> Result<ConvergenceReport> {
-        // So that a store that is closed, overloaded or cut off fails before anything is written.
         if !dry_run {
             drop(self.admit()?);
         }
+        self.whole_passes[usize::from(dry_run)].take(true, self.converge_now(dry_run)).await
+    }
+
+    async fn converge_now(&self, dry_run: bool) -> Result<ConvergenceReport> {
+        // So that a store that is cut off fails before anything is written.
         self.current().await?;
         // Those that set processes' counts go first.
         let mut skipped = 0;

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use futures_util::StreamExt;
-use tokio::sync::Mutex;
 use trimtab_schemas::stored::Id;
 use trimtab_schemas::{ConvergenceReport, ErrorCode, Result, RuleCounts, Timestamp};
 
@@ -27,23 +26,6 @@ pub(crate) struct Outcome {
     pub(crate) restarts: Vec<(Id, Timestamp)>,
     /// The processes of steps that another write overtook.
     pub(crate) raced: Vec<Id>,
-}
-
-/// Runs one pass at a time, and keeps the last full one with when it started.
-#[derive(Default)]
-pub(crate) struct Turns(Mutex<Option<(Instant, Result<Outcome>)>>);
-
-impl Turns {
-    /// Callers who queue for a full pass during one pass share the next, so the queue costs two passes at most.
-    async fn take(&self, full: bool, pass: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
-        let asked = Instant::now();
-        let mut last = self.0.lock().await;
-        match &*last {
-            _ if !full => pass.await,
-            Some((started, outcome)) if *started > asked => outcome.clone(),
-            _ => last.insert((Instant::now(), pass.await)).1.clone(),
-        }
-    }
 }
 
 /// Plans off the store's thread, so that a large pass delays no caller.
