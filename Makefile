@@ -1,7 +1,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build run test lint schemas bench
+.PHONY: build run test test-all lint schemas bench
 
 build:
 	$(CARGO) build --locked
@@ -14,6 +14,11 @@ test:
 	@scripts/fetch-etcd >/dev/null
 	$(CARGO) test --locked
 
+# Also the tests against a real Traefik and kube-apiserver, which `test` lists as ignored.
+test-all: test
+	@scripts/fetch-routers >/dev/null
+	$(CARGO) test --locked --test integration -- --ignored
+
 lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
@@ -22,6 +27,7 @@ lint:
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features openshift -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --no-deps
 
 # Writes schemas/json again from the types.

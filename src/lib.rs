@@ -74,17 +74,22 @@
 //! |---|---|---|
 //! | `etcd` | yes | The etcd backend. Building it needs `protoc` |
 //! | `lua` | yes | `LuaPool`, and the store's `objects`. Building it needs a C++ compiler |
+//! | `openshift` | yes | `Openshift`, the router for a cluster's Routes |
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
 //! | `server` | yes | The `trimtab` binary |
 
 #[cfg(feature = "client")]
 mod client;
+#[cfg(feature = "openshift")]
+mod openshift;
 mod store;
 
 #[cfg(feature = "client")]
 pub use client::Client;
 #[doc(no_inline)]
 pub use futures_util::{Stream, StreamExt};
+#[cfg(feature = "openshift")]
+pub use openshift::Openshift;
 #[doc(no_inline)]
 pub use serde_json::{Value, json};
 pub use store::{Store, StoreBuilder};
@@ -93,24 +98,27 @@ pub use trimtab_actors::Objects;
 #[cfg(feature = "etcd")]
 pub use trimtab_actors::backend::etcd::Etcd;
 pub use trimtab_actors::{
-    Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Timing,
-    UnitConfig, UnitSnapshot, Units, Watch,
+    Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Router, Timing,
+    Traffic, UnitConfig, UnitSnapshot, Units, Watch,
 };
 #[cfg(feature = "lua")]
 pub use trimtab_lua::{LuaPool, LuaSettings, ScriptCall};
 pub use trimtab_schemas::{
     ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
-    Cell, CellRegistration, Change, Component, Condition, ConditionStatus, Constraint, ConstraintCause, ConstraintType,
-    Container, ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DRAINING_TAINT, Dependency,
-    DesiredLrp, Domain, Effect, Epoch, Error, ErrorCode, Evacuation, Event, EventKind, FieldError, GameServer, Gang,
-    Group, GroupPhase, Health, HealthCheck, HeldPort, Ingress, Instance, InterpretRequest, Interpretation, Interpreter,
-    InterpreterSet, Labels, Listing, LogConfig, Member, NodeClaim, Object, ObjectKey, Observation, Operation,
-    PORT_RANGE_TYPE, PORT_TYPE, Place, Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange,
-    PortSpan, Precondition, Presence, Protocol, Query, Readiness, Requirements, RestartPolicy, Result, RoleCounts,
+    CanaryScale, Cell, CellRegistration, Change, Component, Condition, ConditionStatus, Constraint, ConstraintCause,
+    ConstraintType, Container, ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DRAINING_TAINT,
+    Dependency, DesiredLrp, Destination, Domain, Effect, Epoch, Error, ErrorCode, Evacuation, Event, EventKind,
+    FieldError, GameServer, Gang, Group, GroupPhase, HeaderMatch, HeaderRule, Health, HealthCheck, HeldPort, Ingress,
+    Instance, InterpretRequest, Interpretation, Interpreter, InterpreterSet, Judgement, Labels, Listing, LogConfig,
+    Member, MirrorMatch, MirrorRule, NodeClaim, Object, ObjectKey, Observation, OpenshiftTrafficRouting, Operation,
+    PORT_RANGE_TYPE, PORT_TYPE, Pause, Place, Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool,
+    PortRange, PortSpan, Precondition, Presence, ProcessSize, Protocol, Query, Readiness, Requirements, Resolution,
+    RestartPolicy, Result, RoleCounts, Rollout, RolloutPhase, RolloutStatus, Route, RouteBackend, RouteRule,
     RuleCounts, RunReport, ScaledBy, Scheduling, SchedulingStatus, Selector, ServerPort, ServerSelector, ServerSpec,
-    ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId, StateCounts, StateReason, Status, StatusItem,
-    StopRequest, Strategy, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey, UnitStatus, Unreadable,
-    WatchOptions, Workload, WorkloadPhase, WorkloadReport,
+    ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId, Split, StateCounts, StateReason, Status,
+    StatusItem, Step, StepDuration, StopRequest, Strategy, StringMatch, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp,
+    Unit, UnitKey, UnitStatus, Unreadable, Verdict, Verification, WatchOptions, Workload, WorkloadPhase,
+    WorkloadReport,
 };
 
 /// The manual's programs are compiled and run with the other examples.
@@ -121,4 +129,5 @@ pub use trimtab_schemas::{
 #[doc = include_str!("../docs/gangs.md")]
 #[doc = include_str!("../docs/lua.md")]
 #[doc = include_str!("../docs/objects.md")]
+#[doc = include_str!("../docs/rollouts.md")]
 struct Manual;

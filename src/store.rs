@@ -9,8 +9,8 @@ use trimtab_actors::backend::local::LocalBackend;
 use trimtab_actors::{Core, Settings};
 
 use crate::{
-    Cells, Clock, ConvergenceReport, Domains, Error, GameServers, Limits, Lrps, Ports, Result, Status, Timing,
-    UnitConfig, Units, Watch, WatchOptions,
+    Cells, Clock, ConvergenceReport, Domains, Error, GameServers, Limits, Lrps, Ports, Result, Router, Status, Timing,
+    Traffic, UnitConfig, Units, Watch, WatchOptions,
 };
 
 /// An open store. Clones share it, and work from any task of any tokio runtime that has timers.
@@ -62,6 +62,11 @@ impl Store {
     #[cfg(feature = "lua")]
     pub fn objects(&self) -> crate::Objects {
         self.core.objects()
+    }
+
+    /// Routes and rollouts.
+    pub fn traffic(&self) -> Traffic {
+        self.core.traffic()
     }
 
     /// Runs one convergence pass over every kind of record. It is safe beside the daemon's.
@@ -181,6 +186,12 @@ impl StoreBuilder {
     #[cfg(feature = "lua")]
     pub fn lua(mut self, pool: crate::LuaPool) -> Self {
         self.settings.lua = pool;
+        self
+    }
+
+    /// Adds the router for rollouts that have this key among their `routers`. Give every process of one store the same.
+    pub fn router(mut self, key: impl Into<String>, router: impl Router) -> Self {
+        self.settings.routers.insert(key.into(), Arc::new(router));
         self
     }
 

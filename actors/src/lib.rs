@@ -21,6 +21,7 @@ mod reconcile;
 mod settings;
 mod snapshot;
 mod status;
+mod traffic;
 mod turns;
 mod tx;
 mod unit;
@@ -35,6 +36,7 @@ pub use lrp::{Cells, Domains, Lrps};
 pub use object::Objects;
 pub use ports::{Allocator, MinMaxAllocator, Ports};
 pub use settings::{Limits, Settings, Timing};
+pub use traffic::{Router, Traffic};
 pub use unit::{UnitConfig, UnitSnapshot, Units};
 
 pub use self::core::Core;

@@ -101,7 +101,10 @@ fn ids_of(query: &Query, collection: Collection) -> [Option<&str>; 2] {
     if collection == Collection::Object {
         return [None; 2];
     }
-    let name = query.name.as_deref().filter(|_| collection == Collection::Server);
+    let name = query
+        .name
+        .as_deref()
+        .filter(|_| matches!(collection, Collection::Server | Collection::Route | Collection::Rollout));
     let namespace = query.namespace.as_deref().filter(|_| collection != Collection::Member);
     [query.process_guid.as_deref().or(namespace), name]
 }

@@ -14,6 +14,7 @@ use crate::daemon::election::{Term, fenced};
 use crate::game_server::ServerFamily;
 use crate::object::{self, ObjectFamily};
 use crate::snapshot::Snapshot;
+use crate::traffic::RolloutFamily;
 use crate::tx::Tx;
 use crate::unit::UnitFamily;
 
@@ -126,10 +127,11 @@ impl Core {
         let mut skipped = 0;
         let interpreted = object::catch_up_with_scripts(self, dry_run, &mut skipped).await?;
         let objects = interpreted + self.converge_family::<ObjectFamily>(dry_run, &mut skipped).await?;
+        let rollouts = self.converge_family::<RolloutFamily>(dry_run, &mut skipped).await?;
         let lrps = self.lrps();
         let converged = if dry_run { lrps.converge_lrps_dry_run().await } else { lrps.converge_lrps().await };
-        let mut report = converged.map_err(|error| error.with_unknown_outcome(objects > 0 && !dry_run))?;
-        report.rules.objects = objects;
+        let mut report = converged.map_err(|error| error.with_unknown_outcome(objects + rollouts > 0 && !dry_run))?;
+        (report.rules.objects, report.rules.rollouts) = (objects, rollouts);
         report.rules.game_servers = self.converge_family::<ServerFamily>(dry_run, &mut skipped).await?;
         report.rules.units = self.converge_family::<UnitFamily>(dry_run, &mut skipped).await?;
         report.skipped += skipped;

@@ -1,13 +1,14 @@
 //! What an embedder can tune.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
-use trimtab_schemas::setters;
+use trimtab_schemas::{STORE_ROUTER, setters};
 
-use crate::UnitConfig;
 use crate::clock::{Clock, SystemClock};
+use crate::{Router, UnitConfig};
 
 /// Everything but the backend that a store is built from.
 #[derive(Clone)]
@@ -19,6 +20,8 @@ pub struct Settings {
     /// Runs the scripts.
     #[cfg(feature = "lua")]
     pub lua: trimtab_lua::LuaPool,
+    /// The routers beside the store, by key.
+    pub routers: BTreeMap<String, Arc<dyn Router>>,
     /// Stand for election, and converge while leading.
     pub converge: bool,
     /// Place unclaimed copies while leading.
@@ -40,6 +43,7 @@ impl Default for Settings {
             units: UnitConfig::default(),
             #[cfg(feature = "lua")]
             lua: trimtab_lua::LuaPool::default(),
+            routers: BTreeMap::new(),
             converge: false,
             place: false,
             compact: None,
@@ -54,6 +58,7 @@ impl Validate for Settings {
     fn check(&self, checks: &mut Checks) {
         checks.name("name", &self.name).include(&self.timing).include(&self.limits);
         checks.require(self.converge || !self.place, "place", "needs converge, since only the leader places");
+        checks.require(!self.routers.contains_key(STORE_ROUTER), "router", "must not have the key of the store's own");
     }
 }
 
@@ -119,6 +124,10 @@ group! {
         assumption_ttl = Duration::from_secs(5 * 60);
         /// How long a large bind may be staged before convergence takes it for abandoned; 30 seconds by default.
         staging_limit = Duration::from_secs(30);
+        /// How long a rollout keeps instances after their traffic has left; 30 seconds by default.
+        retire_delay = Duration::from_secs(30);
+        /// How often routers outside the store are asked for their weights, and put right; 10 seconds by default.
+        verify_interval = Duration::from_secs(10);
         /// How much history compaction leaves; 10 minutes by default.
         history_retention = Duration::from_secs(10 * 60);
     }

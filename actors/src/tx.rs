@@ -150,7 +150,6 @@ impl<'a> Tx<'a> {
     }
 
     /// Deletes `what`, readable or not, if it meets the demand. Says whether there was a record.
-    #[cfg_attr(not(feature = "lua"), expect(dead_code))]
     pub(crate) fn delete_if<T: Kind + Versioned>(
         &mut self,
         key: &Key,

@@ -16,6 +16,7 @@ mod placement;
 mod process;
 mod replacement;
 mod report;
+mod traefik;
 
 use allocation::Fleet;
 use etcd::Etcd;
@@ -25,6 +26,7 @@ use ours::Ours;
 use peer::Peer;
 use replacement::Platform;
 use report::Row;
+use traefik::Routes;
 
 /// A benchmark stops at its first error.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -55,10 +57,14 @@ enum Work {
     Script,
     /// After 10,000 calls, beside the same after 100,000.
     ScriptMemory,
+    /// For 1,000 routes, beside 100.
+    Traefik,
 }
 
 /// Each row's name, work, callers, and the ratio that we aim for.
 const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
+    // First, since what other rows have freed would hide growth.
+    ("Lua memory after 10,000 calls", Work::ScriptMemory, 1, Some(0.95)),
     ("guarded writes, 256 callers", Work::Write, 256, Some(2.0)),
     ("guarded writes, 1 caller", Work::Write, 1, None),
     ("linearizable reads, 64 callers", Work::Read, 64, Some(6.0)),
@@ -73,7 +79,7 @@ const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
     ("placing 100,000 copies", Work::Place, 1, Some(1.0 / 12.0)),
     ("Lua calls, 1 caller", Work::Script, 1, Some(10.0)),
     ("Lua calls, 8 callers", Work::Script, 8, Some(10.0)),
-    ("Lua memory after 10,000 calls", Work::ScriptMemory, 1, Some(0.95)),
+    ("Traefik documents, 1,000 routes", Work::Traefik, 1, Some(1.0 / 12.0)),
 ];
 
 impl Work {
@@ -95,6 +101,7 @@ impl Work {
             Self::Place => "10,000 copies",
             Self::Script => "a fresh interpreter",
             Self::ScriptMemory => "after 100,000",
+            Self::Traefik => "100 routes",
         }
     }
 }
@@ -180,6 +187,11 @@ async fn measure(work: Work, callers: usize) -> Result<Rounds> {
                 .await
         }
         Work::ScriptMemory => rounds(lua::memory).await,
+        Work::Traefik => {
+            let (many, few) = (Routes::new(&url, 1_000).await?, Routes::new(&url, 100).await?);
+            stores.extend([many.store.clone(), few.store.clone()]);
+            rounds(async || Ok((many.round().await?, few.round().await?))).await
+        }
         Work::Place => rounds(async || Ok((placement::round(100_000).await?, placement::round(10_000).await?))).await,
     };
     for store in stores {

@@ -62,10 +62,24 @@ impl Checks {
         self
     }
 
+    /// Gives a failure this code if `check` finds the first bad field.
+    pub fn coded(&mut self, code: ErrorCode, check: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        let was_clean = self.is_clean();
+        if !check(self).is_clean() && was_clean {
+            self.code = Some(code);
+        }
+        self
+    }
+
     /// Checks a value whose fields stand under `field`.
     pub fn nested(&mut self, field: impl Display, value: &impl Validate) -> &mut Self {
+        self.under(field, |checks| value.check(checks))
+    }
+
+    /// Puts the bad fields that `check` finds under `field`.
+    pub fn under(&mut self, field: impl Display, check: impl FnOnce(&mut Self)) -> &mut Self {
         let first = self.errors.len();
-        value.check(self);
+        check(self);
         for error in &mut self.errors[first..] {
             error.field = format!("{field}.{}", error.field);
         }
@@ -120,7 +134,11 @@ impl Checks {
 
     /// Checks that a number is within bounds.
     pub fn range(&mut self, field: &str, value: impl Into<u64>, bounds: RangeInclusive<u64>) -> &mut Self {
-        let value = value.into();
+        self.between(field, value.into(), bounds)
+    }
+
+    /// The same, for a number of any type.
+    pub fn between<T: PartialOrd + Display>(&mut self, field: &str, value: T, bounds: RangeInclusive<T>) -> &mut Self {
         if bounds.contains(&value) {
             return self;
         }

@@ -97,6 +97,24 @@ named_enum! {
         DuplicateScript = "DuplicateScript",
         /// The call needs a script that the object's kind does not have.
         NotConfigured = "NotConfigured",
+        /// A rollout's services or processes are missing, malformed or the same.
+        InvalidRollout = "InvalidRollout",
+        /// A rollout names no route, a malformed one, or a router that is not set up.
+        InvalidConfig = "InvalidConfig",
+        /// A weight is out of bounds, or an extra destination repeats a service.
+        InvalidWeight = "InvalidWeight",
+        /// A header or mirror rule is malformed, or its name is not managed.
+        InvalidRule = "InvalidRule",
+        /// A route that the rollout names does not exist.
+        RouteNotFound = "RouteNotFound",
+        /// The route belongs to another rollout.
+        RouteOwned = "RouteOwned",
+        /// The route's primary backend is not the rollout's stable service.
+        BackendMismatch = "BackendMismatch",
+        /// The route would have more than three alternates.
+        TooManyBackends = "TooManyBackends",
+        /// The router cannot express the rule.
+        Unsupported = "Unsupported",
         /// A fault in Trimtab, or a code that only a newer release knows.
         #[serde(other)]
         Internal = "Internal",
@@ -110,6 +128,7 @@ impl ErrorCode {
         use ErrorCode::*;
         matches!(self, Invalid | InvalidRange | InvalidRequest | UnknownRange | UnknownCell | ContainerNotFound)
             || matches!(self, InvalidMember | InvalidGroup | InvalidStatus | ScriptSyntax)
+            || matches!(self, InvalidRollout | InvalidConfig | InvalidWeight | InvalidRule | Unsupported)
             || self.is_script_failure()
     }
 
@@ -126,6 +145,12 @@ impl ErrorCode {
         matches!(self, AlreadyExists | Conflict | Refused | RangeFull | ShapeMismatch | PortInUse)
             || matches!(self, NoServerAvailable | StaleAllocation | NoRoom | DuplicateScript | NotConfigured)
             || matches!(self, UnitTimedOut | BelowMinimum | AlreadyPlaced | NotAssumed | AlreadyFinal)
+            || matches!(self, RouteOwned | BackendMismatch | TooManyBackends)
+    }
+
+    /// A record that the call names is not there.
+    pub fn is_missing(self) -> bool {
+        matches!(self, Self::NotFound | Self::GroupNotFound | Self::RouteNotFound)
     }
 }
 

@@ -24,6 +24,7 @@ mod stop;
 pub mod stored;
 mod tag;
 mod time;
+mod traffic;
 mod unit;
 
 pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport, UNHEALTHY, cut_reason};
@@ -47,6 +48,7 @@ pub use status::Status;
 pub use stop::StopRequest;
 pub use tag::{Epoch, Precondition, Tag, Versioned};
 pub use time::Timestamp;
+pub use traffic::*;
 pub use unit::*;
 
 /// Lets serde leave out a field that holds its default.

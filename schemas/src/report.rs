@@ -69,6 +69,8 @@ pub struct RuleCounts {
     pub units: u64,
     /// Objects interpreted with changed scripts, or brought into line with their dependencies and processes.
     pub objects: u64,
+    /// Rollouts that moved on, or whose routes or processes were put right.
+    pub rollouts: u64,
 }
 
 impl AddAssign for RuleCounts {
@@ -87,6 +89,7 @@ impl AddAssign for RuleCounts {
         self.game_servers += other.game_servers;
         self.units += other.units;
         self.objects += other.objects;
+        self.rollouts += other.rollouts;
     }
 }
 

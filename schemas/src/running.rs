@@ -32,6 +32,8 @@ named_enum! {
         Buffer = "buffer",
         /// An object that names the process.
         Object = "object",
+        /// A rollout with steps that names the process.
+        Rollout = "rollout",
     }
 }
 

@@ -106,7 +106,7 @@ macro_rules! versioned {
     )+};
 }
 
-versioned!(DesiredLrp, GameServer, Interpreter, Object);
+versioned!(DesiredLrp, GameServer, Interpreter, Object, Rollout, Route);
 
 impl Precondition {
     /// The `stored` record, which is `what`, if it meets the demand.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
-use trimtab::{DesiredLrp, Effect, ErrorCode, GameServer, Group, Member, Query, SchedulingStatus};
+use trimtab::{DesiredLrp, Effect, ErrorCode, GameServer, Group, Member, Query, Route, SchedulingStatus};
 
-use super::arguments::Kind;
+use super::arguments::{Kind, namespaced};
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
 use super::manifest::{self, Document, Record};
@@ -63,6 +63,16 @@ fn member_over(stored: &Member, given: &Member) -> Member {
     (member.placement, member.generation) = (stored.placement, stored.generation);
     member.assumption.iter_mut().zip(&stored.assumption).for_each(|(new, held)| new.expires = held.expires);
     member
+}
+
+/// The same for a route, whose owner keeps its split if it has steps.
+async fn route_over(context: &Context, stored: Option<&Route>, given: &Route) -> trimtab::Result<Route> {
+    let new = given.applied_over(stored);
+    let Some((namespace, name)) = new.owner.as_deref().map(namespaced) else { return Ok(new) };
+    match replaceable(context.client.get_rollout(namespace, name).await)?.filter(|owner| !owner.is_manual()) {
+        Some(owner) => new.edited(&owner, &owner.status.split.edits()),
+        None => Ok(new),
+    }
 }
 
 /// Applying replaces an unreadable value, so that counts as none.
@@ -123,6 +133,18 @@ async fn compare(context: &Context, files: &[PathBuf], preview: bool) -> Outcome
                 }
                 stored.map(Box::new).map(Record::Object)
             }
+            Record::Rollout(rollout) => {
+                let stored = replaceable(context.client.get_rollout(&rollout.namespace, &rollout.name).await)?;
+                stored.map(|stored| Record::Rollout(Box::new(stored.as_given())))
+            }
+            Record::Route(route) => {
+                let stored = replaceable(context.client.get_route(&route.namespace, &route.name).await)?;
+                let new = route_over(context, stored.as_ref(), route)
+                    .await
+                    .map_err(|error| Failure::from(error).at(&place))?;
+                shown = Some(Record::Route(Box::new(new)));
+                stored.map(|stored| Record::Route(Box::new(stored.applied_over(Some(&stored)))))
+            }
             Record::GameServer(server) => {
                 let stored = found(context.client.get_game_server(&server.namespace, &server.name).await)?;
                 let new = server.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
@@ -144,6 +166,8 @@ pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
             Record::DesiredLrp(lrp) => context.client.desire_lrp(lrp).await.map(|applied| applied.effect),
             Record::PortRange(range) => context.client.set_port_range(range).await.map(|applied| applied.effect),
             Record::GameServer(server) => context.client.put_game_server(server).await.map(|applied| applied.effect),
+            Record::Rollout(rollout) => context.client.put_rollout(rollout).await.map(|applied| applied.effect),
+            Record::Route(route) => context.client.put_route(route).await.map(|applied| applied.effect),
             Record::Group(group) => context.client.add_group(group).await.map(|applied| applied.effect),
             Record::Member(member) => context.client.add_member(member).await.map(|applied| applied.effect),
             Record::Interpreter(interpreter) => {

@@ -17,6 +17,7 @@ use super::interpret::Interpret;
 use super::logs::Logs;
 use super::objects::Report;
 use super::ports::PortsCommand;
+use super::rollouts::RolloutCommand;
 use super::serve::Serve;
 
 const EXIT_CODES: &str = "\
@@ -96,7 +97,7 @@ pub(super) enum Command {
     Diff(Files),
     /// List records
     Get(Get),
-    /// Explain a process, a cell, a game server, a group or an object
+    /// Explain a process, a cell, a game server, a group, an object or a rollout
     #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
     Describe {
         /// A process's guid, or a kind and a name, as in `cell ash` or `game-server eu/arena-1`
@@ -168,6 +169,9 @@ pub(super) enum Command {
     /// Bind a group's members, hold places for them, or set a unit's status
     #[command(subcommand)]
     Gang(GangCommand),
+    /// Show, promote, abort or steer a rollout
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
     /// Say what a reporter sees of an object
     Report(Report),
     /// Check Lua scripts, or run one operation on local files. It needs no server
@@ -223,6 +227,10 @@ pub(super) enum Kind {
     Interpreters,
     #[value(alias = "object")]
     Objects,
+    #[value(alias = "route")]
+    Routes,
+    #[value(alias = "rollout")]
+    Rollouts,
 }
 
 #[derive(Args)]

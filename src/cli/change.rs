@@ -134,6 +134,14 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
             Some(key) => ("Object", client.delete_object(&key).await?),
             None => ("Object", false),
         },
+        Kind::Routes => {
+            let (namespace, name) = namespaced(name);
+            ("Route", client.delete_route(namespace, name).await?)
+        }
+        Kind::Rollouts => {
+            let (namespace, name) = namespaced(name);
+            ("Rollout", client.delete_rollout(namespace, name).await?)
+        }
         Kind::Units => return instead("delete group` and `trimtab delete member"),
         Kind::ActualLrps | Kind::StopRequests => return instead("stop"),
         Kind::Allocations => return instead("release"),

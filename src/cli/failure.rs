@@ -48,7 +48,7 @@ impl From<Error> for Failure {
             _ if error.outcome_unknown() => Exit::Unknown,
             ErrorCode::NoServerAvailable => Exit::No,
             code if code.is_bad_input() => Exit::BadInput,
-            ErrorCode::NotFound | ErrorCode::GroupNotFound => Exit::NotFound,
+            code if code.is_missing() => Exit::NotFound,
             code if code.is_conflict() => Exit::Conflict,
             ErrorCode::Unavailable
             | ErrorCode::Overloaded

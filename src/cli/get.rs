@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::slice;
 
 use serde::Serialize;
-use trimtab::{ActualState, DesiredLrp, Error, GameServer, Listing, Query, UnitKey};
+use trimtab::{ActualState, DesiredLrp, Error, GameServer, Listing, Query, Rollout, Route, UnitKey};
 
 use super::arguments::{Format, Get, Kind, namespaced};
 use super::failure::Outcome;
@@ -18,7 +18,13 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
     (query.domain, query.cell_id, query.state) = (filters.domain, filters.cell, state);
     (query.namespace, query.labels, query.availability) = (filters.namespace, selector, availability);
     match kind {
-        Kind::GameServers | Kind::Allocations | Kind::Groups | Kind::Members | Kind::Units => {
+        Kind::GameServers
+        | Kind::Allocations
+        | Kind::Groups
+        | Kind::Members
+        | Kind::Units
+        | Kind::Routes
+        | Kind::Rollouts => {
             if let Some(name) = &name {
                 let name =
                     name.parse::<UnitKey>().map_or(name.clone(), |key| format!("{}/{}", key.namespace(), key.name()));
@@ -61,6 +67,16 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
             }
             kind => show(context, &objects::of_kind(context, kind.as_deref(), query).await?, tables::objects),
         },
+        Kind::Routes => {
+            let wanted = namespaced_name.map(|name| format!("the route {name}"));
+            let as_manifest = |route: &Route| Record::Route(Box::new(route.clone()));
+            show_named(context, client.list_routes(&query).await?, wanted, as_manifest, tables::routes)
+        }
+        Kind::Rollouts => {
+            let wanted = namespaced_name.map(|name| format!("the rollout {name}"));
+            let as_manifest = |rollout: &Rollout| Record::Rollout(Box::new(rollout.clone()));
+            show_named(context, client.list_rollouts(&query).await?, wanted, as_manifest, tables::rollouts)
+        }
         Kind::Units => show(context, &client.list_units(&query).await?, tables::units),
         Kind::DesiredLrps => {
             let listing = client.get_all_desired_lrps(&query).await?;

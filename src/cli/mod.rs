@@ -16,6 +16,7 @@ mod manifest;
 mod objects;
 mod output;
 mod ports;
+mod rollouts;
 mod serve;
 mod status;
 mod tables;
@@ -80,6 +81,7 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
         Command::GameServer(command) => game_servers::run(&context()?, command).await,
         Command::Ports(command) => ports::run(&context()?, command).await,
         Command::Gang(command) => gangs::run(&context()?, command).await,
+        Command::Rollout(command) => rollouts::run(&context()?, command).await,
         Command::Report(options) => objects::report(&context()?, options).await,
         Command::Interpret(options) => {
             output::start_logging(Level::INFO);

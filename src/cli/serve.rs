@@ -48,6 +48,13 @@ pub(super) struct Serve {
     /// How much history compaction leaves [default: 10m]
     #[arg(long, env = "TRIMTAB_RETENTION", value_parser = parse_duration, value_name = "TIME")]
     retention: Option<Duration>,
+    /// How long a rollout keeps instances after their traffic has left [default: 30s]
+    #[arg(long, env = "TRIMTAB_RETIRE_DELAY", value_parser = parse_duration, value_name = "TIME")]
+    retire_delay: Option<Duration>,
+    /// Let rollouts steer the Routes of the cluster that $KUBECONFIG, ~/.kube/config or this pod's credentials name
+    #[cfg(feature = "openshift")]
+    #[arg(long, env = "TRIMTAB_OPENSHIFT", value_parser = BoolishValueParser::new())]
+    openshift: bool,
     /// The scheduler whose members' assumptions count, beside default-scheduler [default: trimtab]
     #[arg(long, env = "TRIMTAB_SCHEDULER_NAME", value_name = "NAME")]
     scheduler_name: Option<String>,
@@ -127,10 +134,23 @@ fn timing(options: &Serve) -> Timing {
     let timing = Timing::default();
     let timing = options.pass_interval.into_iter().fold(timing, Timing::pass_interval);
     let timing = options.leader_ttl.into_iter().fold(timing, Timing::leader_ttl);
+    let timing = options.retire_delay.into_iter().fold(timing, Timing::retire_delay);
     options.retention.into_iter().fold(timing, Timing::history_retention)
 }
 
+/// A cluster that is down must not keep the daemon from all its other work.
+#[cfg(feature = "openshift")]
+async fn with_openshift(builder: StoreBuilder) -> StoreBuilder {
+    let router = trimtab::Openshift::from_environment();
+    if let Err(error) = trimtab::Router::init(&router).await {
+        tracing::warn!(%error, "rollouts will wait for the OpenShift cluster");
+    }
+    builder.router(trimtab::OpenshiftTrafficRouting::KEY, router)
+}
+
 async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> {
+    #[cfg(feature = "openshift")]
+    let builder = if options.openshift { with_openshift(builder).await } else { builder };
     #[cfg(feature = "etcd")]
     if let EtcdOptions { etcd: urls, prefix, compact, etcd_max_txn_ops } = &options.etcd
         && !urls.is_empty()

@@ -88,6 +88,7 @@ fn changes(report: &ConvergenceReport) -> String {
         (rules.game_servers, "game servers reconciled"),
         (rules.units, "units reconciled"),
         (rules.objects, "objects reconciled"),
+        (rules.rollouts, "rollouts reconciled"),
     ];
     let done = joined(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
     if done.is_empty() { "nothing".to_owned() } else { done }

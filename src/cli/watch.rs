@@ -98,6 +98,15 @@ fn line(event: &Event) -> String {
             (object.key.to_string(), String::new())
         }
         Change::ObjectChanged { before, after, .. } => (after.key.to_string(), differences(before, after)),
+        Change::RouteCreated { after: route, .. }
+        | Change::RouteChanged { after: route, .. }
+        | Change::RouteRemoved { before: route, .. } => (route.to_string(), super::tables::backends(route)),
+        Change::RolloutCreated { after: rollout, .. }
+        | Change::RolloutChanged { after: rollout, .. }
+        | Change::RolloutRemoved { before: rollout, .. } => {
+            let status = &rollout.status;
+            (rollout.to_string(), format!("{}, step {}, weight {}", status.phase, status.step, status.split.weight))
+        }
         Change::Corrupt { key, cause, removed, .. } => {
             (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
         }

@@ -5,6 +5,7 @@ mod game_servers;
 mod lrps;
 mod objects;
 mod ports;
+mod traffic;
 mod transport;
 mod units;
 mod watch;

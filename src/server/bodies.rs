@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab::{Cursor, Epoch, Error, Evacuation, FieldError, PortMapping, Result, WatchOptions};
+use trimtab::{
+    Cursor, Destination, Epoch, Error, Evacuation, FieldError, HeaderRule, MirrorRule, PortMapping, Result,
+    WatchOptions,
+};
 use trimtab_schemas::check::{Checks, Validate};
 use trimtab_schemas::input::{self, Input};
 
@@ -30,6 +33,28 @@ macro_rules! plain_inputs {
 
 plain_inputs! {
     Nothing {}
+
+    /// A rollout's new weights.
+    Weights {
+        /// The canary's.
+        weight: i32,
+        /// Further services'.
+        #[serde(default)]
+        extras: Vec<Destination>,
+    }
+
+    /// A rule of one kind. One with no matches removes the rule of its name.
+    RuleChange {
+        header: Option<HeaderRule>,
+        mirror: Option<MirrorRule>,
+    }
+
+    /// How far to promote.
+    Promotion {
+        /// Skip all the steps that are left.
+        #[serde(default)]
+        full: bool,
+    }
 
     /// A new count.
     Scale {

@@ -89,7 +89,7 @@ mod tests {
     use schemars::schema_for;
     use trimtab::{
         ActualLrp, Allocation, AllocationRequest, Cell, ConvergenceReport, DesiredLrp, Domain, Event, GameServer,
-        Group, Interpreter, Member, Object, PortRange, StopRequest, UnitStatus,
+        Group, Interpreter, Member, Object, PortRange, Rollout, StopRequest, UnitStatus,
     };
 
     use super::*;
@@ -114,6 +114,8 @@ mod tests {
                 ("unit-status", schema_for!(UnitStatus).to_value()),
                 ("interpreter", schema_for!(Interpreter).to_value()),
                 ("object", schema_for!(Object).to_value()),
+                ("route", schema_for!(trimtab::Route).to_value()),
+                ("rollout", schema_for!(Rollout).to_value()),
                 ("event", schema_for!(Event).to_value()),
                 ("convergence-report", schema_for!(ConvergenceReport).to_value()),
                 ("problem", schema_for!(Problem).to_value()),

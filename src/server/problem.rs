@@ -64,7 +64,7 @@ impl From<Error> for Problem {
             _ if error.code().is_script_failure() => StatusCode::UNPROCESSABLE_ENTITY,
             _ if error.code().is_bad_input() => StatusCode::BAD_REQUEST,
             ErrorCode::Forbidden => StatusCode::FORBIDDEN,
-            ErrorCode::NotFound | ErrorCode::GroupNotFound => StatusCode::NOT_FOUND,
+            _ if error.code().is_missing() => StatusCode::NOT_FOUND,
             _ if error.code().is_conflict() => StatusCode::CONFLICT,
             ErrorCode::Compacted => StatusCode::GONE,
             ErrorCode::Lagged | ErrorCode::Overloaded | ErrorCode::Contention => StatusCode::TOO_MANY_REQUESTS,

@@ -6,7 +6,9 @@ pub mod etcd;
 pub mod faulty;
 pub mod http;
 pub mod placing;
+pub mod routers;
 pub mod servers;
+pub mod traffic;
 pub mod units;
 pub mod world;
 

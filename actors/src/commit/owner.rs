@@ -22,6 +22,7 @@ pub(crate) struct Owners {
     pub(crate) game_servers: Addr<Owner>,
     pub(crate) units: Addr<Owner>,
     pub(crate) objects: Addr<Owner>,
+    pub(crate) traffic: Addr<Owner>,
 }
 
 impl Owners {
@@ -30,7 +31,14 @@ impl Owners {
             let pipeline = pipeline.clone();
             Supervisor::start(|_| Owner { pipeline })
         };
-        Self { lrps: start(), ports: start(), game_servers: start(), units: start(), objects: start() }
+        Self {
+            lrps: start(),
+            ports: start(),
+            game_servers: start(),
+            units: start(),
+            objects: start(),
+            traffic: start(),
+        }
     }
 }
 

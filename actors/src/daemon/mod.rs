@@ -12,10 +12,11 @@ use std::time::Duration;
 use crate::core::Core;
 use crate::game_server::ServerFamily;
 use crate::object::{self, ObjectFamily};
+use crate::traffic::{self, RolloutFamily};
 use crate::unit::UnitFamily;
 
 /// How many event streams a leader follows itself, apart from that of placement.
-pub(crate) const STREAMS: usize = 4 + cfg!(feature = "lua") as usize;
+pub(crate) const STREAMS: usize = 6 + cfg!(feature = "lua") as usize;
 /// Deadlines go by the store's clock, which may jump, so a long wait is taken in steps.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -31,6 +32,8 @@ pub(crate) async fn run(core: Core) {
             never = reconciler::run::<UnitFamily>(&core, &term) => never,
             never = reconciler::run::<ObjectFamily>(&core, &term) => never,
             never = object::follow_scripts(&core, &term) => never,
+            never = reconciler::run::<RolloutFamily>(&core, &term) => never,
+            never = traffic::drive_routers(&core, &term) => never,
             never = housekeeping::run(&core, Some(&term)), if !alone => never,
         }
     };

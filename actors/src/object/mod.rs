@@ -18,7 +18,7 @@ use actix::Addr;
 #[cfg(feature = "lua")]
 pub use handle::Objects;
 use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Change, DesiredLrp, EventKind, Object, ObjectKey, Result, ScaledBy};
+use trimtab_schemas::{Change, EventKind, Object, ObjectKey, Result, ScaledBy};
 #[cfg(feature = "lua")]
 pub(crate) use {
     edit::Scripting,
@@ -27,6 +27,7 @@ pub(crate) use {
 
 use crate::commit::owner::Owner;
 use crate::core::Core;
+use crate::lrp::rules::scaler;
 use crate::reconcile::{Family, Next};
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
@@ -70,10 +71,7 @@ impl Family for ObjectFamily {
     }
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
-        let scaled = snapshot
-            .all::<DesiredLrp>(Collection::Desired)
-            .filter(|process| process.scaled_by == Some(ScaledBy::Object));
-        let processes = scaled.map(|process| Key::Desired(process.process_guid.as_str().into()));
+        let processes = scaler::scaled_by(snapshot, ScaledBy::Object);
         processes.chain(snapshot.scan(Collection::Object).map(|(key, _)| key.clone())).collect()
     }
 

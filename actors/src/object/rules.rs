@@ -1,7 +1,7 @@
 //! Stores an object with all that follows from its scripts' answers: missing dependencies, and its process's count.
 
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{Applied, Dependency, DesiredLrp, Object, ObjectKey, Operation, Result, ScaledBy};
+use trimtab_schemas::{Applied, Dependency, Object, ObjectKey, Operation, Result, ScaledBy};
 
 use crate::lrp::rules::scaler::Scaler;
 use crate::snapshot::Snapshot;
@@ -53,10 +53,7 @@ pub(super) fn save(tx: &mut Tx<'_>, old: Option<&Object>, mut new: Object) -> Ap
 
 /// Gives a count back to the user if the object that owns it is gone, or no longer names the process.
 pub(super) fn free_if_forsaken(tx: &mut Tx<'_>, guid: &Id) -> Result<()> {
-    let process = tx
-        .get::<DesiredLrp>(&Key::Desired(guid.clone()))?
-        .filter(|process| process.scaled_by == Some(ScaledBy::Object));
-    if let Some(owner) = process.and_then(|process| process.scaler.as_ref()?.parse::<ObjectKey>().ok())
+    if let Some(owner) = Scaler::of(tx, guid, ScaledBy::Object)?.and_then(|owner| owner.key.parse::<ObjectKey>().ok())
         && tx.get::<Object>(&owner.stored())?.is_none_or(|object| claimed_process(&object) != Some(guid))
     {
         scaler(&owner).release(tx, guid);

@@ -60,6 +60,8 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
             lifecycle!(sides(before, after), InterpreterCreated, InterpreterChanged, InterpreterRemoved)
         }
         Key::Object(..) => lifecycle!(sides(before, after), ObjectCreated, ObjectChanged, ObjectRemoved),
+        Key::Route(..) => lifecycle!(sides(before, after), RouteCreated, RouteChanged, RouteRemoved),
+        Key::Rollout(..) => lifecycle!(sides(before, after), RolloutCreated, RolloutChanged, RolloutRemoved),
         Key::Member(_) => match sides::<MemberRecord>(before, after) {
             (Some(_), Some(after)) if after.caught_up => None,
             (before, after) => {

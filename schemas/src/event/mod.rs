@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, Interpreter, Member, Object, PortHolding,
-    PortRange, StopRequest, Taint, Unit, named_enum,
+    PortRange, Rollout, Route, StopRequest, Taint, Unit, named_enum,
 };
 
 /// One change, and its place in history.
@@ -296,6 +296,40 @@ changes! {
     ObjectRemoved = "object_removed" {
         /// Its last value.
         before: Arc<Object>,
+    }
+    /// A route was created.
+    RouteCreated = "route_created" {
+        /// The new record.
+        after: Arc<Route>,
+    }
+    /// A route was changed.
+    RouteChanged = "route_changed" {
+        /// The record as it was.
+        before: Arc<Route>,
+        /// The record as it is.
+        after: Arc<Route>,
+    }
+    /// A route was removed.
+    RouteRemoved = "route_removed" {
+        /// Its last value.
+        before: Arc<Route>,
+    }
+    /// A rollout was created.
+    RolloutCreated = "rollout_created" {
+        /// The new record.
+        after: Arc<Rollout>,
+    }
+    /// A rollout was changed.
+    RolloutChanged = "rollout_changed" {
+        /// The record as it was.
+        before: Arc<Rollout>,
+        /// The record as it is.
+        after: Arc<Rollout>,
+    }
+    /// A rollout was removed.
+    RolloutRemoved = "rollout_removed" {
+        /// Its last value.
+        before: Arc<Rollout>,
     }
     /// An unreadable value was written or removed. The stream goes on.
     Corrupt = "corrupt" {

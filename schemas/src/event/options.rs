@@ -144,6 +144,8 @@ fn kinds_of(collection: Collection) -> &'static [EventKind] {
         Collection::Unit => &[UnitChanged],
         Collection::Interpreter => &[InterpreterCreated, InterpreterChanged, InterpreterRemoved],
         Collection::Object => &[ObjectCreated, ObjectChanged, ObjectRemoved],
+        Collection::Route => &[RouteCreated, RouteChanged, RouteRemoved],
+        Collection::Rollout => &[RolloutCreated, RolloutChanged, RolloutRemoved],
         _ => &[],
     }
 }

@@ -102,6 +102,12 @@ impl Change {
             }
             Self::ObjectChanged { before, after } => return [Subject::object(before), Subject::object(after)],
             Self::ObjectCreated { after: object } | Self::ObjectRemoved { before: object } => Subject::object(object),
+            Self::RouteCreated { after: route }
+            | Self::RouteChanged { after: route, .. }
+            | Self::RouteRemoved { before: route } => Subject::named(&route.namespace, &route.name, None),
+            Self::RolloutCreated { after: rollout }
+            | Self::RolloutChanged { after: rollout, .. }
+            | Self::RolloutRemoved { before: rollout } => Subject::named(&rollout.namespace, &rollout.name, None),
             Self::Corrupt { key, .. } => {
                 let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
                 Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::check::{Checks, Validate, cut};
 use crate::{
-    Allocation, CellRegistration, DesiredLrp, Domain, GameServer, Interpreter, Object, PortHolding, PortRange,
-    StopRequest,
+    Allocation, CellRegistration, DesiredLrp, Domain, GameServer, Interpreter, Object, PortHolding, PortRange, Rollout,
+    Route, StopRequest,
 };
 
 /// Rises only for a change that older releases would misread. New fields do not raise it.
@@ -128,6 +128,15 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
             );
             checks.id("process_guid", object.process_guid.as_deref().unwrap_or("x"));
             object.key.stored() == *key
+        }),
+        Key::Route(..) => read(bytes, |route: &Route, checks| {
+            checks.require(route.tag.is_some(), "tag", "is required");
+            route.key() == *key
+        }),
+        Key::Rollout(..) => read(bytes, |rollout: &Rollout, checks| {
+            checks.require(rollout.tag.is_some(), "tag", "is required");
+            rollout.check_stored(checks);
+            rollout.key() == *key
         }),
         Key::Stray(_) => Err("the key is malformed".to_owned()),
     };

@@ -56,6 +56,10 @@ pub enum Key {
     Interpreter(Id),
     /// `object/<Kind.version.group>/<namespace>/<name>`
     Object(Id, Arc<(Id, Id)>),
+    /// `route/<namespace>/<name>`
+    Route(Id, Id),
+    /// `rollout/<namespace>/<name>`
+    Rollout(Id, Id),
     /// Anything else: a malformed key, or one of a newer release.
     Stray(Id),
 }
@@ -85,6 +89,8 @@ pub enum Collection {
     Unit,
     Interpreter,
     Object,
+    Route,
+    Rollout,
 }
 
 const SEGMENTS: &[(Collection, &str)] = &[
@@ -109,6 +115,8 @@ const SEGMENTS: &[(Collection, &str)] = &[
     (Collection::Unit, "unit"),
     (Collection::Interpreter, "interpreter"),
     (Collection::Object, "object"),
+    (Collection::Route, "route"),
+    (Collection::Rollout, "rollout"),
 ];
 
 impl Collection {
@@ -151,6 +159,8 @@ impl Collection {
             Self::Unit => Key::Unit(id, Arc::new((second.into(), third.into()))),
             Self::Interpreter => Key::Interpreter(id),
             Self::Object => Key::Object(id, Arc::new((second.into(), third.into()))),
+            Self::Route => Key::Route(id, second.into()),
+            Self::Rollout => Key::Rollout(id, second.into()),
         }
     }
 
@@ -207,6 +217,8 @@ impl Key {
             Self::Unit(..) => Collection::Unit,
             Self::Interpreter(_) => Collection::Interpreter,
             Self::Object(..) => Collection::Object,
+            Self::Route(..) => Collection::Route,
+            Self::Rollout(..) => Collection::Rollout,
             Self::Stray(text) => return Collection::of(text),
         })
     }
@@ -236,6 +248,8 @@ impl Key {
             | Self::Server(first, second)
             | Self::SharedPorts(first, second)
             | Self::Ping(first, second)
+            | Self::Route(first, second)
+            | Self::Rollout(first, second)
             | Self::Allocation(first, second) => [Some(first), Some(second), None],
             Self::Holding(first, rest) | Self::Unit(first, rest) | Self::Object(first, rest) => {
                 [Some(first), Some(&rest.0), Some(&rest.1)]
@@ -302,6 +316,8 @@ mod tests {
             (Key::Ping("eu".into(), "s1".into()), "ping/eu/s1"),
             (Key::Allocation("eu".into(), "m-41".into()), "allocation/eu/m-41"),
             (Key::Member("w1".into()), "member/w1"),
+            (Key::Route("shop".into(), "front".into()), "route/shop/front"),
+            (Key::Rollout("shop".into(), "cart".into()), "rollout/shop/cart"),
             (crate::UnitKey::group("lab", "render").stored(), "unit/lab/render/group"),
             (Key::Interpreter("kiln-rules".into()), "interpreter/kiln-rules"),
             (

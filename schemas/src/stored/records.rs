@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{Key, MemberRecord, Slot, UnitRecord};
 use crate::{
     Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, Interpreter, Object, PortHolding, PortRange,
-    ServerPort, StopRequest, Taint, Timestamp,
+    Rollout, Route, ServerPort, StopRequest, Taint, Timestamp,
 };
 
 /// A type that is stored under its own keys.
@@ -71,6 +71,8 @@ records! {
     Unit(UnitRecord),
     Interpreter(Interpreter),
     Object(Object),
+    Route(Route),
+    Rollout(Rollout),
 }
 
 impl Record {
@@ -78,6 +80,8 @@ impl Record {
     pub fn references(&self) -> Vec<Key> {
         match self {
             Self::Object(object) => object.references(),
+            Self::Route(route) => route.owner_key().into_iter().collect(),
+            Self::Rollout(rollout) => rollout.references(),
             _ => Vec::new(),
         }
     }

@@ -3,6 +3,7 @@
 mod game_server;
 mod object;
 mod process;
+pub(super) mod rollout;
 mod unit;
 
 pub(super) use process::explain;
@@ -30,10 +31,11 @@ pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcom
         Kind::GameServers => game_server::run(context, name).await,
         Kind::Groups | Kind::Units => unit::run(context, name).await,
         Kind::Objects => object::run(context, name).await,
+        Kind::Rollouts => rollout::run(context, name).await,
         Kind::Cells => cell(context, name).await,
         _ => Err(Failure::new(
             Exit::BadInput,
-            "describe takes a desired-lrp, a cell, a game-server, a group, a unit or an object",
+            "describe takes a desired-lrp, a cell, a game-server, a group, a unit, an object or a rollout",
         )),
     }
 }

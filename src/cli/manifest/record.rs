@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use trimtab::{DesiredLrp, Domain, Error, GameServer, Group, Interpreter, Member, Object, PortRange};
+use trimtab::{DesiredLrp, Domain, Error, GameServer, Group, Interpreter, Member, Object, PortRange, Rollout, Route};
 use trimtab_schemas::check::cut;
 use trimtab_schemas::input;
 
-const KINDS: &str = "DesiredLrp, Domain, GameServer, Group, Member or PortRange";
+const KINDS: &str = "DesiredLrp, Domain, GameServer, Group, Member, PortRange, Rollout or Route";
 
 /// A record with its kind, as a manifest has it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -18,6 +18,8 @@ pub(in crate::cli) enum Record {
     Group(Group),
     Member(Member),
     PortRange(PortRange),
+    Rollout(Box<Rollout>),
+    Route(Box<Route>),
     #[serde(untagged)]
     Interpreter(Box<Interpreter>),
     #[serde(untagged, serialize_with = "document_alone")]
@@ -37,6 +39,8 @@ impl Record {
             Self::Group(_) => "Group",
             Self::Member(_) => "Member",
             Self::PortRange(_) => "PortRange",
+            Self::Rollout(_) => "Rollout",
+            Self::Route(_) => "Route",
             Self::Interpreter(_) => "Interpreter",
             Self::Object(_) => "Object",
         }
@@ -50,6 +54,8 @@ impl Record {
             Self::Group(group) => format!("{}/{}", group.namespace, group.name),
             Self::Member(member) => member.uid.clone(),
             Self::PortRange(range) => range.name.clone(),
+            Self::Rollout(rollout) => rollout.to_string(),
+            Self::Route(route) => route.to_string(),
             Self::Interpreter(interpreter) => interpreter.name().to_owned(),
             Self::Object(object) => object.key.to_string(),
         }
@@ -58,12 +64,13 @@ impl Record {
     /// Records are applied in this order, and deleted in reverse.
     ///
     /// Ranges, groups and interpreters come before what needs them, and processes before the objects that scale them.
-    /// A fresh domain promises that all its processes are there.
+    /// A rollout needs its routes, its processes and its judges. A fresh domain promises that all its processes are there.
     pub(in crate::cli) fn rank(&self) -> u8 {
         match self {
             Self::PortRange(_) | Self::Group(_) | Self::Interpreter(_) => 0,
             Self::Object(_) => 2,
-            Self::Domain(_) => 3,
+            Self::Rollout(_) => 3,
+            Self::Domain(_) => 4,
             _ => 1,
         }
     }
@@ -101,6 +108,8 @@ impl Record {
             "Group" => input::decode(value).map(Self::Group),
             "Member" => input::decode(value).map(Self::Member),
             "PortRange" => input::decode(value).map(Self::PortRange),
+            "Rollout" => input::decode(value).map(|rollout: Rollout| Self::Rollout(Box::new(rollout.as_given()))),
+            "Route" => input::decode(value).map(Box::new).map(Self::Route),
             _ => Err(Error::invalid(
                 "kind",
                 format!("must be {KINDS}, or come with an apiVersion, not {}", cut(&kind.to_string(), 64)),

@@ -3,11 +3,13 @@
 mod game_servers;
 mod lrps;
 mod objects;
+mod traffic;
 mod units;
 
 pub(super) use game_servers::*;
 pub(super) use lrps::*;
 pub(super) use objects::*;
+pub(super) use traffic::*;
 pub(super) use units::*;
 
 use super::output::or_dash;

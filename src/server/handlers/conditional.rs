@@ -6,7 +6,7 @@ use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use serde::Serialize;
 use trimtab::{
     Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Interpreter, Member, Object, PortRange,
-    Precondition, Result, Tag,
+    Precondition, Result, Rollout, Route, Tag,
 };
 
 use super::Reply;
@@ -51,7 +51,7 @@ macro_rules! tagged {
     )+};
 }
 
-tagged!(DesiredLrp, GameServer, Interpreter, Object);
+tagged!(DesiredLrp, GameServer, Interpreter, Object, Rollout, Route);
 
 impl Tagged for PortRange {}
 impl Tagged for Group {}

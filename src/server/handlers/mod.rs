@@ -8,6 +8,7 @@ pub(super) mod game_servers;
 pub(super) mod objects;
 pub(super) mod ports;
 pub(super) mod store;
+pub(super) mod traffic;
 pub(super) mod units;
 
 use actix_web::HttpResponse;

@@ -3,6 +3,7 @@
 mod game_servers;
 mod lrps;
 mod objects;
+mod traffic;
 mod units;
 
 use std::sync::Arc;
@@ -111,7 +112,8 @@ impl Route {
 
 /// Routes of one path stand together.
 pub(super) fn all() -> Vec<Route> {
-    [lrps::routes(), game_servers::routes(), units::routes(), objects::routes(), store_routes()].concat()
+    [lrps::routes(), game_servers::routes(), units::routes(), objects::routes(), traffic::routes(), store_routes()]
+        .concat()
 }
 
 fn store_routes() -> Vec<Route> {

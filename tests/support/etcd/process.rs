@@ -7,13 +7,16 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 /// The etcd binary, fetched on first use.
-pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| fetched("scripts/fetch-etcd"));
+
+/// The path that one of the fetching scripts prints.
+pub fn fetched(name: &str) -> PathBuf {
     let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
-    let script = folders.find_map(|folder| Some(folder.join("scripts/fetch-etcd")).filter(|script| script.exists()));
-    let output = Command::new(script.expect("scripts/fetch-etcd")).stderr(Stdio::inherit()).output().expect("sh");
-    assert!(output.status.success(), "there is no etcd to run");
+    let script = folders.find_map(|folder| Some(folder.join(name)).filter(|script| script.exists()));
+    let output = Command::new(script.expect(name)).stderr(Stdio::inherit()).output().expect("sh");
+    assert!(output.status.success(), "{name} found nothing to run");
     String::from_utf8_lossy(&output.stdout).trim().into()
-});
+}
 
 /// A port that nothing listens on. It is below the range that outgoing connections draw from, so it stays free.
 pub fn free_port() -> u16 {
@@ -52,7 +55,7 @@ pub fn signal(pid: u32, name: &str) {
     assert!(status.success(), "cannot send {name} to {pid}");
 }
 
-/// One running etcd, with a data folder of its own.
+/// One running server, with a data folder of its own.
 pub struct Process {
     pub child: Child,
     reaper: Option<Reaper>,
@@ -61,11 +64,18 @@ pub struct Process {
 impl Process {
     /// Returns at once; the server may not answer yet.
     pub fn start(flags: &[String]) -> Self {
-        let folder = tempfile::Builder::new().prefix("trimtab-etcd").tempdir().expect("a temporary folder").keep();
-        let mut etcd = Command::new(&*BINARY);
-        etcd.arg("--data-dir").arg(folder.join("data")).args(flags).arg("--log-level=error");
+        Self::start_in(|folder| {
+            let mut etcd = Command::new(&*BINARY);
+            etcd.arg("--data-dir").arg(folder.join("data")).args(flags).arg("--log-level=error");
+            etcd
+        })
+    }
+
+    /// The same for any program, whose command may use the folder.
+    pub fn start_in(command: impl FnOnce(&Path) -> Command) -> Self {
+        let folder = tempfile::Builder::new().prefix("trimtab-server").tempdir().expect("a temporary folder").keep();
         let log = std::fs::File::create(folder.join("log")).expect("a log file");
-        let child = etcd.stdout(Stdio::null()).stderr(log).spawn().expect("etcd");
+        let child = command(&folder).stdout(Stdio::null()).stderr(log).spawn().expect("the server");
         let reaper = Reaper::new(r#"kill -9 "$1"; rm -rf "$2""#, &[&child.id().to_string(), &folder.to_string_lossy()]);
         Self { child, reaper: Some(reaper) }
     }

@@ -1,10 +1,19 @@
 //! Lets a record of another family own a process's count.
 
-use trimtab_schemas::stored::Key;
+use std::sync::Arc;
+
+use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{DesiredLrp, ScaledBy};
 
 use super::desired::save;
+use crate::snapshot::Snapshot;
 use crate::tx::Tx;
+
+/// The keys of the processes whose counts are owned by records of one kind.
+pub(crate) fn scaled_by(snapshot: &Snapshot, by: ScaledBy) -> impl Iterator<Item = Key> {
+    let scaled = snapshot.all::<DesiredLrp>(Collection::Desired).filter(move |process| process.scaled_by == Some(by));
+    scaled.map(|process| Key::Desired(process.process_guid.as_str().into()))
+}
 
 /// The record that would own a count.
 pub(crate) struct Scaler {
@@ -17,13 +26,26 @@ impl Scaler {
         process.scaled_by == Some(self.by) && process.scaler.as_ref() == Some(&self.key)
     }
 
+    /// The record of that kind that owns a process's count, if one does.
+    pub(crate) fn of(tx: &mut Tx<'_>, guid: &Id, by: ScaledBy) -> trimtab_schemas::Result<Option<Self>> {
+        let process =
+            tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.filter(|process| process.scaled_by == Some(by));
+        Ok(process.and_then(|process| Some(Self { by, key: process.scaler.clone()? })))
+    }
+
+    /// The process, or why its count cannot be ours now.
+    pub(crate) fn find(&self, tx: &mut Tx<'_>, guid: &str) -> Result<Arc<DesiredLrp>, String> {
+        let process = tx.get::<DesiredLrp>(&Key::Desired(guid.into())).map_err(|error| error.to_string())?;
+        let process = process.ok_or_else(|| format!("the process {guid} does not exist"))?;
+        match process.count_owner().filter(|_| !self.owns(&process)) {
+            Some(owner) => Err(format!("{guid} is scaled by {owner}")),
+            None => Ok(process),
+        }
+    }
+
     /// Takes the count over and sets it, or says why that cannot be done now.
     pub(crate) fn set(&self, tx: &mut Tx<'_>, guid: &str, instances: i64) -> Result<(), String> {
-        let old = tx.get::<DesiredLrp>(&Key::Desired(guid.into())).map_err(|error| error.to_string())?;
-        let old = old.ok_or_else(|| format!("the process {guid} does not exist"))?;
-        if let Some(owner) = old.count_owner().filter(|_| !self.owns(&old)) {
-            return Err(format!("{guid} is scaled by {owner}"));
-        }
+        let old = self.find(tx, guid)?;
         let allowed = old.gang.map_or(0, |gang| gang.min_member)..=DesiredLrp::INSTANCES_MAX;
         let count = u32::try_from(instances).ok().filter(|count| allowed.contains(count));
         let count = count.ok_or_else(|| {

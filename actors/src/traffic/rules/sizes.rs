@@ -1,0 +1,87 @@
+//! The counts of a rollout's processes. They grow at once, and shrink some time after their traffic has left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use trimtab_schemas::stored::{Collection, Id, Key};
+use trimtab_schemas::{DesiredLrp, ProcessSize, Result, Rollout, ScaledBy};
+
+use super::steps::{self, Observed};
+use crate::lrp::rules::scaler::Scaler;
+use crate::traffic::endpoints::serving;
+use crate::tx::Tx;
+
+/// Retired versions stay owned at 0, so that applying an old manifest does not start them. Beyond this many, they go.
+pub(super) const OWNED_MAX: usize = 8;
+
+fn scaler(rollout: &Rollout) -> Scaler {
+    Scaler { by: ScaledBy::Rollout, key: rollout.to_string() }
+}
+
+pub(super) fn count_of(tx: &mut Tx<'_>, guid: &str) -> Option<u32> {
+    Some(tx.get::<DesiredLrp>(&Key::Desired(guid.into())).ok()??.instances)
+}
+
+fn scalable(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Result<Arc<DesiredLrp>, String> {
+    let process = scaler(rollout).find(tx, guid)?;
+    if process.game_server.is_some() || process.gang.is_some() {
+        return Err(format!("{guid} is a fleet or a gang, which a rollout cannot scale"));
+    }
+    Ok(process)
+}
+
+/// Its instances are not guarded, as there may be many: one that changes has the rollout looked at again.
+pub(super) fn observe(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Observed {
+    let serving = serving(tx.world.snapshot, &guid.into()).map(|record| record.index).collect();
+    Observed { serving, obstacle: scalable(tx, rollout, guid).err() }
+}
+
+pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
+    let (aim, status, now) = (steps::aim(rollout), &rollout.status, tx.world.now);
+    let may_shrink = status.unverified.is_empty() && status.split.weight <= aim.weight;
+    let mut wanted: BTreeMap<&String, u32> = status.sizes.keys().map(|guid| (guid, 0)).collect();
+    let in_use = [(&status.split.canary_process, aim.size), (&status.split.stable_process, steps::count(rollout))];
+    wanted.extend(in_use);
+
+    let (mut sizes, mut spare) = (BTreeMap::new(), wanted.len().saturating_sub(OWNED_MAX));
+    for (guid, want) in wanted {
+        let Ok(has) = scalable(tx, rollout, guid).map(|process| process.instances) else { continue };
+        if spare > 0 && has == 0 && in_use.iter().all(|(used, _)| *used != guid) {
+            spare -= 1;
+            scaler(rollout).release(tx, guid);
+            continue;
+        }
+        let retire_at = status.sizes.get(guid).filter(|size| size.instances == want).and_then(|size| size.retire_at);
+        let mut size = ProcessSize::default();
+        (size.instances, size.retire_at) = match retire_at {
+            _ if want >= has => (want, None),
+            Some(due) if due <= now && may_shrink => (want, None),
+            Some(due) => (want, Some(due)),
+            None if may_shrink => (want, Some(now.plus(tx.world.timing.retire_delay))),
+            None => (has, None),
+        };
+        let count = if size.retire_at.is_some() { has } else { size.instances };
+        if scaler(rollout).set(tx, guid, count.into()).is_ok() {
+            sizes.insert(guid.clone(), size);
+        }
+    }
+    rollout.status.sizes = sizes;
+}
+
+/// Gives the counts back to the user, as they stand.
+pub(super) fn release(tx: &mut Tx<'_>, rollout: &Rollout) {
+    rollout.status.sizes.keys().for_each(|guid| scaler(rollout).release(tx, guid));
+}
+
+/// Gives a count back to the user if the rollout that owns it is gone, or no longer has the process.
+pub(in crate::traffic) fn free_if_forsaken(tx: &mut Tx<'_>, guid: &Id) -> Result<()> {
+    if let Some(owner) = Scaler::of(tx, guid, ScaledBy::Rollout)?
+        && let Some((namespace, name)) = owner.key.split_once('/')
+        && tx
+            .get::<Rollout>(&Collection::Rollout.named(namespace, name))?
+            .is_none_or(|rollout| !rollout.status.sizes.contains_key(&**guid))
+    {
+        owner.release(tx, guid);
+    }
+    Ok(())
+}

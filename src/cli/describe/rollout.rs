@@ -1,0 +1,93 @@
+//! A rollout: its steps, its split, and what it waits for.
+
+use std::time::{Duration, SystemTime};
+
+use trimtab::{Rollout, RolloutPhase, Route, Step, Timestamp};
+
+use crate::cli::arguments::{Format, namespaced};
+use crate::cli::failure::Outcome;
+use crate::cli::output::{facts, joined, titled};
+use crate::cli::{Context, tables};
+
+pub(super) async fn run(context: &Context, name: &str) -> Outcome {
+    let (namespace, name) = namespaced(name);
+    show(context, &context.client.get_rollout(namespace, name).await?).await
+}
+
+pub(in crate::cli) async fn show(context: &Context, rollout: &Rollout) -> Outcome {
+    let mut routes = Vec::new();
+    for name in rollout.store_routes().iter().filter(|_| context.format == Format::Table) {
+        // The command's own work is done, so a route that cannot be read must not fail it.
+        routes.extend(context.client.get_route(&name.namespace, &name.name).await.ok());
+    }
+    context.format.show(rollout, |rollout| render(rollout, &routes))
+}
+
+fn time_to(due: Timestamp) -> String {
+    let left = due.since(SystemTime::now().into()).as_secs_f64().ceil();
+    format!("in {}", humantime::format_duration(Duration::from_secs_f64(left)))
+}
+
+fn render(rollout: &Rollout, routes: &[Route]) -> String {
+    let (status, split) = (&rollout.status, &rollout.status.split);
+    let side = |service: &str, process: &str, weight: i32| {
+        let size = status.sizes.get(process).map(|size| format!("{} instances", size.instances));
+        let process = Some(format!("process {process}")).filter(|_| !process.is_empty());
+        joined([format!("{service}, weight {weight} of {}", rollout.max_weight)].into_iter().chain(process).chain(size))
+    };
+    let given_up = split.weight + split.extras.iter().map(|extra| extra.weight).sum::<i32>();
+    let retiring = status.sizes.iter().filter_map(|(process, size)| {
+        Some(format!("{process} to {} instances {}", size.instances, time_to(size.retire_at?)))
+    });
+    let mut parts = vec![facts([
+        ("Rollout", rollout.to_string()),
+        ("Phase", status.phase.to_string()),
+        ("Reason", joined(&status.abort_reason)),
+        ("Waiting for", joined(&status.waiting)),
+        ("Deadline", joined(status.deadline.map(time_to))),
+        ("Stable", side(&rollout.stable_service, &split.stable_process, rollout.max_weight - given_up)),
+        ("Canary", side(&rollout.canary_service, &split.canary_process, split.weight)),
+        ("Extras", joined(split.extras.iter().map(|extra| format!("{} {}", extra.service, extra.weight)))),
+        ("Rules", joined(split.rules.iter().map(|rule| rule.name()))),
+        ("Retiring", joined(retiring)),
+        ("Routers", joined(rollout.routers.keys())),
+    ])];
+    if !rollout.steps.is_empty() {
+        let row = |(position, step): (usize, &Step)| {
+            [position.to_string(), step.kind().to_owned(), detail(step), state(rollout, position).to_owned()]
+        };
+        parts.push(titled(["STEP", "KIND", "DETAIL", "STATE"], rollout.steps.iter().enumerate().map(row)));
+    }
+    if !routes.is_empty() {
+        parts.push(tables::routes(routes));
+    }
+    parts.join("\n")
+}
+
+fn state(rollout: &Rollout, position: usize) -> &'static str {
+    match (position.cmp(&(rollout.status.step as usize)), rollout.status.phase) {
+        (std::cmp::Ordering::Less, _) => "done",
+        (_, RolloutPhase::Promoting | RolloutPhase::Promoted) => "skipped",
+        (std::cmp::Ordering::Equal, RolloutPhase::Aborted) => "aborted",
+        (std::cmp::Ordering::Equal, _) => "current",
+        _ => "-",
+    }
+}
+
+fn detail(step: &Step) -> String {
+    match (step, step.rule(), step.judgement()) {
+        (Step::SetWeight(weight), ..) => weight.to_string(),
+        (Step::Pause(pause), ..) => pause.duration.map_or("until promoted".to_owned(), |duration| duration.to_string()),
+        (Step::SetCanaryScale(scale), ..) => match (scale.replicas, scale.weight) {
+            (Some(replicas), _) => format!("{replicas} instances"),
+            (_, Some(weight)) => format!("as for weight {weight}"),
+            _ => "as the weight needs".to_owned(),
+        },
+        (_, Some(rule), _) => format!("{}{}", if rule.is_removal() { "remove " } else { "" }, rule.name()),
+        (.., Some(judged)) => {
+            let judge = judged.object.as_ref().map_or("by verdict".to_owned(), |object| format!("by {object}"));
+            joined(judged.name.iter().cloned().chain([judge]).chain(judged.duration.map(|time| time.to_string())))
+        }
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,41 @@
+//! Routes and rollouts.
+
+use trimtab::{Rollout, Route, RouteBackend};
+
+use super::dash_if_empty;
+use crate::cli::output::{joined, or_dash, titled};
+
+pub(in crate::cli) fn backends(route: &Route) -> String {
+    let one = |RouteBackend { name, weight, .. }: &RouteBackend| match route.hashes.get(name) {
+        Some(process) => format!("{name} ({process}) {weight}"),
+        None => format!("{name} {weight}"),
+    };
+    joined(route.backends().map(one))
+}
+
+pub(in crate::cli) fn routes(routes: &[Route]) -> String {
+    let row = |route: &Route| {
+        [
+            route.to_string(),
+            format!("{}{}", route.host, route.base_path()),
+            backends(route),
+            dash_if_empty(joined(route.rules.iter().map(|rule| rule.name()))),
+            or_dash(route.owner.as_ref()),
+        ]
+    };
+    titled(["ROUTE", "ADDRESS", "BACKENDS", "RULES", "ROLLOUT"], routes.iter().map(row))
+}
+
+pub(in crate::cli) fn rollouts(rollouts: &[Rollout]) -> String {
+    let row = |rollout: &Rollout| {
+        let status = &rollout.status;
+        [
+            rollout.to_string(),
+            status.phase.to_string(),
+            or_dash((!rollout.is_manual()).then(|| format!("{}/{}", status.step, rollout.steps.len()))),
+            format!("{}/{}", status.split.weight, rollout.max_weight),
+            or_dash(status.waiting.as_ref().or(status.abort_reason.as_ref())),
+        ]
+    };
+    titled(["ROLLOUT", "PHASE", "DONE", "WEIGHT", "NOTE"], rollouts.iter().map(row))
+}

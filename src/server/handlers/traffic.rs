@@ -1,0 +1,94 @@
+//! Routes and rollouts.
+
+use trimtab::{Error, Rollout, Route, RouteRule};
+
+use super::conditional::{applied, current, guarded, removed};
+use super::{Reply, ok};
+use crate::server::bodies::{Nothing, Promotion, RuleChange, Weights};
+use crate::server::call::Call;
+
+pub(in crate::server) async fn list_routes(call: Call) -> Reply {
+    ok(call.store().traffic().list_routes(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get_route(call: Call) -> Reply {
+    let (namespace, name) = call.named();
+    current(&call, &call.store().traffic().get_route(namespace, name).await?)
+}
+
+pub(in crate::server) async fn put_route(mut call: Call) -> Reply {
+    let (route, traffic): (Route, _) = (call.record().await?, call.store().traffic());
+    let read = async || traffic.get_route(&route.namespace, &route.name).await;
+    applied(guarded(&call, read, async |demand| traffic.put_route_if(&route, demand).await).await?)
+}
+
+pub(in crate::server) async fn delete_route(call: Call) -> Reply {
+    let ((namespace, name), traffic) = (call.named(), call.store().traffic());
+    let read = async || traffic.get_route(namespace, name).await;
+    removed(guarded(&call, read, async |demand| traffic.delete_route_if(namespace, name, demand).await).await?)
+}
+
+pub(in crate::server) async fn traefik(call: Call) -> Reply {
+    ok(call.store().traffic().traefik_configuration().await?)
+}
+
+pub(in crate::server) async fn list_rollouts(call: Call) -> Reply {
+    ok(call.store().traffic().list_rollouts(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn get_rollout(call: Call) -> Reply {
+    let (namespace, name) = call.named();
+    current(&call, &call.store().traffic().get_rollout(namespace, name).await?)
+}
+
+pub(in crate::server) async fn put_rollout(mut call: Call) -> Reply {
+    let (rollout, traffic): (Rollout, _) = (call.record().await?, call.store().traffic());
+    let read = async || traffic.get_rollout(&rollout.namespace, &rollout.name).await;
+    applied(guarded(&call, read, async |demand| traffic.put_rollout_if(&rollout, demand).await).await?)
+}
+
+pub(in crate::server) async fn delete_rollout(call: Call) -> Reply {
+    let ((namespace, name), traffic) = (call.named(), call.store().traffic());
+    let read = async || traffic.get_rollout(namespace, name).await;
+    removed(guarded(&call, read, async |demand| traffic.delete_rollout_if(namespace, name, demand).await).await?)
+}
+
+pub(in crate::server) async fn set_weight(mut call: Call) -> Reply {
+    let Weights { weight, extras } = call.body().await?;
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().set_rollout_weight(namespace, name, weight, &extras).await?)
+}
+
+pub(in crate::server) async fn set_rule(mut call: Call) -> Reply {
+    let rule = match call.body().await? {
+        RuleChange { header: Some(rule), mirror: None } => RouteRule::Header(rule),
+        RuleChange { header: None, mirror: Some(rule) } => RouteRule::Mirror(rule),
+        _ => return Err(Error::invalid("body", "must have exactly one of header and mirror").into()),
+    };
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().set_rollout_rule(namespace, name, &rule).await?)
+}
+
+pub(in crate::server) async fn promote(mut call: Call) -> Reply {
+    let Promotion { full } = call.body().await?;
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().promote_rollout(namespace, name, full).await?)
+}
+
+pub(in crate::server) async fn abort(mut call: Call) -> Reply {
+    let Nothing {} = call.body().await?;
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().abort_rollout(namespace, name).await?)
+}
+
+pub(in crate::server) async fn retry(mut call: Call) -> Reply {
+    let Nothing {} = call.body().await?;
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().retry_rollout(namespace, name).await?)
+}
+
+pub(in crate::server) async fn judge(mut call: Call) -> Reply {
+    let verdict = call.body().await?;
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().judge_rollout(namespace, name, &verdict).await?)
+}
