@@ -106,11 +106,14 @@ async fn the_daemon_steers_a_cluster_and_repairs_it() {
     kube.patch("shop/front", json!({"spec": {"to": {"weight": 1}}})).await;
     until("it is repaired", async || place.split("shop/front").await == "cart-old 90, cart-new 10").await;
 
-    kube.delete("edge/api").await;
+    kube.patch("edge/api", json!({"spec": {"to": {"name": "billing"}}})).await;
     daemon.cli("rollout abort shop/cart").await.ok();
+    until("the sound Route follows", async || place.split("shop/front").await == "cart-old 100").await;
+    until("it says why", async || daemon.cli("rollout status shop/cart").await.ok().contains("goes to \"billing\""))
+        .await;
+    kube.delete("edge/api").await;
     until("it is confirmed", async || client.get_rollout("shop", "cart").await.unwrap().status.unverified.is_empty())
         .await;
-    assert_eq!(place.split("shop/front").await, "cart-old 100");
     daemon.cli("delete rollout shop/cart").await.ok();
     assert!(kube.get("shop/front").await["metadata"]["annotations"]["trimtab/rollout"].is_null());
 }

@@ -59,6 +59,7 @@ async fn bad_input_over_http_is_typed_and_changes_no_route() {
         (step(json!({"setWeight": 101})), "400 InvalidWeight steps[0].setWeight"),
         (step(json!({"setWeight": 1, "pause": {}})), "400 Invalid steps[0]"),
         (step(json!({"pause": {"duration": "soon"}})), "400 Invalid steps[0].pause.duration"),
+        (step(json!({"pause": {"duration": "18446744073709551615s 1000ms"}})), "400 Invalid steps[0].pause.duration"),
         (step(json!({"setCanaryScale": {}})), "400 Invalid steps[0].setCanaryScale.replicas"),
         (step(json!({"setHeaderRoute": {"name": "qa"}})), "400 InvalidRule steps[0].setHeaderRoute.name"),
         (step(json!({"pause": {"for": 5}})), "400 Invalid steps[0].for"),
@@ -74,6 +75,9 @@ async fn bad_input_over_http_is_typed_and_changes_no_route() {
     assert_eq!(post("rule", json!({})).await.problem(), "400 Invalid body");
     daemon.cli("rollout set-weight shop/cart -1").await.fails(2, "weight: must be 0 to 100, not -1");
     let route = async || send(&daemon, "GET /v1/routes/shop/front", "").await.body;
+    let foreign = "{apiVersion: route.openshift.io/v1, kind: Route, metadata: {name: front}}";
+    assert!(daemon.cli_with("apply -f -", foreign).await.err.contains("moves no traffic"));
+    daemon.cli_with("apply -f -", "{kind: Rollout, name: a, steps: [pause]}").await.fails(2, "as in {pause: {}}");
     assert_eq!(route().await["tag"]["counter"], 0);
 
     assert_eq!(post("weight", json!({"weight": 20, "extras": [{"service": "trial", "weight": 5}]})).await.status, 200);

@@ -179,6 +179,7 @@ async fn a_rollout_is_promoted_and_the_next_version_starts_over(on: On) {
     assert_eq!((shop.route().await.process_of("cart-old"), shop.route().await.owner), ("cart-new", None));
     shop.world.lrps.scale_lrp("cart-new", 9).await.unwrap();
     assert_eq!(code(shop.traffic.put_rollout(&ten_then_fifty().stable_process("cart-old")).await), Conflict);
+    assert_eq!(code(shop.traffic.put_rollout(&cart().stable_process("cart-old")).await), Conflict);
     shop.traffic.put_rollout(&ten_then_fifty().canary_process("cart-v3")).await.unwrap();
     let status = shop.status().await;
     assert_eq!((status.split.stable_process.as_str(), status.instances), ("cart-new", Some(9)));
@@ -270,6 +271,63 @@ async fn a_full_promotion_gives_the_canary_no_weight_that_it_has_not_the_instanc
     assert_eq!((shop.split().await.as_str(), shop.count("cart-new").await), ("cart-old 90, cart-new 10", 7));
     shop.run("cart-new", 1..7).await;
     assert_eq!(shop.status().await.phase, Promoted);
+}
+
+#[tokio::test]
+async fn adding_steps_does_not_strand_what_the_canary_carries() {
+    let shop = Shop::with(On::Local, cart()).await;
+    shop.world.lrps.scale_lrp("cart-new", 7).await.unwrap();
+    shop.run("cart-new", 0..7).await;
+    shop.promote().await;
+    shop.lose("cart-old", 0..7).await;
+    shop.traffic.put_rollout(&cart().steps([pause()])).await.unwrap();
+    shop.wait(60).await;
+    assert_eq!((shop.split().await.as_str(), shop.count("cart-new").await), ("cart-old 0, cart-new 100", 7));
+    shop.run("cart-old", 0..7).await;
+    assert_eq!(shop.split().await, "cart-old 100");
+}
+
+#[tokio::test]
+async fn a_version_is_kept_while_another_route_goes_to_it() {
+    let shop = Shop::with(On::Local, cart().steps([SetWeight(100)])).await;
+    shop.traffic.put_route(&Route::new("shop", "api", "api.example", "cart-old")).await.unwrap();
+    shop.run("cart-new", 0..7).await;
+    shop.wait(60).await;
+    assert_eq!((shop.status().await.phase, shop.count("cart-old").await), (Promoted, 7));
+    assert_eq!(shop.waiting().await, "cart-old is kept, since the route shop/api still goes to it");
+    shop.traffic.put_rollout(&cart().steps([SetWeight(100)]).routes(["front", "api"])).await.unwrap();
+    shop.wait(30).await;
+    assert_eq!(shop.count("cart-old").await, 0);
+}
+
+#[tokio::test]
+async fn the_retire_delay_starts_again_when_a_router_stops_confirming() {
+    let shop = Shop::with(On::Local, ten_then_fifty()).await;
+    shop.run("cart-new", 0..1).await;
+    shop.abort().await;
+    let sound = String::from_utf8(shop.world.site.get("route/shop/front").await.unwrap().bytes).unwrap();
+    shop.world.site.set("route/shop/front", Some("damaged")).await;
+    shop.wait(60).await;
+    shop.world.site.set("route/shop/front", Some(&sound)).await;
+    shop.wait(0).await;
+    assert_eq!(shop.count("cart-new").await, 1);
+    shop.wait(30).await;
+    assert_eq!(shop.count("cart-new").await, 0);
+}
+
+#[tokio::test]
+async fn an_experiment_does_not_inherit_the_process_of_the_one_before() {
+    let trials = [Destination::new("trial", 5).hash("cart-v3"), Destination::new("trial", 5)];
+    let shop =
+        Shop::with(On::Local, cart().steps(trials.map(|one| Experiment(Judgement::default().destinations([one])))))
+            .await;
+    assert_eq!(shop.route().await.process_of("trial"), "cart-v3");
+    shop.promote().await;
+    assert_eq!(shop.route().await.process_of("trial"), "trial");
+
+    let deep = (0..130).fold(trimtab::json!(1), |inner, _| trimtab::json!([inner]));
+    let unreadable = cart().steps([Plugin(Judgement::default().config(deep))]);
+    assert_eq!(crate::support::bad_fields(shop.traffic.put_rollout(&unreadable).await), ["steps[0].plugin.config"]);
 }
 
 #[tokio::test]

@@ -106,7 +106,8 @@ async fn a_rollout_with_no_steps_is_driven_by_hand(on: On) {
     traffic.put_route(&front()).await.unwrap();
     world.site.writes_nothing(world.pass()).await;
     assert_eq!(shown(&stored(&traffic).await), "cart-old 100 +qa");
-    traffic.promote_rollout("shop", "cart", false).await.unwrap();
+    assert!(traffic.get_rollout("shop", "cart").await.unwrap().status.waiting.unwrap().contains("shop/front"));
+    assert_eq!(traffic.promote_rollout("shop", "cart", false).await.unwrap().record.status.waiting, None);
     assert_eq!(shown(&stored(&traffic).await), "cart-old 0, cart-new 100");
     traffic.abort_rollout("shop", "cart").await.unwrap();
     assert_eq!(shown(&stored(&traffic).await), "cart-old 100");

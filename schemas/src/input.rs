@@ -117,6 +117,7 @@ fn in_plain_words(message: &str) -> String {
         "i32" if found.starts_with("integer") => return "is out of range".to_owned(),
         "i32" | "i64" => "a whole number",
         "map with a single key" => return "must have exactly one field".to_owned(),
+        "newtype variant" => return "must be a kind with its value, as in {pause: {}}".to_owned(),
         "a map" => "an object",
         "a sequence" => "a list",
         "a string" => "text (in quotes, if it looks like something else)",

@@ -47,7 +47,7 @@ pub use selector::Selector;
 pub use status::Status;
 pub use stop::StopRequest;
 pub use tag::{Epoch, Precondition, Tag, Versioned};
-pub use time::Timestamp;
+pub use time::{Timestamp, parse_duration};
 pub use traffic::*;
 pub use unit::*;
 

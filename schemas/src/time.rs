@@ -44,3 +44,12 @@ impl From<Timestamp> for SystemTime {
         UNIX_EPOCH + Duration::from_nanos(time.0)
     }
 }
+
+/// Reads a length of time as people type it: whole seconds, or text such as `90s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    // humantime panics on some sums that overflow.
+    if text.len() > 64 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10) {
+        return Err(humantime::DurationError::NumberOverflow);
+    }
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use trimtab::{Availability, Cursor, EventKind, Selector, UnitKey};
 use trimtab_schemas::DEFAULT_NAMESPACE;
+pub(super) use trimtab_schemas::parse_duration;
 
 use super::cell::{Cell, Offer};
 use super::drain::Drain;
@@ -310,11 +311,6 @@ pub(super) enum Goal {
     /// The process and all its copies are gone
     #[value(alias = "deleted")]
     Gone,
-}
-
-/// A bare number is seconds.
-pub(super) fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
 /// Reads one of an enum's `names`, in any case.

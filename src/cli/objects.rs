@@ -69,6 +69,15 @@ pub(super) async fn find(context: &Context, text: &str, namespace: Option<&str>)
 
 pub(super) fn warn_of_errors(applied: Applied<Object>) -> Effect {
     applied.record.errors.iter().for_each(|error| complain("warning", &format!("{}: {error}", applied.record.key)));
+    let key = &applied.record.key;
+    if matches!(
+        (key.api_version(), key.kind()),
+        ("argoproj.io/v1alpha1", "Rollout") | ("route.openshift.io/v1", "Route")
+    ) {
+        let advice =
+            "a Route or Rollout of Trimtab's has its fields beside its kind, with no apiVersion, metadata or spec";
+        complain("warning", &format!("{key} is stored as an object, and moves no traffic: {advice}"));
+    }
     applied.effect
 }
 

@@ -88,11 +88,11 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn get(&self, name: &RouteRef) -> Result<Option<Value>> {
+    pub(super) async fn get(&self, name: &RouteRef) -> Result<Value> {
         let request = routes(name).get(&name.name, &GetParams::default()).map_err(no_client)?;
         match in_time(format!("the Route {name}"), self.client().await?.request(request)).await {
-            Err(error) if error.code() == ErrorCode::RouteNotFound => Ok(None),
-            answer => answer.map(Some),
+            Err(error) if error.code() == ErrorCode::RouteNotFound => Err(name.not_found()),
+            answer => answer,
         }
     }
 

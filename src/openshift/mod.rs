@@ -7,13 +7,14 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use cluster::Cluster;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use object::RouteObject;
+use serde_json::Value;
 use trimtab_schemas::{RouteEdit, RouteRef};
 
 use crate::{
-    Destination, Error, ErrorCode, HeaderRule, MirrorRule, OpenshiftTrafficRouting, Result, Rollout, RolloutPhase,
-    Route, RouteRule, Router, Verification,
+    Destination, Error, ErrorCode, HeaderRule, MirrorRule, OpenshiftTrafficRouting, Result, Rollout, Route, RouteRule,
+    Router, Verification,
 };
 
 /// How often a call starts again because another writer changed one of its Routes.
@@ -43,38 +44,21 @@ impl Openshift {
         Self { cluster: Cluster::new(Some(path.into())) }
     }
 
-    /// The Routes that `change` would change, with their patches.
-    async fn patches(
-        &self,
-        names: &[RouteRef],
-        must_exist: bool,
-        change: &(impl Fn(&Route) -> Result<Route> + Sync),
-    ) -> Result<Vec<(RouteRef, serde_json::Value)>> {
-        let objects = try_join_all(names.iter().map(|name| self.cluster.get(name))).await?;
-        let mut patches = Vec::new();
-        for (name, object) in names.iter().zip(objects) {
-            match object {
-                Some(object) => {
-                    let object = RouteObject::read(name, object)?;
-                    patches.extend(object.patch_to(&change(&object.route)?).map(|patch| (name.clone(), patch)));
-                }
-                None if must_exist => return Err(name.not_found()),
-                None => {}
-            }
-        }
-        Ok(patches)
+    /// What `change` makes of one Route, if anything.
+    async fn patch_for(&self, name: &RouteRef, change: &impl Fn(&Route) -> Result<Route>) -> Result<Option<Value>> {
+        let object = RouteObject::read(name, self.cluster.get(name).await?)?;
+        Ok(object.patch_to(&change(&object.route)?))
     }
 
-    async fn change(
-        &self,
-        names: &[RouteRef],
-        must_exist: bool,
-        change: impl Fn(&Route) -> Result<Route> + Sync,
-    ) -> Result<()> {
+    /// Writes only once every Route is known to take the change.
+    async fn change_all(&self, names: &[RouteRef], change: &impl Fn(&Route) -> Result<Route>) -> Result<()> {
         let (mut wrote, mut attempts) = (false, 0);
         loop {
             let attempt = async {
-                let patches = self.patches(names, must_exist, &change).await?;
+                let found = join_all(names.iter().map(|name| self.patch_for(name, change))).await;
+                let found = found.into_iter().collect::<Result<Vec<_>>>()?;
+                let patches: Vec<_> =
+                    names.iter().zip(found).filter_map(|(name, patch)| Some((name, patch?))).collect();
                 if patches.len() > 1 {
                     // The cluster may refuse for reasons of its own, such as a namespace that we may only read.
                     try_join_all(patches.iter().map(|(name, patch)| self.cluster.patch(name, patch, true))).await?;
@@ -93,19 +77,27 @@ impl Openshift {
         }
     }
 
+    /// Changes every Route that is there and can be changed, and gives the first fault.
+    async fn change_each(&self, names: &[RouteRef], change: &impl Fn(&Route) -> Result<Route>) -> Result<()> {
+        let results = join_all(names.chunks(1).map(|name| self.change_all(name, change))).await;
+        let fault = results.into_iter().filter_map(Result::err).find(|error| error.code() != ErrorCode::RouteNotFound);
+        fault.map_or(Ok(()), |error| Err(error.with_unknown_outcome(names.len() > 1)))
+    }
+
     async fn edit(&self, rollout: &Rollout, edit: RouteEdit) -> Result<()> {
         let edits = [edit];
         rollout.validate_edits(&edits)?;
         if matches!(&edits[0], RouteEdit::Rule(rule) if !rule.is_removal()) {
             return Err(Error::new(ErrorCode::Unsupported, OpenshiftTrafficRouting::NO_RULES));
         }
-        self.change(&rollout.openshift_routes()?, needs_all(rollout), |route| route.edited(rollout, &edits)).await
+        let (names, change) = (rollout.openshift_routes()?, |route: &Route| route.edited(rollout, &edits));
+        // One bad Route must not keep the others from following an abort or a promotion.
+        if rollout.is_finished() {
+            self.change_each(&names, &change).await
+        } else {
+            self.change_all(&names, &change).await
+        }
     }
-}
-
-/// A deleted Route must not keep the others from following an abort or a promotion.
-fn needs_all(rollout: &Rollout) -> bool {
-    !matches!(rollout.status.phase, RolloutPhase::Aborted | RolloutPhase::Promoted)
 }
 
 /// A header or mirror rule is `Unsupported`. Hashes are only recorded: which pods a Service selects is up to you.
@@ -127,8 +119,15 @@ impl Router for Openshift {
         let edits = [RouteEdit::Weight(weight, extras.to_vec())];
         rollout.validate_edits(&edits)?;
         let change = |route: &Route| route.edited(rollout, &edits);
-        let patches = self.patches(&rollout.openshift_routes()?, needs_all(rollout), &change).await?;
-        Ok(if patches.is_empty() { Verification::Verified } else { Verification::NotVerified })
+        let (names, mut verification) = (rollout.openshift_routes()?, Verification::Verified);
+        for patch in join_all(names.iter().map(|name| self.patch_for(name, &change))).await {
+            match patch {
+                Ok(Some(_)) => verification = Verification::NotVerified,
+                Err(error) if error.code() != ErrorCode::RouteNotFound || !rollout.is_finished() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(verification)
     }
 
     async fn update_hash(&self, rollout: &Rollout, canary: &str, stable: &str, extras: &[Destination]) -> Result<()> {
@@ -153,7 +152,6 @@ impl Router for Openshift {
         let kept = next.map(Rollout::openshift_routes).transpose()?.unwrap_or_default();
         let (mut names, owner) = (rollout.openshift_routes()?, Some(rollout.to_string()));
         names.retain(|name| !kept.contains(name));
-        self.change(&names, false, |route| Ok(if route.owner == owner { route.released() } else { route.clone() }))
-            .await
+        self.change_each(&names, &|route| Ok(if route.owner == owner { route.released() } else { route.clone() })).await
     }
 }

@@ -1,15 +1,16 @@
 //! The leader's task that brings routers outside the store to each rollout's split, and keeps them there.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::Semaphore;
 use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Change, Error, EventKind, Result, Rollout, Verification, WatchOptions, cut_reason};
+use trimtab_schemas::{
+    Change, Error, EventKind, Result, Rollout, RolloutPhase, Verification, WatchOptions, cut_reason,
+};
 
 use super::rules::calls;
 use crate::core::{Core, shut_down};
@@ -33,40 +34,46 @@ async fn follow(core: &Core, term: &Term) -> Result<Infallible> {
         core.watch(WatchOptions::new().kinds([EventKind::RolloutCreated, EventKind::RolloutChanged])).await?;
     let mut timer = tokio::time::interval(core.settings.timing.verify_interval);
     timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let checks = &Semaphore::new(CHECKS_MAX);
-    let (mut drives, mut busy) = (FuturesUnordered::new(), HashSet::<(Key, String)>::new());
+    let (mut drives, mut busy, mut checks) = (FuturesUnordered::new(), HashSet::<Job>::new(), VecDeque::<Job>::new());
     loop {
-        // With no key, every router is due. Otherwise only those of that rollout that have not been tried.
-        let only = tokio::select! {
-            _ = timer.tick() => None,
+        let changed = tokio::select! {
+            _ = timer.tick(), if checks.is_empty() => {
+                checks.extend(core.mirror.latest().all::<Rollout>(Collection::Rollout).flat_map(|one| jobs(one)));
+                None
+            }
             event = events.next() => match &event.ok_or_else(shut_down)??.change {
                 Change::RolloutCreated { after, .. } | Change::RolloutChanged { after, .. } => Some(after.key()),
-                _ => continue,
+                _ => None,
             },
             Some((job, noted)) = drives.next() => {
                 busy.remove(&job);
                 Result::<()>::map(noted, |()| Some(job.0))?
             }
         };
-        let snapshot = core.mirror.latest();
-        let rollouts: Vec<Arc<Rollout>> = match &only {
-            Some(key) => snapshot.get(key).ok().flatten().into_iter().cloned().collect(),
-            None => snapshot.all(Collection::Rollout).cloned().collect(),
-        };
-        for rollout in rollouts.iter().filter(|rollout| !rollout.is_manual()) {
-            for router in rollout.routers.keys() {
-                let is_untried = matches!(rollout.status.unverified.get(router), Some(None));
-                let job = (rollout.key(), router.clone());
-                if (only.is_none() || is_untried) && busy.insert(job.clone()) {
-                    drives.push(async move {
-                        let _turn = if is_untried { None } else { Some(checks.acquire().await) };
-                        let noted = drive_and_note(core, term, &job.0, &job.1).await;
-                        (job, noted)
-                    });
-                }
-            }
+        let rollout = changed.and_then(|key| core.mirror.latest().get::<Rollout>(&key).ok()?.cloned());
+        let untried = rollout.iter().flat_map(|rollout| {
+            jobs(rollout).filter(|(_, router)| matches!(rollout.status.unverified.get(router), Some(None)))
+        });
+        let mut due: Vec<Job> = untried.filter(|job| busy.insert(job.clone())).collect();
+        while busy.len() < CHECKS_MAX
+            && let Some(job) = checks.pop_front()
+        {
+            due.extend(busy.insert(job.clone()).then_some(job));
+        }
+        for job in due {
+            drives.push(async move {
+                let noted = drive_and_note(core, term, &job.0, &job.1).await;
+                (job, noted)
+            });
         }
     }
+}
+
+/// A rollout's key, and that of one of its routers.
+type Job = (Key, String);
+
+fn jobs(rollout: &Rollout) -> impl Iterator<Item = Job> {
+    rollout.routers.keys().filter(|_| !rollout.is_manual()).map(|router| (rollout.key(), router.clone()))
 }
 
 async fn drive_and_note(core: &Core, term: &Term, key: &Key, router: &str) -> Result<()> {
@@ -86,11 +93,22 @@ async fn drive_and_note(core: &Core, term: &Term, key: &Key, router: &str) -> Re
 async fn drive(core: &Core, rollout: &Rollout, key: &str) -> Result<()> {
     let (router, split) = (core.router(key)?, &rollout.status.split);
     let verify = async || core.ask_router(router.verify_weight(rollout, split.weight, &split.extras)).await;
-    // The first answer also shows, before anything changes, whether the weight can be set at all.
-    if verify().await? != Verification::NotVerified && !rollout.status.unverified.contains_key(key) {
-        return Ok(());
+    let is_aborted = rollout.status.phase == RolloutPhase::Aborted;
+    match verify().await {
+        Ok(answer) if answer != Verification::NotVerified && !rollout.status.unverified.contains_key(key) => {
+            return Ok(());
+        }
+        // Nothing changes if the weight cannot be set, unless that would keep sound routes from an abort.
+        Err(error) if !is_aborted => return Err(error),
+        _ => {}
     }
-    core.edit_through(router.as_ref(), rollout, &split.edits()).await?;
+    let mut result = Ok(());
+    for edit in split.edits().chunks(1) {
+        if result.is_ok() || is_aborted {
+            result = result.and(core.edit_through(router.as_ref(), rollout, edit).await);
+        }
+    }
+    result?;
     match verify().await? {
         Verification::NotVerified => Err(Error::unavailable("it does not show the weight yet")),
         _ => Ok(()),

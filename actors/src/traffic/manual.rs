@@ -8,7 +8,7 @@ use super::rules::{called, calls};
 /// What sets a weight, with the versions that the rollout and the extras name.
 pub(super) fn weigh(rollout: &Rollout, weight: i32, extras: &[Destination]) -> Vec<RouteEdit> {
     let (canary, stable) = (rollout.canary_process.clone(), rollout.stable_process.clone());
-    let names_one = canary.is_some() || stable.is_some() || extras.iter().any(|extra| extra.hash.is_some());
+    let names_one = canary.is_some() || stable.is_some() || !extras.is_empty();
     let hashes = names_one.then(|| RouteEdit::Hashes { canary, stable, extras: extras.to_vec() });
     hashes.into_iter().chain([RouteEdit::Weight(weight, extras.to_vec())]).collect()
 }

@@ -50,7 +50,8 @@ pub trait Router: Send + Sync + 'static {
 impl Core {
     pub(super) fn router(&self, key: &str) -> Result<&Arc<dyn Router>> {
         self.settings.routers.get(key).ok_or_else(|| {
-            let cause = format!("name {}, which is not set up in {}", quoted(key), self.settings.name);
+            let cause =
+                format!("no router {} is set up in {}; Traefik needs only routes", quoted(key), self.settings.name);
             Error::invalid("routers", cause).with_code(ErrorCode::InvalidConfig)
         })
     }
@@ -79,7 +80,10 @@ async fn make(router: &dyn Router, rollout: &Rollout, edit: &RouteEdit) -> Resul
     match edit {
         RouteEdit::Weight(weight, extras) => router.set_weight(rollout, *weight, extras).await,
         RouteEdit::Hashes { canary, stable, extras } => {
-            let [canary, stable] = [canary, stable].map(|hash| hash.as_deref().unwrap_or_default());
+            // The call cannot leave a hash as it is, so it repeats the last.
+            let last = &rollout.status.split;
+            let (canary, stable) =
+                (canary.as_ref().unwrap_or(&last.canary_process), stable.as_ref().unwrap_or(&last.stable_process));
             router.update_hash(rollout, canary, stable, extras).await
         }
         RouteEdit::Rule(rule) => set_rule(router, rollout, rule).await,

@@ -49,7 +49,7 @@ impl Destination {
 pub enum RouteEdit {
     /// Gives the canary and the extras their weights, and the stable service the rest.
     Weight(i32, Vec<Destination>),
-    /// Says which process each service stands for. One that is not given keeps what it has.
+    /// Says which process each service stands for. If the canary's or the stable's is not given, it stays.
     Hashes {
         /// The canary service's.
         canary: Option<String>,
@@ -208,9 +208,10 @@ impl Route {
         stable: &Option<String>,
         extras: &[Destination],
     ) {
-        let ours = [(&rollout.canary_service, canary), (&rollout.stable_service, stable)];
-        let given: Vec<_> = ours.into_iter().chain(extras.iter().map(|extra| (&extra.service, &extra.hash))).collect();
-        self.hashes.extend(given.iter().filter_map(|(service, hash)| Some(((*service).clone(), (*hash).clone()?))));
+        let ours = [(&rollout.canary_service, canary.as_ref()), (&rollout.stable_service, stable.as_ref())];
+        let extras = extras.iter().map(|extra| (&extra.service, extra.hash.as_ref().or(Some(&extra.service))));
+        let given: Vec<_> = ours.into_iter().chain(extras).collect();
+        self.hashes.extend(given.iter().filter_map(|&(service, hash)| Some((service.clone(), hash?.clone()))));
         self.hashes.retain(|service, hash| {
             let is_alternate = self.alternate_backends.iter().any(|backend| backend.name == *service);
             service != hash && (is_alternate || given.iter().any(|(given, _)| *given == service))

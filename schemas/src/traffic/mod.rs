@@ -17,6 +17,10 @@ pub use rule::{HeaderMatch, HeaderRule, MirrorMatch, MirrorRule, RouteRule, Stri
 pub use status::{ProcessSize, RolloutPhase, RolloutStatus, Split, Verdict};
 pub use step::{CanaryScale, Judgement, Pause, Step, StepDuration};
 
+use serde_json::Value;
+
+use crate::check::{Checks, NESTING_MAX, nests_deeper_than};
+
 /// The highest weight, as in OpenShift.
 const WEIGHT_MAX: i32 = 256;
 /// The most backends beside the primary, as in OpenShift.
@@ -29,6 +33,21 @@ fn hundred() -> i32 {
 /// How long `value` is as JSON.
 fn encoded_bytes(value: &impl serde::Serialize) -> usize {
     serde_json::to_vec(value).map_or(usize::MAX, |bytes| bytes.len())
+}
+
+/// Bounds users' free-form JSON in size, and in depth: a record that nests too deeply could not be read back.
+fn check_free_form<'a>(
+    checks: &mut Checks,
+    field: &str,
+    values: impl IntoIterator<Item = &'a Value>,
+    bytes_max: usize,
+) {
+    let values: Vec<&Value> = values.into_iter().collect();
+    if values.iter().any(|value| nests_deeper_than(value, NESTING_MAX / 2)) {
+        checks.fail(field, format!("must nest at most {} levels deep", NESTING_MAX / 2));
+    } else {
+        checks.bytes(field, encoded_bytes(&values), bytes_max);
+    }
 }
 
 /// The position of the first item that equals an earlier one.

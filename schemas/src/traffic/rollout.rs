@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{RolloutStatus, Step, WEIGHT_MAX, encoded_bytes, first_repeat, hundred};
+use super::{RolloutPhase, RolloutStatus, Step, WEIGHT_MAX, check_free_form, first_repeat, hundred};
 use crate::check::{Checks, Validate, is_id, quoted};
 use crate::game_server::default_namespace;
 use crate::input::{self, Input};
@@ -132,6 +132,10 @@ impl Rollout {
         self.steps.is_empty()
     }
 
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase, RolloutPhase::Promoted | RolloutPhase::Aborted)
+    }
+
     /// What the user wrote of it.
     pub fn as_given(&self) -> Self {
         Self { status: RolloutStatus::default(), tag: None, ..self.clone() }
@@ -190,11 +194,16 @@ impl Rollout {
 
     fn check_services(&self, checks: &mut Checks) {
         let (stable, canary) = (&self.stable_service, &self.canary_service);
-        checks.dotted_id("stable_service", stable).dotted_id("canary_service", canary);
         checks.require(stable != canary || stable.is_empty(), "canary_service", "must differ from stable_service");
         for (field, process, service) in
             [("stable_process", &self.stable_process, stable), ("canary_process", &self.canary_process, canary)]
         {
+            let named = field.replace("process", "service");
+            if service.is_empty() {
+                checks.fail(named, "is required")
+            } else {
+                checks.dotted_id(&named, service)
+            };
             checks.id(field, process.as_deref().unwrap_or("x"));
             let is_known = process.is_some() || self.is_manual() || !service.contains('.');
             checks.require(is_known, field, "is required, since no process can have its service's name");
@@ -207,7 +216,7 @@ impl Rollout {
         checks.require(!self.routes.is_empty() || !self.routers.is_empty(), "routes", "must name at least one route");
         check_references(&self.routes, checks);
         checks.count("routers", self.routers.len(), ROUTERS_MAX);
-        checks.bytes("routers", encoded_bytes(&self.routers), CONFIG_BYTES_MAX);
+        check_free_form(checks, "routers", self.routers.values(), CONFIG_BYTES_MAX);
         if self.routers.contains_key(OpenshiftTrafficRouting::KEY) {
             for bad in self.openshift_routes().err().iter().flat_map(Error::fields) {
                 checks.fail(&bad.field, &bad.cause);

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ALTERNATES_MAX, RouteRule, WEIGHT_MAX, encoded_bytes, first_repeat, hundred};
+use super::{ALTERNATES_MAX, RouteRule, WEIGHT_MAX, check_free_form, first_repeat, hundred};
 use crate::check::{Checks, NAME_BYTES_MAX, Validate, quoted};
 use crate::game_server::default_namespace;
 use crate::input::Input;
@@ -217,8 +217,13 @@ impl Validate for Route {
         }
         let has_key = self.tls.as_ref().is_some_and(|tls| tls.contains_key("key"));
         checks.require(!has_key, "tls.key", "must be given to the router, since every reader of routes would see it");
-        let kept = (&self.port, &self.tls, &self.wildcard_policy, &self.subdomain, &self.http_headers);
-        checks.bytes("port, tls, wildcardPolicy, subdomain and httpHeaders", encoded_bytes(&kept), KEPT_BYTES_MAX);
+        for (field, kept) in [("port", &self.port), ("tls", &self.tls), ("httpHeaders", &self.http_headers)] {
+            check_free_form(checks, field, kept.iter().flat_map(Map::values), KEPT_BYTES_MAX);
+            checks.bytes(field, kept.iter().flat_map(Map::keys).map(String::len).sum(), NAME_BYTES_MAX);
+        }
+        for (field, kept) in [("wildcardPolicy", &self.wildcard_policy), ("subdomain", &self.subdomain)] {
+            checks.bytes(field, kept.as_ref().map_or(0, String::len), NAME_BYTES_MAX);
+        }
     }
 }
 

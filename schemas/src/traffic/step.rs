@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Destination, HeaderRule, MirrorRule, Rollout, RouteRule, encoded_bytes};
+use super::{Destination, HeaderRule, MirrorRule, Rollout, RouteRule, check_free_form};
 use crate::check::{Checks, NAME_BYTES_MAX, TTL_MS_MAX};
-use crate::{DesiredLrp, ErrorCode, ObjectKey, is_default, setters};
+use crate::{DesiredLrp, ErrorCode, ObjectKey, is_default, parse_duration, setters};
 
 const CONFIG_BYTES_MAX: usize = 2048;
 
@@ -61,8 +61,7 @@ impl Serialize for StepDuration {
 impl<'de> Deserialize<'de> for StepDuration {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let given = Value::deserialize(deserializer)?;
-        let seconds = given.as_u64().or_else(|| given.as_str()?.parse().ok()).map(Duration::from_secs);
-        let duration = seconds.or_else(|| humantime::parse_duration(given.as_str()?).ok());
+        let duration = given.as_u64().map(Duration::from_secs).or_else(|| parse_duration(given.as_str()?).ok());
         duration.map(Self).ok_or_else(|| serde::de::Error::custom("must be whole seconds, or like 90s, 5m or 1h"))
     }
 }
@@ -214,14 +213,14 @@ impl Step {
             self.rule().inspect(|rule| rule.check_among(&rollout.managed_routes, checks));
             if let Self::SetCanaryScale(CanaryScale { replicas, weight, match_traffic_weight }) = self {
                 let given = [replicas.is_some(), weight.is_some(), *match_traffic_weight].map(u8::from);
-                let one = "or weight or matchTrafficWeight must be set, and only one of them";
+                let one = "must be the only field, unless weight or matchTrafficWeight is";
                 checks.require(given.iter().sum::<u8>() == 1, "replicas", one);
                 checks.range("replicas", replicas.unwrap_or(0), 0..=DesiredLrp::INSTANCES_MAX.into());
                 rollout.check_weights("", weight.unwrap_or(0), &[], checks);
             }
             if let Some(Judgement { name, config, object, duration, destinations }) = self.judgement() {
                 checks.bytes("name", name.as_ref().map_or(0, String::len), NAME_BYTES_MAX);
-                checks.bytes("config", encoded_bytes(config), CONFIG_BYTES_MAX);
+                check_free_form(checks, "config", config, CONFIG_BYTES_MAX);
                 object.iter().for_each(|object| _ = checks.nested("object", object));
                 checks.require(duration.is_none() || object.is_some(), "duration", "needs an object to watch");
                 if !destinations.is_empty() {

@@ -25,6 +25,9 @@ pub(in crate::cli) async fn show(context: &Context, rollout: &Rollout) -> Outcom
 
 fn time_to(due: Timestamp) -> String {
     let left = due.since(SystemTime::now().into()).as_secs_f64().ceil();
+    if left == 0.0 {
+        return "now".to_owned();
+    }
     format!("in {}", humantime::format_duration(Duration::from_secs_f64(left)))
 }
 
@@ -44,7 +47,7 @@ fn render(rollout: &Rollout, routes: &[Route]) -> String {
         ("Phase", status.phase.to_string()),
         ("Reason", joined(&status.abort_reason)),
         ("Waiting for", joined(&status.waiting)),
-        ("Deadline", joined(status.deadline.map(time_to))),
+        ("Deadline", joined(status.deadline.filter(|due| *due > SystemTime::now().into()).map(time_to))),
         ("Stable", side(&rollout.stable_service, &split.stable_process, rollout.max_weight - given_up)),
         ("Canary", side(&rollout.canary_service, &split.canary_process, split.weight)),
         ("Extras", joined(split.extras.iter().map(|extra| format!("{} {}", extra.service, extra.weight)))),

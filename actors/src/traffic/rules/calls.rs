@@ -41,7 +41,11 @@ pub(in crate::traffic) fn put(
             new.status.split = old.status.split.clone();
         }
         Some(old) => carry_on(old, &mut new)?,
-        None if new.is_manual() => {}
+        None if new.is_manual() => {
+            if let (Some(route), Some(named)) = (first_route(tx, &new), &new.stable_process) {
+                must_not_strand(tx, route.process_of(&new.stable_service), named)?;
+            }
+        }
         None => start(tx, &mut new)?,
     }
     if !new.is_manual() {
@@ -54,14 +58,24 @@ pub(in crate::traffic) fn put(
     Ok((plan::save(tx, old.as_deref(), new), old))
 }
 
+fn first_route(tx: &mut Tx<'_>, rollout: &Rollout) -> Option<Arc<Route>> {
+    tx.get::<Route>(&rollout.store_routes().first()?.key()).ok()?
+}
+
 fn start(tx: &mut Tx<'_>, new: &mut Rollout) -> Result<()> {
-    let route = new.store_routes().first().and_then(|name| tx.get::<Route>(&name.key()).ok()?);
+    let route = first_route(tx, new);
     let by_route = route.as_ref().map(|route| route.process_of(&new.stable_service)).filter(|guid| is_id(guid, false));
     let stable = new.stable_process.as_deref().or(by_route).unwrap_or(&new.stable_service).to_owned();
     if let Some(present) = by_route {
         must_not_strand(tx, present, &stable)?;
     }
+    // What the canary carries already must not go to a stable service that cannot take it.
+    let carried = route.as_ref().map_or(new.status.split.weight, |route| {
+        let is_canary = |name: &str| name == new.canary_service && route.process_of(name) == new.new_process();
+        route.backends().find(|backend| is_canary(&backend.name)).map_or(0, |backend| backend.weight)
+    });
     new.status = RolloutStatus::default();
+    new.status.split.weight = carried.clamp(0, new.max_weight);
     (new.status.split.stable_process, new.status.split.canary_process) = (stable, new.new_process().to_owned());
     steps::go_to(new, 0);
     Ok(())
@@ -91,7 +105,7 @@ fn carry_on(old: &Rollout, new: &mut Rollout) -> Result<()> {
     if is_new_version && old.status.sizes.len() >= 2 * sizes::OWNED_MAX {
         return Err(conflict(old, "has too many versions still retiring; try again when they have gone"));
     }
-    if is_new_version || (new.steps != old.steps && !steps::is_finished(old)) {
+    if is_new_version || (new.steps != old.steps && !old.is_finished()) {
         steps::go_to(new, 0);
     }
     Ok(())
@@ -141,10 +155,10 @@ pub(in crate::traffic) fn edit_by_hand(
     routes::write(tx, edited);
     let Some(old) = old else { return Ok(None) };
     let mut new = (*old).clone();
-    let split = &mut new.status.split;
+    let RolloutStatus { split, waiting, .. } = &mut new.status;
     for edit in edits.iter().cloned() {
         match edit {
-            RouteEdit::Weight(weight, extras) => (split.weight, split.extras) = (weight, extras),
+            RouteEdit::Weight(weight, extras) => (split.weight, split.extras, *waiting) = (weight, extras, None),
             RouteEdit::Hashes { canary, stable, .. } => {
                 split.canary_process = canary.unwrap_or_else(|| split.canary_process.clone());
                 split.stable_process = stable.unwrap_or_else(|| split.stable_process.clone());
@@ -191,7 +205,9 @@ pub(in crate::traffic) fn obey(tx: &mut Tx<'_>, key: &Key, order: &Order) -> Res
         (Order::Judge(verdict), _) => {
             let is_meant = verdict.step.is_none_or(|step| step == status.step)
                 && verdict.canary_process.iter().all(|process| *process == status.split.canary_process);
-            if !is_judged || !is_meant {
+            if old.is_finished() {
+                return Err(conflict(&old, format_args!("is {}, and takes no verdict", status.phase)));
+            } else if !is_judged || !is_meant {
                 let (phase, step, canary) = (status.phase, status.step, &status.split.canary_process);
                 return Err(conflict(
                     &old,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{Applied, Error, ErrorCode, Precondition, Result, Rollout, Route, RouteEdit, RouteRef};
 
-use super::{called, steps};
+use super::called;
 use crate::tx::Tx;
 
 /// Routes as they are, and as they are to be.
@@ -30,12 +30,11 @@ pub(super) fn following(tx: &mut Tx<'_>, rollout: &Rollout) -> (Edited, Option<E
     for name in rollout.store_routes() {
         match edit_one(tx, rollout, &name, &edits) {
             Ok(pair) => edited.push(pair),
-            Err(error) if error.code() == ErrorCode::RouteNotFound && steps::is_finished(rollout) => {}
+            Err(error) if error.code() == ErrorCode::RouteNotFound && rollout.is_finished() => {}
             Err(error) => fault = fault.or(Some(error)),
         }
     }
-    let is_retreat =
-        steps::is_finished(rollout) || (split.weight == 0 && split.rules.is_empty() && split.extras.is_empty());
+    let is_retreat = rollout.is_finished() || (split.weight == 0 && split.rules.is_empty() && split.extras.is_empty());
     if fault.is_some() && !is_retreat {
         edited.clear();
     }
@@ -66,13 +65,19 @@ pub(in crate::traffic) fn put(tx: &mut Tx<'_>, given: &Route, demand: Preconditi
     let old = demand.admit(tx.get::<Route>(&key), called(&key))?;
     let mut new = given.applied_over(old.as_deref());
     let claimant = new.owner_key().or_else(|| tx.world.snapshot.referrers(key.clone(), Collection::Rollout).next());
-    if let Some(rollout) = claimant.and_then(|key| tx.get::<Rollout>(&key).ok()?).filter(|one| !one.is_manual()) {
-        match new.edited(&rollout, &rollout.status.split.edits()) {
+    match claimant.and_then(|key| tx.get::<Rollout>(&key).ok()?) {
+        Some(rollout) if !rollout.is_manual() => match new.edited(&rollout, &rollout.status.split.edits()) {
             Ok(following) => new = following,
             Err(error) if new.owner.is_some() => return Err(error),
             // The rollout's status will say so.
             Err(_) => {}
+        },
+        Some(rollout) if old.as_ref().is_some_and(|old| !old.backends().eq(new.backends())) => {
+            let mut noted = (*rollout).clone();
+            noted.status.waiting = Some(format!("a new weight, since the route {new} was written with its own"));
+            tx.put_version(rollout.key(), Some(&*rollout), noted);
         }
+        _ => {}
     }
     Ok(tx.put_version(key, old.as_deref(), new))
 }

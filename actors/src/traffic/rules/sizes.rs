@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use trimtab_schemas::stored::{Collection, Id, Key};
-use trimtab_schemas::{DesiredLrp, ProcessSize, Result, Rollout, ScaledBy};
+use trimtab_schemas::{DesiredLrp, ProcessSize, Result, Rollout, Route, RouteRef, ScaledBy};
 
 use super::steps::{self, Observed};
 use crate::lrp::rules::scaler::Scaler;
@@ -36,6 +36,20 @@ pub(super) fn observe(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Observe
     Observed { serving, obstacle: scalable(tx, rollout, guid).err() }
 }
 
+/// A route that the rollout does not steer, and that sends requests to the process. Only a full pass sees it change.
+fn other_user(tx: &Tx<'_>, rollout: &Rollout, guid: &str) -> Option<Arc<Route>> {
+    let steered: Vec<Key> = rollout.store_routes().iter().map(RouteRef::key).collect();
+    let uses = |route: &Route| {
+        let weighted = route.backends().filter(|backend| backend.weight > 0).map(|backend| &backend.name);
+        weighted.chain(&route.canary_service).any(|service| route.process_of(service) == guid)
+    };
+    tx.world
+        .snapshot
+        .all::<Route>(Collection::Route)
+        .find(|route| uses(route) && !steered.contains(&route.key()))
+        .cloned()
+}
+
 pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
     let (aim, status, now) = (steps::aim(rollout), &rollout.status, tx.world.now);
     let may_shrink = status.unverified.is_empty() && status.split.weight <= aim.weight;
@@ -44,6 +58,7 @@ pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
     wanted.extend(in_use);
 
     let (mut sizes, mut spare) = (BTreeMap::new(), wanted.len().saturating_sub(OWNED_MAX));
+    let mut in_the_way = None;
     for (guid, want) in wanted {
         let Ok(has) = scalable(tx, rollout, guid).map(|process| process.instances) else { continue };
         if spare > 0 && has == 0 && in_use.iter().all(|(used, _)| *used != guid) {
@@ -52,20 +67,23 @@ pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
             continue;
         }
         let retire_at = status.sizes.get(guid).filter(|size| size.instances == want).and_then(|size| size.retire_at);
+        let user = (want == 0 && has > 0).then(|| other_user(tx, rollout, guid)).flatten();
         let mut size = ProcessSize::default();
         (size.instances, size.retire_at) = match retire_at {
             _ if want >= has => (want, None),
-            Some(due) if due <= now && may_shrink => (want, None),
-            Some(due) => (want, Some(due)),
-            None if may_shrink => (want, Some(now.plus(tx.world.timing.retire_delay))),
-            None => (has, None),
+            _ if !may_shrink || user.is_some() => (has, None),
+            Some(due) => (want, Some(due).filter(|due| *due > now)),
+            None => (want, Some(now.plus(tx.world.timing.retire_delay))),
         };
+        in_the_way =
+            in_the_way.or(user.map(|route| format!("{guid} is kept, since the route {route} still goes to it")));
         let count = if size.retire_at.is_some() { has } else { size.instances };
         if scaler(rollout).set(tx, guid, count.into()).is_ok() {
             sizes.insert(guid.clone(), size);
         }
     }
     rollout.status.sizes = sizes;
+    rollout.status.waiting = rollout.status.waiting.take().or(in_the_way);
 }
 
 /// Gives the counts back to the user, as they stand.

@@ -53,10 +53,6 @@ fn is_replacing(rollout: &Rollout) -> bool {
     rollout.status.split.canary_process != rollout.new_process()
 }
 
-pub(super) fn is_finished(rollout: &Rollout) -> bool {
-    matches!(rollout.status.phase, RolloutPhase::Promoted | RolloutPhase::Aborted)
-}
-
 pub(super) fn latest_weight(steps: &[Step]) -> i32 {
     steps.iter().rev().find_map(Step::weight).unwrap_or(0)
 }
@@ -68,7 +64,7 @@ fn instances_for(rollout: &Rollout, weight: i32) -> u32 {
 
 pub(super) fn aim(rollout: &Rollout) -> Aim {
     let RolloutStatus { phase, step, split, .. } = &rollout.status;
-    if is_finished(rollout) || is_replacing(rollout) || split.canary_process == split.stable_process {
+    if rollout.is_finished() || is_replacing(rollout) || split.canary_process == split.stable_process {
         return Aim::default();
     }
     let first = |count: u32| &rollout.steps[..rollout.steps.len().min(count as usize)];
@@ -183,7 +179,7 @@ pub(super) fn advance(rollout: &mut Rollout, seen: &Seen) -> Result<(), Wait> {
     }
     let Split { stable_process, canary_process, .. } = &rollout.status.split;
     match step {
-        _ if is_finished(rollout) => return needs_aim(rollout, seen).and(Err(None)),
+        _ if rollout.is_finished() => return needs_aim(rollout, seen).and(Err(None)),
         _ if stable_process == canary_process => finish(rollout),
         None => {
             needs_aim(rollout, seen)?;
