@@ -61,7 +61,7 @@ fn every_fault_is_given_with_its_line() {
             "app.yaml:11: instances: is required",
             "app.yaml:14: instanses: is not a known field",
             "app.yaml:17: ports[0].container_port: must be 1 to 65535, not 0",
-            "app.yaml:21: kind: must be DesiredLrp, Domain, GameServer, Group, Member or PortRange, or come with an apiVersion, not \"Pod\"",
+            "app.yaml:21: kind: must be DesiredLrp, Domain, GameServer, Group, Member, PortRange, Rollout or Route, or come with an apiVersion, not \"Pod\"",
             "app.yaml:23: DesiredLrp web is also at app.yaml:1",
         ]
     );
