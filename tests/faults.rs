@@ -28,6 +28,7 @@ on_both_backends!(
     a_restore_to_an_earlier_revision_is_noticed,
     a_garbled_identity_is_replaced_and_a_newer_format_is_left_alone,
     passes_asked_for_during_a_pass_share_the_next,
+    a_read_that_is_left_unpolled_holds_up_no_other,
 );
 
 fn is_send<T: Send>(value: T) -> T {
@@ -304,4 +305,12 @@ async fn passes_asked_for_during_a_pass_share_the_next(on: On) {
 
 async fn chat_with_one_instance(world: &World) -> String {
     String::from_utf8(world.site.get("desired/lobby").await.unwrap().bytes).unwrap().replace("lobby", "chat")
+}
+
+async fn a_read_that_is_left_unpolled_holds_up_no_other(on: On) {
+    let world = World::new(on).await;
+    let mut left = world.store.revision().boxed_local();
+    assert!((&mut left).now_or_never().is_none());
+    let revision = world.store.revision().await.unwrap();
+    assert!(left.await.unwrap() <= revision);
 }

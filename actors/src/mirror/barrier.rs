@@ -5,6 +5,7 @@
 //! reader knows of.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
@@ -17,20 +18,27 @@ use crate::snapshot::Snapshot;
 /// With only one, a reader who just misses a round waits out two.
 pub(crate) const ROUNDS_IN_FLIGHT: usize = 2;
 
+/// What a round's readers share.
+#[derive(Default)]
+struct Meeting {
+    is_called: AtomicBool,
+    answer: SetOnce<Result<Arc<Snapshot>>>,
+}
+
 /// Answers its readers even if it is dropped unfinished.
 #[derive(Default)]
-struct Round(Arc<SetOnce<Result<Arc<Snapshot>>>>);
+struct Round(Arc<Meeting>);
 
 impl Round {
     fn answer(&self, result: Result<Arc<Snapshot>>) {
         // The first answer stands.
-        let _ = self.0.set(result);
+        let _ = self.0.answer.set(result);
     }
 }
 
 impl Drop for Round {
     fn drop(&mut self) {
-        if !self.0.initialized() {
+        if !self.0.answer.initialized() {
             self.answer(Err(shut_down()));
         }
     }
@@ -50,34 +58,37 @@ pub(crate) struct Barrier {
     send: Notify,
 }
 
-/// Sends the round even if the reader who opened it gives up.
-struct SendOnDrop<'a>(&'a Notify);
+/// Sends the round, once, even if the reader gives up.
+struct SendOnDrop<'a>(&'a Notify, &'a Meeting);
 
 impl Drop for SendOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.notify_one();
+        if !self.1.is_called.swap(true, Ordering::AcqRel) {
+            self.0.notify_one();
+        }
     }
 }
 
 impl Barrier {
     /// A snapshot that holds every write acknowledged before this call. The caller sets the deadline.
     pub(crate) async fn wait(&self) -> Result<Arc<Snapshot>> {
-        let (answer, opened) = match &mut *self.next.lock() {
+        let meeting = match &mut *self.next.lock() {
             Next::Closed => return Err(shut_down()),
-            Next::Gathering(round) => (round.0.clone(), false),
+            Next::Gathering(round) => round.0.clone(),
             nobody => {
                 let round = Round::default();
-                let answer = round.0.clone();
+                let meeting = round.0.clone();
                 *nobody = Next::Gathering(round);
-                (answer, true)
+                meeting
             }
         };
-        if opened {
-            let _send = SendOnDrop(&self.send);
+        // Any reader may send it, since the one who opened it may not be polled again until the others have answers.
+        if !meeting.is_called.load(Ordering::Acquire) {
+            let _send = SendOnDrop(&self.send, &meeting);
             // Readers who are ready to run get to join, without the cost of a timer.
             tokio::task::yield_now().await;
         }
-        answer.wait().await.clone()
+        meeting.answer.wait().await.clone()
     }
 
     /// Fails every reader from now on.
