@@ -129,6 +129,14 @@ pub(crate) fn shut_down() -> Error {
     Error::unavailable("the store is shut down")
 }
 
+/// Makes a removal with its tidying up or, if a full database refuses those writes, without.
+pub(crate) async fn even_when_full<T, F: Future<Output = Result<T>>>(remove: impl Fn(bool) -> F) -> Result<T> {
+    match remove(true).await {
+        Err(error) if error.code() == ErrorCode::NoSpace && !error.outcome_unknown() => remove(false).await,
+        done => done,
+    }
+}
+
 /// A handle on an open store. The store shuts down when the last one that a user holds is dropped.
 #[derive(Clone)]
 pub struct Core {

@@ -104,6 +104,11 @@ impl Checks {
         self.id_with(field, text, true)
     }
 
+    /// Checks a record's `namespace` and `name`.
+    pub fn namespaced(&mut self, namespace: &str, name: &str) -> &mut Self {
+        self.dotted_id("namespace", namespace).dotted_id("name", name)
+    }
+
     /// Checks a dotted id that may be left out.
     pub fn optional_id(&mut self, field: &str, text: &Option<String>) -> &mut Self {
         self.dotted_id(field, text.as_deref().unwrap_or("x"))
@@ -182,6 +187,11 @@ pub fn nests_deeper_than(value: &Value, levels: usize) -> bool {
         Value::Object(map) => levels == 0 || map.values().any(|item| nests_deeper_than(item, levels - 1)),
         _ => false,
     }
+}
+
+/// How long `value` is as JSON.
+pub(crate) fn json_bytes(value: &impl serde::Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |encoded| encoded.len())
 }
 
 /// The innermost cause of an error, which is the part that says what to fix.

@@ -16,7 +16,7 @@ use crate::{
 };
 
 fn about(repeat: Repeat, method: Method, namespace: &str, name: &str, rest: &[&str]) -> Result<Request> {
-    Checks::default().dotted_id("namespace", namespace).dotted_id("name", name).finish()?;
+    Checks::default().namespaced(namespace, name).finish()?;
     Ok(Request::new(repeat, method, &[&["game-servers", namespace, name], rest].concat()))
 }
 

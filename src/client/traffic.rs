@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use trimtab_schemas::check::checked_dotted_id;
+use trimtab_schemas::check::Checks;
 
 use super::Client;
 use super::transport::Repeat::{self, Once, Read};
@@ -10,8 +10,8 @@ use super::transport::Request;
 use crate::{Applied, Destination, Listing, Precondition, Query, Result, Rollout, Route, RouteRule, Verdict};
 
 fn request(repeat: Repeat, method: Method, [collection, namespace, name]: [&str; 3], rest: &[&str]) -> Result<Request> {
-    let path = [collection, checked_dotted_id("namespace", namespace)?, checked_dotted_id("name", name)?];
-    Ok(Request::new(repeat, method, &[&path, rest].concat()))
+    Checks::default().namespaced(namespace, name).finish()?;
+    Ok(Request::new(repeat, method, &[&[collection, namespace, name], rest].concat()))
 }
 
 /// Routes and rollouts. Each call does what [`Traffic`](crate::Traffic)'s of the same name does.

@@ -33,7 +33,7 @@ impl Core {
 }
 
 fn server_key(namespace: &str, name: &str) -> Result<Key> {
-    Checks::default().dotted_id("namespace", namespace).dotted_id("name", name).finish()?;
+    Checks::default().namespaced(namespace, name).finish()?;
     Ok(Collection::Server.named(namespace, name))
 }
 

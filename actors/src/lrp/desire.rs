@@ -6,7 +6,7 @@ use trimtab_schemas::{Applied, DesiredLrp, ErrorCode, Presence, Result};
 
 use super::rules::desired::{self, Demand};
 use crate::commit::command::{Admission, Done};
-use crate::core::Core;
+use crate::core::{Core, even_when_full};
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
 
@@ -30,10 +30,7 @@ pub(super) async fn remove(core: &Core, guid: Id, demand: Demand) -> Result<bool
             desired::remove(tx, &guid, &demand, leave_tombstone)
         })
     };
-    let done = match attempt(true).await {
-        Err(error) if error.code() == ErrorCode::NoSpace && !error.outcome_unknown() => attempt(false).await?,
-        done => done?,
-    };
+    let done = even_when_full(attempt).await?;
     follow_up(core, &admission, &guid, &done, true).await;
     Ok(done.reply)
 }

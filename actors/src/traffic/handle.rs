@@ -15,7 +15,7 @@ use super::rules::calls::{self, Order};
 use super::rules::{called, routes};
 use super::traefik;
 use crate::Watch;
-use crate::core::Core;
+use crate::core::{Core, even_when_full};
 use crate::listing::{Listed, list, passes};
 use crate::snapshot::Snapshot;
 use crate::tx::Tx;
@@ -34,7 +34,7 @@ impl Core {
 }
 
 fn key(collection: Collection, namespace: &str, name: &str) -> Result<Key> {
-    Checks::default().dotted_id("namespace", namespace).dotted_id("name", name).finish()?;
+    Checks::default().namespaced(namespace, name).finish()?;
     Ok(collection.named(namespace, name))
 }
 
@@ -125,10 +125,7 @@ impl Traffic {
             let key = key.clone();
             self.decide(move |tx| calls::delete(tx, &key, demand, let_go))
         };
-        let (existed, old) = match attempt(true).await {
-            Err(error) if error.code() == ErrorCode::NoSpace && !error.outcome_unknown() => attempt(false).await?,
-            done => done?,
-        };
+        let (existed, old) = even_when_full(attempt).await?;
         self.release_elsewhere(old, None).await.map(|()| existed)
     }
 

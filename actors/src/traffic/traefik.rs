@@ -128,9 +128,8 @@ impl Document<'_> {
 /// How many instances a rollout keeps of a process. The rest must have left the router by the time they are stopped.
 fn kept(snapshot: &Snapshot, guid: &str) -> Option<u32> {
     let process = snapshot.get::<DesiredLrp>(&Key::Desired(guid.into())).ok()??;
-    let (namespace, name) =
-        process.scaler.as_ref().filter(|_| process.scaled_by == Some(ScaledBy::Rollout))?.split_once('/')?;
-    let rollout = snapshot.get::<Rollout>(&Collection::Rollout.named(namespace, name)).ok()??;
+    let owner = process.scaler.as_ref().filter(|_| process.scaled_by == Some(ScaledBy::Rollout))?;
+    let rollout = snapshot.get::<Rollout>(&Rollout::key_of(owner)?).ok()??;
     Some(rollout.status.sizes.get(guid)?.instances)
 }
 

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, nests_deeper_than};
+use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, json_bytes, nests_deeper_than};
 use crate::input::Input;
 use crate::{
     Epoch, Error, ErrorCode, Gang, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default, setters,
@@ -303,7 +303,7 @@ impl Validate for DesiredLrp {
         // The record and its list of actions are the first two levels.
         if self.actions.iter().any(|action| nests_deeper_than(action, NESTING_MAX - 2)) {
             checks.fail("actions", format!("make the record nest more than {NESTING_MAX} levels deep"));
-        } else if let bytes = serde_json::to_vec(self).map_or(0, |encoded| encoded.len())
+        } else if let bytes = json_bytes(self)
             && bytes > RECORD_BYTES_MAX
         {
             checks.fail("actions", format!("make the record {bytes} bytes long; the limit is {RECORD_BYTES_MAX}"));

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::check::{Checks, NESTING_MAX, nests_deeper_than};
+use crate::check::{Checks, NESTING_MAX, json_bytes, nests_deeper_than};
 use crate::stored::Key;
 use crate::{Error, Labels, Result, Tag, is_default, named_enum};
 
@@ -160,10 +160,6 @@ impl Object {
         let needed = self.dependencies.iter().flat_map(|dependency| dependency.places(self.key.namespace()));
         needed.chain(self.process_guid.iter().map(|guid| Key::Desired(guid.as_str().into()))).collect()
     }
-}
-
-fn json_bytes(value: &impl Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |encoded| encoded.len())
 }
 
 /// None unless `value` is absent or maps names to text.

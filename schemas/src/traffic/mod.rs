@@ -19,7 +19,7 @@ pub use step::{CanaryScale, Judgement, Pause, Step, StepDuration};
 
 use serde_json::Value;
 
-use crate::check::{Checks, NESTING_MAX, nests_deeper_than};
+use crate::check::{Checks, NESTING_MAX, json_bytes, nests_deeper_than};
 
 /// The highest weight, as in OpenShift.
 const WEIGHT_MAX: i32 = 256;
@@ -28,11 +28,6 @@ const ALTERNATES_MAX: usize = 3;
 
 fn hundred() -> i32 {
     100
-}
-
-/// How long `value` is as JSON.
-fn encoded_bytes(value: &impl serde::Serialize) -> usize {
-    serde_json::to_vec(value).map_or(usize::MAX, |bytes| bytes.len())
 }
 
 /// Bounds users' free-form JSON in size, and in depth: a record that nests too deeply could not be read back.
@@ -46,7 +41,7 @@ fn check_free_form<'a>(
     if values.iter().any(|value| nests_deeper_than(value, NESTING_MAX / 2)) {
         checks.fail(field, format!("must nest at most {} levels deep", NESTING_MAX / 2));
     } else {
-        checks.bytes(field, encoded_bytes(&values), bytes_max);
+        checks.bytes(field, json_bytes(&values), bytes_max);
     }
 }
 

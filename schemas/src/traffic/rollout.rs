@@ -128,6 +128,11 @@ impl Rollout {
         Collection::Rollout.named(&self.namespace, &self.name)
     }
 
+    /// The key of the rollout that prints as `text`, which is how routes and processes name their owner.
+    pub fn key_of(text: &str) -> Option<Key> {
+        text.split_once('/').map(|(namespace, name)| Collection::Rollout.named(namespace, name))
+    }
+
     pub fn is_manual(&self) -> bool {
         self.steps.is_empty()
     }
@@ -248,7 +253,7 @@ impl fmt::Display for Rollout {
 
 impl Validate for Rollout {
     fn check(&self, checks: &mut Checks) {
-        checks.dotted_id("namespace", &self.namespace).dotted_id("name", &self.name);
+        checks.namespaced(&self.namespace, &self.name);
         checks.coded(ErrorCode::InvalidRollout, |checks| {
             self.check_services(checks);
             checks

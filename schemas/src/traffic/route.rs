@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ALTERNATES_MAX, RouteRule, WEIGHT_MAX, check_free_form, first_repeat, hundred};
+use super::{ALTERNATES_MAX, Rollout, RouteRule, WEIGHT_MAX, check_free_form, first_repeat, hundred};
 use crate::check::{Checks, NAME_BYTES_MAX, Validate, quoted};
 use crate::game_server::default_namespace;
 use crate::input::Input;
@@ -161,7 +161,7 @@ impl Route {
     }
 
     pub fn owner_key(&self) -> Option<Key> {
-        self.owner.as_ref()?.split_once('/').map(|(namespace, name)| Collection::Rollout.named(namespace, name))
+        Rollout::key_of(self.owner.as_ref()?)
     }
 
     /// The path that a request's must be, or be below. It is empty if any will do.
@@ -196,7 +196,7 @@ pub fn is_host_name(text: &str) -> bool {
 
 impl Validate for Route {
     fn check(&self, checks: &mut Checks) {
-        checks.dotted_id("namespace", &self.namespace).dotted_id("name", &self.name);
+        checks.namespaced(&self.namespace, &self.name);
         if !is_host_name(&self.host) {
             checks.fail("host", format!("must be a DNS name such as shop.example, not {}", quoted(&self.host)));
         }

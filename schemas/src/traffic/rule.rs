@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::hundred;
 use super::pattern::Pattern;
-use super::{encoded_bytes, hundred};
-use crate::check::{Checks, Validate, quoted};
+use crate::check::{Checks, Validate, json_bytes, quoted};
 use crate::{ErrorCode, is_default, setters};
 
 /// A rule is copied to each of a rollout's routes, and they are all written at once.
@@ -266,7 +266,7 @@ impl Validate for RouteRule {
     fn check(&self, checks: &mut Checks) {
         checks.coded(ErrorCode::InvalidRule, |checks| match self {
             // Before anything is compiled.
-            _ if encoded_bytes(self) > RULE_BYTES_MAX => checks.bytes("match", encoded_bytes(self), RULE_BYTES_MAX),
+            _ if json_bytes(self) > RULE_BYTES_MAX => checks.bytes("match", json_bytes(self), RULE_BYTES_MAX),
             Self::Header(rule) => checks.each("match", &rule.matches),
             Self::Mirror(rule) => checks.between("percentage", rule.percentage, 0..=100).each("match", &rule.matches),
         });

@@ -65,7 +65,7 @@ impl UnitKey {
 impl Validate for UnitKey {
     fn check(&self, checks: &mut Checks) {
         checks.typed(if self.is_group { ErrorCode::InvalidGroup } else { ErrorCode::InvalidMember });
-        checks.dotted_id("namespace", &self.namespace).dotted_id("name", &self.name);
+        checks.namespaced(&self.namespace, &self.name);
     }
 }
 

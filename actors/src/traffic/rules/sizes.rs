@@ -94,10 +94,8 @@ pub(super) fn release(tx: &mut Tx<'_>, rollout: &Rollout) {
 /// Gives a count back to the user if the rollout that owns it is gone, or no longer has the process.
 pub(in crate::traffic) fn free_if_forsaken(tx: &mut Tx<'_>, guid: &Id) -> Result<()> {
     if let Some(owner) = Scaler::of(tx, guid, ScaledBy::Rollout)?
-        && let Some((namespace, name)) = owner.key.split_once('/')
-        && tx
-            .get::<Rollout>(&Collection::Rollout.named(namespace, name))?
-            .is_none_or(|rollout| !rollout.status.sizes.contains_key(&**guid))
+        && let Some(key) = Rollout::key_of(&owner.key)
+        && tx.get::<Rollout>(&key)?.is_none_or(|rollout| !rollout.status.sizes.contains_key(&**guid))
     {
         owner.release(tx, guid);
     }
