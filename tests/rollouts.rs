@@ -1,121 +1,23 @@
 //! Rollouts with steps, on a clock that the tests move.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
-use async_trait::async_trait;
 use trimtab::ErrorCode::*;
 use trimtab::RolloutPhase::*;
 use trimtab::Step::{Analysis, Experiment, Plugin, SetCanaryScale, SetHeaderRoute, SetMirrorRoute, SetWeight};
 use trimtab::{
-    CanaryScale, Destination, Effect, HeaderRule, Instance, Judgement, MirrorRule, Pause, PortMapping, Result, Rollout,
-    RolloutStatus, Route, RouteBackend, Router, Step, Store, StoreBuilder, Timing, Traffic, Verdict, Verification,
+    CanaryScale, Destination, Effect, HeaderRule, Judgement, Pause, Route, RouteBackend, Router, Step, Store, Verdict,
 };
 
+use crate::support::shop::{Shop, pause, ten_then_fifty};
 use crate::support::traffic::{cart, front, qa, shadow, shown};
-use crate::support::world::{On, Site, World};
-use crate::support::{address, code, process, seconds, until};
+use crate::support::world::On;
+use crate::support::{code, process, seconds, until};
 
 on_both_backends!(
     the_weight_waits_for_instances_and_an_abort_takes_it_back,
     a_rollout_is_promoted_and_the_next_version_starts_over,
     every_kind_of_step_does_its_work,
     a_pause_keeps_its_deadline_through_a_restart,
-    another_router_is_driven_in_order_and_holds_the_step_until_it_confirms,
 );
-
-fn pause() -> Step {
-    Step::Pause(Pause::default())
-}
-
-fn ten_then_fifty() -> Rollout {
-    cart().steps([SetWeight(10), pause(), SetWeight(50), pause()])
-}
-
-struct Shop {
-    world: World,
-    traffic: Traffic,
-}
-
-impl Shop {
-    /// `cart-old` runs 7 instances, and `cart-new` none.
-    async fn open(on: On, builder: StoreBuilder) -> Self {
-        let world = World::at(Site::new(on), builder).await;
-        let shop = Self { traffic: world.store.traffic(), world };
-        shop.traffic.put_route(&front()).await.unwrap();
-        for (guid, count) in [("cart-old", 7), ("cart-new", 0), ("cart-v3", 0)] {
-            shop.world.lrps.desire_lrp(&process(guid, count)).await.unwrap();
-        }
-        shop.run("cart-old", 0..7).await;
-        shop
-    }
-
-    async fn with(on: On, rollout: Rollout) -> Self {
-        let shop = Self::open(on, Store::builder()).await;
-        shop.traffic.put_rollout(&rollout).await.unwrap();
-        shop
-    }
-
-    async fn run(&self, guid: &str, indices: std::ops::Range<u32>) {
-        for index in indices {
-            let instance = Instance::new(guid, index, format!("k{index}-{}", fastrand::u32(..)), "ash");
-            let report = address().ports([PortMapping::new(8000 + index as u16)]);
-            self.world.lrps.report_actual_lrp_as_running(&instance, &report).await.unwrap();
-        }
-        self.world.pass().await;
-    }
-
-    async fn lose(&self, guid: &str, indices: std::ops::Range<u32>) {
-        for index in indices {
-            let copy =
-                self.world.lrps.get_actual_lrps_by_process_guid(guid, Some(index)).await.unwrap().items.remove(0);
-            self.world.lrps.remove_actual_lrp_for_index(guid, index, &copy.instance_guid.unwrap()).await.unwrap();
-        }
-        self.world.pass().await;
-    }
-
-    async fn wait(&self, time: u64) {
-        self.world.clock.advance(seconds(time));
-        self.world.pass().await;
-    }
-
-    async fn route(&self) -> Route {
-        self.traffic.get_route("shop", "front").await.unwrap()
-    }
-
-    async fn split(&self) -> String {
-        shown(&self.route().await)
-    }
-
-    async fn status(&self) -> RolloutStatus {
-        self.traffic.get_rollout("shop", "cart").await.unwrap().status
-    }
-
-    async fn waiting(&self) -> String {
-        self.status().await.waiting.unwrap_or_default()
-    }
-
-    async fn count(&self, guid: &str) -> u32 {
-        self.world.lrps.get_desired_lrp(guid).await.unwrap().instances
-    }
-
-    async fn promote(&self) {
-        self.traffic.promote_rollout("shop", "cart", false).await.unwrap();
-    }
-
-    async fn abort(&self) {
-        self.traffic.abort_rollout("shop", "cart").await.unwrap();
-    }
-
-    async fn judge(&self, verdict: Verdict) -> Result<RolloutStatus> {
-        self.traffic.judge_rollout("shop", "cart", &verdict).await.map(|applied| applied.record.status)
-    }
-
-    async fn is_at_rest(&self) {
-        self.world.pass().await;
-        assert_eq!(self.world.site.writes_nothing(self.world.pass()).await.rules.rollouts, 0);
-    }
-}
 
 /// Cases 18 and 19.
 async fn the_weight_waits_for_instances_and_an_abort_takes_it_back(on: On) {
@@ -416,105 +318,4 @@ async fn whatever_happens_traffic_goes_only_where_it_is_served_and_the_rollout_c
         }
         shop.is_at_rest().await;
     }
-}
-
-/// Notes its calls, and shows a weight only while it is not stuck.
-#[derive(Clone, Default)]
-struct Mesh(Arc<Mutex<MeshState>>);
-
-#[derive(Default)]
-struct MeshState {
-    calls: Vec<String>,
-    weight: i32,
-    is_stuck: bool,
-    panics: bool,
-}
-
-impl Mesh {
-    fn note(&self, call: String) -> Result<()> {
-        self.0.lock().unwrap().calls.push(call);
-        Ok(())
-    }
-
-    fn take_calls(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.lock().unwrap().calls)
-    }
-}
-
-#[async_trait]
-impl Router for Mesh {
-    fn type_name(&self) -> &str {
-        "Mesh"
-    }
-
-    async fn init(&self) -> Result<()> {
-        Ok(())
-    }
-
-    async fn set_weight(&self, _: &Rollout, weight: i32, _: &[Destination]) -> Result<()> {
-        let mut state = self.0.lock().unwrap();
-        state.calls.push(format!("weight {weight}"));
-        state.weight = if state.is_stuck { state.weight } else { weight };
-        Ok(())
-    }
-
-    async fn verify_weight(&self, _: &Rollout, weight: i32, _: &[Destination]) -> Result<Verification> {
-        let panics = self.0.lock().unwrap().panics;
-        assert!(!panics, "this panic is the test's own");
-        Ok(if self.0.lock().unwrap().weight == weight { Verification::Verified } else { Verification::NotVerified })
-    }
-
-    async fn update_hash(&self, _: &Rollout, canary: &str, stable: &str, _: &[Destination]) -> Result<()> {
-        self.note(format!("hashes {canary} {stable}"))
-    }
-
-    async fn set_header_route(&self, _: &Rollout, rule: &HeaderRule) -> Result<()> {
-        self.note(format!("header {} {}", rule.name, rule.matches.len()))
-    }
-
-    async fn set_mirror_route(&self, _: &Rollout, rule: &MirrorRule) -> Result<()> {
-        self.note(format!("mirror {}", rule.name))
-    }
-
-    async fn remove_managed_routes(&self, _: &Rollout) -> Result<()> {
-        self.note("no rules".to_owned())
-    }
-
-    async fn release(&self, _: &Rollout, _: Option<&Rollout>) -> Result<()> {
-        self.note("release".to_owned())
-    }
-}
-
-async fn another_router_is_driven_in_order_and_holds_the_step_until_it_confirms(on: On) {
-    let (mesh, timing) = (Mesh::default(), Timing::default().verify_interval(Duration::from_millis(50)));
-    let shop = Shop::open(on, Store::builder().converge(true).timing(timing).router("mesh", mesh.clone())).await;
-    let rollout = cart().router("mesh", true).steps([SetMirrorRoute(shadow()), SetWeight(10), pause()]);
-    mesh.0.lock().unwrap().is_stuck = true;
-    shop.traffic.put_rollout(&rollout).await.unwrap();
-    shop.run("cart-new", 0..1).await;
-    until("it waits", async || shop.waiting().await == "the router mesh: it does not show the weight yet").await;
-    assert_eq!(shop.status().await.step, 1);
-    mesh.0.lock().unwrap().is_stuck = false;
-    until("it pauses", async || shop.status().await.phase == Paused).await;
-    let calls = mesh.take_calls();
-    assert_eq!(calls[calls.len() - 4..], ["header qa 0", "mirror shadow", "hashes cart-new cart-old", "weight 10"]);
-
-    mesh.0.lock().unwrap().weight = 99;
-    until("the drift is put right", async || mesh.0.lock().unwrap().weight == 10).await;
-
-    // A router that fails keeps the old canary's instances, and its hash.
-    mesh.0.lock().unwrap().panics = true;
-    until("it fails", async || shop.waiting().await == "the router mesh: the router panicked").await;
-    mesh.take_calls();
-    shop.traffic.put_rollout(&rollout.canary_process("cart-v3")).await.unwrap();
-    shop.wait(60).await;
-    assert_eq!((shop.count("cart-new").await, shop.count("cart-v3").await), (1, 0));
-    mesh.0.lock().unwrap().panics = false;
-    until("the new version starts", async || shop.waiting().await.ends_with("of cart-v3 are available")).await;
-    let calls = mesh.take_calls();
-    let position = |call: &str| calls.iter().position(|made| made == call).unwrap();
-    assert!(position("weight 0") < position("hashes cart-v3 cart-old"), "{calls:?}");
-
-    shop.traffic.delete_rollout("shop", "cart").await.unwrap();
-    assert_eq!(mesh.take_calls(), ["release"]);
 }

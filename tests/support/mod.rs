@@ -8,6 +8,7 @@ pub mod http;
 pub mod placing;
 pub mod routers;
 pub mod servers;
+pub mod shop;
 pub mod traffic;
 pub mod units;
 pub mod world;

@@ -1,9 +1,11 @@
 //! Game servers in the namespace `eu`.
 
+use std::time::SystemTime;
+
 use futures_util::StreamExt;
 use trimtab::{
-    Allocation, AllocationRequest, GameServer, GameServers, HealthCheck, PortPolicy, PortRange, Result, ServerPort,
-    ServerSpec, ServerUpdate, WorkloadPhase, WorkloadReport,
+    Allocation, AllocationRequest, Condition, Container, GameServer, GameServers, HealthCheck, PortPolicy, PortRange,
+    Result, ServerPort, ServerSpec, ServerUpdate, TO_BE_DELETED_TAINT, Taint, Timestamp, WorkloadPhase, WorkloadReport,
 };
 
 use super::world::{On, World};
@@ -89,4 +91,20 @@ impl World {
     pub async fn held(&self, cell: &str) -> Vec<u16> {
         self.store.ports().get_pool(cell, "default").await.unwrap().held.iter().map(|held| held.port).collect()
     }
+}
+
+pub fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+pub fn met(name: &str, holds: bool) -> ServerUpdate {
+    ServerUpdate::new().condition(Condition::new(name, holds))
+}
+
+pub fn imaged(image: &str) -> ServerSpec {
+    spec("ash").containers([Container::new("server", image)])
+}
+
+pub async fn doom(world: &World, cell: &str) {
+    world.store.cells().set_taint(cell, &Taint::new(TO_BE_DELETED_TAINT)).await.unwrap();
 }
