@@ -4,8 +4,9 @@
 //! only a round that has not been sent yet, since an earlier one could miss a write that the
 //! reader knows of.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Wake, Waker};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
@@ -18,27 +19,20 @@ use crate::snapshot::Snapshot;
 /// With only one, a reader who just misses a round waits out two.
 pub(crate) const ROUNDS_IN_FLIGHT: usize = 2;
 
-/// What a round's readers share.
-#[derive(Default)]
-struct Meeting {
-    is_called: AtomicBool,
-    answer: SetOnce<Result<Arc<Snapshot>>>,
-}
-
 /// Answers its readers even if it is dropped unfinished.
 #[derive(Default)]
-struct Round(Arc<Meeting>);
+struct Round(Arc<SetOnce<Result<Arc<Snapshot>>>>);
 
 impl Round {
     fn answer(&self, result: Result<Arc<Snapshot>>) {
         // The first answer stands.
-        let _ = self.0.answer.set(result);
+        let _ = self.0.set(result);
     }
 }
 
 impl Drop for Round {
     fn drop(&mut self) {
-        if !self.0.answer.initialized() {
+        if !self.0.initialized() {
             self.answer(Err(shut_down()));
         }
     }
@@ -55,40 +49,42 @@ enum Next {
 #[derive(Default)]
 pub(crate) struct Barrier {
     next: Mutex<Next>,
-    send: Notify,
+    send: Arc<Notify>,
 }
 
-/// Sends the round, once, even if the reader gives up.
-struct SendOnDrop<'a>(&'a Notify, &'a Meeting);
+/// A waker that sends the round when the scheduler is done with it, whether it was woken or discarded.
+struct SendOnDrop(Arc<Notify>);
 
-impl Drop for SendOnDrop<'_> {
+impl Wake for SendOnDrop {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl Drop for SendOnDrop {
     fn drop(&mut self) {
-        if !self.1.is_called.swap(true, Ordering::AcqRel) {
-            self.0.notify_one();
-        }
+        self.0.notify_one();
     }
 }
 
 impl Barrier {
     /// A snapshot that holds every write acknowledged before this call. The caller sets the deadline.
     pub(crate) async fn wait(&self) -> Result<Arc<Snapshot>> {
-        let meeting = match &mut *self.next.lock() {
+        let (answer, opened) = match &mut *self.next.lock() {
             Next::Closed => return Err(shut_down()),
-            Next::Gathering(round) => round.0.clone(),
+            Next::Gathering(round) => (round.0.clone(), false),
             nobody => {
                 let round = Round::default();
-                let meeting = round.0.clone();
+                let answer = round.0.clone();
                 *nobody = Next::Gathering(round);
-                meeting
+                (answer, true)
             }
         };
-        // Any reader may send it, since the one who opened it may not be polled again until the others have answers.
-        if !meeting.is_called.load(Ordering::Acquire) {
-            let _send = SendOnDrop(&self.send, &meeting);
-            // Readers who are ready to run get to join, without the cost of a timer.
-            tokio::task::yield_now().await;
+        if opened {
+            // Readers who are ready to run get to join, without the cost of a timer. The yield is not our own, since
+            // this future may not be polled again until the others have their answers.
+            let send = Waker::from(Arc::new(SendOnDrop(self.send.clone())));
+            let _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&send));
         }
-        meeting.answer.wait().await.clone()
+        answer.wait().await.clone()
     }
 
     /// Fails every reader from now on.
