@@ -14,7 +14,7 @@ use trimtab::{
     TO_BE_DELETED_TAINT, Taint, WorkloadPhase,
 };
 
-use crate::support::servers::{request, server, spec, start, start_all};
+use crate::support::servers::{phase, request, server, spec, start, start_all};
 use crate::support::world::{On, World};
 use crate::support::{bad_fields, code, seconds};
 
@@ -25,6 +25,7 @@ on_both_backends!(
     counters_bound_a_match_and_release_undoes_them,
     a_reservation_keeps_a_server_until_it_ends,
     a_burst_is_packed_or_distributed_as_single_calls_would_be,
+    a_write_that_the_mirror_shows_is_not_steered_round,
     the_choice_is_that_of_a_full_scan,
     a_deleted_server_takes_its_many_allocations_with_it,
     bad_requests_name_their_fields,
@@ -158,11 +159,30 @@ async fn a_burst_is_packed_or_distributed_as_single_calls_would_be(on: On) {
     for (order, expected) in [(Packed, &[20, 10][..]), (Distributed, &[10; 3])] {
         let world = World::new(on).await;
         start_all(&world.servers(), dealt(60, &["ash", "birch", "cedar"])).await;
+        // An allocation waits only a second for a mirror that is behind, and then chooses from what it has.
+        world.store.revision().await.unwrap();
         let mut by_cell: BTreeMap<String, usize> = BTreeMap::new();
         for held in join_all((0..30).map(|n| world.allocate(request(&format!("m{n}")).order(order)))).await {
             *by_cell.entry(held.unwrap().cell_id).or_default() += 1;
         }
         assert_eq!(by_cell.into_values().collect::<Vec<_>>(), expected, "{order}");
+    }
+}
+
+/// One update of the mirror ends many flights here, and the calls that it wakes race those endings.
+async fn a_write_that_the_mirror_shows_is_not_steered_round(on: On) {
+    for _ in 0..5 {
+        let world = World::new(on).await;
+        let (servers, all) = (world.servers(), Vec::from_iter(dealt(120, &["ash"])));
+        join_all(all.iter().map(|server| servers.put(server))).await;
+        world.store.revision().await.unwrap();
+        world.faulty.set_deaf(true);
+        for server in all.iter().rev() {
+            servers.report_workload("eu", &server.name, &phase(WorkloadPhase::Running)).await.unwrap();
+        }
+        world.faulty.set_deaf(false);
+        world.store.revision().await.unwrap();
+        assert_eq!(world.allocate(request("m")).await.unwrap().name, all[0].name);
     }
 }
 

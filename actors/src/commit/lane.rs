@@ -12,7 +12,7 @@ use trimtab_schemas::Error;
 
 use super::batch::Queued;
 use super::command::Command;
-use super::pipeline::Pipeline;
+use super::pipeline::{Landed, Pipeline};
 use super::sender::{Fate, Sender};
 use crate::backend::{Backoff, Batch, Fault, LeaseId, Txn, retry};
 
@@ -73,18 +73,12 @@ impl Lane {
         if pipeline.while_sending(commands, sending).await.is_err() {
             tracing::error!("the committer panicked, and the calls in its batch failed");
         }
-        actix::spawn(async move {
-            let Aftermath { revision, mut again } = aftermath;
-            let shared = &pipeline.shared;
-            let caught_up = match revision {
-                Some((revision, true)) => shared.within_deadline(shared.mirror.see(revision).map(Ok)).await.is_ok(),
-                Some((revision, false)) => shared.within_deadline(shared.mirror.reach(revision).map(Ok)).await.is_ok(),
-                None => false,
-            };
-            // Releasing early is safe, since guards decide; it only wastes a trip.
-            again.iter_mut().for_each(|command| command.current |= caught_up);
-            pipeline.release(&keys, again);
-        });
+        match aftermath {
+            Aftermath { revision: Some((revision, is_ours)), again } => {
+                pipeline.land(Landed { revision, keys, again }, is_ours)
+            }
+            Aftermath { again, .. } => pipeline.release(&keys, again),
+        }
     }
 
     async fn send(&mut self, batch: Vec<Queued>, aftermath: &mut Aftermath) {

@@ -56,6 +56,6 @@ impl Handler<Command> for Owner {
     type Result = ();
 
     fn handle(&mut self, command: Command, _: &mut Context<Self>) {
-        self.pipeline.advance(command);
+        self.pipeline.accept(command);
     }
 }

@@ -34,12 +34,21 @@ struct Turn {
     waiting: VecDeque<Command>,
 }
 
+/// A batch that has been answered, whose keys are in flight until the mirror shows it.
+pub(super) struct Landed {
+    pub(super) revision: u64,
+    pub(super) keys: Vec<Key>,
+    /// Its commands that were not applied, and are to be decided again.
+    pub(super) again: Vec<Command>,
+}
+
 /// Lives on the store's thread.
 pub(crate) struct Pipeline {
     pub(super) shared: Arc<Shared>,
     turns: RefCell<HashMap<Key, Turn>>,
     queue: RefCell<VecDeque<Queued>>,
     queued: Notify,
+    landed: RefCell<VecDeque<Landed>>,
     /// How many commands the lanes have on the wire.
     sending: Cell<usize>,
     random: RefCell<fastrand::Rng>,
@@ -53,13 +62,20 @@ impl Pipeline {
             turns: RefCell::default(),
             queue: RefCell::default(),
             queued: Notify::new(),
+            landed: RefCell::default(),
             sending: Cell::new(0),
             random,
         })
     }
 
+    /// Takes a new command. Its caller may have seen an update of the mirror before the task that waits for it has.
+    pub(super) fn accept(self: &Rc<Self>, command: Command) {
+        self.release_landed(0);
+        self.advance(command);
+    }
+
     /// Decides a command, then answers it, queues it or sets it aside.
-    pub(super) fn advance(self: &Rc<Self>, mut command: Command) {
+    fn advance(self: &Rc<Self>, mut command: Command) {
         let snapshot = self.shared.mirror.latest();
         let Some(decision) = self.decide(&mut command, &snapshot) else { return };
         let writes = !decision.writes.is_empty();
@@ -151,6 +167,33 @@ impl Pipeline {
                 Err(error) => command.finish(Err(error)),
             }
         });
+    }
+
+    /// Keeps a batch's keys in flight until the mirror has reached it. `is_ours` says that the watch will report it unasked.
+    pub(super) fn land(self: &Rc<Self>, batch: Landed, is_ours: bool) {
+        let (pipeline, revision) = (self.clone(), batch.revision);
+        self.landed.borrow_mut().push_back(batch);
+        actix::spawn(async move {
+            let (shared, mirror) = (&pipeline.shared, &pipeline.shared.mirror);
+            let shown = async { Ok(if is_ours { mirror.see(revision).await } else { mirror.reach(revision).await }) };
+            // Releasing early is safe, since guards decide; it only wastes a trip.
+            drop(shared.within_deadline(shown).await);
+            pipeline.release_landed(revision);
+        });
+    }
+
+    /// Releases the batches that the mirror shows, and those that landed at `overdue` in any case.
+    fn release_landed(self: &Rc<Self>, overdue: u64) {
+        let shown = self.shared.mirror.revision();
+        let take_due = || {
+            let mut landed = self.landed.borrow_mut();
+            let due = landed.iter().position(|batch| batch.revision <= shown || batch.revision == overdue)?;
+            landed.remove(due)
+        };
+        while let Some(Landed { revision, keys, mut again }) = take_due() {
+            again.iter_mut().for_each(|command| command.current |= revision <= shown);
+            self.release(&keys, again);
+        }
     }
 
     /// Ends the flight of `keys`. Commands that are to go `again` are decided before those that waited for them.

@@ -40,6 +40,10 @@ impl Mirror {
         self.latest.borrow().clone()
     }
 
+    pub(crate) fn revision(&self) -> u64 {
+        self.latest.borrow().revision
+    }
+
     /// Waits for a snapshot that `accepts`.
     pub(crate) async fn until(&self, mut accepts: impl FnMut(&Snapshot) -> bool) -> Arc<Snapshot> {
         let mut snapshots = self.latest.subscribe();
@@ -57,14 +61,14 @@ impl Mirror {
     /// Guards keep a rule safe without this. It is for choices, which should reflect the caller's last call.
     pub(crate) async fn see_own_writes(&self) {
         let revision = self.acknowledged.load(Ordering::Acquire);
-        if self.latest.borrow().revision < revision {
+        if self.revision() < revision {
             let _ = tokio::time::timeout(OWN_WRITES_PATIENCE, self.see(revision)).await;
         }
     }
 
     /// Waits for any revision. Other users of the cluster may have made it, so the watch is asked for progress.
     pub(crate) async fn reach(&self, revision: u64) -> Arc<Snapshot> {
-        if self.latest.borrow().revision < revision {
+        if self.revision() < revision {
             self.wanted.send_if_modified(|wanted| revision > std::mem::replace(wanted, revision.max(*wanted)));
         }
         self.see(revision).await
