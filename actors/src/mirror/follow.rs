@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use trimtab_schemas::stored::Key;
+use trimtab_schemas::stored::{Key, decode};
 
 use super::load;
-use crate::backend::{Backoff, Fault, Update};
+use crate::backend::{Backoff, Fault, Range, Update};
 use crate::core::Shared;
 use crate::events::log::Logged;
 use crate::events::{events_of, in_event_order};
@@ -25,7 +25,8 @@ enum Break {
     Compacted(u64),
     /// Another process gave the store a new epoch, or someone deleted it. List again.
     Replaced,
-    /// The backend is behind us, so it was restored from a backup. Void all cursors and list again.
+    /// The backend is behind us or has another past, so it was restored from a backup.
+    /// Void all cursors and list again.
     Rewound,
 }
 
@@ -66,7 +67,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
 
 async fn follow(shared: &Shared, backoff: &mut Backoff) -> Result<std::convert::Infallible, Break> {
     let mut revision = shared.mirror.latest().revision;
-    if shared.backend.revision().await? < revision {
+    if shared.backend.revision().await? < revision || !shares_our_history(shared).await? {
         return Err(Break::Rewound);
     }
     let mut feed = shared.backend.watch(revision, false).await?;
@@ -98,6 +99,22 @@ async fn follow(shared: &Shared, backoff: &mut Backoff) -> Result<std::convert::
             return Err(Fault::Interrupted("the watch has stalled".to_owned()).into());
         }
     }
+}
+
+/// Whether the backend has the last write that we saw. After a restore, new writes may have used our revisions again.
+async fn shares_our_history(shared: &Shared) -> Result<bool, Fault> {
+    let snapshot = shared.mirror.latest();
+    let Some((key, ours)) = snapshot.from(Key::Identity).max_by_key(|(_, entry)| entry.revision) else {
+        return Ok(true);
+    };
+    let theirs = match shared.backend.range(Range { revision: Some(snapshot.revision), ..Range::key(key) }).await {
+        // The watch will say the same, and from where.
+        Err(Fault::Compacted(_)) => return Ok(true),
+        page => page?.items.pop(),
+    };
+    Ok(theirs.is_some_and(|(_, value)| {
+        value.revision == ours.revision && decode(key, &value.bytes).record == *ours.record()
+    }))
 }
 
 /// Publishes an update, events first, so that a watch after any snapshot's revision finds them.
