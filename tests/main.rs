@@ -23,6 +23,7 @@ mod matchmaking;
 mod model;
 mod objects;
 mod openshift;
+mod overload;
 mod own_kinds;
 mod own_routers;
 mod placement;

@@ -27,17 +27,26 @@ pub struct Sample {
 impl Sample {
     /// A process's resident memory, in place of a rate.
     pub fn resident_kib(pid: u32) -> Result<Self> {
+        Self::kib(pid, "VmRSS:")
+    }
+
+    /// The most that it has been.
+    pub fn peak_kib(pid: u32) -> Result<Self> {
+        Self::kib(pid, "VmHWM:")
+    }
+
+    fn kib(pid: u32, field: &str) -> Result<Self> {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let figure = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-        Ok(Self { per_second: figure.ok_or("no VmRSS")?.parse()?, p50_ms: 0.0, p99_ms: 0.0 })
+        let figure = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        Ok(Self { per_second: figure.ok_or("no figure for memory")?.parse()?, p50_ms: 0.0, p99_ms: 0.0 })
     }
 }
 
 /// The calls of one round, and how long they took in all.
 #[derive(Default)]
 pub struct Tally {
-    latencies: Vec<Duration>,
-    elapsed: Duration,
+    pub latencies: Vec<Duration>,
+    pub elapsed: Duration,
 }
 
 impl Tally {

@@ -9,11 +9,13 @@ mod gangs;
 mod load;
 mod lua;
 mod ours;
+mod overload;
 mod peer;
 mod placement;
 #[allow(dead_code, reason = "shared with the tests, which use all of it")]
 #[path = "../../tests/support/etcd/process.rs"]
 mod process;
+mod program;
 mod replacement;
 mod report;
 mod traefik;
@@ -109,15 +111,19 @@ impl Work {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
     let mut rows = Vec::new();
     report::print_heading();
     for &(name, work, callers, target) in ROWS {
-        if wanted.is_empty() || wanted.iter().any(|part| name.contains(part)) {
+        if is_wanted(name) {
             let (ours, peer) = measure(work, callers).await?;
             let row = Row::new(name, work.unit(), work.peer(), target, &ours, &peer);
             row.print();
             rows.push(row);
         }
+    }
+    if is_wanted("overload") {
+        rows.extend(overload::rows().await?.into_iter().inspect(Row::print));
     }
     report::save(&rows)
 }

@@ -1,7 +1,6 @@
 //! From killing a real process to hearing that its replacement runs, with the built daemon and cell.
 
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,28 +11,12 @@ use trimtab::{ActualState, DesiredLrp, Lrps, RestartPolicy, Store, Watch, WatchO
 use crate::Result;
 use crate::load::{Caller, Sample, Tally};
 use crate::process::{free_port, signal};
+use crate::program::Program;
 
 /// There is no peer, so the row stands beside its aim.
 pub const AIM: Sample = Sample { per_second: 5.0, p50_ms: 200.0, p99_ms: 200.0 };
 const GUID: &str = "victim";
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// The `trimtab` binary that was built beside this one.
-struct Program(Child);
-
-impl Program {
-    fn start(arguments: &[&str]) -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?.with_file_name("trimtab"));
-        Ok(Self(command.args(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        signal(self.0.id(), "TERM");
-        let _ = self.0.wait();
-    }
-}
 
 pub struct Platform {
     pub store: Store,

@@ -6,6 +6,8 @@ mod cell;
 mod change;
 mod describe;
 mod drain;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod failure;
 mod game_servers;
 mod gangs;

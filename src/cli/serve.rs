@@ -8,6 +8,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
@@ -33,6 +34,9 @@ pub(super) struct Serve {
     /// This daemon's name in `status` [default: its address and process id]
     #[arg(long, env = "TRIMTAB_NAME")]
     name: Option<String>,
+    /// How many writes, and how many reads, may be under way before more get 429
+    #[arg(long, env = "TRIMTAB_MAX_REQUESTS", default_value = "1024", value_parser = clap::value_parser!(u16).range(1..=10_000), value_name = "COUNT")]
+    max_requests: u16,
     /// Serve the API only, and leave convergence to other daemons
     #[arg(long, env = "TRIMTAB_NO_CONVERGE", value_parser = BoolishValueParser::new())]
     no_converge: bool,
@@ -63,25 +67,7 @@ pub(super) struct Serve {
     log_level: Level,
     #[cfg(feature = "etcd")]
     #[command(flatten)]
-    etcd: EtcdOptions,
-}
-
-#[cfg(feature = "etcd")]
-#[derive(Args)]
-#[command(next_help_heading = "etcd options")]
-struct EtcdOptions {
-    /// Keep the store on etcd. Name every member's URL, separated by commas
-    #[arg(long, env = "TRIMTAB_ETCD", value_delimiter = ',', value_name = "URL", conflicts_with = "data_dir")]
-    etcd: Vec<String>,
-    /// The root of the store's keys [default: /trimtab]
-    #[arg(long, env = "TRIMTAB_PREFIX", requires = "etcd")]
-    prefix: Option<String>,
-    /// Compact etcd's history while leading. That reaches every user of the cluster
-    #[arg(long, env = "TRIMTAB_COMPACT", value_parser = BoolishValueParser::new())]
-    compact: bool,
-    /// The cluster's --max-txn-ops [default: 128]
-    #[arg(long, env = "TRIMTAB_ETCD_MAX_TXN_OPS", requires = "etcd", value_name = "COUNT")]
-    etcd_max_txn_ops: Option<usize>,
+    etcd: super::etcd::EtcdOptions,
 }
 
 impl Serve {
@@ -91,6 +77,9 @@ impl Serve {
 }
 
 pub(super) async fn run(options: Serve) -> Outcome {
+    // Under the usual 1,024 files, callers would wait unanswered long before any is refused. If this fails, that stays so.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     run_until(&options, async |_, stop| stop.await).await
 }
 
@@ -123,7 +112,7 @@ pub(super) async fn run_until(
     // A daemon whose output nobody reads serves all the same.
     let _ = print(&format!("listening on http://{address}"));
     let guard = Guard::new(address.ip(), listed(&options.allow_host));
-    server::serve(store, listener, guard, work(address, stop))
+    server::serve(store, listener, guard, options.max_requests.into(), work(address, stop))
         .await
         .map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
@@ -152,12 +141,8 @@ async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> 
     #[cfg(feature = "openshift")]
     let builder = if options.openshift { with_openshift(builder).await } else { builder };
     #[cfg(feature = "etcd")]
-    if let EtcdOptions { etcd: urls, prefix, compact, etcd_max_txn_ops } = &options.etcd
-        && !urls.is_empty()
-    {
-        let etcd = prefix.iter().fold(trimtab::Etcd::new(listed(urls)), trimtab::Etcd::prefix);
-        let etcd = etcd_max_txn_ops.iter().copied().fold(etcd, trimtab::Etcd::max_txn_ops);
-        return builder.compact(*compact).open_etcd(etcd).await;
+    if let Some(etcd) = options.etcd.cluster()? {
+        return builder.compact(options.etcd.compact).open_etcd(etcd).await;
     }
     builder.open_local(options.data_dir()).await
 }

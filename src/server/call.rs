@@ -1,24 +1,16 @@
-//! Reads one request's path, query and body, within limits.
+//! An admitted request: its path, query and body.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix_web::HttpRequest;
-use actix_web::http::StatusCode;
-use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderName};
-use actix_web::web::Payload;
-use futures_util::StreamExt;
+use actix_web::http::header::HeaderName;
 use serde_json::{Map, Value};
+use tokio::sync::OwnedSemaphorePermit;
 use trimtab::{Error, Result, Store};
 use trimtab_schemas::check::{cut, quoted};
 use trimtab_schemas::input::{self, Input};
 
 use super::State;
-use super::problem::Problem;
-
-/// Twice the largest record, which leaves room for white space and escapes.
-const BODY_BYTES_MAX: usize = 2 * 1024 * 1024;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Query parameters that are not text.
 const NUMBERS: [&str; 2] = ["limit", "index"];
@@ -27,15 +19,17 @@ const FLAGS: [&str; 4] = ["stale", "snapshot", "dry_run", "forget"];
 pub(super) struct Call {
     pub(super) state: Arc<State>,
     pub(super) request: HttpRequest,
-    payload: Payload,
-    pub(super) body_bytes_max: usize,
+    pub(super) body: Vec<u8>,
+    pub(super) place: OwnedSemaphorePermit,
+}
+
+pub(super) fn header(request: &HttpRequest, name: HeaderName) -> Option<String> {
+    let values: Vec<_> =
+        request.headers().get_all(name).map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+    (!values.is_empty()).then(|| values.join(","))
 }
 
 impl Call {
-    pub(super) fn new(state: Arc<State>, request: HttpRequest, payload: Payload) -> Self {
-        Self { state, request, payload, body_bytes_max: BODY_BYTES_MAX }
-    }
-
     pub(super) fn store(&self) -> &Store {
         &self.state.store
     }
@@ -58,9 +52,7 @@ impl Call {
     }
 
     pub(super) fn header(&self, name: HeaderName) -> Option<String> {
-        let values: Vec<_> =
-            self.request.headers().get_all(name).map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-        (!values.is_empty()).then(|| values.join(","))
+        header(&self.request, name)
     }
 
     /// The query, refusing what it does not know. An empty value counts as absent, but a bare flag is on.
@@ -84,53 +76,18 @@ impl Call {
     }
 
     /// The body as JSON, whatever its content type. An empty one is an empty object.
-    pub(super) async fn json(&mut self) -> Result<Value, Problem> {
-        let limit = self.body_bytes_max;
-        let too_large = || {
-            Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                Error::invalid("body", format!("must be at most {limit} bytes")),
-            )
-        };
-        if self.header(CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok()) > Some(limit as u64) {
-            return Err(too_large());
-        }
-        if self.header(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            return Err(Problem::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                Error::invalid("body", "must not be compressed"),
-            ));
-        }
-        let mut body = Vec::new();
-        let read = async {
-            while let Some(chunk) = self.payload.next().await {
-                body.extend_from_slice(
-                    &chunk.map_err(|error| Error::invalid("body", format!("was cut short: {error}")))?,
-                );
-                if body.len() > limit {
-                    return Err(too_large());
-                }
-            }
-            Ok(())
-        };
-        tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(|_| {
-            Problem::new(
-                StatusCode::REQUEST_TIMEOUT,
-                Error::invalid("body", format!("must arrive within {BODY_TIMEOUT:?}")),
-            )
-        })??;
-        Ok(if body.is_empty() { Value::Object(Map::new()) } else { input::parse(&body)? })
+    pub(super) fn json(&self) -> Result<Value> {
+        if self.body.is_empty() { Ok(Value::Object(Map::new())) } else { input::parse(&self.body) }
     }
 
     /// The body as a record whose ids come from the path. The body may repeat them.
-    pub(super) async fn record<T: Input>(&mut self) -> Result<T, Problem> {
-        let request = self.request.clone();
-        self.record_with(&request.match_info().iter().map(|(name, _)| name).collect::<Vec<_>>()).await
+    pub(super) fn record<T: Input>(&self) -> Result<T> {
+        self.record_with(&self.request.match_info().iter().map(|(name, _)| name).collect::<Vec<_>>())
     }
 
     /// The same, where only some of the path's segments are the record's.
-    pub(super) async fn record_with<T: Input>(&mut self, ids: &[&str]) -> Result<T, Problem> {
-        let mut body = self.json().await?;
+    pub(super) fn record_with<T: Input>(&self, ids: &[&str]) -> Result<T> {
+        let mut body = self.json()?;
         for &id in ids {
             let in_path = self.segment(id);
             if let Some(fields) = body.as_object_mut()
@@ -138,14 +95,14 @@ impl Call {
                     .insert(id.to_owned(), in_path.into())
                     .is_some_and(|given| !given.is_null() && given != in_path)
             {
-                return Err(Error::invalid(id, format!("must be {}, as in the path", quoted(in_path))).into());
+                return Err(Error::invalid(id, format!("must be {}, as in the path", quoted(in_path))));
             }
         }
-        Ok(input::decode(body)?)
+        input::decode(body)
     }
 
     /// A body that takes nothing from the path.
-    pub(super) async fn body<T: Input>(&mut self) -> Result<T, Problem> {
-        self.record_with(&[]).await
+    pub(super) fn body<T: Input>(&self) -> Result<T> {
+        self.record_with(&[])
     }
 }

@@ -10,6 +10,7 @@ use actix_web::http::header::{CACHE_CONTROL, HeaderName};
 use actix_web::web::Bytes;
 use async_stream::stream;
 use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use trimtab::{Cursor, Error, Event, Result, Store, Watch};
 
@@ -41,11 +42,18 @@ pub(super) async fn follow(call: Call) -> Reply {
         .content_type("text/event-stream")
         .insert_header((CACHE_CONTROL, "no-store"))
         .insert_header(("x-accel-buffering", "no"))
-        .streaming(chunks(call.store().clone(), watch, start, first).map(Ok::<Bytes, Infallible>)))
+        .streaming(chunks(call.store().clone(), call.place, watch, start, first).map(Ok::<Bytes, Infallible>)))
 }
 
-fn chunks(store: Store, mut watch: Watch, start: Cursor, mut polled: Polled) -> impl Stream<Item = Bytes> {
+fn chunks(
+    store: Store,
+    place: OwnedSemaphorePermit,
+    mut watch: Watch,
+    start: Cursor,
+    mut polled: Polled,
+) -> impl Stream<Item = Bytes> {
     stream! {
+        let _place = place;
         let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut chunk = heartbeat(&start);

@@ -1,10 +1,12 @@
 //! The HTTP API.
 
+mod admission;
 mod bodies;
 mod call;
 mod events;
 mod guard;
 mod handlers;
+mod intake;
 mod openapi;
 mod problem;
 mod routes;
@@ -16,6 +18,7 @@ use std::time::Duration;
 use actix_web::http::Method;
 use actix_web::web::{self, Payload, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
+use admission::Admission;
 use call::Call;
 pub use guard::Guard;
 use problem::Problem;
@@ -30,6 +33,7 @@ const SHUTDOWN_TIMEOUT_S: u64 = 2;
 struct State {
     store: Store,
     guard: Guard,
+    admission: Admission,
 }
 
 /// Serves until `stop`, then finishes the writes in flight and shuts the store down.
@@ -37,9 +41,10 @@ pub async fn serve(
     store: Store,
     listener: TcpListener,
     guard: Guard,
+    requests_max: usize,
     stop: impl Future<Output = ()>,
 ) -> std::io::Result<()> {
-    let state = Arc::new(State { store: store.clone(), guard });
+    let state = Arc::new(State { store: store.clone(), guard, admission: Admission::new(requests_max) });
     let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
         .keep_alive(IDLE_CONNECTION_TIMEOUT)
         .shutdown_timeout(SHUTDOWN_TIMEOUT_S)
@@ -68,7 +73,7 @@ fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
         let (routes, state): (Arc<[Route]>, _) = (routes.into(), state.clone());
         web::to(move |request: HttpRequest, payload: Payload| {
             let (routes, state) = (routes.clone(), state.clone());
-            async move { respond(&routes, Call::new(state, request, payload)).await.unwrap_or_else(Problem::into_response) }
+            async move { respond(&routes, state, request, payload).await.unwrap_or_else(Problem::into_response) }
         })
     };
     for one_path in routes.chunk_by(|a, b| a.path == b.path) {
@@ -78,20 +83,30 @@ fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
 }
 
 /// Every request comes through here, with the routes of its path.
-async fn respond(routes: &[Route], call: Call) -> Result<HttpResponse, Problem> {
-    call.state.guard.check(&call.request)?;
-    let method = if call.request.method() == Method::HEAD { &Method::GET } else { call.request.method() };
+async fn respond(
+    routes: &[Route],
+    state: Arc<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, Problem> {
+    state.guard.check(&request)?;
+    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+    let method = if is_read { &Method::GET } else { request.method() };
     let Some(route) = routes.iter().find(|route| route.method == method) else {
-        return Err(Problem::no_route(&call.request, routes));
+        return Err(Problem::no_route(&request, routes));
     };
+    // A condition that went unheeded would be worse than none.
+    let mut conditions = ["If-Match", "If-None-Match"].into_iter().filter(|name| request.headers().contains_key(*name));
+    if let Some(name) = conditions.find(|name| !is_read && !route.headers.contains(name)) {
+        return Err(Error::invalid(name, "is not heeded by this route").into());
+    }
+    // The body comes first, so that a slow sender holds no place.
+    let mut charge = state.admission.new_body();
+    let body =
+        if is_read { Vec::new() } else { intake::read(&request, payload, route.body_bytes_max, &mut charge).await? };
+    let call = Call { place: state.admission.place(route.class)?, state: state.clone(), request, body };
     if route.query.is_none() {
         call.query::<bodies::Nothing>()?;
     }
-    // A condition that went unheeded would be worse than none.
-    let mut conditions =
-        ["If-Match", "If-None-Match"].into_iter().filter(|name| call.request.headers().contains_key(*name));
-    if let Some(name) = conditions.find(|name| method != Method::GET && !route.headers.contains(name)) {
-        return Err(Error::invalid(name, "is not heeded by this route").into());
-    }
-    (route.handler)(call).await
+    Ok(state.admission.deliver((route.handler)(call).await?, is_read)?)
 }

@@ -15,8 +15,8 @@ pub(in crate::server) const HOLDER: &[&str] = &["instance_guid", "cell_id"];
 pub(in crate::server) const HOLDER_AND_HOST: &[&str] = &["instance_guid", "cell_id", "host"];
 pub(in crate::server) const REASON: &[&str] = &["reason"];
 
-async fn report(call: &mut Call, required: &[&str]) -> Result<(Instance, ActualReport), Problem> {
-    let mut body = ActualReport::decode(call.json().await?, required)?;
+async fn report(call: &Call, required: &[&str]) -> Result<(Instance, ActualReport), Problem> {
+    let mut body = ActualReport::decode(call.json()?, required)?;
     let (instance_guid, cell_id) =
         (body.instance_guid.take().unwrap_or_default(), body.cell_id.take().unwrap_or_default());
     Ok((Instance::new(call.segment(GUID), call.index()?, instance_guid, cell_id), body))
@@ -30,42 +30,42 @@ pub(in crate::server) async fn list(call: Call) -> Reply {
     ok(call.store().lrps().get_all_actual_lrps(&call.query()?).await?)
 }
 
-pub(in crate::server) async fn claim(mut call: Call) -> Reply {
-    let (instance, _) = report(&mut call, HOLDER).await?;
+pub(in crate::server) async fn claim(call: Call) -> Reply {
+    let (instance, _) = report(&call, HOLDER).await?;
     ok(call.store().lrps().report_actual_lrp_as_starting(&instance).await?)
 }
 
-pub(in crate::server) async fn place(mut call: Call) -> Reply {
-    let (instance, _) = report(&mut call, HOLDER).await?;
+pub(in crate::server) async fn place(call: Call) -> Reply {
+    let (instance, _) = report(&call, HOLDER).await?;
     ok(call.store().lrps().place_actual_lrp(&instance).await?)
 }
 
-pub(in crate::server) async fn run(mut call: Call) -> Reply {
-    let (instance, body) = report(&mut call, HOLDER_AND_HOST).await?;
+pub(in crate::server) async fn run(call: Call) -> Reply {
+    let (instance, body) = report(&call, HOLDER_AND_HOST).await?;
     let mut running = RunReport::new(body.host.unwrap_or_default()).ports(body.ports.unwrap_or_default());
     running.domain = body.domain;
     ok(call.store().lrps().report_actual_lrp_as_running(&instance, &running).await?)
 }
 
-pub(in crate::server) async fn crash(mut call: Call) -> Reply {
-    let (instance, body) = report(&mut call, HOLDER).await?;
+pub(in crate::server) async fn crash(call: Call) -> Reply {
+    let (instance, body) = report(&call, HOLDER).await?;
     record_if_any(call.store().lrps().crash_actual_lrp(&instance, &body.reason.unwrap_or_default()).await?)
 }
 
-pub(in crate::server) async fn evacuate(mut call: Call) -> Reply {
-    let (instance, _) = report(&mut call, HOLDER).await?;
+pub(in crate::server) async fn evacuate(call: Call) -> Reply {
+    let (instance, _) = report(&call, HOLDER).await?;
     ok(EvacuationAnswer { answer: call.store().lrps().evacuate_actual_lrp(&instance).await? })
 }
 
-pub(in crate::server) async fn fail_placement(mut call: Call) -> Reply {
-    let (slot, body) = report(&mut call, REASON).await?;
+pub(in crate::server) async fn fail_placement(call: Call) -> Reply {
+    let (slot, body) = report(&call, REASON).await?;
     let reason = body.reason.unwrap_or_default();
     record_if_any(call.store().lrps().fail_placement(&slot.process_guid, slot.index, &reason).await?)
 }
 
-pub(in crate::server) async fn retire(mut call: Call) -> Reply {
+pub(in crate::server) async fn retire(call: Call) -> Reply {
     // It acts on the whole index, so a body that names an instance is a mistake.
-    input::decode::<crate::server::bodies::Nothing>(call.json().await?)?;
+    input::decode::<crate::server::bodies::Nothing>(call.json()?)?;
     no_content(call.store().lrps().retire_actual_lrp(call.segment(GUID), call.index()?).await?)
 }
 
@@ -78,8 +78,8 @@ pub(in crate::server) async fn list_stops(call: Call) -> Reply {
     ok(call.store().lrps().get_all_stop_lrp_instances(&call.query()?).await?)
 }
 
-pub(in crate::server) async fn request_stops(mut call: Call) -> Reply {
-    let requests: Vec<StopRequest> = input::decode_list(call.json().await?)?;
+pub(in crate::server) async fn request_stops(call: Call) -> Reply {
+    let requests: Vec<StopRequest> = input::decode_list(call.json()?)?;
     no_content(call.store().lrps().request_stop_lrp_instances(&requests).await?)
 }
 

@@ -18,8 +18,8 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
     ok(call.store().cells().get(call.segment(ID)).await?)
 }
 
-pub(in crate::server) async fn heartbeat(mut call: Call) -> Reply {
-    let registration = call.record().await?;
+pub(in crate::server) async fn heartbeat(call: Call) -> Reply {
+    let registration = call.record()?;
     ok(call.store().cells().heartbeat(&registration).await?)
 }
 
@@ -33,8 +33,8 @@ pub(in crate::server) async fn taints(call: Call) -> Reply {
     ok(call.store().cells().get(call.segment(ID)).await?.taints)
 }
 
-pub(in crate::server) async fn set_taint(mut call: Call) -> Reply {
-    let taint = call.record_with(&["key"]).await?;
+pub(in crate::server) async fn set_taint(call: Call) -> Reply {
+    let taint = call.record_with(&["key"])?;
     ok(call.store().cells().set_taint(call.segment(ID), &taint).await?)
 }
 
@@ -46,8 +46,8 @@ pub(in crate::server) async fn list_domains(call: Call) -> Reply {
     ok(call.store().domains().list(&call.query()?).await?)
 }
 
-pub(in crate::server) async fn upsert_domain(mut call: Call) -> Reply {
-    let domain: Domain = call.record().await?;
+pub(in crate::server) async fn upsert_domain(call: Call) -> Reply {
+    let domain: Domain = call.record()?;
     ok(call.store().domains().upsert(&domain.name, Duration::from_millis(domain.ttl_ms)).await?)
 }
 

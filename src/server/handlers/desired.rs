@@ -32,8 +32,8 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
     current(&call, &call.store().lrps().get_desired_lrp(call.segment(GUID)).await?)
 }
 
-pub(in crate::server) async fn put(mut call: Call) -> Reply {
-    let lrp: DesiredLrp = call.record().await?;
+pub(in crate::server) async fn put(call: Call) -> Reply {
+    let lrp: DesiredLrp = call.record()?;
     let lrps = call.store().lrps();
     match Condition::of(&call)? {
         Condition::None => applied(lrps.desire_lrp(&lrp).await?),
@@ -49,8 +49,8 @@ pub(in crate::server) async fn delete(call: Call) -> Reply {
     }
 }
 
-pub(in crate::server) async fn scale(mut call: Call) -> Reply {
-    let Scale { instances } = call.body().await?;
+pub(in crate::server) async fn scale(call: Call) -> Reply {
+    let Scale { instances } = call.body()?;
     match Condition::of(&call)? {
         // A count that is not the user's gets the same refusal either way.
         Condition::Matches(tags)

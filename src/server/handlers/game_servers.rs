@@ -18,8 +18,8 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
     current(&call, &call.store().game_servers().get(namespace, name).await?)
 }
 
-pub(in crate::server) async fn put(mut call: Call) -> Reply {
-    let server: GameServer = call.record().await?;
+pub(in crate::server) async fn put(call: Call) -> Reply {
+    let server: GameServer = call.record()?;
     let servers = call.store().game_servers();
     let replace = async |stored: GameServer| {
         let mut server = server.clone();
@@ -36,8 +36,8 @@ pub(in crate::server) async fn put(mut call: Call) -> Reply {
     })
 }
 
-pub(in crate::server) async fn update(mut call: Call) -> Reply {
-    let (update, (namespace, name)) = (call.body().await?, call.named());
+pub(in crate::server) async fn update(call: Call) -> Reply {
+    let (update, (namespace, name)) = (call.body()?, call.named());
     ok(call.store().game_servers().update(namespace, name, &update).await?)
 }
 
@@ -46,33 +46,33 @@ pub(in crate::server) async fn delete(call: Call) -> Reply {
     removed(call.store().game_servers().delete(namespace, name).await?)
 }
 
-pub(in crate::server) async fn report(mut call: Call) -> Reply {
-    let (report, (namespace, name)) = (call.body().await?, call.named());
+pub(in crate::server) async fn report(call: Call) -> Reply {
+    let (report, (namespace, name)) = (call.body()?, call.named());
     ok(call.store().game_servers().report_workload(namespace, name, &report).await?)
 }
 
-pub(in crate::server) async fn ping(mut call: Call) -> Reply {
-    let (Ping { uid }, (namespace, name)) = (call.body().await?, call.named());
+pub(in crate::server) async fn ping(call: Call) -> Reply {
+    let (Ping { uid }, (namespace, name)) = (call.body()?, call.named());
     no_content(call.store().game_servers().ping(namespace, name, uid).await?)
 }
 
-pub(in crate::server) async fn reserve(mut call: Call) -> Reply {
-    let (Reservation { duration_ms }, (namespace, name)) = (call.body().await?, call.named());
+pub(in crate::server) async fn reserve(call: Call) -> Reply {
+    let (Reservation { duration_ms }, (namespace, name)) = (call.body()?, call.named());
     ok(call.store().game_servers().reserve(namespace, name, Duration::from_millis(duration_ms)).await?)
 }
 
-pub(in crate::server) async fn unreserve(mut call: Call) -> Reply {
-    let (Nothing {}, (namespace, name)) = (call.body().await?, call.named());
+pub(in crate::server) async fn unreserve(call: Call) -> Reply {
+    let (Nothing {}, (namespace, name)) = (call.body()?, call.named());
     ok(call.store().game_servers().end_reservation(namespace, name).await?)
 }
 
-pub(in crate::server) async fn release(mut call: Call) -> Reply {
-    let (Release { request_key }, (namespace, name)) = (call.body().await?, call.named());
+pub(in crate::server) async fn release(call: Call) -> Reply {
+    let (Release { request_key }, (namespace, name)) = (call.body()?, call.named());
     no_content(call.store().game_servers().release_server(namespace, name, &request_key).await?)
 }
 
-pub(in crate::server) async fn allocate(mut call: Call) -> Reply {
-    let request = call.body().await?;
+pub(in crate::server) async fn allocate(call: Call) -> Reply {
+    let request = call.body()?;
     ok(call.store().game_servers().allocate_server(&request).await?)
 }
 

@@ -37,8 +37,8 @@ pub(in crate::server) async fn get_interpreter(call: Call) -> Reply {
     current(&call, &call.store().objects().get_interpreter(call.segment("name")).await?)
 }
 
-pub(in crate::server) async fn put_interpreter(mut call: Call) -> Reply {
-    let (mut document, objects) = (call.json().await?, call.store().objects());
+pub(in crate::server) async fn put_interpreter(call: Call) -> Reply {
+    let (mut document, objects) = (call.json()?, call.store().objects());
     fill(&mut document, "metadata.name", call.segment("name"))?;
     let interpreter = Interpreter::from_document(document)?;
     let read = async || objects.get_interpreter(interpreter.name()).await;
@@ -51,8 +51,8 @@ pub(in crate::server) async fn delete_interpreter(call: Call) -> Reply {
     removed(guarded(&call, read, async |demand| objects.delete_interpreter_if(name, demand).await).await?)
 }
 
-pub(in crate::server) async fn interpret(mut call: Call) -> Reply {
-    let request = call.body().await?;
+pub(in crate::server) async fn interpret(call: Call) -> Reply {
+    let request = call.body()?;
     ok(call.store().objects().interpret(&request).await?)
 }
 
@@ -64,8 +64,8 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
     current(&call, &call.store().objects().get(&key(&call)?).await?)
 }
 
-pub(in crate::server) async fn put(mut call: Call) -> Reply {
-    let (key, mut document, objects) = (key(&call)?, call.json().await?, call.store().objects());
+pub(in crate::server) async fn put(call: Call) -> Reply {
+    let (key, mut document, objects) = (key(&call)?, call.json()?, call.store().objects());
     if document.get("kind").is_none() && document.get("document").is_some() {
         return Err(Error::invalid("body", "must be the record's document alone").into());
     }
@@ -88,13 +88,13 @@ pub(in crate::server) async fn delete(call: Call) -> Reply {
     )
 }
 
-pub(in crate::server) async fn scale(mut call: Call) -> Reply {
-    let Replicas { replicas } = call.body().await?;
+pub(in crate::server) async fn scale(call: Call) -> Reply {
+    let Replicas { replicas } = call.body()?;
     applied(call.store().objects().scale(&key(&call)?, replicas).await?)
 }
 
-pub(in crate::server) async fn report(mut call: Call) -> Reply {
-    let observation = call.record_with(&["reporter"]).await?;
+pub(in crate::server) async fn report(call: Call) -> Reply {
+    let observation = call.record_with(&["reporter"])?;
     applied(call.store().objects().report(&key(&call)?, &observation).await?)
 }
 

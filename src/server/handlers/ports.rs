@@ -24,8 +24,8 @@ pub(in crate::server) async fn get_range(call: Call) -> Reply {
     ok(call.store().ports().get_range(call.segment("name")).await?)
 }
 
-pub(in crate::server) async fn set_range(mut call: Call) -> Reply {
-    let range = call.record().await?;
+pub(in crate::server) async fn set_range(call: Call) -> Reply {
+    let range = call.record()?;
     applied(call.store().ports().set_range(&range).await?)
 }
 
@@ -38,20 +38,20 @@ pub(in crate::server) async fn get_pool(call: Call) -> Reply {
     ok(call.store().ports().get_pool(cell, range).await?)
 }
 
-pub(in crate::server) async fn allocate(mut call: Call) -> Reply {
-    let PoolRequest { ref_id, id, count, contiguous, .. } = call.body().await?;
+pub(in crate::server) async fn allocate(call: Call) -> Reply {
+    let PoolRequest { ref_id, id, count, contiguous, .. } = call.body()?;
     let ((cell, range), count) = (pool(&call), required("count", count)? as usize);
     ok(PoolAnswer { ports: call.store().ports().allocate(cell, range, &ref_id, &id, count, contiguous).await? })
 }
 
-pub(in crate::server) async fn set_used(mut call: Call) -> Reply {
-    let PoolRequest { ref_id, id, ports, .. } = call.body().await?;
+pub(in crate::server) async fn set_used(call: Call) -> Reply {
+    let PoolRequest { ref_id, id, ports, .. } = call.body()?;
     let ((cell, range), ports) = (pool(&call), required("ports", ports)?);
     ok(PoolAnswer { ports: call.store().ports().set_used(cell, range, &ref_id, &id, &ports).await? })
 }
 
-pub(in crate::server) async fn release(mut call: Call) -> Reply {
-    let PoolRequest { ref_id, id, .. } = call.body().await?;
+pub(in crate::server) async fn release(call: Call) -> Reply {
+    let PoolRequest { ref_id, id, .. } = call.body()?;
     let (cell, range) = pool(&call);
     call.store().ports().release(cell, range, &ref_id, &id).await?;
     ok(PoolAnswer { ports: Vec::new() })

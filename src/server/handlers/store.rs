@@ -14,9 +14,9 @@ use crate::server::openapi;
 /// A probe wants a quick no more than a late yes.
 const READY_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(in crate::server) async fn converge(mut call: Call) -> Reply {
+pub(in crate::server) async fn converge(call: Call) -> Reply {
     // A `dry_run` put in the body by mistake must not give a real run.
-    call.body::<Nothing>().await?;
+    call.body::<Nothing>()?;
     let (store, ConvergeQuery { dry_run }) = (call.store(), call.query()?);
     ok(if dry_run { store.converge_dry_run().await } else { store.converge().await }?)
 }

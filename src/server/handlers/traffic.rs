@@ -16,8 +16,8 @@ pub(in crate::server) async fn get_route(call: Call) -> Reply {
     current(&call, &call.store().traffic().get_route(namespace, name).await?)
 }
 
-pub(in crate::server) async fn put_route(mut call: Call) -> Reply {
-    let (route, traffic): (Route, _) = (call.record().await?, call.store().traffic());
+pub(in crate::server) async fn put_route(call: Call) -> Reply {
+    let (route, traffic): (Route, _) = (call.record()?, call.store().traffic());
     let read = async || traffic.get_route(&route.namespace, &route.name).await;
     applied(guarded(&call, read, async |demand| traffic.put_route_if(&route, demand).await).await?)
 }
@@ -41,8 +41,8 @@ pub(in crate::server) async fn get_rollout(call: Call) -> Reply {
     current(&call, &call.store().traffic().get_rollout(namespace, name).await?)
 }
 
-pub(in crate::server) async fn put_rollout(mut call: Call) -> Reply {
-    let (rollout, traffic): (Rollout, _) = (call.record().await?, call.store().traffic());
+pub(in crate::server) async fn put_rollout(call: Call) -> Reply {
+    let (rollout, traffic): (Rollout, _) = (call.record()?, call.store().traffic());
     let read = async || traffic.get_rollout(&rollout.namespace, &rollout.name).await;
     applied(guarded(&call, read, async |demand| traffic.put_rollout_if(&rollout, demand).await).await?)
 }
@@ -53,14 +53,14 @@ pub(in crate::server) async fn delete_rollout(call: Call) -> Reply {
     removed(guarded(&call, read, async |demand| traffic.delete_rollout_if(namespace, name, demand).await).await?)
 }
 
-pub(in crate::server) async fn set_weight(mut call: Call) -> Reply {
-    let Weights { weight, extras } = call.body().await?;
+pub(in crate::server) async fn set_weight(call: Call) -> Reply {
+    let Weights { weight, extras } = call.body()?;
     let (namespace, name) = call.named();
     applied(call.store().traffic().set_rollout_weight(namespace, name, weight, &extras).await?)
 }
 
-pub(in crate::server) async fn set_rule(mut call: Call) -> Reply {
-    let rule = match call.body().await? {
+pub(in crate::server) async fn set_rule(call: Call) -> Reply {
+    let rule = match call.body()? {
         RuleChange { header: Some(rule), mirror: None } => RouteRule::Header(rule),
         RuleChange { header: None, mirror: Some(rule) } => RouteRule::Mirror(rule),
         _ => return Err(Error::invalid("body", "must have exactly one of header and mirror").into()),
@@ -69,26 +69,26 @@ pub(in crate::server) async fn set_rule(mut call: Call) -> Reply {
     applied(call.store().traffic().set_rollout_rule(namespace, name, &rule).await?)
 }
 
-pub(in crate::server) async fn promote(mut call: Call) -> Reply {
-    let Promotion { full } = call.body().await?;
+pub(in crate::server) async fn promote(call: Call) -> Reply {
+    let Promotion { full } = call.body()?;
     let (namespace, name) = call.named();
     applied(call.store().traffic().promote_rollout(namespace, name, full).await?)
 }
 
-pub(in crate::server) async fn abort(mut call: Call) -> Reply {
-    let Nothing {} = call.body().await?;
+pub(in crate::server) async fn abort(call: Call) -> Reply {
+    let Nothing {} = call.body()?;
     let (namespace, name) = call.named();
     applied(call.store().traffic().abort_rollout(namespace, name).await?)
 }
 
-pub(in crate::server) async fn retry(mut call: Call) -> Reply {
-    let Nothing {} = call.body().await?;
+pub(in crate::server) async fn retry(call: Call) -> Reply {
+    let Nothing {} = call.body()?;
     let (namespace, name) = call.named();
     applied(call.store().traffic().retry_rollout(namespace, name).await?)
 }
 
-pub(in crate::server) async fn judge(mut call: Call) -> Reply {
-    let verdict = call.body().await?;
+pub(in crate::server) async fn judge(call: Call) -> Reply {
+    let verdict = call.body()?;
     let (namespace, name) = call.named();
     applied(call.store().traffic().judge_rollout(namespace, name, &verdict).await?)
 }

@@ -7,9 +7,6 @@ use super::{Reply, no_content, ok};
 use crate::server::bodies::{NewStatus, Nothing, ReplacesQuery};
 use crate::server::call::Call;
 
-/// Enough for the largest gang, with the longest names.
-const BINDING_BYTES_MAX: usize = 8 * 1024 * 1024;
-
 /// A unit's key is three segments, or one with its slashes escaped.
 fn unit_key(call: &Call) -> Result<UnitKey> {
     match call.named() {
@@ -26,8 +23,8 @@ pub(in crate::server) async fn get_unit(call: Call) -> Reply {
     ok(call.store().units().get_unit_status(&unit_key(&call)?).await?)
 }
 
-pub(in crate::server) async fn set_status(mut call: Call) -> Reply {
-    let NewStatus { status } = call.body().await?;
+pub(in crate::server) async fn set_status(call: Call) -> Reply {
+    let NewStatus { status } = call.body()?;
     let status = SchedulingStatus::decode(&status.as_str().map_or_else(|| status.to_string(), str::to_owned))?;
     ok(call.store().units().set_unit_scheduling_status(&unit_key(&call)?, status).await?)
 }
@@ -41,8 +38,8 @@ pub(in crate::server) async fn get_group(call: Call) -> Reply {
     ok(call.store().units().get_group(namespace, name).await?)
 }
 
-pub(in crate::server) async fn put_group(mut call: Call) -> Reply {
-    let (new, ReplacesQuery { replaces }): (Group, _) = (call.record().await?, call.query()?);
+pub(in crate::server) async fn put_group(call: Call) -> Reply {
+    let (new, ReplacesQuery { replaces }): (Group, _) = (call.record()?, call.query()?);
     let mut old = new.clone();
     if let Some(replaces) = replaces {
         let (namespace, name) = replaces.split_once('/').unwrap_or((&new.namespace, &replaces));
@@ -56,9 +53,8 @@ pub(in crate::server) async fn delete_group(call: Call) -> Reply {
     removed(call.store().units().delete_group(namespace, name).await?)
 }
 
-pub(in crate::server) async fn bind(mut call: Call) -> Reply {
-    call.body_bytes_max = BINDING_BYTES_MAX;
-    let binding = call.record().await?;
+pub(in crate::server) async fn bind(call: Call) -> Reply {
+    let binding = call.record()?;
     ok(call.store().units().bind_gang(&binding).await?)
 }
 
@@ -70,13 +66,13 @@ pub(in crate::server) async fn get_member(call: Call) -> Reply {
     ok(call.store().units().get_member(call.segment("uid")).await?)
 }
 
-pub(in crate::server) async fn add_member(mut call: Call) -> Reply {
-    let member = call.body().await?;
+pub(in crate::server) async fn add_member(call: Call) -> Reply {
+    let member = call.body()?;
     applied(call.store().units().add_member(&member).await?)
 }
 
-pub(in crate::server) async fn put_member(mut call: Call) -> Reply {
-    let (new, ReplacesQuery { replaces }): (Member, _) = (call.record().await?, call.query()?);
+pub(in crate::server) async fn put_member(call: Call) -> Reply {
+    let (new, ReplacesQuery { replaces }): (Member, _) = (call.record()?, call.query()?);
     let mut old = new.clone();
     old.uid = replaces.unwrap_or(old.uid);
     applied(call.store().units().update_member(&old, &new).await?)
@@ -86,12 +82,12 @@ pub(in crate::server) async fn delete_member(call: Call) -> Reply {
     removed(call.store().units().delete_member(call.segment("uid")).await?)
 }
 
-pub(in crate::server) async fn assume(mut call: Call) -> Reply {
-    let member = call.record().await?;
+pub(in crate::server) async fn assume(call: Call) -> Reply {
+    let member = call.record()?;
     ok(call.store().units().assume_member(&member).await?)
 }
 
-pub(in crate::server) async fn forget(mut call: Call) -> Reply {
-    call.body::<Nothing>().await?;
+pub(in crate::server) async fn forget(call: Call) -> Reply {
+    call.body::<Nothing>()?;
     no_content(call.store().units().forget_member(call.segment("uid")).await?)
 }

@@ -79,6 +79,7 @@ fn server_routes() -> Vec<Route> {
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/ping", game_servers::ping)
             .is("ping_game_server", "Say that a game server is healthy")
+            .vital()
             .takes::<Ping>()
             .gives_nothing(204),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/reserve", game_servers::reserve)

@@ -105,6 +105,7 @@ fn cell_routes() -> Vec<Route> {
         route(Method::GET, CELL, cells::get).is("get_cell", "Read a cell").gives::<Cell>(200),
         route(Method::PUT, CELL, cells::heartbeat)
             .is("heartbeat_cell", "Register a cell, or keep it present")
+            .vital()
             .takes::<CellRegistration>()
             .gives::<Cell>(200),
         route(Method::DELETE, CELL, cells::end)
@@ -124,6 +125,7 @@ fn cell_routes() -> Vec<Route> {
             .lists::<Domain>(&["domain"]),
         route(Method::PUT, DOMAIN, cells::upsert_domain)
             .is("upsert_domain", "Make a domain fresh")
+            .vital()
             .takes::<Domain>()
             .gives::<Domain>(200),
         route(Method::DELETE, DOMAIN, cells::remove_domain)

@@ -14,10 +14,14 @@ use futures_util::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use trimtab::{ConvergenceReport, Event, Listing, Query, Status};
 
+use super::admission::Class;
 use super::bodies::{ConvergeQuery, EventsQuery, Health};
 use super::call::Call;
 use super::events;
 use super::handlers::{Reply, store};
+
+/// Twice the largest record, which leaves room for white space and escapes.
+const BODY_BYTES_MAX: usize = 2 * 1024 * 1024;
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -27,6 +31,8 @@ pub(super) struct Route {
     pub(super) path: &'static str,
     pub(super) name: &'static str,
     pub(super) summary: &'static str,
+    pub(super) class: Class,
+    pub(super) body_bytes_max: usize,
     pub(super) handler: Arc<dyn Fn(Call) -> LocalBoxFuture<'static, Reply> + Send + Sync>,
     /// The query's type, and which of its fields apply; no fields means all.
     pub(super) query: Option<(Describe, Vec<&'static str>)>,
@@ -42,6 +48,8 @@ pub(super) struct Route {
 fn route<F: Future<Output = Reply> + 'static>(method: Method, path: &'static str, handler: fn(Call) -> F) -> Route {
     let handler = Arc::new(move |call: Call| handler(call).boxed_local());
     Route {
+        class: if method == Method::GET { Class::Read } else { Class::Write },
+        body_bytes_max: BODY_BYTES_MAX,
         method,
         path,
         name: "",
@@ -58,6 +66,14 @@ fn route<F: Future<Output = Reply> + 'static>(method: Method, path: &'static str
 impl Route {
     fn is(self, name: &'static str, summary: &'static str) -> Self {
         Self { name, summary, ..self }
+    }
+
+    fn vital(self) -> Self {
+        Self { class: Class::Vital, ..self }
+    }
+
+    fn up_to(self, body_bytes_max: usize) -> Self {
+        Self { body_bytes_max, ..self }
     }
 
     fn query<T: JsonSchema>(self) -> Self {
@@ -101,7 +117,7 @@ impl Route {
 
     fn streams<T: JsonSchema>(mut self) -> Self {
         self.replies.push((200, Some(("text/event-stream", SchemaGenerator::subschema_for::<T>))));
-        self
+        Self { class: Class::Stream, ..self }
     }
 
     fn gives_nothing(mut self, status: u16) -> Self {
@@ -132,9 +148,11 @@ fn store_routes() -> Vec<Route> {
             .gives::<Status>(200),
         route(Method::GET, "/healthz", store::healthy)
             .is("healthy", "Check that the server is up")
+            .vital()
             .gives::<Health>(200),
         route(Method::GET, "/readyz", store::ready)
             .is("ready", "Check that the server is in touch with its backend")
+            .vital()
             .gives::<Health>(200),
         route(Method::GET, "/openapi.json", store::describe_api)
             .is("describe_api", "Read this document")

@@ -7,6 +7,9 @@ use super::{Route, route};
 use crate::server::bodies::{NewStatus, ReplacesQuery};
 use crate::server::handlers::units;
 
+/// Enough for the largest gang, with the longest names.
+const BINDING_BYTES_MAX: usize = 8 * 1024 * 1024;
+
 pub(super) fn routes() -> Vec<Route> {
     const GROUP: &str = "/v1/groups/{namespace}/{name}";
     const MEMBER: &str = "/v1/members/{uid}";
@@ -35,6 +38,7 @@ pub(super) fn routes() -> Vec<Route> {
         route(Method::POST, "/v1/groups/{namespace}/{name}/bind", units::bind)
             .is("bind_gang", "Bind members to cells, all or none")
             .takes::<Binding>()
+            .up_to(BINDING_BYTES_MAX)
             .gives::<Unit>(200),
         route(Method::GET, "/v1/members", units::list_members)
             .is("list_members", "List members, placed or not")

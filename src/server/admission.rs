@@ -1,0 +1,127 @@
+//! Bounds what requests may hold at once: places while they are served, and memory for their bodies and replies.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use actix_web::body::{BodySize, MessageBody, SizedStream};
+use actix_web::web::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use trimtab::{Error, ErrorCode, Result};
+
+const STREAMS_MAX: usize = 10_000;
+const BODIES_BYTES_MAX: usize = 32 * 1024 * 1024;
+const REPLIES_BYTES_MAX: usize = 128 * 1024 * 1024;
+/// So much of each body is not counted, so that large requests cannot keep a heartbeat out.
+const BODY_BYTES_FREE: usize = 4 * 1024;
+/// A longer reply is counted, and handed to its connection in pieces of this size.
+const PIECE_BYTES: usize = 64 * 1024;
+/// A client that takes no piece for this long loses the rest.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+
+/// Each has places of its own, so a flood of one refuses none of another.
+#[derive(Clone, Copy)]
+pub(super) enum Class {
+    Read,
+    Write,
+    /// Heartbeats and probes. Refusing those would make healthy things look dead, and add to the load.
+    Vital,
+    Stream,
+}
+
+pub(super) struct Admission {
+    /// By class.
+    places: [(usize, Arc<Semaphore>); 4],
+    bodies: Arc<AtomicUsize>,
+    replies: Arc<AtomicUsize>,
+}
+
+/// Bytes that count against a total until this is dropped.
+pub(super) struct Charge {
+    total: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Charge {
+    /// Raises this to `bytes`, unless the others have reached `limit` between them. So one alone always fits.
+    fn raise(&mut self, bytes: usize, limit: usize) -> bool {
+        let (held, more) = (self.bytes, bytes.saturating_sub(self.bytes));
+        let add = |total: usize| (total - held < limit).then_some(total + more);
+        let fits = more == 0 || self.total.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok();
+        self.bytes += if fits { more } else { 0 };
+        fits
+    }
+
+    /// Counts a body that has grown to `bytes`.
+    pub(super) fn for_body(&mut self, bytes: usize) -> Result<()> {
+        let fits = self.raise(bytes.saturating_sub(BODY_BYTES_FREE), BODIES_BYTES_MAX);
+        fits.then_some(()).ok_or_else(|| overloaded("too many large requests are under way"))
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.total.fetch_sub(std::mem::take(&mut self.bytes), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn overloaded(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Overloaded, format!("{cause}; try again shortly"))
+}
+
+impl Admission {
+    pub(super) fn new(requests_max: usize) -> Self {
+        let limits = [requests_max, requests_max, requests_max.max(STREAMS_MAX), STREAMS_MAX];
+        let places = limits.map(|limit| (limit, Arc::new(Semaphore::new(limit))));
+        Self { places, bodies: Arc::default(), replies: Arc::default() }
+    }
+
+    pub(super) fn place(&self, class: Class) -> Result<OwnedSemaphorePermit> {
+        let (limit, places) = &self.places[class as usize];
+        places.clone().try_acquire_owned().map_err(|_| overloaded(format_args!("{limit} such requests are under way")))
+    }
+
+    pub(super) fn new_body(&self) -> Charge {
+        Charge { total: self.bodies.clone(), bytes: 0 }
+    }
+
+    /// Counts a long reply until its client has read it. Only a read's may be refused, since a write has happened by now.
+    pub(super) fn deliver(&self, response: HttpResponse, may_refuse: bool) -> Result<HttpResponse> {
+        let length = match response.body().size() {
+            BodySize::Sized(length) if length > PIECE_BYTES as u64 => length,
+            _ => return Ok(response),
+        };
+        let mut charge = Charge { total: self.replies.clone(), bytes: 0 };
+        if !charge.raise(length as usize, if may_refuse { REPLIES_BYTES_MAX } else { usize::MAX }) {
+            return Err(overloaded("too many long replies are waiting to be read"));
+        }
+        Ok(response.map_body(|_, body| match body.try_into_bytes() {
+            Ok(bytes) => in_pieces(bytes, charge).boxed(),
+            Err(body) => body,
+        }))
+    }
+}
+
+/// A task holds the bytes, since a connection that cannot write does not poll its body.
+fn in_pieces(bytes: Bytes, charge: Charge) -> impl MessageBody {
+    let (length, (sender, mut pieces)) = (bytes.len(), mpsc::channel::<Bytes>(1));
+    tokio::spawn(async move {
+        let _charge = charge;
+        for piece in bytes.chunks(PIECE_BYTES) {
+            if sender.send_timeout(Bytes::copy_from_slice(piece), STALL_LIMIT).await.is_err() {
+                return;
+            }
+        }
+    });
+    let stream = async_stream::stream! {
+        for _ in 0..length.div_ceil(PIECE_BYTES) {
+            yield pieces.recv().await.ok_or_else(|| std::io::Error::from(std::io::ErrorKind::TimedOut));
+        }
+    };
+    SizedStream::new(length as u64, stream)
+}

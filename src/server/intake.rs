@@ -1,0 +1,54 @@
+//! Reads a request's body, within limits on its size, its time, and the memory that all bodies hold.
+
+use std::time::Duration;
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use actix_web::web::Payload;
+use futures_util::StreamExt;
+use trimtab::Error;
+
+use super::admission::Charge;
+use super::call::header;
+use super::problem::Problem;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+fn refusal(status: StatusCode, cause: impl Into<String>) -> Problem {
+    Problem::new(status, Error::invalid("body", cause))
+}
+
+pub(super) async fn read(
+    request: &HttpRequest,
+    mut payload: Payload,
+    limit: usize,
+    charge: &mut Charge,
+) -> Result<Vec<u8>, Problem> {
+    let too_large = || refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("must be at most {limit} bytes"));
+    if header(request, CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok()) > Some(limit as u64) {
+        return Err(too_large());
+    }
+    if header(request, CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "must not be compressed"));
+    }
+    // A body that there is no room for is read all the same. Closing on a client who is still sending could lose the refusal.
+    let read = async {
+        let (mut body, mut length) = (Ok(Vec::new()), 0);
+        while let Some(chunk) = payload.next().await {
+            let chunk = chunk.map_err(|error| Error::invalid("body", format!("was cut short: {error}")))?;
+            length += chunk.len();
+            if length > limit {
+                return Err(too_large());
+            }
+            body = body.and_then(|mut body: Vec<u8>| {
+                charge.for_body(length).inspect_err(|_| charge.clear())?;
+                body.extend_from_slice(&chunk);
+                Ok::<_, Error>(body)
+            });
+        }
+        Ok(body?)
+    };
+    let late = |_| Err(refusal(StatusCode::REQUEST_TIMEOUT, format!("must arrive within {TIMEOUT:?}")));
+    tokio::time::timeout(TIMEOUT, read).await.unwrap_or_else(late)
+}
