@@ -24,6 +24,7 @@ use crate::lrp::pass::Outcome;
 use crate::mirror::Mirror;
 use crate::mirror::barrier::Barrier;
 use crate::settings::Settings;
+use crate::simulation;
 use crate::snapshot::Snapshot;
 use crate::turns::Turns;
 use crate::tx::{STEP_KEYS_MAX, Tx, World};
@@ -249,6 +250,14 @@ impl Core {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         self.runtime.spawn(work).await.unwrap_or_else(|_| Err(self.dropped()))
+    }
+
+    /// Runs long work on a thread of its own, so that it delays no caller.
+    pub(crate) async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        if simulation::is_running() {
+            return Ok(work());
+        }
+        self.runtime.spawn_blocking(work).await.map_err(|_| self.dropped())
     }
 
     /// Makes a backend call that is safe to repeat, until it works or a call's time is up.

@@ -19,6 +19,7 @@ mod placement;
 mod ports;
 mod reconcile;
 mod settings;
+pub mod simulation;
 mod snapshot;
 mod status;
 mod traffic;
@@ -43,7 +44,7 @@ pub use self::core::Core;
 
 /// A number that no other process will draw, from the operating system's entropy.
 fn random_seed() -> u64 {
-    RandomState::new().hash_one(std::process::id())
+    simulation::draw().unwrap_or_else(|| RandomState::new().hash_one(std::process::id()))
 }
 
 /// A request key that nobody else will make.

@@ -17,9 +17,9 @@ use crate::commit::lane;
 use crate::commit::owner::Owners;
 use crate::commit::pipeline::Pipeline;
 use crate::core::{Core, Shared};
-use crate::daemon;
 use crate::mirror::{barrier, follow, load};
 use crate::settings::Settings;
+use crate::{daemon, random_seed, simulation};
 
 /// A member that has lost its quorum, or a dead connection, shows only when something is asked of it.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -31,17 +31,19 @@ impl Core {
     pub async fn open(backend: Arc<dyn Backend>, settings: Settings) -> Result<Self> {
         settings.validate()?;
         let (opened, opening) = oneshot::channel();
-        let thread = move || {
+        let running = async move || {
             let closed = CancellationToken::new();
             let _closed_at_exit = closed.clone().drop_guard();
-            actix::System::new().block_on(run(backend, settings, opened, closed));
+            run(backend, settings, opened, closed).await;
         };
         let failed =
             |cause: String| Error::new(ErrorCode::Internal, format!("cannot start the store's thread: {cause}"));
-        std::thread::Builder::new()
-            .name("trimtab".to_owned())
-            .spawn(thread)
-            .map_err(|error| failed(error.to_string()))?;
+        if simulation::is_running() {
+            actix::spawn(running());
+        } else {
+            let thread = std::thread::Builder::new().name("trimtab".to_owned());
+            thread.spawn(|| actix::System::new().block_on(running())).map_err(|error| failed(error.to_string()))?;
+        }
         opening.await.map_err(|_| failed("it panicked".to_owned()))?
     }
 }
@@ -72,7 +74,11 @@ async fn run(
         actix::spawn(supervise("barrier", shared.clone(), barrier::run));
     }
     actix::spawn(supervise("probe", core.clone(), probe));
-    let lanes: Vec<_> = (0..shared.backend.traits().lanes).map(|_| actix::spawn(lane::run(pipeline.clone()))).collect();
+    // A mark's name tells which process wrote a revision.
+    let process = random_seed();
+    let start_lane =
+        |number: usize| actix::spawn(lane::run(pipeline.clone(), format!("{process:016x}-{number}").into()));
+    let lanes: Vec<_> = (0..shared.backend.traits().lanes).map(start_lane).collect();
     let daemon = actix::spawn(supervise("daemon", core.clone(), daemon::run));
     // If the caller has gone, this drops the only user's handle, which starts the shutdown.
     drop(opened.send(Ok(core.for_users())));

@@ -59,7 +59,7 @@ async fn survey<F: Family>(core: &Core, keys: Option<Vec<Key>>) -> Result<(Vec<K
     let full = keys.is_none();
     let snapshot = if full { core.current().await? } else { core.mirror.latest() };
     let shared = (**core).clone();
-    let surveying = core.runtime.spawn_blocking(move || {
+    let surveying = core.off_thread(move || {
         let (mut due, mut resting) = (Vec::new(), Vec::new());
         for key in keys.unwrap_or_else(|| F::all(&snapshot)) {
             let mut tx = Tx::new(shared.world(&snapshot), 0);
@@ -71,7 +71,7 @@ async fn survey<F: Family>(core: &Core, keys: Option<Vec<Key>>) -> Result<(Vec<K
         }
         (due, resting)
     });
-    surveying.await.map_err(|_| core.dropped())
+    surveying.await
 }
 
 /// Reconciles these keys, or all. With a `term`, every write depends on this process still leading.

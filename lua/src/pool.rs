@@ -109,6 +109,7 @@ struct Shared {
 pub struct LuaPool {
     shared: Arc<Shared>,
     deadline: Duration,
+    on_callers_thread: bool,
 }
 
 impl Default for LuaPool {
@@ -147,13 +148,21 @@ impl LuaPool {
         Self {
             shared: Arc::new(Shared { settings, places, idle: Mutex::default(), cache: Cache::default() }),
             deadline,
+            on_callers_thread: false,
         }
     }
 
     /// The same pool, for calls with another deadline.
     #[must_use]
     pub fn with_deadline(&self, deadline: Duration) -> Self {
-        Self { shared: self.shared.clone(), deadline: deadline.min(DEADLINE_MAX) }
+        Self { deadline: deadline.min(DEADLINE_MAX), ..self.clone() }
+    }
+
+    /// For a simulation, which must have only one thread.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn on_callers_thread(self) -> Self {
+        Self { on_callers_thread: true, ..self }
     }
 
     #[doc(hidden)]
@@ -200,6 +209,9 @@ impl LuaPool {
     ) -> Result<T> {
         let (shared, abandoned) = (self.shared.clone(), CancellationToken::new());
         let place = shared.places.clone().acquire_owned().await;
+        if self.on_callers_thread {
+            return work(&shared, abandoned);
+        }
         let _stop_if_dropped = abandoned.clone().drop_guard();
         let running = tokio::task::spawn_blocking(move || {
             let _place = place;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 use trimtab_schemas::Error;
+use trimtab_schemas::stored::Id;
 
 use super::batch::Queued;
 use super::command::Command;
@@ -36,9 +37,9 @@ struct Aftermath {
 }
 
 /// Runs until the store has drained.
-pub(crate) async fn run(pipeline: Rc<Pipeline>) {
+pub(crate) async fn run(pipeline: Rc<Pipeline>, id: Id) {
     let shared = pipeline.shared.clone();
-    let mut lane = Lane { sender: Sender::new(shared.clone()), pipeline, leases: HashMap::new() };
+    let mut lane = Lane { sender: Sender::new(shared.clone(), id), pipeline, leases: HashMap::new() };
     let work = async {
         loop {
             lane.until_sendable().await;

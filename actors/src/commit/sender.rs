@@ -9,11 +9,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use trimtab_schemas::stored::{Key, Kind, LaneMark, decode, encode};
+use trimtab_schemas::stored::{Id, Key, Kind, LaneMark, decode, encode};
 
 use crate::backend::{Backoff, Batch, Committed, Fault, Range, Txn, retry};
 use crate::core::Shared;
-use crate::random_seed;
 
 /// What became of a batch.
 pub(super) enum Fate {
@@ -38,9 +37,8 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        let mark = Key::Lane(format!("{:016x}", random_seed()).into());
-        Self { shared, mark, mark_revision: 0, number: 0, unfenced: false, must_stay: false }
+    pub(super) fn new(shared: Arc<Shared>, lane: Id) -> Self {
+        Self { shared, mark: Key::Lane(lane), mark_revision: 0, number: 0, unfenced: false, must_stay: false }
     }
 
     /// Fills in the batch's outer transaction.

@@ -31,8 +31,7 @@ pub(crate) struct Outcome {
 /// Plans off the store's thread, so that a large pass delays no caller.
 async fn plan_now(core: &Core, scope: Scope) -> Result<Plan> {
     let (snapshot, shared) = (core.current().await?, (**core).clone());
-    let planning = core.runtime.spawn_blocking(move || plan(shared.world(&snapshot), &scope, random_seed()));
-    planning.await.map_err(|_| core.dropped())
+    core.off_thread(move || plan(shared.world(&snapshot), &scope, random_seed())).await
 }
 
 fn millis_since(start: Instant) -> u64 {

@@ -53,7 +53,7 @@ fn survey(snapshot: &Snapshot, retry: bool) -> BTreeMap<Kind, Due> {
 
 async fn surveyed(core: &Core, retry: bool) -> Result<BTreeMap<Kind, Due>> {
     let snapshot = core.current().await?;
-    core.runtime.spawn_blocking(move || survey(&snapshot, retry)).await.map_err(|_| core.dropped())
+    core.off_thread(move || survey(&snapshot, retry)).await
 }
 
 /// How many objects changed, and how many could not be written. Retrying ends at the first that times out again.

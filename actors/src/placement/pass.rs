@@ -1,9 +1,10 @@
 //! Carries out the planner's plans, and chooses nothing.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
+use tokio::time::Instant;
 use trimtab_schemas::{ErrorCode, EventKind, Result, WatchOptions};
 
 use super::plan::{Action, Plan, plan};
@@ -85,8 +86,8 @@ async fn pass(core: &Core, admission: Admission, term: Option<&Term>) -> Result<
         if !snapshot.placement.has_work() {
             return Ok(outcome);
         }
-        let planning = core.runtime.spawn_blocking(move || plan(shared.world(&snapshot), random_seed()));
-        let Plan { actions, is_waiting } = planning.await.map_err(|_| core.dropped())?;
+        let planning = core.off_thread(move || plan(shared.world(&snapshot), random_seed()));
+        let Plan { actions, is_waiting } = planning.await?;
         (outcome.planning, outcome.is_unfinished) = (started.elapsed(), is_waiting);
         let (in_flight, mut progressed) = (core.settings.limits.background_writes_max, false);
         let mut results =

@@ -76,7 +76,7 @@ impl Traffic {
     /// Every route with its rules and live endpoints, as Traefik's HTTP provider takes them.
     pub async fn traefik_configuration(&self) -> Result<Value> {
         let snapshot = self.core.current().await?;
-        self.core.runtime.spawn_blocking(move || traefik::document(&snapshot)).await.map_err(|_| self.core.dropped())
+        self.core.off_thread(move || traefik::document(&snapshot)).await
     }
 
     /// Follows routes and rollouts.

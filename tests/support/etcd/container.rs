@@ -1,11 +1,12 @@
 //! etcd in a container, through testcontainers.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use testcontainers::bollard::models::PortBinding;
-use testcontainers::core::BuildImageOptions;
+use testcontainers::core::{BuildImageOptions, Mount};
 use testcontainers::runners::{SyncBuilder, SyncRunner};
 use testcontainers::{GenericBuildableImage, GenericImage, Image, ImageExt};
 
@@ -75,6 +76,22 @@ impl Container {
                 request = request.with_copy_to(file.to_str().unwrap(), std::fs::read(file).unwrap());
             }
             request.start().expect("starting an etcd container")
+        });
+        Self { container: Some(container), _reaper: reaper }
+    }
+
+    /// On the host's network and with its data in the host's `folder`, so that another container can take its place.
+    pub fn on_host(folder: &Path, flags: &[String]) -> Self {
+        let name = format!("trimtab-test-{:08x}", fastrand::u32(..));
+        let reaper = Reaper::new(r#"docker rm -fv "$1""#, &[&name]);
+        let (path, owner) = (folder.to_str().unwrap(), folder.metadata().unwrap());
+        let container = off_runtime(|| {
+            let request = IMAGE.clone().with_container_name(name).with_mount(Mount::bind_mount(path, path));
+            let request = request.with_network("host").with_user(format!("{}:{}", owner.uid(), owner.gid()));
+            request
+                .with_cmd([PROGRAM].into_iter().chain(flags.iter().map(String::as_str)))
+                .start()
+                .expect("starting an etcd container")
         });
         Self { container: Some(container), _reaper: reaper }
     }

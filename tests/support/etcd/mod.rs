@@ -8,6 +8,7 @@ pub mod process;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -36,9 +37,33 @@ static IN_CONTAINERS: LazyLock<bool> = LazyLock::new(|| {
 /// For tests that keep to their own prefix, and do not compact.
 pub static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::single(&[]));
 
-enum Member {
+/// One running server. Dropping it kills it.
+pub enum Member {
     Container(Box<Container>),
     Process(Process),
+}
+
+impl Member {
+    /// A server whose flags name only loopback addresses, and files in `folder`. It may not answer yet.
+    #[allow(dead_code, reason = "only the chaos tests restart members")]
+    pub fn start_in(folder: &Path, flags: &[String]) -> Self {
+        if *IN_CONTAINERS {
+            return Self::Container(Box::new(Container::on_host(folder, flags)));
+        }
+        Self::Process(Process::start_in(|_| {
+            let mut etcd = Command::new(&*BINARY);
+            etcd.args(flags);
+            etcd
+        }))
+    }
+
+    /// Sends `KILL`, `STOP` or `CONT`.
+    pub fn signal(&self, name: &str) {
+        match self {
+            Self::Container(container) => container.signal(name),
+            Self::Process(process) => process::signal(process.child.id(), name),
+        }
+    }
 }
 
 pub struct Cluster {
@@ -86,12 +111,8 @@ impl Cluster {
         Self { members, urls }
     }
 
-    /// Sends `KILL`, `STOP` or `CONT` to a member.
     pub fn signal(&self, member: usize, name: &str) {
-        match &self.members[member] {
-            Member::Container(container) => container.signal(name),
-            Member::Process(process) => process::signal(process.child.id(), name),
-        }
+        self.members[member].signal(name);
     }
 
     pub fn config(&self, prefix: &str) -> Etcd {
