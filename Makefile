@@ -1,7 +1,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build run test test-all lint schemas bench
+.PHONY: build run test test-all chaos simulate fuzz lint lint-features schemas bench
 
 build:
 	$(CARGO) build --locked
@@ -14,10 +14,25 @@ test:
 	@scripts/fetch-etcd >/dev/null
 	$(CARGO) test --locked
 
-# Also the tests against a real Traefik and kube-apiserver, which `test` lists as ignored.
+# Also the tests against a real Traefik, kube-apiserver and full disk, which `test` lists as ignored.
 test-all: test
 	@scripts/fetch-routers >/dev/null
-	$(CARGO) test --locked --test integration -- --ignored
+	$(CARGO) test --locked --tests -- --ignored
+
+# The long form of tests/chaos. SEED is the first seed, and the first round's.
+chaos:
+	TRIMTAB_CHAOS_FAULTS=$(or $(FAULTS),200) TRIMTAB_CHAOS_SEEDS=$(or $(SEEDS),10000) TRIMTAB_CHAOS_SEED=$(SEED) \
+	$(CARGO) test --locked --release --test chaos -- --include-ignored --nocapture
+
+# Replays one SEED of the simulation.
+simulate:
+	TRIMTAB_CHAOS_SEED=$(or $(SEED),0) $(CARGO) test --locked --test chaos -- every_seed --nocapture
+
+# Needs cargo-fuzz and a nightly compiler. Each target runs for FUZZ_SECONDS.
+fuzz:
+	for target in $$($(CARGO) +nightly fuzz list); do \
+		$(CARGO) +nightly fuzz run $$target -- -dict=fuzz/words.dict -max_total_time=$(or $(FUZZ_SECONDS),60) || exit; \
+	done
 
 lint:
 	$(CARGO) fmt --all --check
@@ -25,10 +40,13 @@ lint:
 	$(CARGO) check --locked
 	$(CARGO) clippy --locked --package trimtab --no-default-features -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --no-deps
+
+# The large features, each alone. That builds most dependencies again, which CI has no time for.
+lint-features:
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features openshift -- -D warnings
-	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --no-deps
 
 # Writes schemas/json again from the types.
 schemas:
