@@ -26,6 +26,7 @@ on_both_backends!(
     a_panic_fails_its_call_and_the_store_goes_on,
     shutdown_finishes_writes_in_flight,
     a_restore_to_an_earlier_revision_is_noticed,
+    a_restore_is_noticed_after_others_have_used_our_revisions,
     a_garbled_identity_is_replaced_and_a_newer_format_is_left_alone,
     passes_asked_for_during_a_pass_share_the_next,
     a_read_that_is_left_unpolled_holds_up_no_other,
@@ -272,6 +273,26 @@ async fn a_restore_to_an_earlier_revision_is_noticed(on: On) {
     // A fault that will not pass is the caller's to see.
     world.faulty.fail_next_commit(Fault::Rejected("permission denied".into()));
     assert_eq!(world.claim(0, "k@ash").await.unwrap_err().to_string(), "permission denied");
+}
+
+async fn a_restore_is_noticed_after_others_have_used_our_revisions(on: On) {
+    for undone in [Some("later"), None] {
+        let (site, backup) = (Site::private(on), Site::private(on));
+        let (store, faulty) = site.open(Store::builder()).await;
+        backup.set("identity", Some(std::str::from_utf8(&site.get("identity").await.unwrap().bytes).unwrap())).await;
+        for site in [&site, &backup] {
+            site.set("desired/lobby", Some("earlier")).await;
+        }
+        site.set("desired/lobby", undone).await;
+        for _ in 0..3 {
+            backup.set("another-users", Some("")).await;
+        }
+        let mut watch = store.watch(WatchOptions::new()).await.unwrap();
+        faulty.replace(backup.raw.clone());
+
+        assert_eq!(code(next_item(&mut watch).await.unwrap()), Compacted);
+        assert_eq!(store.lrps().remove_desired_lrp("lobby").await, Ok(true));
+    }
 }
 
 async fn a_garbled_identity_is_replaced_and_a_newer_format_is_left_alone(on: On) {

@@ -26,8 +26,8 @@ fn capped(memory_mb: u32, arguments: &[&str]) -> Command {
     command
 }
 
-async fn capped_daemon(folder: &TempDir) -> Daemon {
-    let flags = ["serve", "--listen=127.0.0.1:0", "--log-level=error", "--data-dir", folder.path().to_str().unwrap()];
+async fn capped_daemon(flags: &[&str]) -> Daemon {
+    let flags = [&["serve", "--listen=127.0.0.1:0", "--log-level=error"], flags].concat();
     // Each core has a thread or two, and each thread a stack and a heap.
     let cores = std::thread::available_parallelism().unwrap().get() as u32;
     Daemon::spawn(&mut capped(400 + 16 * cores, &flags)).await
@@ -51,7 +51,7 @@ async fn status_of(stream: &mut TcpStream) -> String {
 #[tokio::test]
 async fn a_flood_is_refused_cleanly_while_heartbeats_reads_and_leadership_get_through() {
     let prefix = fresh_prefix();
-    let daemon = Daemon::start(&["--etcd", &SHARED.urls[0], "--prefix", &prefix, "--max-requests=4"]).await;
+    let daemon = capped_daemon(&["--etcd", &SHARED.urls[0], "--prefix", &prefix, "--max-requests=4"]).await;
     let site = Site::under(&SHARED, &prefix);
     until("it leads", async || daemon.client.status().await.unwrap().is_leader).await;
     let term = site.keys("leader/").await;
@@ -91,7 +91,7 @@ async fn a_flood_is_refused_cleanly_while_heartbeats_reads_and_leadership_get_th
 #[tokio::test]
 async fn bodies_that_never_end_are_held_in_bounded_memory() {
     let folder = TempDir::new().unwrap();
-    let daemon = capped_daemon(&folder).await;
+    let daemon = capped_daemon(&["--data-dir", folder.path().to_str().unwrap()]).await;
     let request = format!(
         "PUT /v1/desired-lrps/web HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2000001\r\n\r\n{}",
         " ".repeat(2_000_000)
@@ -119,7 +119,7 @@ async fn bodies_that_never_end_are_held_in_bounded_memory() {
 #[tokio::test]
 async fn replies_that_nobody_reads_are_held_in_bounded_memory() {
     let folder = TempDir::new().unwrap();
-    let daemon = capped_daemon(&folder).await;
+    let daemon = capped_daemon(&["--data-dir", folder.path().to_str().unwrap()]).await;
     for number in 0..10 {
         daemon
             .client
@@ -127,15 +127,12 @@ async fn replies_that_nobody_reads_are_held_in_bounded_memory() {
             .await
             .unwrap();
     }
-    let mut unread = Vec::new();
-    loop {
+    let ask = async |_| {
         let mut stream = begin(&daemon, b"GET /v1/desired-lrps HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
-        match status_of(&mut stream).await.as_str() {
-            "200" => unread.push(stream),
-            status => break assert_eq!(status, "429"),
-        }
-        assert!(unread.len() < 100, "nothing was refused");
-    }
+        (status_of(&mut stream).await, stream)
+    };
+    let unread = join_all((0..18).map(ask)).await;
+    assert_eq!(BTreeSet::from_iter(unread.iter().map(|(status, _)| status.as_str())), ["200", "429"].into());
     daemon.client.status().await.unwrap();
     drop(unread);
     let listed =
@@ -144,9 +141,17 @@ async fn replies_that_nobody_reads_are_held_in_bounded_memory() {
 }
 
 #[tokio::test]
+async fn a_head_of_the_event_stream_keeps_no_subscriber() {
+    let daemon = Daemon::local().await;
+    let reply = open(&daemon, "HEAD /v1/events", &[], String::new()).await;
+    assert_eq!((reply.status().as_u16(), reply.headers()["content-type"].as_bytes()), (200, &b"text/event-stream"[..]));
+    until("it has left", async || daemon.client.status().await.unwrap().subscribers == 0).await;
+}
+
+#[tokio::test]
 async fn costly_bodies_are_refused_within_the_caps() {
     let folder = TempDir::new().unwrap();
-    let daemon = capped_daemon(&folder).await;
+    let daemon = capped_daemon(&["--data-dir", folder.path().to_str().unwrap()]).await;
     let actions = |text: String| format!(r#"{{"stack": "linux", "instances": 1, "actions": [{text}]}}"#);
     for (body, status) in [
         ("[".repeat(2_000_000), 400),

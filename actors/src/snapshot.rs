@@ -57,6 +57,8 @@ pub(crate) fn readable<'r, T: Kind>(key: &Key, record: &'r Record) -> Result<&'r
 pub(crate) struct Snapshot {
     pub(crate) revision: u64,
     entries: OrdMap<Key, Entry>,
+    /// The key that the watch last reported as deleted.
+    pub(crate) last_deleted: Option<Key>,
     /// The slots, stop requests, holdings and game servers of each cell.
     by_cell: OrdSet<(Id, Key)>,
     unreadable: OrdSet<Key>,

@@ -10,6 +10,7 @@ use actix_web::web::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use trimtab::{Error, ErrorCode, Result};
 
+const VITAL_MAX: usize = 10_000;
 const STREAMS_MAX: usize = 10_000;
 const BODIES_BYTES_MAX: usize = 32 * 1024 * 1024;
 const REPLIES_BYTES_MAX: usize = 128 * 1024 * 1024;
@@ -25,14 +26,16 @@ const STALL_LIMIT: Duration = Duration::from_secs(30);
 pub(super) enum Class {
     Read,
     Write,
-    /// Heartbeats and probes. Refusing those would make healthy things look dead, and add to the load.
+    /// Heartbeats and the like. Refusing those would make healthy things look dead, and add to the load.
     Vital,
+    /// It waits for nothing, so its places never run out.
+    Instant,
     Stream,
 }
 
 pub(super) struct Admission {
     /// By class.
-    places: [(usize, Arc<Semaphore>); 4],
+    places: [(usize, Arc<Semaphore>); 5],
     bodies: Arc<AtomicUsize>,
     replies: Arc<AtomicUsize>,
 }
@@ -76,7 +79,7 @@ fn overloaded(cause: impl std::fmt::Display) -> Error {
 
 impl Admission {
     pub(super) fn new(requests_max: usize) -> Self {
-        let limits = [requests_max, requests_max, requests_max.max(STREAMS_MAX), STREAMS_MAX];
+        let limits = [requests_max, requests_max, VITAL_MAX, Semaphore::MAX_PERMITS, STREAMS_MAX];
         let places = limits.map(|limit| (limit, Arc::new(Semaphore::new(limit))));
         Self { places, bodies: Arc::default(), replies: Arc::default() }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
+use actix_web::http::Method;
 use actix_web::http::header::{CACHE_CONTROL, HeaderName};
 use actix_web::web::Bytes;
 use async_stream::stream;
@@ -38,11 +39,16 @@ pub(super) async fn follow(call: Call) -> Reply {
         Some(Some(Err(error))) => return Err(error.into()),
         polled => polled,
     };
-    Ok(HttpResponse::Ok()
+    let mut response = HttpResponse::Ok();
+    response
         .content_type("text/event-stream")
         .insert_header((CACHE_CONTROL, "no-store"))
-        .insert_header(("x-accel-buffering", "no"))
-        .streaming(chunks(call.store().clone(), call.place, watch, start, first).map(Ok::<Bytes, Infallible>)))
+        .insert_header(("x-accel-buffering", "no"));
+    // Nothing is written for a HEAD, so its stream would never learn that the client has left.
+    let wanted = if call.request.method() == Method::HEAD { 0 } else { usize::MAX };
+    Ok(response.streaming(
+        chunks(call.store().clone(), call.place, watch, start, first).take(wanted).map(Ok::<Bytes, Infallible>),
+    ))
 }
 
 fn chunks(

@@ -31,8 +31,10 @@ pub struct History {
     pub rest: Option<Range<u64>>,
     /// While one member was down, and every daemon had failed over.
     pub failed_over: Vec<Range<Tick>>,
-    /// Only simulated time can be held to a limit.
-    pub call_limit: Option<Duration>,
+    /// History before this revision was gone by the end.
+    pub compacted: u64,
+    /// Only in simulated time is this tight.
+    pub call_limit: Duration,
 }
 
 /// The whole store at one revision.

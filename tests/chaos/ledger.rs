@@ -70,6 +70,21 @@ impl Ledger {
         since.any(|change| change.key.starts_with(b"lane/"))
     }
 
+    /// The oldest revision that can still be read, given one that can.
+    pub async fn compacted(&self, mut readable: u64) -> u64 {
+        let mut gone = 0;
+        while gone + 1 < readable {
+            let middle = gone.midpoint(readable);
+            let read =
+                async || match self.backend.range(Range { revision: Some(middle), ..Range::key("identity") }).await {
+                    Err(Fault::Compacted(_)) => Ok(false),
+                    read => read.map(|_| true),
+                };
+            *if insist("an old read", read).await { &mut readable } else { &mut gone } = middle;
+        }
+        readable
+    }
+
     /// The store at the start, every change, and the store now.
     pub async fn close(&self) -> (Dump, Vec<KeyChange>, Dump) {
         let end = dump(&*self.backend).await;

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use trimtab::ErrorCode;
 use trimtab_actors::backend::{Backend, Range as Keys, Txn};
+use trimtab_schemas::stored::Collection;
 
 use crate::api::Apis;
 use crate::checks::unsettled;
@@ -33,6 +34,10 @@ impl Run {
     /// Each era after the first follows a restore.
     pub async fn start(apis: &Apis, backend: Arc<dyn Backend>, scale: Scale, era: u32, seed: u64) -> Self {
         let work = Work::new(apis.clone(), Ledger::open(backend).await, scale, era, seed);
+        // So that every candidacy is in the history, which says whose it is.
+        for lease in work.ledger.state().scan(Collection::Leader).filter_map(|(_, stored)| stored.value.lease) {
+            insist("ending a candidacy", async || work.ledger.backend.revoke(lease).await).await;
+        }
         let cells = work.start_cells();
         work::set_up(&work).await;
         Self { callers: work.start_callers(), cells, work, follows_restore: era > 0, failed_over: Vec::new() }
@@ -91,6 +96,7 @@ impl Run {
         }
         let streams = subscribers.take();
         let (start, changes, end) = work.ledger.close().await;
+        let compacted = work.ledger.compacted(end.revision).await;
         let (calls, holds) = (work.calls.take(), work.holds.take());
         History {
             start,
@@ -104,7 +110,8 @@ impl Run {
             first_callers_pass,
             rest,
             failed_over,
-            call_limit: None,
+            compacted,
+            call_limit: PATIENCE * 3 / 4,
         }
     }
 }
@@ -144,10 +151,17 @@ pub async fn spoil(backend: &dyn Backend, as_garbage: bool, meanwhile: impl Futu
         let batch = Txn::swap(key, revision, Some(bytes)).into();
         insist("replacing a value", async || backend.commit(&batch).await).await;
     };
-    let Some((_, sound)) = read().await else { return };
-    swap(sound.revision, spoiled(&sound.bytes)).await;
+    let mut sound = Vec::new();
+    let plant = async || {
+        let (_, now) = read().await.ok_or("it is absent")?;
+        if !sound.is_empty() && now.bytes == spoiled(&sound) {
+            return Ok(now.revision);
+        }
+        sound = now.bytes;
+        swap(now.revision, spoiled(&sound)).await;
+        Err("it is sound")
+    };
+    let planted = insist("spoiling a value", plant).await;
     meanwhile.await;
-    if let Some((_, now)) = read().await.filter(|(_, now)| now.bytes == spoiled(&sound.bytes)) {
-        swap(now.revision, sound.bytes).await;
-    }
+    swap(planted, sound).await;
 }

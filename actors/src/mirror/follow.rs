@@ -101,20 +101,24 @@ async fn follow(shared: &Shared, backoff: &mut Backoff) -> Result<std::convert::
     }
 }
 
-/// Whether the backend has the last write that we saw. After a restore, new writes may have used our revisions again.
+/// Whether the backend has the last put and delete that we saw. After a restore, new writes may have used our revisions again.
 async fn shares_our_history(shared: &Shared) -> Result<bool, Fault> {
     let snapshot = shared.mirror.latest();
-    let Some((key, ours)) = snapshot.from(Key::Identity).max_by_key(|(_, entry)| entry.revision) else {
-        return Ok(true);
-    };
-    let theirs = match shared.backend.range(Range { revision: Some(snapshot.revision), ..Range::key(key) }).await {
-        // The watch will say the same, and from where.
-        Err(Fault::Compacted(_)) => return Ok(true),
-        page => page?.items.pop(),
-    };
-    Ok(theirs.is_some_and(|(_, value)| {
-        value.revision == ours.revision && decode(key, &value.bytes).record == *ours.record()
-    }))
+    // A stray key's bytes may not be its text.
+    let entries = snapshot.from(Key::Identity).take_while(|(key, _)| !matches!(key, Key::Stray(_)));
+    let newest = entries.max_by_key(|(_, entry)| entry.revision).map(|(key, _)| key);
+    for key in newest.into_iter().chain(&snapshot.last_deleted) {
+        let stored = match shared.backend.range(Range { revision: Some(snapshot.revision), ..Range::key(key) }).await {
+            // The watch will say the same, and from where.
+            Err(Fault::Compacted(_)) => break,
+            page => page?.items.pop(),
+        };
+        let theirs = stored.map(|(_, value)| (value.revision, decode(key, &value.bytes).record));
+        if theirs != snapshot.entry(key).map(|ours| (ours.revision, ours.record().clone())) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Publishes an update, events first, so that a watch after any snapshot's revision finds them.
@@ -134,6 +138,9 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
         }
         let after = change.after.map(|value| Entry::new(shared.mirror.echoes.decode(&key, &value.bytes), &value));
         let before = snapshot.set(&key, after.clone());
+        if after.is_none() && !matches!(key, Key::Stray(_)) {
+            snapshot.last_deleted = Some(key.clone());
+        }
         let bytes = before.iter().chain(&after).map(|entry| entry.bytes).sum();
         let (before, after) = (before.as_ref().map(Entry::record), after.as_ref().map(Entry::record));
         let events = events_of(epoch, change.revision, &key, before, after, &snapshot);

@@ -6,6 +6,7 @@ use trimtab::{
 };
 
 use super::{Route, route};
+use crate::server::admission::Class;
 use crate::server::bodies::{Ping, PoolAnswer, PoolRequest, Release, Reservation};
 use crate::server::handlers::{game_servers, ports};
 
@@ -79,7 +80,7 @@ fn server_routes() -> Vec<Route> {
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/ping", game_servers::ping)
             .is("ping_game_server", "Say that a game server is healthy")
-            .vital()
+            .class(Class::Vital)
             .takes::<Ping>()
             .gives_nothing(204),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/reserve", game_servers::reserve)

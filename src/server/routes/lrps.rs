@@ -4,6 +4,7 @@ use actix_web::http::Method;
 use trimtab::{ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, Listing, StopRequest, Taint};
 
 use super::{Route, route};
+use crate::server::admission::Class;
 use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale};
 use crate::server::handlers::actual::{HOLDER, HOLDER_AND_HOST, REASON};
 use crate::server::handlers::{actual, cells, desired};
@@ -105,7 +106,7 @@ fn cell_routes() -> Vec<Route> {
         route(Method::GET, CELL, cells::get).is("get_cell", "Read a cell").gives::<Cell>(200),
         route(Method::PUT, CELL, cells::heartbeat)
             .is("heartbeat_cell", "Register a cell, or keep it present")
-            .vital()
+            .class(Class::Vital)
             .takes::<CellRegistration>()
             .gives::<Cell>(200),
         route(Method::DELETE, CELL, cells::end)
@@ -125,7 +126,7 @@ fn cell_routes() -> Vec<Route> {
             .lists::<Domain>(&["domain"]),
         route(Method::PUT, DOMAIN, cells::upsert_domain)
             .is("upsert_domain", "Make a domain fresh")
-            .vital()
+            .class(Class::Vital)
             .takes::<Domain>()
             .gives::<Domain>(200),
         route(Method::DELETE, DOMAIN, cells::remove_domain)

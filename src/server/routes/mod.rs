@@ -68,8 +68,8 @@ impl Route {
         Self { name, summary, ..self }
     }
 
-    fn vital(self) -> Self {
-        Self { class: Class::Vital, ..self }
+    fn class(self, class: Class) -> Self {
+        Self { class, ..self }
     }
 
     fn up_to(self, body_bytes_max: usize) -> Self {
@@ -148,11 +148,11 @@ fn store_routes() -> Vec<Route> {
             .gives::<Status>(200),
         route(Method::GET, "/healthz", store::healthy)
             .is("healthy", "Check that the server is up")
-            .vital()
+            .class(Class::Instant)
             .gives::<Health>(200),
         route(Method::GET, "/readyz", store::ready)
             .is("ready", "Check that the server is in touch with its backend")
-            .vital()
+            .class(Class::Vital)
             .gives::<Health>(200),
         route(Method::GET, "/openapi.json", store::describe_api)
             .is("describe_api", "Read this document")

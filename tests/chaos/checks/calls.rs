@@ -42,7 +42,7 @@ pub fn honest(replay: &Replay) -> Verdict {
 /// Memory and the server's refusals are checked under overload, which a history does not show.
 pub fn bounded(replay: &Replay) -> Verdict {
     for call in &replay.history.calls {
-        require!(replay.history.call_limit.is_none_or(|limit| call.took <= limit), "this took too long: {call:?}");
+        require!(call.took <= replay.history.call_limit, "this took too long: {call:?}");
         match &call.op {
             Op::Heartbeat => require!(call.code() != Some(ErrorCode::Overloaded), "a heartbeat was refused: {call:?}"),
             Op::List { limit, pages, .. } => {
@@ -58,7 +58,8 @@ pub fn available(replay: &Replay) -> Verdict {
     for spell in &replay.history.failed_over {
         let mut calls = replay.history.calls.iter().filter(|call| spell.contains(&call.began)).peekable();
         require!(calls.peek().is_some(), "no call began during {spell:?}");
-        let failed = calls.find(|call| call.code() == Some(ErrorCode::Unavailable) || call.is_in_doubt());
+        let is_no_answer = |code| matches!(code, ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::NoSpace);
+        let failed = calls.find(|call| call.code().is_some_and(is_no_answer) || call.is_in_doubt());
         require!(failed.is_none(), "{failed:?}");
     }
     Ok(())

@@ -34,7 +34,7 @@ pub fn fenced(replay: &Replay) -> Verdict {
     let mut processes: HashMap<&Key, &Option<String>> = HashMap::new();
     for step in replay.steps.iter().take_while(|step| step.revision <= calm_from) {
         if let Some(change) = step.changes().find(|change| is_a_leaders(change)) {
-            // Of a key that is older than the history, only that it is there can be checked.
+            // A key that is older than the history has no known process. A run ends those before its first fault.
             let leader = step.before.leader().map(|(key, _)| processes.get(key).copied().unwrap_or(&step.author));
             require!(
                 leader == Some(&step.author),

@@ -1,9 +1,9 @@
 //! Each subscriber is held to the events of the backend's own history, cursor by cursor.
 
-use trimtab::{Change, Event};
+use trimtab::{Change, Event, EventKind};
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::event::derive;
-use trimtab_schemas::stored::{Kind, MemberRecord, UnitRecord};
+use trimtab_schemas::stored::{Key, Kind, MemberRecord, UnitRecord};
 
 use super::Verdict;
 use crate::history::Seen;
@@ -22,22 +22,34 @@ enum Place {
 }
 
 pub fn gapless(replay: &Replay) -> Verdict {
+    let renamed = replay.steps.iter().rfind(|step| step.keys.contains(&Key::Identity)).map(|step| step.revision);
+    // The first store to open names it.
+    let is_expected =
+        replay.history.follows_restore || renamed.is_none_or(|at| replay.at(at - 1).record(&Key::Identity).is_none());
+    require!(is_expected, "revision {renamed:?} voided every cursor, with no restore");
+    let horizon = renamed.unwrap_or(0).max(replay.history.compacted).max(replay.history.start.revision);
     let expected = Vec::from_iter(replay.steps.iter().flat_map(|step| &step.events));
     for (number, stream) in replay.history.streams.iter().enumerate() {
-        follow(replay, &expected, stream).map_err(|cause| format!("subscriber {number} {cause}"))?;
+        follow(replay, &expected, stream, horizon).map_err(|cause| format!("subscriber {number} {cause}"))?;
     }
     Ok(())
 }
 
-fn follow(replay: &Replay, expected: &Expected, stream: &[Seen]) -> Verdict {
+/// A cursor past `horizon` has lost nothing.
+fn follow(replay: &Replay, expected: &Expected, stream: &[Seen], horizon: u64) -> Verdict {
     let after = |position: &Position| Place::Before(expected.partition_point(|(at, _)| at <= position));
     let is = |event: &Event, (at, change): &(Position, Change)| event.cursor.position == *at && event.change == *change;
     let mut place = if replay.history.follows_restore { Place::InLostHistory } else { Place::Nowhere };
+    let (start, mut reached) = (replay.history.start.revision, 0);
     for seen in stream {
+        let is_loss =
+            matches!(seen, Seen::Lost) || matches!(seen, Seen::Event(event) if event.kind() == EventKind::Reset);
+        let had_a_place = matches!(place, Place::Before(_)) && reached > horizon;
+        require!(!(is_loss && had_a_place), "was told of a loss after revision {reached}, which had no cause");
         let event = match seen {
             Seen::Event(event) => event,
             Seen::Opened(cursor) => {
-                place = after(&cursor.position);
+                (place, reached) = (after(&cursor.position), cursor.position.revision);
                 continue;
             }
             Seen::Lost => {
@@ -45,16 +57,19 @@ fn follow(replay: &Replay, expected: &Expected, stream: &[Seen]) -> Verdict {
                 continue;
             }
         };
+        reached = event.cursor.position.revision;
         match (&mut place, &event.change) {
             (_, Change::Reset { .. }) => place = Place::InSnapshot(Vec::new()),
             (Place::InSnapshot(records), Change::Synced { revision, .. }) => {
                 require!(
-                    *records == as_created(replay.at(*revision)),
+                    *revision < start || *records == as_created(replay.at(*revision)),
                     "got a snapshot that is not revision {revision}"
                 );
                 place = after(&Position::end_of(*revision));
             }
             (Place::InSnapshot(records), change) => records.push(change.clone()),
+            // It began before the ledger did.
+            (Place::Before(0), _) if reached <= start => {}
             (Place::Before(next), _) => {
                 let due = expected.get(*next);
                 require!(due.is_some_and(|due| is(event, due)), "got {event:?} in place of {due:?}");

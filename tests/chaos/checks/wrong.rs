@@ -162,6 +162,8 @@ fn gapless_rejects_a_gap_a_repeat_a_swap_and_silence() {
         let extra = history.streams[0][in_a_row(&history.streams[0])].clone();
         history.streams[1].insert(at, extra);
     });
+    rejects("gapless", "no cause", |history| history.streams[0].push(Seen::Lost));
+    rejects("gapless", "with no restore", |history| write(history, ("identity".into(), b"another".into())));
     rejects("gapless", "unwarned", |history| {
         history.follows_restore = true;
         history.streams[0].retain(|seen| matches!(seen, Seen::Event(_)));
@@ -208,7 +210,7 @@ fn convergent_rejects_a_missing_copy_and_a_restless_pass() {
 
 #[test]
 fn bounded_rejects_a_slow_call_and_a_refused_heartbeat() {
-    rejects("bounded", "too long", |history| history.calls[0].took = Duration::from_secs(60));
+    rejects("bounded", "too long", |history| history.calls[0].took = Duration::from_secs(600));
     rejects("bounded", "was refused", |history| {
         call(history, Op::Heartbeat, Some(Error::new(ErrorCode::Overloaded, "no")))
     });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 use trimtab::{DesiredLrp, ErrorCode, json};
@@ -167,6 +167,9 @@ impl Cluster {
         socket.set_recv_buffer_size(4096).unwrap();
         let mut stream = socket.connect(daemon.url.trim_start_matches("http://").parse().unwrap()).await.unwrap();
         stream.write_all(b"GET /v1/events?snapshot HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).await.unwrap();
+        assert_eq!(&start, b"HTTP/1.1 200");
         self.unread.push(stream);
         for version in 0..12 {
             let bulky = DesiredLrp::new("bulky", "linux")

@@ -121,7 +121,7 @@ impl Simulation {
         self.storm(&run, 4).await;
         histories.push(run.finish(&subscribers).await);
         // A call of several steps has a time-out for each.
-        histories.iter_mut().for_each(|history| history.call_limit = Some(CALL_TIMEOUT * 6));
+        histories.iter_mut().for_each(|history| history.call_limit = CALL_TIMEOUT * 6);
         (histories, self.faults.get())
     }
 
