@@ -82,6 +82,8 @@
 mod client;
 #[cfg(feature = "openshift")]
 mod openshift;
+#[cfg(feature = "client")]
+mod pem;
 mod store;
 
 #[cfg(feature = "client")]

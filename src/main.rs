@@ -2,6 +2,7 @@
 
 mod cell;
 mod cli;
+mod pem;
 mod server;
 
 use std::process::ExitCode;

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Permission};
 use futures_util::future::join_all;
-use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
-use tempfile::TempDir;
 use trimtab::{DesiredLrp, ErrorCode, Etcd, Query, Store, Timing, WatchOptions, json};
 use trimtab_actors::backend::etcd::EtcdBackend;
 use trimtab_actors::backend::{Backend, Fault};
 
+use crate::support::authority::Authority;
 use crate::support::etcd::{Cluster, SHARED, fresh_prefix};
 use crate::support::{PATIENCE, code, eventually, lobby, process, seconds, take, until};
 
@@ -195,22 +194,9 @@ async fn a_user_with_only_its_prefix_works_and_outlives_its_tokens() {
 
 #[tokio::test]
 async fn tls_needs_the_right_authority_name_and_client_certificate() {
-    let folder = TempDir::new().unwrap();
-    let write = |name: &str, pem: String| {
-        std::fs::write(folder.path().join(name), pem).unwrap();
-        folder.path().join(name)
-    };
-    let (mut authority, authority_key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
-    let ca = write("ca.pem", authority.self_signed(&authority_key).unwrap().pem());
-    let issuer = Issuer::new(authority, authority_key);
-    let issue = |name: &str| {
-        let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
-        (write(&format!("{name}.pem"), certificate.pem()), write(&format!("{name}.key"), key.serialize_pem()))
-    };
-    let ((cert, key), (client_cert, client_key)) = (issue("etcd.test"), issue("client.test"));
+    let authority = Authority::new();
+    let ((cert, key), (client_cert, client_key)) = (authority.issue("etcd.test"), authority.issue("client.test"));
+    let ca = authority.ca_file.clone();
     let flags = [("cert", &cert), ("key", &key), ("trusted-ca", &ca)]
         .map(|(flag, path)| format!("--{flag}-file={}", path.display()));
     let cluster =

@@ -35,7 +35,9 @@ named_enum! {
         Overloaded = "Overloaded",
         /// The database is full. Reads still work, and on etcd so do removals.
         NoSpace = "NoSpace",
-        /// The server does not take requests from this origin or for this host.
+        /// The request has no token that the server knows.
+        Unauthenticated = "Unauthenticated",
+        /// The token's role does not allow this, or the server does not take requests from this origin or for this host.
         Forbidden = "Forbidden",
         /// A range of ports is empty, or starts at 0.
         InvalidRange = "InvalidRange",

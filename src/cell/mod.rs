@@ -50,13 +50,18 @@ struct Cell {
     folder: Folder,
 }
 
-/// Makes a call until the store gives an answer.
+/// Makes a call until the store gives an answer. A daemon that does not know our token yet has given none.
 async fn persist<T, F: Future<Output = trimtab::Result<T>>>(call: impl Fn() -> F) -> trimtab::Result<T> {
-    use ErrorCode::{Contention, Lagged, NoSpace, Overloaded, Unavailable};
+    use ErrorCode::{Contention, Lagged, NoSpace, Overloaded, Unauthenticated, Unavailable};
     let mut pause = PAUSE_FIRST;
     loop {
         match call().await {
-            Err(error) if matches!(error.code(), Unavailable | Overloaded | Lagged | NoSpace | Contention) => {
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated
+                ) =>
+            {
                 tracing::debug!(%error, "trying again");
             }
             answer => return answer,

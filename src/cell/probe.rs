@@ -4,9 +4,15 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::time::Duration;
 
+use http_body_util::Empty;
+use hyper::Uri;
+use hyper::body::Bytes;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use trimtab::{PortMapping, Readiness};
+use url::Url;
 
 const TRY_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_FIRST: Duration = Duration::from_millis(5);
@@ -21,12 +27,16 @@ pub(super) fn port_in_use(host: &str, ports: &[PortMapping]) -> Option<u16> {
     })
 }
 
-async fn try_once(host: &str, port: u16, http: Option<(&reqwest::Client, &str)>) -> Result<(), String> {
-    let Some((client, path)) = http else {
+async fn try_once(host: &str, port: u16, http_path: Option<&str>) -> Result<(), String> {
+    let Some(path) = http_path else {
         return TcpStream::connect((host, port)).await.map(drop).map_err(|error| error.to_string());
     };
     let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
-    match client.get(format!("http://{host}:{port}{path}")).send().await {
+    // Parsing it as a URL escapes what a request line cannot hold.
+    let url = Url::parse(&format!("http://{host}:{port}{path}")).map_err(|error| error.to_string())?;
+    let uri = url.as_str().parse::<Uri>().map_err(|error| error.to_string())?;
+    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build_http::<Empty<Bytes>>();
+    match client.get(uri).await {
         Ok(reply) if (200..400).contains(&reply.status().as_u16()) => Ok(()),
         Ok(reply) => Err(format!("GET {path} answered {}", reply.status())),
         Err(error) => Err(trimtab_schemas::check::root_cause(&error)),
@@ -37,16 +47,11 @@ async fn try_once(host: &str, port: u16, http: Option<(&reqwest::Client, &str)>)
 pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &Readiness) -> Result<(), String> {
     let port =
         readiness.port_among(ports).and_then(|port| port.host_port).ok_or("has no port for its readiness check")?;
-    let client =
-        reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
-    let client = client.build().map_err(|error| error.to_string())?;
     let (limit, mut last) = (Duration::from_millis(readiness.timeout_ms), "no answer".to_owned());
     let tries = async {
         let mut pause = PAUSE_FIRST;
         loop {
-            match timeout(TRY_TIMEOUT, try_once(host, port, readiness.http_path.as_deref().map(|path| (&client, path))))
-                .await
-            {
+            match timeout(TRY_TIMEOUT, try_once(host, port, readiness.http_path.as_deref())).await {
                 Ok(Ok(())) => return,
                 failed => last = failed.ok().and_then(Result::err).unwrap_or_else(|| "no answer".to_owned()),
             }

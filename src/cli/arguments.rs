@@ -10,6 +10,7 @@ use trimtab::{Availability, Cursor, EventKind, Selector, UnitKey};
 use trimtab_schemas::DEFAULT_NAMESPACE;
 pub(super) use trimtab_schemas::parse_duration;
 
+use super::access::Credentials;
 use super::cell::{Cell, Offer};
 use super::drain::Drain;
 use super::game_servers::{Allocate, ServerCommand};
@@ -43,6 +44,9 @@ pub struct Arguments {
     #[arg(long, global = true, env = "TRIMTAB_SERVER", value_name = "URL", value_delimiter = ',')]
     #[arg(default_value = "http://127.0.0.1:7460", help_heading = "Client options")]
     pub(super) server: Vec<String>,
+
+    #[command(flatten)]
+    pub(super) credentials: Credentials,
 
     /// How to print results
     #[arg(short, long, global = true, value_enum, default_value_t, help_heading = "Client options")]

@@ -1,6 +1,5 @@
 //! `trimtab cell`, and `trimtab dev`, which is a daemon and a cell in one.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use trimtab::{CellRegistration, Client};
 use trimtab_schemas::check::{Checks, Validate};
 
+use super::access::Credentials;
 use super::arguments::parse_duration;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::print;
@@ -85,13 +85,16 @@ pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer
     run_until(client, offer.options(&id, data_dir, stop_on_exit)?, stop_signal()?).await
 }
 
-pub(super) async fn dev(daemon: Serve, offer: Offer) -> Outcome {
+pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) -> Outcome {
+    if daemon.access.token_file.is_some() && credentials.token.is_none() {
+        return Err(Failure::new(
+            Exit::BadInput,
+            "with --token-file, the built-in cell needs a token in TRIMTAB_TOKEN",
+        ));
+    }
     let (options, mut outcome) = (offer.options("dev", daemon.data_dir().join("cell"), true)?, Ok(()));
-    let work = async |mut address: SocketAddr, stop| {
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        outcome = async { run_until(Client::new([address.to_string()])?, options, stop).await }.await;
+    let work = async |url: String, stop| {
+        outcome = async { run_until(credentials.client([url.as_str()])?, options, stop).await }.await;
     };
     serve::run_until(&daemon, work).await.and(outcome)
 }

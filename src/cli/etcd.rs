@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use trimtab::{Error, Etcd, Result};
+use trimtab::{Etcd, Result};
 
+use super::access::read_text;
 use super::arguments::listed;
 
 #[derive(Args)]
@@ -39,9 +40,7 @@ impl EtcdOptions {
         }
         let mut etcd = self.prefix.iter().fold(Etcd::new(listed(&self.etcd)), Etcd::prefix);
         if let Some((user, path)) = self.etcd_user.as_ref().zip(self.etcd_password_file.as_ref()) {
-            let text = std::fs::read_to_string(path)
-                .map_err(|error| Error::invalid("etcd-password-file", format!("cannot be read: {error}")))?;
-            etcd = etcd.user(user, text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default());
+            etcd = etcd.user(user, read_text("etcd-password-file", path)?.lines().next().unwrap_or_default());
         }
         Ok(Some(self.etcd_max_txn_ops.into_iter().fold(etcd, Etcd::max_txn_ops)))
     }

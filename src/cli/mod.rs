@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod apply;
 mod arguments;
 mod cell;
@@ -22,6 +23,7 @@ mod rollouts;
 mod serve;
 mod status;
 mod tables;
+mod text;
 mod wait;
 mod watch;
 
@@ -48,15 +50,15 @@ pub async fn run(arguments: Arguments) -> ExitCode {
     ExitCode::from(failure.exit as u8)
 }
 
-async fn dispatch(Arguments { command, server, output }: Arguments) -> Outcome {
+async fn dispatch(Arguments { command, server, credentials, output }: Arguments) -> Outcome {
     let context = || -> Outcome<Context> {
         output::start_logging(Level::INFO);
-        Ok(Context { client: Client::new(listed(&server))?, format: output })
+        Ok(Context { client: credentials.client(listed(&server))?, format: output })
     };
     match command {
         Command::Serve(options) => serve::run(*options).await,
         Command::Cell(options) => cell::run(context()?.client, *options).await,
-        Command::Dev { daemon, offer } => cell::dev(*daemon, *offer).await,
+        Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials).await,
         Command::Keep { folder } => crate::cell::keeper::run(&folder).map_err(|error| Failure::new(Exit::Other, error)),
         Command::Logs(options) => logs::run(options).await,
         Command::Drain(options) => drain::run(&context()?, options).await,

@@ -1,6 +1,6 @@
 //! `trimtab serve`.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
 
+use super::access::Access;
 use super::arguments::{listed, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{print, start_logging};
@@ -65,6 +66,8 @@ pub(super) struct Serve {
     /// How much to log: error, warn, info or debug
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: Level,
+    #[command(flatten)]
+    pub(super) access: Access,
     #[cfg(feature = "etcd")]
     #[command(flatten)]
     etcd: super::etcd::EtcdOptions,
@@ -83,12 +86,10 @@ pub(super) async fn run(options: Serve) -> Outcome {
     run_until(&options, async |_, stop| stop.await).await
 }
 
-/// Serves while `work` runs. That is given the daemon's address, and the signal to end.
-pub(super) async fn run_until(
-    options: &Serve,
-    work: impl AsyncFnOnce(SocketAddr, LocalBoxFuture<'static, ()>),
-) -> Outcome {
+/// Serves while `work` runs. That is given the daemon's URL on this machine, and the signal to end.
+pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, LocalBoxFuture<'static, ()>)) -> Outcome {
     start_logging(options.log_level);
+    let (tls, tokens) = (options.access.tls()?, options.access.tokens()?);
 
     let cannot_listen = |error: std::io::Error| {
         let exit = if error.kind() == std::io::ErrorKind::InvalidInput { Exit::BadInput } else { Exit::Other };
@@ -96,8 +97,10 @@ pub(super) async fn run_until(
     };
     let listener = TcpListener::bind(&options.listen).map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    if !address.ip().is_loopback() {
-        tracing::warn!("the API has no authentication, so whoever can reach {address} can change every record");
+    match (address.ip().is_loopback(), &tokens, &tls) {
+        (false, None, _) => tracing::warn!("with no --token-file, whoever can reach {address} can change every record"),
+        (false, _, None) => tracing::warn!("with no --tls-cert, tokens cross the network in the clear"),
+        _ => {}
     }
 
     let mut stop = stop_signal()?.boxed_local();
@@ -110,9 +113,13 @@ pub(super) async fn run_until(
         () = &mut stop => return Ok(()),
     };
     // A daemon whose output nobody reads serves all the same.
-    let _ = print(&format!("listening on http://{address}"));
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let _ = print(&format!("listening on {scheme}://{address}"));
+    let nearby =
+        if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
     let guard = Guard::new(address.ip(), listed(&options.allow_host));
-    server::serve(store, listener, guard, options.max_requests.into(), work(address, stop))
+    let serving = server::Options { guard, tls, tokens, requests_max: options.max_requests.into() };
+    server::serve(store, listener, serving, work(format!("{scheme}://{nearby}"), stop))
         .await
         .map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::Method;
+use hyper::Method;
 use trimtab_schemas::check::{Validate, checked_dotted_id};
 
 use super::Client;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::Method;
+use hyper::Method;
 use serde_json::json;
 use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
 use trimtab_schemas::whole_millis;

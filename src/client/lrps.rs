@@ -1,7 +1,7 @@
 //! Desired and actual LRPs, and stop requests.
 
-use reqwest::Method;
-use reqwest::header::{IF_MATCH, IF_NONE_MATCH};
+use hyper::Method;
+use hyper::header::{IF_MATCH, IF_NONE_MATCH};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab_schemas::check::{Checks, Validate, checked_guid};

@@ -1,6 +1,7 @@
 //! A client for a daemon's HTTP API.
 
 mod cells;
+mod connections;
 mod game_servers;
 mod lrps;
 mod objects;
@@ -10,9 +11,10 @@ mod transport;
 mod units;
 mod watch;
 
+use std::path::Path;
 use std::time::Duration;
 
-use reqwest::Method;
+use hyper::Method;
 use serde::de::DeserializeOwned;
 use transport::Repeat::{Harmless, Read};
 use transport::{Reply, Request, Transport};
@@ -53,6 +55,16 @@ impl Client {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.transport.timeout = timeout;
         self
+    }
+
+    /// Presents this token, which must be in the daemons' `--token-file`.
+    pub fn token(mut self, token: &str) -> Result<Self> {
+        self.transport.present(token).map(|()| self)
+    }
+
+    /// Trusts the authorities in this PEM file instead of the system's. Every server must be `https`.
+    pub fn ca_file(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        self.transport.trust(path.as_ref()).map(|()| self)
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {

@@ -1,6 +1,6 @@
 //! Interpreters and users' objects.
 
-use reqwest::Method;
+use hyper::Method;
 use serde_json::{Value, json};
 use trimtab_schemas::check::{Validate, checked_dotted_id};
 use trimtab_schemas::type_id;

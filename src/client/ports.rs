@@ -1,6 +1,6 @@
 //! Port ranges and pools.
 
-use reqwest::Method;
+use hyper::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_schemas::check::{Validate, checked_dotted_id};

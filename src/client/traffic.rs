@@ -1,6 +1,6 @@
 //! Routes and rollouts.
 
-use reqwest::Method;
+use hyper::Method;
 use serde_json::{Value, json};
 use trimtab_schemas::check::Checks;
 

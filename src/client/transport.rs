@@ -1,20 +1,24 @@
 //! Sends a request to whichever server answers, and repeats it only when that is safe.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderName, IF_MATCH, IF_NONE_MATCH};
-use reqwest::{Method, Response, Url};
+use http_body_util::{BodyExt, Full};
+use hyper::Method;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, IF_MATCH, IF_NONE_MATCH};
+use rustls::RootCertStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use trimtab_schemas::check::{quoted, root_cause};
+use url::Url;
 
+use super::connections::{self, Pool};
 use crate::{Error, ErrorCode, Precondition, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Shorter than a server keeps an idle connection, so that a request never races its closing.
-const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+type Response = hyper::Response<Incoming>;
 
 /// What a second copy of a request would do.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +36,7 @@ pub(super) struct Request {
     path: Vec<String>,
     query: String,
     header: Option<(HeaderName, String)>,
-    body: Option<Vec<u8>>,
+    body: Option<Bytes>,
     repeat: Repeat,
 }
 
@@ -66,15 +70,15 @@ impl Request {
     }
 
     pub(super) fn json(mut self, body: &(impl Serialize + ?Sized)) -> Self {
-        self.body = Some(serde_json::to_vec(body).expect("bodies have only text keys"));
+        self.body = Some(serde_json::to_vec(body).expect("bodies have only text keys").into());
         self
     }
 }
 
 /// A successful reply, read whole.
 pub(super) struct Reply {
-    pub(super) headers: reqwest::header::HeaderMap,
-    body: Vec<u8>,
+    pub(super) headers: HeaderMap,
+    body: Bytes,
     wrote: bool,
 }
 
@@ -90,7 +94,8 @@ impl Reply {
 
 #[derive(Clone, Debug)]
 pub(super) struct Transport {
-    http: reqwest::Client,
+    pool: Pool,
+    authorization: Option<HeaderValue>,
     servers: Arc<[Url]>,
     /// The server to try first: the last that answered.
     preferred: Arc<AtomicUsize>,
@@ -104,21 +109,33 @@ impl Transport {
         if servers.is_empty() {
             return Err(Error::invalid("server", "must be given at least once"));
         }
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-            .build()
-            .map_err(|error| Error::new(ErrorCode::Internal, format!("cannot set up HTTP: {error}")))?;
-        Ok(Self { http, servers, preferred: Arc::default(), timeout })
+        let has_tls = servers.iter().any(|server| server.scheme() == "https");
+        let pool = connections::pool(if has_tls { connections::system_authorities() } else { RootCertStore::empty() });
+        Ok(Self { pool, authorization: None, servers, preferred: Arc::default(), timeout })
+    }
+
+    pub(super) fn present(&mut self, token: &str) -> Result<()> {
+        let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+        let value = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_plain);
+        let value = value.ok_or_else(|| Error::invalid("token", "must be one word of printable ASCII"))?;
+        self.authorization.insert(value).set_sensitive(true);
+        Ok(())
+    }
+
+    pub(super) fn trust(&mut self, ca_file: &Path) -> Result<()> {
+        // Whoever names an authority expects TLS, and would send a token in the clear unawares.
+        if let Some(plain) = self.servers.iter().find(|server| server.scheme() != "https") {
+            return Err(Error::invalid("server", format!("{} must be https to use a CA file", quoted(plain.as_str()))));
+        }
+        self.pool = connections::pool(connections::authorities_in(ca_file)?);
+        Ok(())
     }
 
     pub(super) async fn call(&self, request: Request) -> Result<Reply> {
         let wrote = request.repeat != Repeat::Read;
         let read = |response: Response| async move {
-            let headers = response.headers().clone();
-            Ok(Reply { headers, body: response.bytes().await?.into(), wrote })
+            let (head, body) = response.into_parts();
+            Ok(Reply { headers: head.headers, body: body.collect().await?.to_bytes(), wrote })
         };
         self.exchange(&request, read).await
     }
@@ -134,7 +151,7 @@ impl Transport {
     }
 
     /// Tries each server at most once.
-    async fn exchange<T, F: Future<Output = reqwest::Result<T>>>(
+    async fn exchange<T, F: Future<Output = hyper::Result<T>>>(
         &self,
         request: &Request,
         read: impl Fn(Response) -> F,
@@ -163,7 +180,7 @@ impl Transport {
         Err(Error::new(code, causes.join("; ")).with_unknown_outcome(in_doubt))
     }
 
-    async fn attempt<T, F: Future<Output = reqwest::Result<T>>>(
+    async fn attempt<T, F: Future<Output = hyper::Result<T>>>(
         &self,
         server: &Url,
         request: &Request,
@@ -171,38 +188,40 @@ impl Transport {
     ) -> Result<T> {
         let writes = request.repeat != Repeat::Read;
         let failed = |cause: String, sent: bool| Error::unavailable(cause).with_unknown_outcome(sent && writes);
+        let request = self.build(server, request)?;
         let exchange = async {
-            let response = self.build(server, request).send().await?;
-            let status = response.status();
+            let response = self.pool.request(request).await.map_err(|error| match error.is_connect() {
+                true => failed(format!("cannot connect: {}", root_cause(&error)), false),
+                false => failed(root_cause(&error), true),
+            })?;
+            let (status, broken) = (response.status(), |error: hyper::Error| failed(root_cause(&error), true));
             if status.is_success() {
-                return read(response).await.map(Ok);
+                return read(response).await.map_err(broken);
             }
-            let problem = serde_json::from_slice::<Error>(&response.bytes().await?);
+            let problem = serde_json::from_slice::<Error>(&response.collect().await.map_err(broken)?.to_bytes());
             // A proxy's error page says nothing of what the server behind it did.
-            Ok(Err(problem.unwrap_or_else(|_| failed(format!("answered {status}, and not as Trimtab does"), true))))
+            Err(problem.unwrap_or_else(|_| failed(format!("answered {status}, and not as Trimtab does"), true)))
         };
-        match tokio::time::timeout(self.timeout, exchange).await {
-            Ok(Ok(answer)) => answer,
-            Ok(Err(error)) if error.is_connect() => {
-                Err(failed(format!("cannot connect: {}", root_cause(&error)), false))
-            }
-            Ok(Err(error)) => Err(failed(root_cause(&error), true)),
-            Err(_) => Err(failed(format!("no answer in {:?}", self.timeout), true)),
-        }
+        let late = |_| Err(failed(format!("no answer in {:?}", self.timeout), true));
+        tokio::time::timeout(self.timeout, exchange).await.unwrap_or_else(late)
     }
 
-    fn build(&self, server: &Url, request: &Request) -> reqwest::RequestBuilder {
+    fn build(&self, server: &Url, request: &Request) -> Result<hyper::Request<Full<Bytes>>> {
         let mut url = server.clone();
         url.path_segments_mut().expect("http URLs have paths").pop_if_empty().push("v1").extend(&request.path);
         url.set_query(Some(request.query.as_str()).filter(|query| !query.is_empty()));
-        let mut builder = self.http.request(request.method.clone(), url);
+        let mut builder = hyper::Request::builder().method(&request.method).uri(String::from(url));
+        if let Some(authorization) = &self.authorization {
+            builder = builder.header(AUTHORIZATION, authorization);
+        }
         if let Some((name, value)) = &request.header {
             builder = builder.header(name, value);
         }
-        match &request.body {
-            Some(body) => builder.header(CONTENT_TYPE, "application/json").body(body.clone()),
-            None => builder,
+        if request.body.is_some() {
+            builder = builder.header(CONTENT_TYPE, "application/json");
         }
+        let built = builder.body(request.body.clone().unwrap_or_default().into());
+        built.map_err(|error| Error::invalid("request", format!("cannot be sent: {error}")))
     }
 }
 
@@ -218,7 +237,7 @@ fn parse_server(text: &str) -> Result<Url> {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
             Err(Error::invalid("server", "must not hold a user or password"))
         }
-        Ok(url) if url.scheme() == "http" => Ok(url),
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err(Error::invalid("server", format!("{} is not a URL like http://127.0.0.1:7460", quoted(text)))),
     }
 }

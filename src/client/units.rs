@@ -1,6 +1,6 @@
 //! Members, groups and their units.
 
-use reqwest::Method;
+use hyper::Method;
 use serde_json::json;
 use trimtab_schemas::check::{Checks, Validate};
 

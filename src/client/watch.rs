@@ -68,7 +68,7 @@ async fn connect(transport: &Transport, options: &WatchOptions) -> Result<(Messa
         ("name", options.name.clone()),
     ];
     let response = transport.open(&Request::get(&["events"]).query(&query)).await?;
-    let mut messages = SseStream::from_bytes_stream(response.bytes_stream()).boxed();
+    let mut messages = SseStream::new(response.into_body()).boxed();
     let first = next(&mut messages).await?;
     Ok((messages, first))
 }

@@ -11,6 +11,7 @@ use trimtab_schemas::check::{cut, quoted};
 use trimtab_schemas::input::{self, Input};
 
 use super::State;
+use super::tokens::Role;
 
 /// Query parameters that are not text.
 const NUMBERS: [&str; 2] = ["limit", "index"];
@@ -18,6 +19,7 @@ const FLAGS: [&str; 4] = ["stale", "snapshot", "dry_run", "forget"];
 
 pub(super) struct Call {
     pub(super) state: Arc<State>,
+    pub(super) role: Role,
     pub(super) request: HttpRequest,
     pub(super) body: Vec<u8>,
     pub(super) place: OwnedSemaphorePermit,

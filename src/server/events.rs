@@ -13,12 +13,14 @@ use async_stream::stream;
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
-use trimtab::{Cursor, Error, Event, Result, Store, Watch};
+use trimtab::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
+use trimtab_schemas::stored::Collection;
 
 use super::bodies::EventsQuery;
 use super::call::Call;
 use super::handlers::Reply;
 use super::problem::Problem;
+use super::tokens::Role;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Events that are ready go out together, up to about this size.
@@ -31,6 +33,10 @@ pub(super) async fn follow(call: Call) -> Reply {
     let mut options = call.query::<EventsQuery>()?.into_options()?;
     if let Some(id) = call.header(HeaderName::from_static("last-event-id")).filter(|id| !id.is_empty()) {
         options.after = Some(id.parse().map_err(|error: Error| Error::invalid("Last-Event-ID", error.detail()))?);
+    }
+    if call.role == Role::Allocator {
+        let beyond = |_| Error::new(ErrorCode::Forbidden, "an allocator may follow only game servers and allocations");
+        options = options.within(&[Collection::Server, Collection::Allocation]).map_err(beyond)?;
     }
     let mut watch = call.store().watch(options).await?;
     let start = watch.cursor().clone();

@@ -10,12 +10,15 @@ mod intake;
 mod openapi;
 mod problem;
 mod routes;
+pub mod tls;
+mod tokens;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::http::Method;
+use actix_web::http::header::{AUTHORIZATION, HeaderValue};
 use actix_web::web::{self, Payload, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
 use admission::Admission;
@@ -23,16 +26,28 @@ use call::Call;
 pub use guard::Guard;
 use problem::Problem;
 use routes::Route;
+use tokens::Role;
+pub use tokens::Tokens;
 use trimtab::{Error, Store};
 
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
 /// By then the store has answered every call, so this only has to cover writing the replies.
 const SHUTDOWN_TIMEOUT_S: u64 = 2;
 
+/// How a listener is reached, and by whom.
+pub struct Options {
+    pub guard: Guard,
+    pub tls: Option<rustls::ServerConfig>,
+    /// With none, every caller is an admin.
+    pub tokens: Option<Tokens>,
+    pub requests_max: usize,
+}
+
 /// What every request shares.
 struct State {
     store: Store,
     guard: Guard,
+    tokens: Option<Tokens>,
     admission: Admission,
 }
 
@@ -40,18 +55,19 @@ struct State {
 pub async fn serve(
     store: Store,
     listener: TcpListener,
-    guard: Guard,
-    requests_max: usize,
+    Options { guard, tls, tokens, requests_max }: Options,
     stop: impl Future<Output = ()>,
 ) -> std::io::Result<()> {
-    let state = Arc::new(State { store: store.clone(), guard, admission: Admission::new(requests_max) });
+    let state = Arc::new(State { store: store.clone(), guard, tokens, admission: Admission::new(requests_max) });
     let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
         .keep_alive(IDLE_CONNECTION_TIMEOUT)
         .shutdown_timeout(SHUTDOWN_TIMEOUT_S)
         .tcp_nodelay(true)
-        .disable_signals()
-        .listen(listener)?
-        .run();
+        .disable_signals();
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
+        None => server.listen(listener)?.run(),
+    };
     let handle = server.handle();
     let mut running = tokio::spawn(server);
     let ended = tokio::select! {
@@ -92,9 +108,14 @@ async fn respond(
     state.guard.check(&request)?;
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let method = if is_read { &Method::GET } else { request.method() };
-    let Some(route) = routes.iter().find(|route| route.method == method) else {
-        return Err(Problem::no_route(&request, routes));
+    let route = routes.iter().find(|route| route.method == method);
+    // A stranger is refused before any body is read or any place taken.
+    let role = match state.tokens.as_ref().filter(|_| !route.is_some_and(|route| route.is_open)) {
+        Some(tokens) => tokens.role_of(request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes))?,
+        None => Role::Admin,
     };
+    let route = route.ok_or_else(|| Problem::no_route(&request, routes))?;
+    role.must_be_among(&route.roles)?;
     // A condition that went unheeded would be worse than none.
     let mut conditions = ["If-Match", "If-None-Match"].into_iter().filter(|name| request.headers().contains_key(*name));
     if let Some(name) = conditions.find(|name| !is_read && !route.headers.contains(name)) {
@@ -104,7 +125,7 @@ async fn respond(
     let mut charge = state.admission.new_body();
     let body =
         if is_read { Vec::new() } else { intake::read(&request, payload, route.body_bytes_max, &mut charge).await? };
-    let call = Call { place: state.admission.place(route.class)?, state: state.clone(), request, body };
+    let call = Call { place: state.admission.place(route.class)?, state: state.clone(), role, request, body };
     if route.query.is_none() {
         call.query::<bodies::Nothing>()?;
     }

@@ -23,6 +23,11 @@ pub(super) fn document() -> Value {
         "paths": paths,
         "components": {
             "schemas": types.take_definitions(true),
+            "securitySchemes": {"token": {
+                "type": "http",
+                "scheme": "bearer",
+                "description": "Needed if the daemon has a token file. Each operation names the roles that may call it.",
+            }},
             "responses": {"Problem": {"description": "The request failed.", "content": problem}},
         },
     })
@@ -46,6 +51,9 @@ fn operation(route: &Route, types: &mut SchemaGenerator) -> Value {
         "parameters": parameters(route, &in_path, types),
         "responses": responses,
     });
+    if !route.is_open {
+        operation["security"] = route.roles.iter().map(|role| json!({"token": [role.name()]})).collect();
+    }
     if let Some((describe, also_required)) = route.body {
         let mut schema = describe(types).to_value();
         if schema["type"] == "object" && !route.is_tolerant {

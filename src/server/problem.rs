@@ -1,7 +1,7 @@
 //! Errors as `application/problem+json` (RFC 9457).
 
 use actix_web::http::StatusCode;
-use actix_web::http::header::{ALLOW, RETRY_AFTER};
+use actix_web::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpRequest, HttpResponse};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -51,6 +51,9 @@ impl Problem {
         if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.insert_header((RETRY_AFTER, "1"));
         }
+        if status == StatusCode::UNAUTHORIZED {
+            response.insert_header((WWW_AUTHENTICATE, "Bearer"));
+        }
         if let Some(allowed) = &self.allowed_methods {
             response.insert_header((ALLOW, allowed.as_str()));
         }
@@ -63,6 +66,7 @@ impl From<Error> for Problem {
         let status = match error.code() {
             _ if error.code().is_script_failure() => StatusCode::UNPROCESSABLE_ENTITY,
             _ if error.code().is_bad_input() => StatusCode::BAD_REQUEST,
+            ErrorCode::Unauthenticated => StatusCode::UNAUTHORIZED,
             ErrorCode::Forbidden => StatusCode::FORBIDDEN,
             _ if error.code().is_missing() => StatusCode::NOT_FOUND,
             _ if error.code().is_conflict() => StatusCode::CONFLICT,

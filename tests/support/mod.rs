@@ -1,5 +1,7 @@
 //! What the tests share.
 
+mod api_server;
+pub mod authority;
 pub mod cell;
 pub mod daemon;
 pub mod etcd;

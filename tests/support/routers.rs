@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::daemon::Daemon;
 use super::etcd::process::{Process, fetched, free_port};
 use super::etcd::{SHARED, fresh_prefix};
-use super::{eventually, until};
+use super::{api_server, eventually, until};
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| fetched("scripts/fetch-routers"));
 
@@ -98,29 +98,17 @@ fn routes(name: &str) -> (Request, &str) {
 }
 
 fn api_server(folder: &Path, port: u16) -> Command {
-    let key = rcgen::KeyPair::generate().unwrap();
-    std::fs::write(folder.join("sa.key"), key.serialize_pem()).unwrap();
-    std::fs::write(folder.join("sa.pub"), key.public_key_pem()).unwrap();
-    std::fs::write(folder.join("tokens.csv"), "test-token,admin,1,system:masters\n").unwrap();
     let kubeconfig = json!({
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-        "users": [{"name": "admin", "user": {"token": "test-token"}}],
+        "users": [{"name": "admin", "user": {"token": api_server::TOKEN}}],
         "clusters": [{"name": "test", "cluster": {
             "server": format!("https://127.0.0.1:{port}"), "certificate-authority": folder.join("apiserver.crt"),
         }}],
     });
     std::fs::write(folder.join("kubeconfig"), kubeconfig.to_string()).unwrap();
-    let (etcd, prefix) = (&SHARED.urls[0], fresh_prefix());
-    let flags = format!(
-        "--etcd-servers={etcd} --etcd-prefix={prefix} --etcd-compaction-interval=0 --secure-port={port}
-         --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=.
-         --token-auth-file=tokens.csv --authorization-mode=AlwaysAllow --service-account-key-file=sa.pub
-         --service-account-signing-key-file=sa.key --service-account-issuer=https://127.0.0.1:{port}
-         --service-cluster-ip-range=10.0.0.0/24 --disable-admission-plugins=ServiceAccount,NamespaceLifecycle"
-    );
-    let mut command = program("kube-apiserver", &flags);
-    command.current_dir(folder);
+    let mut command = api_server::command(&PROGRAMS, folder, port, &SHARED.urls[0]);
+    command.arg(format!("--etcd-prefix={}", fresh_prefix()));
     command
 }
 

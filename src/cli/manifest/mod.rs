@@ -3,7 +3,6 @@
 mod record;
 #[cfg(test)]
 mod tests;
-mod text;
 mod tree;
 
 use std::collections::HashMap;
@@ -14,6 +13,7 @@ use serde_json::Value;
 use tree::{Content, Node};
 
 use super::failure::{Exit, Failure, Outcome};
+use super::text::{self, Fault};
 
 const FAULTS_SHOWN_MAX: usize = 50;
 
@@ -22,26 +22,6 @@ pub(super) struct Document {
     pub(super) record: Record,
     /// Its file and line.
     pub(super) place: String,
-}
-
-/// Something wrong with a file.
-struct Fault {
-    line: Option<u64>,
-    cause: String,
-}
-
-impl Fault {
-    fn at(line: u64, cause: impl ToString) -> Self {
-        Self { line: Some(line), cause: cause.to_string() }
-    }
-
-    fn in_file(&self, file: &str) -> String {
-        format!("{file}{}: {}", self.line.map(|line| format!(":{line}")).unwrap_or_default(), self.cause)
-    }
-
-    fn of_file(cause: impl ToString) -> Self {
-        Self { line: None, cause: cause.to_string() }
-    }
 }
 
 /// Reads every file, and gives all their documents or all their faults.

@@ -7,8 +7,7 @@ use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 use trimtab_schemas::check::NESTING_MAX;
 
-use super::Fault;
-use super::text::line_after;
+use crate::cli::text::{Fault, line_after};
 
 const VALUES_MAX: usize = 1_000_000;
 const ALIASED_MAX: usize = 250_000;

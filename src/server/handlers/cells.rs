@@ -7,6 +7,7 @@ use trimtab::Domain;
 use super::{Reply, no_content, ok};
 use crate::server::bodies::EndCellQuery;
 use crate::server::call::Call;
+use crate::server::tokens::Role;
 
 const ID: &str = "cell_id";
 
@@ -26,6 +27,10 @@ pub(in crate::server) async fn heartbeat(call: Call) -> Reply {
 pub(in crate::server) async fn end(call: Call) -> Reply {
     let (cells, id) = (call.store().cells(), call.segment(ID));
     let EndCellQuery { forget } = call.query()?;
+    if forget {
+        // That would erase an operator's taints.
+        call.role.must_be_among(&[Role::Admin])?;
+    }
     no_content(if forget { cells.forget(id).await } else { cells.end_presence(id).await }?)
 }
 

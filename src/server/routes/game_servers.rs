@@ -9,6 +9,7 @@ use super::{Route, route};
 use crate::server::admission::Class;
 use crate::server::bodies::{Ping, PoolAnswer, PoolRequest, Release, Reservation};
 use crate::server::handlers::{game_servers, ports};
+use crate::server::tokens::Role;
 
 pub(super) fn routes() -> Vec<Route> {
     [port_routes(), server_routes()].concat()
@@ -34,14 +35,17 @@ fn port_routes() -> Vec<Route> {
             .gives::<PortPool>(200),
         route(Method::POST, "/v1/port-pools/{cell_id}/{range}/allocate", ports::allocate)
             .is("allocate_ports", "Give an owner ports, or add a holder")
+            .also(&[Role::Cell])
             .takes_with::<PoolRequest>(&["count"])
             .gives::<PoolAnswer>(200),
         route(Method::POST, "/v1/port-pools/{cell_id}/{range}/set-used", ports::set_used)
             .is("set_ports_used", "Record ports that were chosen elsewhere")
+            .also(&[Role::Cell])
             .takes_with::<PoolRequest>(&["ports"])
             .gives::<PoolAnswer>(200),
         route(Method::POST, "/v1/port-pools/{cell_id}/{range}/release", ports::release)
             .is("release_ports", "Drop a holder")
+            .also(&[Role::Cell])
             .takes::<PoolRequest>()
             .gives::<PoolAnswer>(200),
         route(Method::GET, "/v1/port-holdings", ports::list_holdings)
@@ -55,9 +59,11 @@ fn server_routes() -> Vec<Route> {
     vec![
         route(Method::GET, "/v1/game-servers", game_servers::list)
             .is("list_game_servers", "List game servers")
+            .also(&[Role::Allocator])
             .lists::<GameServer>(&["namespace", "name", "cell_id", "labels", "state", "availability"]),
         route(Method::GET, ONE, game_servers::get)
             .is("get_game_server", "Read a game server, with its ETag")
+            .also(&[Role::Allocator])
             .headers(&["If-None-Match"])
             .gives::<GameServer>(200)
             .gives_nothing(304),
@@ -69,6 +75,7 @@ fn server_routes() -> Vec<Route> {
             .gives::<GameServer>(201),
         route(Method::PATCH, ONE, game_servers::update)
             .is("update_game_server", "Change labels, annotations, conditions, counters and the like")
+            .also(&[Role::Cell, Role::Allocator])
             .takes::<ServerUpdate>()
             .gives::<GameServer>(200),
         route(Method::DELETE, ONE, game_servers::delete)
@@ -76,33 +83,41 @@ fn server_routes() -> Vec<Route> {
             .gives_nothing(204),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/workload", game_servers::report)
             .is("report_workload", "Say how a game server's workload is doing")
+            .also(&[Role::Cell])
             .takes::<WorkloadReport>()
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/ping", game_servers::ping)
             .is("ping_game_server", "Say that a game server is healthy")
+            .also(&[Role::Cell])
             .class(Class::Vital)
             .takes::<Ping>()
             .gives_nothing(204),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/reserve", game_servers::reserve)
             .is("reserve_game_server", "Set a game server aside")
+            .also(&[Role::Cell, Role::Allocator])
             .takes::<Reservation>()
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/unreserve", game_servers::unreserve)
             .is("end_reservation", "Make a Reserved game server Idle")
+            .also(&[Role::Cell, Role::Allocator])
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/release", game_servers::release)
             .is("release_server", "End an allocation")
+            .also(&[Role::Cell, Role::Allocator])
             .takes::<Release>()
             .gives_nothing(204),
         route(Method::GET, "/v1/allocations", game_servers::list_allocations)
             .is("list_allocations", "List allocations")
+            .also(&[Role::Allocator])
             .lists::<Allocation>(&["namespace", "name", "cell_id"]),
         route(Method::POST, "/v1/allocations", game_servers::allocate)
             .is("allocate_server", "Take one game server")
+            .also(&[Role::Cell, Role::Allocator])
             .takes::<AllocationRequest>()
             .gives::<Allocation>(200),
         route(Method::GET, "/v1/allocations/{namespace}/{request_key}", game_servers::get_allocation)
             .is("get_allocation", "Read the allocation that a request key holds")
+            .also(&[Role::Allocator])
             .gives::<Allocation>(200),
     ]
 }

@@ -8,6 +8,7 @@ use crate::server::admission::Class;
 use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale};
 use crate::server::handlers::actual::{HOLDER, HOLDER_AND_HOST, REASON};
 use crate::server::handlers::{actual, cells, desired};
+use crate::server::tokens::Role;
 
 pub(super) fn routes() -> Vec<Route> {
     [desired_routes(), actual_routes(), cell_routes()].concat()
@@ -52,6 +53,7 @@ fn actual_routes() -> Vec<Route> {
             .lists::<ActualLrp>(&["process_guid", "index", "domain", "cell_id", "state", "presence"]),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/claim", actual::claim)
             .is("claim_actual_lrp", "Claim an unclaimed index")
+            .also(&[Role::Cell])
             .takes_with::<ActualReport>(HOLDER)
             .gives::<ActualLrp>(200),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/place", actual::place)
@@ -60,15 +62,18 @@ fn actual_routes() -> Vec<Route> {
             .gives::<ActualLrp>(200),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/run", actual::run)
             .is("run_actual_lrp", "Say that an instance runs")
+            .also(&[Role::Cell])
             .takes_with::<ActualReport>(HOLDER_AND_HOST)
             .gives::<ActualLrp>(200),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/crash", actual::crash)
             .is("crash_actual_lrp", "Say that an instance died")
+            .also(&[Role::Cell])
             .takes_with::<ActualReport>(HOLDER)
             .gives::<ActualLrp>(200)
             .gives_nothing(204),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/evacuate", actual::evacuate)
             .is("evacuate_actual_lrp", "Ask for a replacement for an instance on a draining cell")
+            .also(&[Role::Cell])
             .takes_with::<ActualReport>(HOLDER)
             .gives::<EvacuationAnswer>(200),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/fail-placement", actual::fail_placement)
@@ -81,6 +86,7 @@ fn actual_routes() -> Vec<Route> {
             .gives_nothing(204),
         route(Method::DELETE, "/v1/actual-lrps/{process_guid}/{index}/{instance_guid}", actual::remove)
             .is("remove_actual_lrp", "Delete the record that an instance holds")
+            .also(&[Role::Cell])
             .gives_nothing(204),
         route(Method::GET, "/v1/stop-requests", actual::list_stops)
             .is("list_stop_requests", "List stop requests")
@@ -91,6 +97,7 @@ fn actual_routes() -> Vec<Route> {
             .gives_nothing(204),
         route(Method::DELETE, "/v1/stop-requests/{process_guid}/{index}/{instance_guid}", actual::resolve_stop)
             .is("resolve_stop_request", "Delete a stop request")
+            .also(&[Role::Cell])
             .gives_nothing(204),
     ]
 }
@@ -106,11 +113,13 @@ fn cell_routes() -> Vec<Route> {
         route(Method::GET, CELL, cells::get).is("get_cell", "Read a cell").gives::<Cell>(200),
         route(Method::PUT, CELL, cells::heartbeat)
             .is("heartbeat_cell", "Register a cell, or keep it present")
+            .also(&[Role::Cell])
             .class(Class::Vital)
             .takes::<CellRegistration>()
             .gives::<Cell>(200),
         route(Method::DELETE, CELL, cells::end)
             .is("end_cell_presence", "Make a cell absent")
+            .also(&[Role::Cell])
             .query::<EndCellQuery>()
             .gives_nothing(204),
         route(Method::GET, "/v1/cells/{cell_id}/taints", cells::taints)

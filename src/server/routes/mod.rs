@@ -19,6 +19,7 @@ use super::bodies::{ConvergeQuery, EventsQuery, Health};
 use super::call::Call;
 use super::events;
 use super::handlers::{Reply, store};
+use super::tokens::Role;
 
 /// Twice the largest record, which leaves room for white space and escapes.
 const BODY_BYTES_MAX: usize = 2 * 1024 * 1024;
@@ -32,6 +33,10 @@ pub(super) struct Route {
     pub(super) name: &'static str,
     pub(super) summary: &'static str,
     pub(super) class: Class,
+    /// Who may call it. Unless a route says more, writes are for admins, and reads also for readers and cells.
+    pub(super) roles: Vec<Role>,
+    /// It needs no token.
+    pub(super) is_open: bool,
     pub(super) body_bytes_max: usize,
     pub(super) handler: Arc<dyn Fn(Call) -> LocalBoxFuture<'static, Reply> + Send + Sync>,
     /// The query's type, and which of its fields apply; no fields means all.
@@ -49,6 +54,8 @@ fn route<F: Future<Output = Reply> + 'static>(method: Method, path: &'static str
     let handler = Arc::new(move |call: Call| handler(call).boxed_local());
     Route {
         class: if method == Method::GET { Class::Read } else { Class::Write },
+        roles: if method == Method::GET { vec![Role::Admin, Role::Read, Role::Cell] } else { vec![Role::Admin] },
+        is_open: false,
         body_bytes_max: BODY_BYTES_MAX,
         method,
         path,
@@ -70,6 +77,15 @@ impl Route {
 
     fn class(self, class: Class) -> Self {
         Self { class, ..self }
+    }
+
+    fn also(mut self, roles: &[Role]) -> Self {
+        self.roles.extend(roles);
+        self
+    }
+
+    fn open(self) -> Self {
+        Self { is_open: true, ..self }
     }
 
     fn up_to(self, body_bytes_max: usize) -> Self {
@@ -136,6 +152,7 @@ fn store_routes() -> Vec<Route> {
     vec![
         route(Method::GET, "/v1/events", events::follow)
             .is("watch", "Follow changes; each event's data is one Event")
+            .also(&[Role::Allocator])
             .query::<EventsQuery>()
             .headers(&["Last-Event-ID"])
             .streams::<Event>(),
@@ -148,14 +165,17 @@ fn store_routes() -> Vec<Route> {
             .gives::<Status>(200),
         route(Method::GET, "/healthz", store::healthy)
             .is("healthy", "Check that the server is up")
+            .open()
             .class(Class::Instant)
             .gives::<Health>(200),
         route(Method::GET, "/readyz", store::ready)
             .is("ready", "Check that the server is in touch with its backend")
+            .open()
             .class(Class::Vital)
             .gives::<Health>(200),
         route(Method::GET, "/openapi.json", store::describe_api)
             .is("describe_api", "Read this document")
+            .also(&[Role::Allocator])
             .gives::<serde_json::Map<String, serde_json::Value>>(200),
     ]
 }

@@ -7,6 +7,7 @@ use trimtab::{InterpretRequest, Interpretation, Interpreter, Object, Observation
 use super::{Route, route};
 use crate::server::bodies::Replicas;
 use crate::server::handlers::objects;
+use crate::server::tokens::Role;
 
 pub(super) fn routes() -> Vec<Route> {
     const INTERPRETER: &str = "/v1/interpreters/{name}";
@@ -28,6 +29,7 @@ pub(super) fn routes() -> Vec<Route> {
             .of_tagged::<Interpreter>(),
         route(Method::POST, "/v1/interpret", objects::interpret)
             .is("interpret", "Run one operation with the stored scripts")
+            .also(&[Role::Read])
             .takes::<InterpretRequest>()
             .gives::<Interpretation>(200),
         route(Method::GET, "/v1/objects", objects::list).is("list_objects", "List objects").lists::<Object>(&[

@@ -1,11 +1,29 @@
-//! Reads a manifest's bytes as text, however an editor saved them.
+//! Reads a file as text, however an editor saved it.
 
 use std::io::Read;
 use std::path::Path;
 
-use super::Fault;
-
 const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
+
+/// Something wrong with a file.
+pub(super) struct Fault {
+    pub(super) line: Option<u64>,
+    cause: String,
+}
+
+impl Fault {
+    pub(super) fn at(line: u64, cause: impl ToString) -> Self {
+        Self { line: Some(line), cause: cause.to_string() }
+    }
+
+    pub(super) fn in_file(&self, file: &str) -> String {
+        format!("{file}{}: {}", self.line.map(|line| format!(":{line}")).unwrap_or_default(), self.cause)
+    }
+
+    pub(super) fn of_file(cause: impl ToString) -> Self {
+        Self { line: None, cause: cause.to_string() }
+    }
+}
 
 pub(super) fn read(path: &Path) -> Result<String, Fault> {
     let unreadable = |error: std::io::Error| Fault::of_file(format!("cannot be read: {error}"));

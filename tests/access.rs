@@ -1,0 +1,203 @@
+//! TLS, tokens and roles, on the built binary.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use tempfile::TempDir;
+use trimtab::{
+    ActualState, AllocationRequest, Client, DesiredLrp, ErrorCode, EventKind, Query, ServerTemplate, StreamExt,
+    WatchOptions,
+};
+
+use crate::support::authority::Authority;
+use crate::support::cell::{Cell, shell};
+use crate::support::daemon::{Daemon, run, trimtab};
+use crate::support::http::{open, send, send_with};
+use crate::support::{code, lobby, until};
+
+const TOKENS: &str = "admin for-admin\nread for-read\ncell for-cell\nallocator for-allocator\n";
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+struct Secured {
+    daemon: Daemon,
+    authority: Authority,
+    _folder: TempDir,
+}
+
+impl Secured {
+    async fn start(with_tls: bool, tokens: impl AsRef<[u8]>) -> Self {
+        let (authority, folder) = (Authority::new(), TempDir::new().unwrap());
+        let ((cert, key), tokens) = (authority.issue("127.0.0.1"), authority.write("tokens", tokens));
+        let mut flags = vec!["--data-dir", text(folder.path()), "--token-file", text(&tokens)];
+        flags.extend(with_tls.then_some(["--tls-cert", text(&cert), "--tls-key", text(&key)]).into_iter().flatten());
+        Self { daemon: Daemon::start(&flags).await, authority, _folder: folder }
+    }
+
+    fn trusting(&self) -> Client {
+        self.daemon.client.clone().ca_file(&self.authority.ca_file).unwrap()
+    }
+
+    fn client(&self, role: &str) -> Client {
+        self.trusting().token(&format!("for-{role}")).unwrap()
+    }
+}
+
+/// Those that a role may call, by name, and those that are open.
+async fn callable(daemon: &Daemon, authorization: &str) -> BTreeSet<String> {
+    let document: serde_json::Value = serde_json::from_str(include_str!("../schemas/json/openapi.json")).unwrap();
+    let mut names = BTreeSet::new();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        let path = path.split('/').map(|part| if part.starts_with('{') { "0" } else { part });
+        let path = Vec::from_iter(path).join("/");
+        for (method, operation) in operations.as_object().unwrap() {
+            let line = format!("{} {path}", method.to_uppercase());
+            let status = open(daemon, &line, &[("authorization", authorization)], String::new()).await.status();
+            let listed = operation["security"].as_array().is_none_or(|roles| {
+                roles.iter().any(|role| authorization == format!("Bearer for-{}", role["token"][0].as_str().unwrap()))
+            });
+            assert_eq!(listed, ![401, 403].contains(&status.as_u16()), "{line} with {authorization}: {status}");
+            names.extend(listed.then(|| format!("{method} {}", operation["operationId"].as_str().unwrap())));
+        }
+    }
+    names
+}
+
+#[tokio::test]
+async fn each_role_may_call_just_its_own_routes() {
+    let Secured { daemon, .. } = &Secured::start(false, TOKENS).await;
+    let named = |names: &BTreeSet<String>, reads: bool| {
+        let some =
+            names.iter().filter_map(|name| name.split_once(' ')).filter(|(method, _)| (*method == "get") == reads);
+        Vec::from_iter(BTreeSet::from_iter(some.map(|(_, name)| name))).join(" ")
+    };
+    for stranger in ["", "Bearer for-nobody", "for-admin"] {
+        assert_eq!(Vec::from_iter(callable(daemon, stranger).await), ["get healthy", "get ready"]);
+    }
+    let admin = callable(daemon, "Bearer for-admin").await;
+    let read = callable(daemon, "Bearer for-read").await;
+    assert_eq!((named(&read, true), &*named(&read, false)), (named(&admin, true), "interpret"));
+    let allocator = callable(daemon, "Bearer for-allocator").await;
+    assert_eq!(
+        named(&allocator, true),
+        "describe_api get_allocation get_game_server healthy list_allocations list_game_servers ready watch"
+    );
+    assert_eq!(
+        named(&allocator, false),
+        "allocate_server end_reservation release_server reserve_game_server update_game_server"
+    );
+    assert_eq!(
+        named(&callable(daemon, "Bearer for-cell").await, false),
+        "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence end_reservation \
+         evacuate_actual_lrp heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp \
+         report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used update_game_server"
+    );
+
+    let forget = send_with(daemon, "DELETE /v1/cells/ash?forget", &[("authorization", "Bearer for-cell")], "").await;
+    assert_eq!(forget.problem(), "403 Forbidden");
+    for line in ["GET /v1/status", "GET /nowhere", "POST /healthz"] {
+        let answer = send(daemon, line, "").await;
+        assert_eq!(answer.problem(), "401 Unauthenticated");
+        assert_eq!(answer.headers["www-authenticate"], "Bearer");
+    }
+}
+
+#[tokio::test]
+async fn a_client_needs_the_right_authority_name_and_token() {
+    let utf16: Vec<u8> =
+        format!("\u{feff}{}", TOKENS.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let secured = Secured::start(true, utf16).await;
+    let (daemon, admin, stranger) = (&secured.daemon, secured.client("admin"), Authority::new());
+    admin.desire_lrp(&lobby(1)).await.unwrap();
+    assert!(!format!("{admin:?}").contains("for-admin"));
+
+    let refusal = async |client: Client| {
+        let error = client.desire_lrp(&lobby(2)).await.unwrap_err();
+        assert!(!error.outcome_unknown(), "{error}");
+        error
+    };
+    assert_eq!(refusal(secured.trusting()).await.code(), ErrorCode::Unauthenticated);
+    assert_eq!(refusal(secured.client("nobody")).await.code(), ErrorCode::Unauthenticated);
+    assert_eq!(
+        refusal(secured.client("read")).await.detail(),
+        "this token's role is read, and this call is for: admin"
+    );
+    assert!(refusal(daemon.client.clone()).await.detail().contains("invalid peer certificate"));
+    assert!(
+        refusal(admin.clone().ca_file(&stranger.ca_file).unwrap()).await.detail().contains("invalid peer certificate")
+    );
+    let by_name = Client::new([daemon.url.replace("127.0.0.1", "localhost")]).unwrap();
+    assert!(
+        refusal(by_name.ca_file(&secured.authority.ca_file).unwrap()).await.detail().contains("not valid for name")
+    );
+    let plain = Client::new([daemon.url.replace("https", "http")]).unwrap();
+    assert_eq!(code(plain.status().await), ErrorCode::Unavailable);
+    assert!(plain.ca_file(&stranger.ca_file).unwrap_err().detail().contains("must be https"));
+    for token in ["", "two words", "a\r\nb: c"] {
+        assert_eq!(code(admin.clone().token(token)), ErrorCode::Invalid);
+    }
+
+    let command = |line: &str, token: &str| {
+        let mut command = daemon.command(line);
+        command.env("TRIMTAB_CA_FILE", &secured.authority.ca_file).env("TRIMTAB_TOKEN", token);
+        async move { run(&mut command, "").await }
+    };
+    assert_eq!(command("get -o json", "for-read\n").await.json()["items"][0]["instances"], 1);
+    command("scale lobby 2", "for-read").await.fails(7, "this token's role is read");
+    command("status", "").await.fails(7, "needs a token");
+    assert!(!command("status --help", "for-read").await.ok().contains("for-read"));
+}
+
+#[tokio::test]
+async fn a_cell_and_a_matchmaker_do_their_work_with_their_own_tokens() {
+    let secured = Secured::start(true, TOKENS).await;
+    let (admin, allocator) = (secured.client("admin"), secured.client("allocator"));
+    let access = format!("--server {} --ca-file {}", secured.daemon.url, text(&secured.authority.ca_file));
+    let _cell = Cell::start(&format!("cell --id ash {access} --token for-cell")).await;
+    let mut events = allocator.watch(WatchOptions::new()).await.unwrap();
+
+    let ready = "import os, time, urllib.request as web; \
+                 web.urlopen('http://127.0.0.1:%s/ready' % os.environ['AGONES_SDK_HTTP_PORT'], b'{}'); time.sleep(600)";
+    let fleet: DesiredLrp =
+        shell("arena", 1, &format!("exec python3 -c \"{ready}\"")).game_server(ServerTemplate::new("eu"));
+    admin.desire_lrp(&fleet).await.unwrap();
+    until("a match has a server", async || allocator.allocate_server(&AllocationRequest::new("eu")).await.is_ok())
+        .await;
+    loop {
+        match events.next().await.unwrap().unwrap().kind() {
+            EventKind::AllocationCreated => break,
+            other => assert!(other.as_str().starts_with("game_server_"), "an allocator heard {other}"),
+        }
+    }
+    let beyond = allocator.watch(WatchOptions::new().snapshot(true).kinds([EventKind::DesiredCreated])).await;
+    assert_eq!(beyond.err().unwrap().code(), ErrorCode::Forbidden);
+
+    admin.desire_lrp(&shell("brief", 1, "exit 3")).await.unwrap();
+    let crashed = Query::all().state(ActualState::Crashed);
+    until("a crash is reported", async || !admin.get_all_actual_lrps(&crashed).await.unwrap().items.is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_bad_file_is_named_before_the_store_is_touched() {
+    let (authority, folder) = (Authority::new(), TempDir::new().unwrap());
+    let ((cert, key), (_, other_key)) = (authority.issue("127.0.0.1"), authority.issue("other.test"));
+    let cut = authority.write("cut.pem", &std::fs::read(&key).unwrap()[..100]);
+    let (swapped, data) = (authority.write("swapped", "# ours\nsecret admin\n"), folder.path().join("data"));
+    let (cert, key) = (text(&cert), text(&key));
+    for (flags, says) in [
+        (vec!["--tls-cert", cert], "--tls-key"),
+        (vec!["--tls-cert", key, "--tls-key", cert], "holds no certificate"),
+        (vec!["--tls-cert", cert, "--tls-key", cert], "holds no unencrypted private key"),
+        (vec!["--tls-cert", cert, "--tls-key", text(&other_key)], "tls-key: is not the key of the first certificate"),
+        (vec!["--tls-cert", cert, "--tls-key", text(&cut)], "is cut short or damaged"),
+        (vec!["--tls-cert", "nowhere.pem", "--tls-key", key], "cannot be read"),
+        (vec!["--token-file", "nowhere"], "token-file: nowhere: cannot be read"),
+        (vec!["--token-file", text(&swapped)], "token-file: line 2: must start with one of"),
+    ] {
+        let ran = run(trimtab(&["serve", "--listen", "127.0.0.1:0", "--data-dir", text(&data)]).args(flags), "").await;
+        assert!(!ran.err.contains("secret") && !data.exists(), "{ran:?}");
+        ran.fails(2, says);
+    }
+}
