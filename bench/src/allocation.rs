@@ -3,17 +3,15 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use trimtab::{
     AllocationRequest, CellRegistration, GameServer, GameServers, HealthCheck, PortPolicy, Query, Selector, ServerPort,
     ServerSpec, Store, WorkloadPhase, WorkloadReport,
 };
 
 use crate::Result;
-use crate::load::{Caller, Sample, Tally};
+use crate::load::{Caller, Sample, Tally, for_each};
 
 const SERVERS_PER_CELL: usize = 25;
-const SET_UP_CALLERS: usize = 256;
 
 pub struct Fleet {
     pub store: Store,
@@ -23,7 +21,11 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn new(url: &str, size: usize) -> Result<Self> {
-        let store = crate::ours::open(url, &format!("/fleet-{size}")).await?;
+        Self::under(url, &format!("/fleet-{size}"), size).await
+    }
+
+    pub async fn under(url: &str, prefix: &str, size: usize) -> Result<Self> {
+        let store = crate::ours::open(url, prefix).await?;
         let cell = |server: usize| format!("cell-{:04}", server / SERVERS_PER_CELL);
         for first in (0..size).step_by(SERVERS_PER_CELL) {
             let registration =
@@ -36,9 +38,9 @@ impl Fleet {
             let spec = ServerSpec::new().ports([game]).cell_id(cell(number)).health(HealthCheck::disabled());
             let server = GameServer::new("eu", format!("arena-{number:06}")).label("fleet", "arena").spec(spec);
             servers.put(&server).await?;
-            servers.report_workload("eu", &server.name, &WorkloadReport::new(WorkloadPhase::Running)).await.map(drop)
+            Ok(servers.report_workload("eu", &server.name, &WorkloadReport::new(WorkloadPhase::Running)).await?)
         };
-        stream::iter(0..size).map(Ok).try_for_each_concurrent(SET_UP_CALLERS, start).await?;
+        for_each(0..size, start).await?;
         Ok(Self { store, size, allocated: 0 })
     }
 
@@ -64,8 +66,8 @@ impl Fleet {
             return Err("two allocations took one server".into());
         }
         let release =
-            async |held: trimtab::Allocation| servers.release_server("eu", &held.name, &held.request_key).await;
-        stream::iter(all).map(Ok).try_for_each_concurrent(SET_UP_CALLERS, release).await?;
+            async |held: trimtab::Allocation| Ok(servers.release_server("eu", &held.name, &held.request_key).await?);
+        for_each(all, release).await?;
         self.allocated = 0;
         Ok(())
     }

@@ -31,11 +31,11 @@ pub async fn measure(
     }
     let started = Instant::now();
     let writes = closed_loop(writers).await?;
-    let per_second = delivered.load(Ordering::Relaxed) as f64 / started.elapsed().as_secs_f64();
+    let figure = delivered.load(Ordering::Relaxed) as f64 / started.elapsed().as_secs_f64();
     if let Some(failed) = tasks.try_join_next() {
         failed??;
     }
     tasks.shutdown().await;
     tokio::time::sleep(SETTLE_TIME).await;
-    Ok(Sample { per_second, ..writes })
+    Ok(Sample { figure, ..writes })
 }

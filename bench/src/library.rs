@@ -1,46 +1,25 @@
-//! Measures Trimtab beside plain etcd-client, or beside itself, on one etcd, in one run.
-//!
-//! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
+//! The rows that call the library, beside etcd-client or beside themselves at another size.
 
-mod allocation;
-mod etcd;
-mod fan_out;
-mod gangs;
-mod load;
-mod lua;
-mod ours;
-mod overload;
-mod peer;
-mod placement;
-#[allow(dead_code, reason = "shared with the tests, which use all of it")]
-#[path = "../../tests/support/etcd/process.rs"]
-mod process;
-mod program;
-mod replacement;
-mod report;
-mod traefik;
+use crate::allocation::Fleet;
+use crate::etcd::Etcd;
+use crate::gangs::Gangs;
+use crate::load::{Rounds, closed_loop, rounds};
+use crate::ours::Ours;
+use crate::peer::Peer;
+use crate::replacement::Platform;
+use crate::report::Target::{AtLeast, AtMost, Unset};
+use crate::report::{Report, Target, Unit};
+use crate::traefik::Routes;
+use crate::{Result, batcher, fan_out, lua, placement, replacement};
 
-use allocation::Fleet;
-use etcd::Etcd;
-use gangs::Gangs;
-use load::{Sample, closed_loop};
-use ours::Ours;
-use peer::Peer;
-use replacement::Platform;
-use report::Row;
-use traefik::Routes;
-
-/// A benchmark stops at its first error.
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
-/// The two sides take turns this often, and each figure is the median.
-const ROUNDS: usize = 5;
 const SUBSCRIBERS: usize = 1_000;
 const FAN_OUT_WRITERS: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Work {
     Write,
+    /// Beside raw transactions that are shared as ours are.
+    WriteBatched,
     Read,
     FanOut,
     /// Beside our own guarded writes.
@@ -57,90 +36,60 @@ enum Work {
     Place,
     /// Pooled, beside a fresh interpreter and compile.
     Script,
-    /// After 10,000 calls, beside the same after 100,000.
+    /// After 100,000 calls, beside the same after 10,000.
     ScriptMemory,
     /// For 1,000 routes, beside 100.
     Traefik,
 }
 
-/// Each row's name, work, callers, and the ratio that we aim for.
-const ROWS: &[(&str, Work, usize, Option<f64>)] = &[
+/// Each row's name, work and callers, what it compares, and the ratio that we aim for.
+const ROWS: &[(&str, Work, usize, Unit, Target)] = &[
     // First, since what other rows have freed would hide growth.
-    ("Lua memory after 10,000 calls", Work::ScriptMemory, 1, Some(0.95)),
-    ("guarded writes, 256 callers", Work::Write, 256, Some(2.0)),
-    ("guarded writes, 1 caller", Work::Write, 1, None),
-    ("linearizable reads, 64 callers", Work::Read, 64, Some(6.0)),
-    ("linearizable reads, 1 caller", Work::Read, 1, None),
-    ("events to 1,000 subscribers", Work::FanOut, FAN_OUT_WRITERS, Some(10.0)),
-    ("allocations, 256 callers", Work::Allocate, 256, Some(0.5)),
-    ("allocations, 50 callers", Work::Allocate, 50, Some(0.5)),
-    ("allocations, 10,000 servers", Work::AllocateAmongMany, 50, Some(0.9)),
-    ("binds of 1,000 members", Work::Bind, 1, Some(1.0 / 12.0)),
-    ("snapshots of 50,000 members", Work::Snapshot, 1, Some(0.9)),
-    ("replacing a killed process", Work::Replace, 1, Some(1.0)),
-    ("placing 100,000 copies", Work::Place, 1, Some(1.0 / 12.0)),
-    ("Lua calls, 1 caller", Work::Script, 1, Some(10.0)),
-    ("Lua calls, 8 callers", Work::Script, 8, Some(10.0)),
-    ("Traefik documents, 1,000 routes", Work::Traefik, 1, Some(1.0 / 12.0)),
+    ("Lua memory after 100,000 calls", Work::ScriptMemory, 1, Unit::KiB, AtMost(1.05)),
+    ("guarded writes, 256 callers", Work::Write, 256, Unit::Calls, AtLeast(2.5)),
+    ("guarded writes, at the limit", Work::WriteBatched, 256, Unit::Calls, Unset),
+    ("guarded writes, 1 caller", Work::Write, 1, Unit::Median, AtMost(1.3)),
+    ("linearizable reads, 64 callers", Work::Read, 64, Unit::Calls, AtLeast(6.0)),
+    ("linearizable reads, 1 caller", Work::Read, 1, Unit::Median, Unset),
+    ("events to 1,000 subscribers", Work::FanOut, FAN_OUT_WRITERS, Unit::Events, AtLeast(15.0)),
+    ("allocations, 256 callers", Work::Allocate, 256, Unit::Calls, AtLeast(0.5)),
+    ("allocations, 50 callers", Work::Allocate, 50, Unit::Calls, AtLeast(0.5)),
+    ("allocations, 10,000 servers", Work::AllocateAmongMany, 50, Unit::Calls, AtLeast(0.9)),
+    ("binds of 1,000 members", Work::Bind, 1, Unit::Median, AtMost(12.0)),
+    ("snapshots of 50,000 members", Work::Snapshot, 1, Unit::Calls, AtLeast(0.9)),
+    ("replacing a killed process", Work::Replace, 1, Unit::Median, AtMost(1.0)),
+    ("placing 100,000 copies", Work::Place, 1, Unit::Median, AtMost(12.0)),
+    ("Lua calls, 1 caller", Work::Script, 1, Unit::Calls, AtLeast(10.0)),
+    ("Lua calls, 8 callers", Work::Script, 8, Unit::Calls, AtLeast(10.0)),
+    ("Traefik documents, 1,000 routes", Work::Traefik, 1, Unit::Median, AtMost(12.0)),
 ];
 
 impl Work {
-    fn unit(self) -> &'static str {
-        match self {
-            Self::FanOut => "events/s",
-            Self::ScriptMemory => "KiB",
-            _ => "calls/s",
-        }
-    }
-
     fn peer(self) -> &'static str {
         match self {
             Self::Write | Self::Read | Self::FanOut => "etcd-client",
+            Self::WriteBatched => "raw batches",
             Self::Allocate => "our guarded writes",
             Self::AllocateAmongMany => "1,000 servers",
             Self::Bind | Self::Snapshot => "100 members",
             Self::Replace => "the aim, 200 ms",
             Self::Place => "10,000 copies",
             Self::Script => "a fresh interpreter",
-            Self::ScriptMemory => "after 100,000",
+            Self::ScriptMemory => "after 10,000",
             Self::Traefik => "100 routes",
         }
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
-    let mut rows = Vec::new();
-    report::print_heading();
-    for &(name, work, callers, target) in ROWS {
-        if is_wanted(name) {
-            let (ours, peer) = measure(work, callers).await?;
-            let row = Row::new(name, work.unit(), work.peer(), target, &ours, &peer);
-            row.print();
-            rows.push(row);
-        }
+pub async fn measure(report: &mut Report, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    for &(name, work, callers, unit, target) in ROWS.iter().filter(|row| is_wanted(row.0)) {
+        report.add(name, unit, work.peer(), target, &row(work, callers).await?);
     }
-    if is_wanted("overload") {
-        rows.extend(overload::rows().await?.into_iter().inspect(Row::print));
-    }
-    report::save(&rows)
-}
-
-/// Every round of a row, for us and for the peer.
-type Rounds = (Vec<Sample>, Vec<Sample>);
-
-async fn rounds(mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
-    let mut all = Rounds::default();
-    for _ in 0..ROUNDS {
-        all.extend([round().await?]);
-    }
-    Ok(all)
+    Ok(())
 }
 
 /// Each row has a fresh etcd with default flags.
-async fn measure(work: Work, callers: usize) -> Result<Rounds> {
+async fn row(work: Work, callers: usize) -> Result<Rounds> {
     let etcd = Etcd::start();
     let url = etcd.url.clone();
     let ours = Ours::new(&url, callers).await?;
@@ -149,6 +98,12 @@ async fn measure(work: Work, callers: usize) -> Result<Rounds> {
     let measured = match work {
         Work::Write => {
             rounds(async || Ok((closed_loop(ours.writers()).await?, closed_loop(peer.writers().await?).await?))).await
+        }
+        Work::WriteBatched => {
+            rounds(async || {
+                Ok((closed_loop(ours.writers()).await?, closed_loop(batcher::share(peer.writers().await?)).await?))
+            })
+            .await
         }
         Work::Read => {
             rounds(async || Ok((closed_loop(ours.readers()).await?, closed_loop(peer.readers()).await?))).await

@@ -5,27 +5,61 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
 
 use crate::Result;
 
-const ROUND_TIME: Duration = Duration::from_secs(2);
+/// The two sides take turns this often, and each figure is the median.
+const ROUNDS: usize = 5;
+pub const ROUND_TIME: Duration = Duration::from_secs(2);
+const SET_UP_CALLERS: usize = 256;
 
 /// One caller, who checks each reply.
 pub trait Caller: Send + 'static {
     fn call(&mut self) -> BoxFuture<'_, Result<()>>;
 }
 
+impl<F: FnMut() -> Call + Send + 'static, Call: Future<Output = Result<()>> + Send + 'static> Caller for F {
+    fn call(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self())
+    }
+}
+
+/// Every round of a row, for us and for the peer.
+pub type Rounds = (Vec<Sample>, Vec<Sample>);
+
+pub async fn rounds(mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
+    let mut all = Rounds::default();
+    for _ in 0..ROUNDS {
+        all.extend([round().await?]);
+    }
+    Ok(all)
+}
+
 /// One round's result.
 #[derive(Clone, Copy)]
 pub struct Sample {
-    pub per_second: f64,
+    /// A rate for each second, unless it is a size or a count.
+    pub figure: f64,
     pub p50_ms: f64,
     pub p99_ms: f64,
 }
 
 impl Sample {
-    /// A process's resident memory, in place of a rate.
+    pub const fn of(figure: f64) -> Self {
+        Self { figure, p50_ms: 0.0, p99_ms: 0.0 }
+    }
+
+    /// The time that one piece of work takes.
+    pub async fn time(work: impl Future<Output = Result<()>>) -> Result<Self> {
+        let started = Instant::now();
+        work.await?;
+        let elapsed = started.elapsed();
+        Ok(Tally { latencies: vec![elapsed], elapsed }.sample())
+    }
+
+    /// A process's resident memory.
     pub fn resident_kib(pid: u32) -> Result<Self> {
         Self::kib(pid, "VmRSS:")
     }
@@ -38,7 +72,7 @@ impl Sample {
     fn kib(pid: u32, field: &str) -> Result<Self> {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
         let figure = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-        Ok(Self { per_second: figure.ok_or("no figure for memory")?.parse()?, p50_ms: 0.0, p99_ms: 0.0 })
+        Ok(Self::of(figure.ok_or("no figure for memory")?.parse()?))
     }
 }
 
@@ -81,7 +115,7 @@ impl Tally {
         self.latencies.sort_unstable();
         let percentile = |percent: usize| self.latencies[self.latencies.len() * percent / 100].as_secs_f64() * 1000.0;
         Sample {
-            per_second: self.latencies.len() as f64 / self.elapsed.as_secs_f64(),
+            figure: self.latencies.len() as f64 / self.elapsed.as_secs_f64(),
             p50_ms: percentile(50),
             p99_ms: percentile(99),
         }
@@ -92,4 +126,9 @@ pub async fn closed_loop(callers: Vec<impl Caller>) -> Result<Sample> {
     let mut tally = Tally::default();
     tally.add(callers, usize::MAX).await?;
     Ok(tally.sample())
+}
+
+/// Does work that is off the clock, many calls at a time. The results are in the order that they came.
+pub async fn for_each<T, R>(items: impl IntoIterator<Item = T>, call: impl AsyncFn(T) -> Result<R>) -> Result<Vec<R>> {
+    stream::iter(items).map(|item| call(item)).buffer_unordered(SET_UP_CALLERS).try_collect().await
 }

@@ -48,7 +48,7 @@ pub async fn calls(pool: Option<LuaPool>, callers: usize) -> Result<Sample> {
     closed_loop((0..callers).map(|_| Counter { pool: pool.clone(), object: object() }).collect()).await
 }
 
-/// This process's resident memory after 10,000 calls on a new pool, and after 100,000.
+/// This process's resident memory after 100,000 calls on a new pool, and after the first 10,000.
 pub async fn memory() -> Result<(Sample, Sample)> {
     let mut counter = Counter { pool: Some(LuaPool::default()), object: object() };
     let mut after = async |calls: u32| -> Result<Sample> {
@@ -58,5 +58,5 @@ pub async fn memory() -> Result<(Sample, Sample)> {
         Sample::resident_kib(std::process::id())
     };
     let early = after(10_000).await?;
-    Ok((early, after(90_000).await?))
+    Ok((after(90_000).await?, early))
 }

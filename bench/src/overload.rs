@@ -12,7 +12,7 @@ use crate::etcd::Etcd;
 use crate::load::{Sample, Tally};
 use crate::process::free_port;
 use crate::program::Program;
-use crate::report::Row;
+use crate::report::{Report, Target, Unit};
 
 const ROUNDS: usize = 3;
 const LOAD_TIME: Duration = Duration::from_secs(15);
@@ -114,23 +114,22 @@ async fn leased_keys(etcd: &str) -> Result<Vec<i64>> {
     Ok(created)
 }
 
-pub async fn rows() -> Result<Vec<Row>> {
+pub async fn measure(report: &mut Report) -> Result<()> {
     let (mut flooded, mut at_capacity) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         at_capacity.push(trial(None).await?);
-        flooded.push(trial(Some(at_capacity[round].served.per_second * 10.0)).await?);
+        flooded.push(trial(Some(at_capacity[round].served.figure * 10.0)).await?);
     }
-    let row = |name, unit, figure: fn(&Trial) -> Sample| {
-        let [ours, peer] = [&flooded, &at_capacity].map(|trials| Vec::from_iter(trials.iter().map(figure)));
-        Row::new(name, unit, "at capacity", None, &ours, &peer)
-    };
     if flooded.iter().any(|trial| trial.refused.is_none()) {
         return Err("a flood was served whole, so it was none".into());
     }
-    Ok(vec![
-        row("overload: writes served", "calls/s", |trial| trial.served),
-        row("overload: writes refused", "calls/s", |trial| trial.refused.unwrap_or(trial.served)),
-        row("overload: heartbeats", "calls/s", |trial| trial.heartbeats),
-        row("overload: peak memory", "KiB", |trial| trial.memory),
-    ])
+    let mut add = |name, unit, figure: fn(&Trial) -> Sample| {
+        let sides = [&flooded, &at_capacity].map(|trials| Vec::from_iter(trials.iter().map(figure)));
+        report.add(name, unit, "at capacity", Target::Unset, &sides.into());
+    };
+    add("overload: writes served", Unit::Calls, |trial| trial.served);
+    add("overload: writes refused", Unit::Calls, |trial| trial.refused.unwrap_or(trial.served));
+    add("overload: heartbeats", Unit::P99, |trial| trial.heartbeats);
+    add("overload: peak memory", Unit::KiB, |trial| trial.memory);
+    Ok(())
 }

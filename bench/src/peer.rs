@@ -64,19 +64,30 @@ async fn next_events((mut watch, client): (WatchStream, Client)) -> Result<Optio
 
 /// One transaction for each write, guarded by the revision of the last.
 pub struct Writer {
-    kv: KvClient,
+    pub kv: KvClient,
     key: String,
     value: Vec<u8>,
-    revision: i64,
+    pub revision: i64,
+}
+
+impl Writer {
+    pub fn next_write(&self) -> (Compare, TxnOp) {
+        let guard = Compare::mod_revision(self.key.as_str(), CompareOp::Equal, self.revision);
+        (guard, TxnOp::put(self.key.as_str(), self.value.clone(), None))
+    }
+}
+
+/// Gives the new revision.
+pub async fn commit(kv: &mut KvClient, guards: Vec<Compare>, puts: Vec<TxnOp>) -> Result<i64> {
+    let reply = kv.txn(Txn::new().when(guards).and_then(puts)).await?;
+    Ok(reply.header().filter(|_| reply.succeeded()).ok_or("a guard failed")?.revision())
 }
 
 impl Caller for Writer {
     fn call(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            let guard = Compare::mod_revision(self.key.as_str(), CompareOp::Equal, self.revision);
-            let put = TxnOp::put(self.key.as_str(), self.value.clone(), None);
-            let reply = self.kv.txn(Txn::new().when([guard]).and_then([put])).await?;
-            self.revision = reply.header().filter(|_| reply.succeeded()).ok_or("a guard failed")?.revision();
+            let (guard, put) = self.next_write();
+            self.revision = commit(&mut self.kv, vec![guard], vec![put]).await?;
             Ok(())
         })
     }

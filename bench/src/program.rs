@@ -1,8 +1,13 @@
 //! The `trimtab` binary that was built beside this one.
 
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use trimtab::Client;
+
 use crate::Result;
+use crate::api_server::TOKEN;
+use crate::authority::Authority;
 use crate::process::signal;
 
 pub struct Program(pub Child);
@@ -10,7 +15,7 @@ pub struct Program(pub Child);
 impl Program {
     pub fn start(arguments: &[&str]) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?.with_file_name("trimtab"));
-        Ok(Self(command.args(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+        Ok(Self(command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?))
     }
 }
 
@@ -18,5 +23,29 @@ impl Drop for Program {
     fn drop(&mut self) {
         signal(self.0.id(), "TERM");
         let _ = self.0.wait();
+    }
+}
+
+/// A daemon with TLS and a token, and otherwise the default flags.
+pub struct Daemon {
+    pub url: String,
+    pub client: Client,
+    program: Program,
+}
+
+impl Daemon {
+    /// Blocks until it has loaded the store.
+    pub fn start(etcd: &str, authority: &Authority) -> Result<Self> {
+        let ((cert, key), tokens) = (authority.issue("127.0.0.1"), authority.write("tokens", format!("admin {TOKEN}")));
+        let files = [("tls-cert", cert), ("tls-key", key), ("token-file", tokens)];
+        let [cert, key, tokens] = files.map(|(flag, path)| format!("--{flag}={}", path.display()));
+        let mut program = Program::start(&["serve", "--listen=127.0.0.1:0", "--etcd", etcd, &cert, &key, &tokens])?;
+        let line = BufReader::new(program.0.stdout.take().ok_or("no output")?).lines().next();
+        let url = line.ok_or("the daemon did not start")??.trim_start_matches("listening on ").to_owned();
+        Ok(Self { client: Client::new([&url])?.ca_file(&authority.ca_file)?.token(TOKEN)?, url, program })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.program.0.id()
     }
 }

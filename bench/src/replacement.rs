@@ -14,7 +14,7 @@ use crate::process::{free_port, signal};
 use crate::program::Program;
 
 /// There is no peer, so the row stands beside its aim.
-pub const AIM: Sample = Sample { per_second: 5.0, p50_ms: 200.0, p99_ms: 200.0 };
+pub const AIM: Sample = Sample { figure: 5.0, p50_ms: 200.0, p99_ms: 200.0 };
 const GUID: &str = "victim";
 const PATIENCE: Duration = Duration::from_secs(30);
 

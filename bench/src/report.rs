@@ -1,23 +1,45 @@
-//! Prints the rows, and saves them as JSON.
+//! Prints the rows, and saves them as JSON and as a chart.
 
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::Result;
-use crate::load::Sample;
+use crate::load::{Rounds, Sample};
+use crate::{Result, chart};
+
+/// What a row compares.
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Calls,
+    Events,
+    KiB,
+    Writes,
+    /// Of a call's time.
+    Median,
+    P99,
+}
+
+/// For the ratio of our figure to the peer's.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Unset,
+    AtLeast(f64),
+    AtMost(f64),
+}
 
 #[derive(Serialize)]
 pub struct Row {
-    name: &'static str,
+    pub name: &'static str,
     ours: f64,
     peer: f64,
     /// What `peer` measures.
-    beside: &'static str,
+    pub beside: &'static str,
     unit: &'static str,
-    ratio: f64,
-    target: Option<f64>,
-    met: Option<bool>,
+    pub ratio: f64,
+    pub target: Option<f64>,
+    pub met: Option<bool>,
+    /// So the target is a ceiling.
+    pub lower_is_better: bool,
     /// The median and the 99th percentile of a call's time.
     ours_latency_ms: [f64; 2],
     peer_latency_ms: [f64; 2],
@@ -29,20 +51,44 @@ fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
     figures[figures.len() / 2]
 }
 
-impl Row {
-    pub fn new(
-        name: &'static str,
-        unit: &'static str,
-        beside: &'static str,
-        target: Option<f64>,
-        ours: &[Sample],
-        peer: &[Sample],
-    ) -> Self {
+fn print_line([name, ours, peer, unit, beside, ratio, target]: [&str; 7]) {
+    println!("{name:<40}{ours:>30}{peer:>30}  {unit:<9}{beside:<20}{ratio:>9}  {target}");
+}
+
+pub struct Report(Vec<Row>);
+
+impl Report {
+    pub fn start() -> Self {
+        print_line(["figure (p50, p99 in ms)", "Trimtab", "beside", "", "", "ratio", "target"]);
+        Self(Vec::new())
+    }
+
+    pub fn add(&mut self, name: &'static str, unit: Unit, beside: &'static str, target: Target, rounds: &Rounds) {
+        let lower_is_better = !matches!(unit, Unit::Calls | Unit::Events);
+        let (unit, figure): (&str, fn(&Sample) -> f64) = match unit {
+            Unit::Calls => ("calls/s", |sample| sample.figure),
+            Unit::Events => ("events/s", |sample| sample.figure),
+            Unit::KiB => ("KiB", |sample| sample.figure),
+            Unit::Writes => ("writes", |sample| sample.figure),
+            Unit::Median => ("ms", |sample| sample.p50_ms),
+            Unit::P99 => ("ms", |sample| sample.p99_ms),
+        };
         let latency = |samples| [median(samples, |sample| sample.p50_ms), median(samples, |sample| sample.p99_ms)];
-        let (ours_latency_ms, peer_latency_ms) = (latency(ours), latency(peer));
-        let [ours, peer] = [ours, peer].map(|samples| median(samples, |sample| sample.per_second));
+        let (ours_latency_ms, peer_latency_ms) = (latency(&rounds.0), latency(&rounds.1));
+        let (ours, peer) = (median(&rounds.0, figure), median(&rounds.1, figure));
         let ratio = ours / peer;
-        Self {
+        let judged = match target {
+            Target::Unset => None,
+            Target::AtLeast(floor) => Some(("at least", floor, ratio >= floor)),
+            Target::AtMost(ceiling) => Some(("at most", ceiling, ratio <= ceiling)),
+        };
+        let side = |figure: f64, [p50, p99]: [f64; 2]| format!("{figure:.2} ({p50:.2}, {p99:.2})");
+        let verdict =
+            judged.map(|(bound, target, met)| format!("{bound} {target}: {}", if met { "met" } else { "MISSED" }));
+        let sides = [side(ours, ours_latency_ms), side(peer, peer_latency_ms)];
+        print_line([name, &sides[0], &sides[1], unit, beside, &format!("{ratio:.3}"), &verdict.unwrap_or_default()]);
+        let (target, met) = judged.map(|(_, target, met)| (target, met)).unzip();
+        self.0.push(Row {
             name,
             ours,
             peer,
@@ -50,33 +96,17 @@ impl Row {
             unit,
             ratio,
             target,
-            met: target.map(|target| ratio >= target),
+            met,
+            lower_is_better,
             ours_latency_ms,
             peer_latency_ms,
-        }
+        });
     }
 
-    pub fn print(&self) {
-        let side = |rate: f64, [p50, p99]: [f64; 2]| format!("{rate:.1} ({p50:.2}, {p99:.2})");
-        let target = self
-            .target
-            .zip(self.met)
-            .map(|(target, met)| format!("{target:.3}x {}", if met { "met" } else { "MISSED" }));
-        let (ours, peer) = (side(self.ours, self.ours_latency_ms), side(self.peer, self.peer_latency_ms));
-        print_line([self.name, &ours, &peer, self.beside, &format!("{:.3}x", self.ratio), &target.unwrap_or_default()]);
+    pub fn save(&self) -> Result<()> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/bench");
+        std::fs::create_dir_all(&folder)?;
+        std::fs::write(folder.join("results.json"), serde_json::to_vec_pretty(&self.0)?)?;
+        Ok(std::fs::write(folder.join("chart.svg"), chart::draw(&self.0))?)
     }
-}
-
-pub fn print_heading() {
-    print_line(["per second (p50, p99 in ms)", "Trimtab", "beside", "", "ratio", "target"]);
-}
-
-fn print_line([name, ours, peer, beside, ratio, target]: [&str; 6]) {
-    println!("{name:<32}{ours:>26}{peer:>26}  {beside:<20}{ratio:>9}  {target}");
-}
-
-pub fn save(rows: &[Row]) -> Result<()> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/bench");
-    std::fs::create_dir_all(&folder)?;
-    Ok(std::fs::write(folder.join("results.json"), serde_json::to_vec_pretty(rows)?)?)
 }

@@ -1,0 +1,128 @@
+//! The same calls on either server, through one kind of client: HTTP/1.1 over TLS, with a bearer token.
+
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderName, IF_MATCH, IF_NONE_MATCH};
+use hyper::{HeaderMap, Method, Request, Response};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
+
+use crate::Result;
+use crate::api_server::TOKEN;
+use crate::authority::Authority;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Ours,
+    Kube,
+}
+
+/// A record is a desired LRP in a domain, or a custom resource in a namespace. Here both are in a *group*.
+pub struct Api {
+    pub side: Side,
+    url: String,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+}
+
+fn resources(namespace: &str) -> String {
+    format!("/apis/bench.example/v1/namespaces/{namespace}/records")
+}
+
+/// The text from the end of the last `mark` to the next quote. Decoding whole replies would take the servers' cores.
+pub fn text_after<'a>(bytes: &'a [u8], mark: &str) -> Option<&'a str> {
+    let rest = &bytes[memchr::memmem::rfind(bytes, mark.as_bytes())? + mark.len()..];
+    std::str::from_utf8(&rest[..memchr::memchr(b'"', rest)?]).ok()
+}
+
+impl Api {
+    pub fn new(side: Side, url: String, authority: &Authority) -> Result<Arc<Self>> {
+        let (mut roots, mut tcp) = (RootCertStore::empty(), HttpConnector::new());
+        roots.add(CertificateDer::from_pem_file(&authority.ca_file)?)?;
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let tls = HttpsConnectorBuilder::new()
+            .with_tls_config(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
+        let client = Client::builder(TokioExecutor::new()).build(tls.https_only().enable_http1().wrap_connector(tcp));
+        Ok(Arc::new(Self { side, url, client }))
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        header: Option<(HeaderName, &str)>,
+        body: String,
+    ) -> Result<Response<Incoming>> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = request.header(AUTHORIZATION, format!("Bearer {TOKEN}")).header(CONTENT_TYPE, "application/json");
+        let request = header.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let response = self.client.request(request.body(body.into())?).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        Err(format!("{path}: {}: {:?}", response.status(), response.collect().await?.to_bytes()).into())
+    }
+
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        header: Option<(HeaderName, &str)>,
+        body: String,
+    ) -> Result<(HeaderMap, Bytes)> {
+        let (head, body) = self.send(method, path, header, body).await?.into_parts();
+        Ok((head.headers, body.collect().await?.to_bytes()))
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Bytes> {
+        Ok(self.call(Method::GET, path, None, String::new()).await?.1)
+    }
+
+    pub fn path(&self, group: &str, name: usize) -> String {
+        match self.side {
+            Side::Ours => format!("/v1/desired-lrps/{group}-{name:07}"),
+            Side::Kube => format!("{}/{group}-{name:07}", resources(group)),
+        }
+    }
+
+    /// Creates a record, or replaces the one at `version`, and gives its new version. `fields` is a JSON object.
+    pub async fn put(&self, group: &str, name: usize, fields: &str, version: Option<&str>) -> Result<String> {
+        let path = self.path(group, name);
+        let written = if self.side == Side::Ours {
+            let condition = version.map_or((IF_NONE_MATCH, "*"), |version| (IF_MATCH, version));
+            let (headers, _) = self.call(Method::PUT, &path, Some(condition), fields.to_owned()).await?;
+            headers.get(ETAG).ok_or("no ETag")?.to_str()?.to_owned()
+        } else {
+            let metadata =
+                format!(r#"{{"name":"{group}-{name:07}","resourceVersion":"{}"}}"#, version.unwrap_or_default());
+            let body =
+                format!(r#"{{"apiVersion":"bench.example/v1","kind":"Record","metadata":{metadata},"spec":{fields}}}"#);
+            let (method, path) = if version.is_some() { (Method::PUT, path) } else { (Method::POST, resources(group)) };
+            let (_, reply) = self.call(method, &path, None, body).await?;
+            text_after(&reply, r#""resourceVersion":""#).ok_or("no resourceVersion")?.to_owned()
+        };
+        if version == Some(&written) { Err("a write changed nothing".into()) } else { Ok(written) }
+    }
+
+    /// The path that follows a group's changes from now on.
+    pub async fn watch_path(&self, group: &str) -> Result<String> {
+        if self.side == Side::Ours {
+            return Ok(format!("/v1/events?domain={group}"));
+        }
+        let listing: Value = serde_json::from_slice(&self.get(&resources(group)).await?)?;
+        let version = listing["metadata"]["resourceVersion"].as_str().ok_or("no resourceVersion")?;
+        Ok(format!("{}?watch=true&resourceVersion={version}", resources(group)))
+    }
+
+    pub async fn open(&self, path: &str) -> Result<Incoming> {
+        Ok(self.send(Method::GET, path, None, String::new()).await?.into_body())
+    }
+}

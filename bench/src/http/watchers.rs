@@ -1,0 +1,82 @@
+//! 1,000 watchers, each on its own connection.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
+use tokio::task::JoinSet;
+use tokio::time::{sleep_until, timeout};
+
+use super::api::Api;
+use super::records::{Updater, age, process};
+use crate::load::{ROUND_TIME, Sample, Tally, for_each};
+use crate::{Result, fan_out};
+
+const GROUP: &str = "watched";
+const WATCHERS: usize = 1_000;
+const WRITERS: usize = 8;
+const WRITE_INTERVAL: Duration = Duration::from_millis(10);
+const PACED_WRITES: usize = (ROUND_TIME.as_millis() / WRITE_INTERVAL.as_millis()) as usize;
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Watched {
+    api: Arc<Api>,
+    updater: Updater,
+}
+
+impl Watched {
+    pub async fn new(api: &Arc<Api>) -> Result<Self> {
+        let updater = Updater::new(api, GROUP, PACED_WRITES, |stamp| process(GROUP, stamp)).await?;
+        Ok(Self { api: api.clone(), updater })
+    }
+
+    /// Each yields the ages of the events that it just got. On either side an event's record is one line.
+    async fn watchers(&self) -> Result<Vec<BoxStream<'static, Result<Vec<Duration>>>>> {
+        let path = self.api.watch_path(GROUP).await?;
+        let open = async |_| {
+            let mut unfinished = Vec::new();
+            let chunks = self.api.open(&path).await?.into_data_stream().err_into();
+            let ages = chunks.map_ok(move |chunk| {
+                unfinished.extend_from_slice(&chunk);
+                let (mut ages, mut start) = (Vec::new(), 0);
+                for end in memchr::memchr_iter(b'\n', &unfinished) {
+                    ages.extend(age(&unfinished[std::mem::replace(&mut start, end)..end]));
+                }
+                unfinished.drain(..start);
+                ages
+            });
+            Ok(ages.boxed())
+        };
+        for_each(0..WATCHERS, open).await
+    }
+
+    /// The events that arrive while a few writers run flat out.
+    pub async fn flat_out(&self) -> Result<Sample> {
+        let watchers = self.watchers().await?.into_iter().map(|watcher| watcher.map_ok(|ages| ages.len()));
+        fan_out::measure(watchers.collect(), vec![self.updater.clone(); WRITERS]).await
+    }
+
+    /// At 100 writes a second, the time from when each was due until each watcher has it.
+    pub async fn paced(&self) -> Result<Sample> {
+        let mut tasks: JoinSet<Result<Vec<Duration>>> = JoinSet::new();
+        for mut watcher in self.watchers().await? {
+            tasks.spawn(async move {
+                let mut ages = Vec::new();
+                while ages.len() < PACED_WRITES {
+                    ages.extend(watcher.next().await.ok_or("a watch ended early")??);
+                }
+                Ok(ages)
+            });
+        }
+        let started = Instant::now();
+        for due in (0..PACED_WRITES as u32).map(|turn| started + WRITE_INTERVAL * turn) {
+            sleep_until(due.into()).await;
+            let updater = self.updater.clone();
+            tasks.spawn(async move { updater.update(due).await.map(|()| Vec::new()) });
+        }
+        let ages = timeout(PATIENCE, tasks.join_all()).await?.into_iter().collect::<Result<Vec<_>>>()?;
+        Ok(Tally { latencies: ages.concat(), elapsed: started.elapsed() }.sample())
+    }
+}

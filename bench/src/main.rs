@@ -1,0 +1,56 @@
+//! Measures Trimtab beside etcd-client, kube-apiserver or itself, in one run.
+//!
+//! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
+
+mod allocation;
+#[path = "../../tests/support/api_server.rs"]
+mod api_server;
+#[path = "../../tests/support/authority.rs"]
+mod authority;
+mod batcher;
+mod chart;
+mod etcd;
+mod fan_out;
+mod gangs;
+mod http;
+mod library;
+mod load;
+mod lua;
+mod ours;
+mod overload;
+mod peer;
+mod placement;
+#[allow(dead_code, reason = "shared with the tests, which use all of it")]
+#[path = "../../tests/support/etcd/process.rs"]
+mod process;
+mod program;
+mod replacement;
+mod report;
+mod scale;
+mod traefik;
+
+use report::Report;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// A benchmark stops at its first error.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
+    let mut report = Report::start();
+    library::measure(&mut report, is_wanted).await?;
+    if is_wanted("http") {
+        http::measure(&mut report).await?;
+    }
+    if is_wanted("scale") {
+        scale::measure(&mut report).await?;
+    }
+    if is_wanted("overload") {
+        overload::measure(&mut report).await?;
+    }
+    report.save()
+}
