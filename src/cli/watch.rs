@@ -25,7 +25,7 @@ pub(super) async fn run(context: &Context, asked: Watch) -> Outcome {
         let event = event?;
         print(&match context.format {
             Format::Table => line(&event),
-            Format::Json => event.json().to_owned(),
+            Format::Json => event.json(),
             Format::Yaml => format!("---\n{}", yaml(&event)?),
         })?;
     }

@@ -1,7 +1,6 @@
 //! The event stream, as server-sent events.
 
 use std::convert::Infallible;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,14 +97,11 @@ fn heartbeat(cursor: &Cursor) -> String {
 
 /// Adds what was polled, and whatever else is ready. Says whether the stream goes on.
 fn drain(watch: &mut Watch, mut polled: Polled, chunk: &mut String) -> bool {
-    // Writing to a string cannot fail. JSON is one line, so users' text cannot start a field.
     while let Some(next) = polled {
         match next {
-            Some(Ok(event)) => {
-                let _ = write!(chunk, "id: {}\nevent: {}\ndata: {}\n\n", event.cursor, event.kind(), event.json());
-            }
+            Some(Ok(event)) => chunk.push_str(event.frame()),
             Some(Err(error)) => {
-                let _ = write!(chunk, "event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error)));
+                chunk.push_str(&format!("event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error))));
                 return false;
             }
             None => {

@@ -1,5 +1,6 @@
 //! The work that one process does for all: converging, placing, sweeping and compacting.
 
+mod agenda;
 mod converger;
 pub(crate) mod election;
 mod housekeeping;

@@ -1,5 +1,6 @@
 //! Runs a convergence pass: plans on one snapshot, then carries the plan out and chooses nothing.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use futures_util::StreamExt;
@@ -16,7 +17,9 @@ use crate::random_seed;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Everything,
-    Processes(Vec<Id>),
+    /// What these cells hold, now that they have come or gone.
+    Cells(BTreeSet<Id>),
+    Processes(BTreeSet<Id>),
 }
 
 #[derive(Clone)]

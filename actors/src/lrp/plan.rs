@@ -1,7 +1,8 @@
 //! Plans a convergence pass: a pure function from a snapshot and a time to writes and a report.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use trimtab_schemas::stored::{Collection, Id, Key, Slot};
 use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, RuleCounts, SlotId, Timestamp};
 
@@ -31,7 +32,7 @@ pub(super) struct Plan {
 struct Planner<'a> {
     world: World<'a>,
     random: fastrand::Rng,
-    /// Only a full pass goes looking for records on absent cells.
+    /// A pass over single processes does not go looking for records on absent cells.
     present: Option<HashSet<&'a str>>,
     absent: BTreeSet<&'a str>,
     stale_domains: BTreeSet<String>,
@@ -43,13 +44,14 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
     let mut planner = Planner {
         world,
         random: fastrand::Rng::with_seed(seed),
-        present: (*scope == Scope::Everything).then(|| ids(Collection::Presence).map(|id| &**id).collect()),
+        present: (!matches!(scope, Scope::Processes(_))).then(|| ids(Collection::Presence).map(|id| &**id).collect()),
         absent: BTreeSet::new(),
         stale_domains: BTreeSet::new(),
         plan: Plan::default(),
     };
     match scope {
         Scope::Processes(guids) => guids.iter().for_each(|guid| planner.process(guid)),
+        Scope::Cells(cells) => planner.cells(cells),
         Scope::Everything => {
             let mut guids: BTreeSet<&Id> = ids(Collection::Desired).chain(ids(Collection::Tombstone)).collect();
             // Steps from each process to the next, without visiting its slots.
@@ -70,6 +72,21 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
 }
 
 impl<'a> Planner<'a> {
+    /// A fleet is planned as a whole, since a server that is lost or back changes what the others should do.
+    fn cells(&mut self, cells: &BTreeSet<Id>) {
+        let snapshot = self.world.snapshot;
+        let held = cells.iter().flat_map(|cell| snapshot.on_cell(cell.clone(), Collection::Slot)).map(|(key, _)| key);
+        let mut fleets = BTreeSet::new();
+        for key in BTreeSet::from_iter(held) {
+            let Key::Slot(guid, index) = key else { continue };
+            match snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())) {
+                Ok(Some(desired)) if desired.game_server.is_some() => drop(fleets.insert(guid)),
+                _ => self.slot(guid, *index, Order::Keep),
+            }
+        }
+        fleets.into_iter().for_each(|guid| self.process(guid));
+    }
+
     fn process(&mut self, guid: &Id) {
         let snapshot = self.world.snapshot;
         let stored = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
@@ -137,7 +154,7 @@ impl<'a> Planner<'a> {
 
     fn slot(&mut self, guid: &Id, index: u32, order: Order) {
         let mut tx = Tx::new(self.world, self.random.u64(..));
-        // Unreadable slots and desired records, the only errors, were passed over already.
+        // Unreadable slots and desired records are the only errors, and are left alone.
         let Ok(converged) = converge::slot(&mut tx, guid, index, order) else { return };
         self.plan.report.held_back += u64::from(converged.held_back_by.is_some());
         self.stale_domains.extend(converged.held_back_by);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use trimtab_schemas::stored::{Identity, Key, Kind, decode, encode, foreign_format};
 use trimtab_schemas::{Epoch, Error, Result};
 
-use crate::backend::{Backend, Fault, Range, Txn, retry};
+use crate::backend::{Backend, Fault, Page, Range, Txn, retry};
 use crate::random_seed;
 use crate::snapshot::{Entry, Snapshot, known_key};
 
@@ -66,31 +66,41 @@ pub(crate) async fn under(
     patience: Duration,
 ) -> Result<Snapshot, Fault> {
     let mut snapshot = Snapshot::default();
-    let mut range = Range { start: prefix.to_vec(), exact: false, revision, limit: PAGE_KEYS_FIRST };
-    loop {
-        let page = match retry(patience, || backend.range(range.clone())).await {
-            Err(Fault::TooLarge(_)) if range.limit > 1 => {
-                range.limit = range.limit.div_ceil(8);
-                continue;
-            }
-            page => page?,
-        };
-        let mut bytes = 1;
-        for (position, (key, value)) in page.items.iter().enumerate() {
-            bytes += value.bytes.len();
-            if let Some(key) = known_key(key) {
-                snapshot.set(&key, Some(Entry::new(decode(&key, &value.bytes), value)));
-            }
-            if position % 256 == 255 {
-                tokio::task::yield_now().await;
-            }
-        }
-        snapshot.revision = page.revision;
-        let Some((last, _)) = page.items.last().filter(|(last, _)| page.more && last.starts_with(prefix)) else {
-            return Ok(snapshot);
-        };
-        range.start = [last.as_slice(), &[0]].concat();
-        range.revision = Some(page.revision);
-        range.limit = (PAGE_BYTES / bytes.div_ceil(page.items.len())).clamp(1, PAGE_KEYS_MAX);
+    let first = Range { start: prefix.to_vec(), exact: false, revision, limit: PAGE_KEYS_FIRST };
+    let mut page = fetch(backend, first, patience).await?;
+    // The backend gathers each page while we decode the one before.
+    while let Some(next) = after(&page, prefix) {
+        page = futures_util::future::join(fetch(backend, next, patience), absorb(&mut snapshot, page)).await.0?;
     }
+    absorb(&mut snapshot, page).await;
+    Ok(snapshot)
+}
+
+async fn fetch(backend: &dyn Backend, mut range: Range, patience: Duration) -> Result<Page, Fault> {
+    loop {
+        match retry(patience, || backend.range(range.clone())).await {
+            Err(Fault::TooLarge(_)) if range.limit > 1 => range.limit = range.limit.div_ceil(8),
+            page => return page,
+        }
+    }
+}
+
+/// The next page, if it may have keys under `prefix`.
+fn after(page: &Page, prefix: &[u8]) -> Option<Range> {
+    let (last, _) = page.items.last().filter(|(last, _)| page.more && last.starts_with(prefix))?;
+    let bytes = 1 + page.items.iter().map(|(_, value)| value.bytes.len()).sum::<usize>();
+    let limit = (PAGE_BYTES / bytes.div_ceil(page.items.len())).clamp(1, PAGE_KEYS_MAX);
+    Some(Range { start: [last.as_slice(), &[0]].concat(), exact: false, revision: Some(page.revision), limit })
+}
+
+async fn absorb(snapshot: &mut Snapshot, page: Page) {
+    for (position, (key, value)) in page.items.into_iter().enumerate() {
+        if let Some(key) = known_key(&key) {
+            snapshot.set(&key, Some(Entry::new(decode(&key, &value.bytes), &value)));
+        }
+        if position % 256 == 255 {
+            tokio::task::yield_now().await;
+        }
+    }
+    snapshot.revision = page.revision;
 }

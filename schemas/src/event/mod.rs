@@ -26,18 +26,25 @@ pub struct Event {
     #[serde(flatten)]
     pub change: Change,
     #[serde(skip)]
-    json: OnceLock<String>,
+    frame: OnceLock<Box<str>>,
 }
 
 #[doc(hidden)]
 impl Event {
     pub fn new(cursor: Cursor, change: Change) -> Self {
-        Self { cursor, change, json: OnceLock::new() }
+        Self { cursor, change, frame: OnceLock::new() }
     }
 
-    /// The event as one line of JSON, encoded once however many subscribers ask.
-    pub fn json(&self) -> &str {
-        self.json.get_or_init(|| serde_json::to_string(self).expect("events have only text keys"))
+    /// The event as a server-sent one, encoded once however many subscribers ask.
+    ///
+    /// JSON is one line, so users' text cannot start a field.
+    pub fn frame(&self) -> &str {
+        self.frame
+            .get_or_init(|| format!("id: {}\nevent: {}\ndata: {}\n\n", self.cursor, self.kind(), self.json()).into())
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).expect("events have only text keys")
     }
 }
 
