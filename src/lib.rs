@@ -80,10 +80,10 @@
 
 #[cfg(feature = "client")]
 mod client;
+#[cfg(feature = "client")]
+mod crypto;
 #[cfg(feature = "openshift")]
 mod openshift;
-#[cfg(feature = "client")]
-mod pem;
 mod store;
 
 #[cfg(feature = "client")]

@@ -2,7 +2,7 @@
 
 mod cell;
 mod cli;
-mod pem;
+mod crypto;
 mod server;
 
 use std::process::ExitCode;

@@ -8,7 +8,7 @@ const FILE_BYTES_MAX: u64 = 16 * 1024 * 1024;
 /// Something wrong with a file.
 pub(super) struct Fault {
     pub(super) line: Option<u64>,
-    cause: String,
+    pub(super) cause: String,
 }
 
 impl Fault {

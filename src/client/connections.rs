@@ -12,17 +12,17 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::{Error, Result, pem};
+use crate::{Error, Result, crypto};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Shorter than a server keeps an idle connection, so that a request never races its closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It uses no proxy and follows no redirect, so a token goes only to the servers named.
-pub(super) type Pool = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+pub(super) type Pool = Arc<Client<HttpsConnector<HttpConnector>, Full<Bytes>>>;
 
 pub(super) fn pool(authorities: RootCertStore) -> Pool {
-    let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let tls = ClientConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
         .with_root_certificates(authorities)
@@ -33,7 +33,11 @@ pub(super) fn pool(authorities: RootCertStore) -> Pool {
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let connector =
         HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
-    Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).build(connector)
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector)
+        .into()
 }
 
 /// A system may have none, which shows when a handshake fails.
@@ -45,7 +49,7 @@ pub(super) fn system_authorities() -> RootCertStore {
 
 pub(super) fn authorities_in(path: &Path) -> Result<RootCertStore> {
     let mut authorities = RootCertStore::empty();
-    for certificate in pem::certificates("ca_file", path)? {
+    for certificate in crypto::certificates("ca_file", path)? {
         authorities.add(certificate).map_err(|error| Error::invalid("ca_file", error.to_string()))?;
     }
     Ok(authorities)

@@ -1,19 +1,18 @@
 //! The server's certificate and key.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use trimtab::{Error, Result};
 
-use crate::pem;
+use crate::crypto;
 
 /// TLS 1.2 and 1.3, from PEM files. They may be one file.
 pub fn config(cert_file: &Path, key_file: &Path) -> Result<ServerConfig> {
-    let chain = pem::certificates("tls-cert", cert_file)?;
-    let key = pem::items::<PrivateKeyDer>("tls-key", key_file, "unencrypted private key")?.swap_remove(0);
-    ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let chain = crypto::certificates("tls-cert", cert_file)?;
+    let key = crypto::items::<PrivateKeyDer>("tls-key", key_file, "unencrypted private key")?.swap_remove(0);
+    ServerConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
         .with_no_client_auth()

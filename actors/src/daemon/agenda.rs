@@ -49,7 +49,8 @@ impl Agenda {
     pub(super) fn note(&mut self, event: &Event) {
         let can_wait = match &event.change {
             Change::CellAppeared { after: cell, .. } | Change::CellDisappeared { before: cell, .. } => {
-                return drop(self.cells.insert(cell.cell_id.as_str().into()));
+                self.cells.insert(cell.cell_id.as_str().into());
+                return;
             }
             // A fleet that has no room for a new server may give up an old one.
             Change::ActualChanged { after, .. } if after.placement_error.is_some() => true,

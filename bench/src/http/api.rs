@@ -43,6 +43,7 @@ pub fn text_after<'a>(bytes: &'a [u8], mark: &str) -> Option<&'a str> {
 }
 
 impl Api {
+    #[allow(deprecated, reason = "only one provider is built in")]
     pub fn new(side: Side, url: String, authority: &Authority) -> Result<Arc<Self>> {
         let (mut roots, mut tcp) = (RootCertStore::empty(), HttpConnector::new());
         roots.add(CertificateDer::from_pem_file(&authority.ca_file)?)?;

@@ -1,11 +1,21 @@
-//! Reads PEM files. The library and the binary each include this.
+//! What both ends of TLS need. The library and the binary each include this.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::{self, PemObject};
 use trimtab_schemas::check::quoted;
 use trimtab_schemas::{Error, Result};
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but our etcd and OpenShift clients build it anyway"
+)]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// Every item of one type, of which there must be some. An error never shows the file's text, which may be a key.
 pub(crate) fn items<T: PemObject>(field: &str, path: &Path, what: &str) -> Result<Vec<T>> {
