@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::{self, PemObject};
-use trimtab_schemas::check::quoted;
 use trimtab_schemas::{Error, Result};
 
 #[allow(
@@ -17,16 +16,19 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// Every item of one type, of which there must be some. An error never shows the file's text, which may be a key.
+/// Every item of one type, of which there must be some. An error shows neither the text nor the path, since either may be a key.
 pub(crate) fn items<T: PemObject>(field: &str, path: &Path, what: &str) -> Result<Vec<T>> {
-    let invalid = |cause: String| Error::invalid(field, format!("{} {cause}", quoted(&path.to_string_lossy())));
-    let bytes = std::fs::read(path).map_err(|error| invalid(format!("cannot be read: {error}")))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    match T::pem_slice_iter(text).collect::<Result<Vec<T>, pem::Error>>() {
-        Ok(items) if items.is_empty() => Err(invalid(format!("holds no {what} in PEM form"))),
-        Ok(items) => Ok(items),
-        Err(_) => Err(invalid("is cut short or damaged".to_owned())),
-    }
+    let bytes = std::fs::read(path)
+        .map_err(|error| Error::invalid(field, format!("names no file that can be read: {error}")))?;
+    // Files joined with `cat` may have a byte order mark at the start of each part.
+    let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+    let cause = match T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<T>, pem::Error>>() {
+        Ok(items) if !items.is_empty() => return Ok(items),
+        _ if text.contains("ENCRYPTED") => "holds an encrypted key; decrypt it with `openssl pkey`".to_owned(),
+        Ok(_) => format!("holds no {what} in PEM form, as ASCII text"),
+        Err(_) => "is cut short or damaged".to_owned(),
+    };
+    Err(Error::invalid(field, cause))
 }
 
 pub(crate) fn certificates(field: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {

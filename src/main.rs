@@ -7,6 +7,10 @@ mod server;
 
 use std::process::ExitCode;
 
+/// With glibc's, allocating takes a third of the store's thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     cli::run(cli::Arguments::read()).await

@@ -1,12 +1,16 @@
 //! TLS, tokens and roles, on the built binary.
 
 use std::collections::BTreeSet;
+use std::net::TcpListener;
 use std::path::Path;
 
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioExecutor;
 use tempfile::TempDir;
+use tower_service::Service;
 use trimtab::{
-    ActualState, AllocationRequest, Client, DesiredLrp, ErrorCode, EventKind, Query, ServerTemplate, StreamExt,
-    WatchOptions,
+    ActualState, AllocationRequest, Client, DesiredLrp, Effect, ErrorCode, EventKind, Query, ServerTemplate, StreamExt,
+    WatchOptions, json,
 };
 
 use crate::support::authority::Authority;
@@ -84,10 +88,7 @@ async fn each_role_may_call_just_its_own_routes() {
         named(&allocator, true),
         "describe_api get_allocation get_game_server healthy list_allocations list_game_servers ready watch"
     );
-    assert_eq!(
-        named(&allocator, false),
-        "allocate_server end_reservation release_server reserve_game_server update_game_server"
-    );
+    assert_eq!(named(&allocator, false), "allocate_server end_reservation release_server reserve_game_server");
     assert_eq!(
         named(&callable(daemon, "Bearer for-cell").await, false),
         "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence end_reservation \
@@ -133,7 +134,7 @@ async fn a_client_needs_the_right_authority_name_and_token() {
         refusal(by_name.ca_file(&secured.authority.ca_file).unwrap()).await.detail().contains("not valid for name")
     );
     let plain = Client::new([daemon.url.replace("https", "http")]).unwrap();
-    assert_eq!(code(plain.status().await), ErrorCode::Unavailable);
+    assert!(plain.status().await.unwrap_err().detail().contains("use https://"));
     assert!(plain.ca_file(&stranger.ca_file).unwrap_err().detail().contains("must be https"));
     for token in ["", "two words", "a\r\nb: c"] {
         assert_eq!(code(admin.clone().token(token)), ErrorCode::Invalid);
@@ -189,15 +190,62 @@ async fn a_bad_file_is_named_before_the_store_is_touched() {
     for (flags, says) in [
         (vec!["--tls-cert", cert], "--tls-key"),
         (vec!["--tls-cert", key, "--tls-key", cert], "holds no certificate"),
-        (vec!["--tls-cert", cert, "--tls-key", cert], "holds no unencrypted private key"),
+        (vec!["--tls-cert", cert, "--tls-key", cert], "holds no private key"),
         (vec!["--tls-cert", cert, "--tls-key", text(&other_key)], "tls-key: is not the key of the first certificate"),
         (vec!["--tls-cert", cert, "--tls-key", text(&cut)], "is cut short or damaged"),
-        (vec!["--tls-cert", "nowhere.pem", "--tls-key", key], "cannot be read"),
-        (vec!["--token-file", "nowhere"], "token-file: nowhere: cannot be read"),
+        (vec!["--tls-cert", cert, "--tls-key", "a secret"], "tls-key: names no file"),
+        (vec!["--token-file", "admin secret"], "token-file: the file: cannot be read"),
         (vec!["--token-file", text(&swapped)], "token-file: line 2: must start with one of"),
     ] {
         let ran = run(trimtab(&["serve", "--listen", "127.0.0.1:0", "--data-dir", text(&data)]).args(flags), "").await;
         assert!(!ran.err.contains("secret") && !data.exists(), "{ran:?}");
         ran.fails(2, says);
     }
+}
+
+#[tokio::test]
+async fn a_stalled_handshake_sent_nothing_so_a_write_fails_over() {
+    let (secured, silent) = (Secured::start(true, TOKENS).await, TcpListener::bind("127.0.0.1:0").unwrap());
+    let servers = [format!("https://{}", silent.local_addr().unwrap()), secured.daemon.url.clone()];
+    let client = Client::new(servers).unwrap().ca_file(&secured.authority.ca_file).unwrap().token("for-admin").unwrap();
+    assert_eq!(client.desire_lrp(&lobby(1)).await.unwrap().effect, Effect::Created);
+}
+
+#[tokio::test]
+async fn http2_carries_calls_and_events_and_is_guarded_too() {
+    let secured = Secured::start(true, TOKENS).await;
+    let url = &secured.daemon.url;
+    let stream = secured.authority.connector().enable_http2().build().call(url.parse().unwrap()).await.unwrap();
+    let (sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    let send = async |method: &str, uri: String, token: &str, body: String| {
+        let request =
+            hyper::Request::builder().method(method).uri(uri).header("authorization", format!("Bearer {token}"));
+        sender.clone().send_request(request.body(body).unwrap()).await.unwrap()
+    };
+
+    let mut events = send("GET", format!("{url}/v1/events"), "for-read", String::new()).await.into_body();
+    let large = json!(lobby(0).action(json!({"text": "x".repeat(900_000)}))).to_string();
+    let created = send("PUT", format!("{url}/v1/desired-lrps/lobby"), "for-admin", large).await;
+    assert_eq!(created.status(), 201);
+    assert!(created.collect().await.unwrap().to_bytes().len() > 900_000);
+    let mut heard = Vec::new();
+    while !String::from_utf8_lossy(&heard).contains("event: desired_created") {
+        heard.extend(events.frame().await.unwrap().unwrap().into_data().unwrap());
+    }
+    assert_eq!(send("GET", format!("{url}/v1/status"), "wrong", String::new()).await.status(), 401);
+    assert_eq!(
+        send("GET", "https://other.example/v1/status".to_owned(), "for-read", String::new()).await.status(),
+        403
+    );
+}
+
+#[tokio::test]
+async fn dev_ends_if_its_own_cell_is_refused() {
+    let (authority, folder) = (Authority::new(), TempDir::new().unwrap());
+    let tokens = authority.write("tokens", TOKENS);
+    let mut dev =
+        trimtab(&["dev", "--listen", "127.0.0.1:0", "--data-dir", text(folder.path()), "--token-file", text(&tokens)]);
+    dev.env("TRIMTAB_CA_FILE", &authority.ca_file).env("TRIMTAB_TOKEN", "for-read");
+    run(&mut dev, "").await.fails(7, "the built-in cell: this token's role is read");
 }

@@ -1,8 +1,12 @@
 //! Streams and listings: no gap, no repeat, and lost history always signalled.
 
-use trimtab::ErrorCode::{Compacted, Lagged};
-use trimtab::{Change, Cursor, EventKind, Limits, Query, Store, WatchOptions};
+use std::future::ready;
 
+use futures_util::future::join_all;
+use trimtab::ErrorCode::{Compacted, Lagged};
+use trimtab::{Change, Cursor, EventKind, Limits, Query, Store, StreamExt, Taint, WatchOptions};
+
+use crate::support::servers::{request, spec};
 use crate::support::world::{On, Site, World, summary};
 use crate::support::{bad_fields, code, holder, kinds, lobby, next_item, process, take, until};
 
@@ -13,6 +17,7 @@ on_both_backends!(
     filters_match_either_side,
     an_unreadable_value_is_an_event_and_the_stream_goes_on,
     a_snapshot_stream_starts_with_the_records_and_resumes_without_them,
+    a_cells_snapshot_is_its_part_of_the_whole,
     missed_changes_end_plain_streams_and_reset_snapshot_streams,
     cursors_of_another_store_or_the_future_are_refused,
     pages_come_from_one_revision_on_any_process,
@@ -131,6 +136,34 @@ async fn a_snapshot_stream_starts_with_the_records_and_resumes_without_them(on: 
         async |from: usize| world.store.watch(options.clone().after(snapshot[from].cursor.clone())).await.unwrap();
     assert_eq!(take(&mut resume(3).await, 2).await, changes);
     assert_eq!(kinds(&take(&mut resume(1).await, 1).await), ["reset"]);
+}
+
+async fn a_cells_snapshot_is_its_part_of_the_whole(on: On) {
+    let world = World::with_pool(on, 7010).await;
+    world.lrps.desire_lrp(&lobby(600)).await.unwrap();
+    let who = |index: u32| format!("k{index}@{}", if index % 10 == 9 { "birch" } else { "ash" });
+    join_all((0..600).map(async |index| world.run(index, &who(index)).await.unwrap())).await;
+    world.lrps.retire_actual_lrp("lobby", 0).await.unwrap();
+    world.start("arena", spec("ash")).await;
+    world.allocate(request("m1")).await.unwrap();
+    world.store.cells().set_taint("ash", &Taint::new("old")).await.unwrap();
+    for key in ["actual/chat/0000000000", "actual/zone/0000000000"] {
+        world.site.set(key, Some("garbage")).await;
+    }
+    let snapshot = async |kinds: Vec<EventKind>| {
+        let watch = world.store.watch(WatchOptions::new().snapshot(true).cell_id("ash").kinds(kinds)).await.unwrap();
+        let changes = watch.map(|event| event.unwrap().change.clone()).skip(1);
+        changes.take_while(|change| ready(change.kind() != EventKind::Synced)).collect::<Vec<_>>().await
+    };
+    let whole = snapshot(Vec::new()).await;
+    let mut present = Vec::from_iter(whole.iter().map(Change::kind));
+    present.dedup();
+    assert!(whole.len() > 540 && present.len() >= 8, "{present:?}");
+    for left_out in [EventKind::AllocationCreated, EventKind::CellTainted] {
+        let kinds = Vec::from_iter(present.iter().copied().filter(|kind| *kind != left_out));
+        let expected = Vec::from_iter(whole.iter().filter(|change| change.kind() != left_out).cloned());
+        assert_eq!(snapshot(kinds).await, expected);
+    }
 }
 
 async fn missed_changes_end_plain_streams_and_reset_snapshot_streams(on: On) {

@@ -1,5 +1,6 @@
 //! Every record at one revision. Cloning one is cheap, and never changes it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -164,6 +165,15 @@ impl Snapshot {
     pub(crate) fn of_cell(&self, cell: Id, start: Key) -> impl Iterator<Item = (&Key, &Entry)> {
         let keys = self.by_cell.range((cell.clone(), start)..).take_while(move |(owner, _)| *owner == cell);
         keys.filter_map(|(_, key)| Some((key, self.entry(key)?)))
+    }
+
+    /// The first `count` of the same, with the cell's own keys and every unreadable one.
+    pub(crate) fn about_cell(&self, cell: Id, start: Key, count: usize) -> impl Iterator<Item = (&Key, &Entry)> {
+        let own = [Key::Cell(cell.clone()), Key::Presence(cell.clone())];
+        let more = own.iter().chain(&self.unreadable).filter_map(|key| self.entries.get_key_value(key));
+        let mut keys = BTreeMap::from_iter(more.filter(|(key, _)| **key >= start));
+        keys.extend(self.of_cell(cell, start).take(count));
+        keys.into_iter().take(count)
     }
 
     /// The keys of one collection that concern `cell`, in order.

@@ -35,6 +35,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// A benchmark stops at its first error.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+/// As in the daemon. It serves both sides of a row.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);

@@ -19,7 +19,7 @@ pub(super) struct Access {
     tls_key: Option<PathBuf>,
     /// Demand a token from this file. Each line is a role (admin, read, cell or allocator) and a token
     #[arg(long, env = "TRIMTAB_TOKEN_FILE", value_name = "FILE")]
-    pub(super) token_file: Option<PathBuf>,
+    token_file: Option<PathBuf>,
 }
 
 impl Access {
@@ -36,7 +36,7 @@ impl Access {
 pub(super) struct Credentials {
     /// The token to present. Prefer the variable, since other users can see a command's arguments
     #[arg(long, global = true, env = "TRIMTAB_TOKEN", hide_env_values = true, help_heading = "Client options")]
-    pub(super) token: Option<String>,
+    token: Option<String>,
     /// Trust the authorities in this PEM file instead of the system's
     #[arg(long, global = true, env = "TRIMTAB_CA_FILE", value_name = "FILE", help_heading = "Client options")]
     ca_file: Option<PathBuf>,
@@ -44,12 +44,20 @@ pub(super) struct Credentials {
 
 impl Credentials {
     pub(super) fn client<'a>(&self, servers: impl IntoIterator<Item = &'a str>) -> Result<Client> {
-        let client = self.ca_file.iter().try_fold(Client::new(servers)?, Client::ca_file)?;
+        self.present(self.ca_file.iter().try_fold(Client::new(servers)?, Client::ca_file)?)
+    }
+
+    /// The same for this process's own daemon, where a CA file that is meant for others is no mistake.
+    pub(super) fn own_client(&self, url: &str) -> Result<Client> {
+        if url.starts_with("https:") { self.client([url]) } else { self.present(Client::new([url])?) }
+    }
+
+    fn present(&self, client: Client) -> Result<Client> {
         self.token.iter().map(|token| token.trim()).try_fold(client, Client::token)
     }
 }
 
-/// A file that a flag names, in any encoding that a manifest may have.
+/// A file that a flag names, in any encoding that a manifest may have. The path is not shown, as it may be a secret given by mistake.
 pub(super) fn read_text(flag: &str, path: &Path) -> Result<String> {
-    text::read(path).map_err(|fault| Error::invalid(flag, fault.in_file(&path.to_string_lossy())))
+    text::read(path).map_err(|fault| Error::invalid(flag, fault.in_file("the file")))
 }

@@ -86,15 +86,17 @@ pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer
 }
 
 pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) -> Outcome {
-    if daemon.access.token_file.is_some() && credentials.token.is_none() {
-        return Err(Failure::new(
-            Exit::BadInput,
-            "with --token-file, the built-in cell needs a token in TRIMTAB_TOKEN",
-        ));
-    }
     let (options, mut outcome) = (offer.options("dev", daemon.data_dir().join("cell"), true)?, Ok(()));
     let work = async |url: String, stop| {
-        outcome = async { run_until(credentials.client([url.as_str()])?, options, stop).await }.await;
+        let client = async {
+            let client = credentials.own_client(&url)?;
+            // A cell would try for ever, but here a refused token or certificate will not mend.
+            client.heartbeat_cell(&options.registration).await.map(|_| client)
+        };
+        outcome = match client.await {
+            Ok(client) => run_until(client, options, stop).await,
+            Err(error) => Err(Failure::from(error).at("the built-in cell")),
+        };
     };
     serve::run_until(&daemon, work).await.and(outcome)
 }

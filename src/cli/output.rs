@@ -39,6 +39,8 @@ pub(super) fn print(text: &str) -> Outcome {
 /// Logs our own messages from `level` up to standard error, and other crates' warnings.
 pub(super) fn start_logging(level: Level) {
     let levels = Targets::new().with_target("trimtab", level).with_default(level.min(Level::WARN));
+    // It would warn of every client who leaves in mid-reply.
+    let levels = levels.with_target("actix_http::h2", Level::ERROR);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(lines).with(levels).init();
 }

@@ -67,7 +67,7 @@ pub(super) struct Serve {
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: Level,
     #[command(flatten)]
-    pub(super) access: Access,
+    access: Access,
     #[cfg(feature = "etcd")]
     #[command(flatten)]
     etcd: super::etcd::EtcdOptions,

@@ -12,10 +12,10 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderVa
 use rustls::RootCertStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use trimtab_schemas::check::{quoted, root_cause};
+use trimtab_schemas::check::quoted;
 use url::Url;
 
-use super::connections::{self, Pool};
+use super::connections::{self, Pool, explain};
 use crate::{Error, ErrorCode, Precondition, Result};
 
 type Response = hyper::Response<Incoming>;
@@ -191,10 +191,10 @@ impl Transport {
         let request = self.build(server, request)?;
         let exchange = async {
             let response = self.pool.request(request).await.map_err(|error| match error.is_connect() {
-                true => failed(format!("cannot connect: {}", root_cause(&error)), false),
-                false => failed(root_cause(&error), true),
+                true => failed(format!("cannot connect: {}", explain(&error)), false),
+                false => failed(explain(&error), true),
             })?;
-            let (status, broken) = (response.status(), |error: hyper::Error| failed(root_cause(&error), true));
+            let (status, broken) = (response.status(), |error: hyper::Error| failed(explain(&error), true));
             if status.is_success() {
                 return read(response).await.map_err(broken);
             }

@@ -24,7 +24,9 @@ impl Guard {
 
     pub(super) fn check(&self, request: &HttpRequest) -> Result<()> {
         let header = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        self.check_headers(header(HOST).as_deref(), header(ORIGIN).as_deref())
+        // HTTP/2 has the host in the request's target.
+        let host = request.uri().authority().map(|authority| authority.as_str().into()).or_else(|| header(HOST));
+        self.check_headers(host.as_deref(), header(ORIGIN).as_deref())
     }
 
     /// Browsers always send a host, so a request without one is not from a page.

@@ -13,6 +13,7 @@ mod routes;
 pub mod tls;
 mod tokens;
 
+use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use std::time::Duration;
 use actix_web::http::Method;
 use actix_web::http::header::{AUTHORIZATION, HeaderValue};
 use actix_web::web::{self, Payload, ServiceConfig};
-use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Resource};
 use admission::Admission;
 use call::Call;
 pub use guard::Guard;
@@ -33,6 +34,9 @@ use trimtab::{Error, Store};
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
 /// By then the store has answered every call, so this only has to cover writing the replies.
 const SHUTDOWN_TIMEOUT_S: u64 = 2;
+/// For each HTTP/2 connection, so that replies which nobody reads cannot pile up.
+const STREAMS_MAX: u32 = 250;
+const HEADERS_BYTES_MAX: u32 = 64 * 1024;
 
 /// How a listener is reached, and by whom.
 pub struct Options {
@@ -63,6 +67,8 @@ pub async fn serve(
         .keep_alive(IDLE_CONNECTION_TIMEOUT)
         .shutdown_timeout(SHUTDOWN_TIMEOUT_S)
         .tcp_nodelay(true)
+        .h2_max_concurrent_streams(STREAMS_MAX)
+        .h2_max_header_list_size(HEADERS_BYTES_MAX)
         .disable_signals();
     let server = match tls {
         Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
@@ -92,8 +98,15 @@ fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
             async move { respond(&routes, state, request, payload).await.unwrap_or_else(Problem::into_response) }
         })
     };
+    // Patterns are tried one by one, so a scope for each collection spares a request all the others'.
+    let mut scopes: BTreeMap<&str, Vec<Resource>> = BTreeMap::new();
     for one_path in routes.chunk_by(|a, b| a.path == b.path) {
-        config.service(web::resource(one_path[0].path).route(service(one_path)));
+        let path = one_path[0].path;
+        let (collection, rest) = path.split_at(path.match_indices('/').nth(2).map_or(path.len(), |(at, _)| at));
+        scopes.entry(collection).or_default().push(web::resource(rest).route(service(one_path)));
+    }
+    for (collection, resources) in scopes {
+        config.service(web::scope(collection).service(resources).default_service(service(&[])));
     }
     config.default_service(service(&[]));
 }

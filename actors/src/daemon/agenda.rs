@@ -69,7 +69,9 @@ impl Agenda {
         let earliest = Instant::now() + pause;
         let at = self.later.range(earliest..=earliest + SLACK).next().map_or(earliest + SLACK, |(at, _)| *at);
         for guid in guids {
-            self.later.entry(at).or_default().insert(guid);
+            if !self.later.values().any(|pending| pending.contains(&guid)) {
+                self.later.entry(at).or_default().insert(guid);
+            }
         }
     }
 

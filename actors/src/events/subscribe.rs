@@ -13,7 +13,7 @@ use super::catch_up::CatchUp;
 use super::log::Read;
 use super::{Delivery, Watch, history_lost};
 use crate::core::Core;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Entry, Snapshot};
 use crate::unit::as_seen;
 
 const SNAPSHOT_KEYS_PER_DELIVERY: usize = 512;
@@ -85,7 +85,10 @@ fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<
 
 /// Some of a snapshot's records as if just created, and the key to go on from.
 fn page(snapshot: &Snapshot, start: Key, options: &WatchOptions) -> (Vec<Change>, Option<Key>) {
-    let mut entries = snapshot.from(start);
+    let mut entries: Box<dyn Iterator<Item = (&Key, &Entry)>> = match options.only_of_cell() {
+        Some(cell) => Box::new(snapshot.about_cell(cell.into(), start, SNAPSHOT_KEYS_PER_DELIVERY + 1)),
+        None => Box::new(snapshot.from(start)),
+    };
     let some = entries.by_ref().take(SNAPSHOT_KEYS_PER_DELIVERY);
     let changes = some.flat_map(|(key, entry)| derive(key, None, Some(&as_seen(snapshot, entry.record()))));
     (changes.filter(|change| options.admits(change)).collect(), entries.next().map(|(key, _)| key.clone()))

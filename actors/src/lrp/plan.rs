@@ -1,6 +1,7 @@
 //! Plans a convergence pass: a pure function from a snapshot and a time to writes and a report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use trimtab_schemas::stored::{Collection, Id, Key, Slot};
@@ -72,19 +73,26 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
 }
 
 impl<'a> Planner<'a> {
-    /// A fleet is planned as a whole, since a server that is lost or back changes what the others should do.
+    /// Plans a process as a whole if it is a fleet, whose servers depend on each other, or has a claim whose deadline may start again.
     fn cells(&mut self, cells: &BTreeSet<Id>) {
         let snapshot = self.world.snapshot;
-        let held = cells.iter().flat_map(|cell| snapshot.on_cell(cell.clone(), Collection::Slot)).map(|(key, _)| key);
-        let mut fleets = BTreeSet::new();
-        for key in BTreeSet::from_iter(held) {
-            let Key::Slot(guid, index) = key else { continue };
-            match snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())) {
-                Ok(Some(desired)) if desired.game_server.is_some() => drop(fleets.insert(guid)),
-                _ => self.slot(guid, *index, Order::Keep),
+        let held = BTreeMap::from_iter(cells.iter().flat_map(|cell| snapshot.on_cell(cell.clone(), Collection::Slot)));
+        let is_fleet = |guid: &Id| {
+            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
+            desired.is_ok_and(|desired| desired.is_some_and(|desired| desired.game_server.is_some()))
+        };
+        let is_claimed = |slot: &Arc<Slot>| slot.records.iter().any(|record| record.state == ActualState::Claimed);
+        let whole = held.iter().filter_map(|(key, entry)| {
+            key.id().filter(|guid| entry.as_kind().is_some_and(is_claimed) || is_fleet(guid))
+        });
+        let whole = BTreeSet::from_iter(whole);
+        for key in held.keys() {
+            match key {
+                Key::Slot(guid, index) if !whole.contains(guid) => self.slot(guid, *index, Order::Keep),
+                _ => {}
             }
         }
-        fleets.into_iter().for_each(|guid| self.process(guid));
+        whole.into_iter().for_each(|guid| self.process(guid));
     }
 
     fn process(&mut self, guid: &Id) {

@@ -1,7 +1,6 @@
 //! Spares the mirror from decoding what this process has just encoded.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use trimtab_schemas::stored::{Decoded, Key, Record, decode};
 

@@ -1,4 +1,4 @@
-//! The same calls on either server, through one kind of client: HTTP/1.1 over TLS, with a bearer token.
+//! The same calls on either server, through one kind of client, over TLS and with a bearer token.
 
 use std::sync::Arc;
 
@@ -6,13 +6,10 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderName, IF_MATCH, IF_NONE_MATCH};
 use hyper::{HeaderMap, Method, Request, Response};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use crate::Result;
@@ -25,10 +22,20 @@ pub enum Side {
     Kube,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// A connection for each call under way.
+    Http1,
+    /// One connection for them all, as Kubernetes' own client has.
+    Http2,
+}
+
 /// A record is a desired LRP in a domain, or a custom resource in a namespace. Here both are in a *group*.
 pub struct Api {
     pub side: Side,
     url: String,
+    protocol: Protocol,
+    connector: HttpsConnector<HttpConnector>,
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
 }
 
@@ -43,16 +50,26 @@ pub fn text_after<'a>(bytes: &'a [u8], mark: &str) -> Option<&'a str> {
 }
 
 impl Api {
-    #[allow(deprecated, reason = "only one provider is built in")]
-    pub fn new(side: Side, url: String, authority: &Authority) -> Result<Arc<Self>> {
-        let (mut roots, mut tcp) = (RootCertStore::empty(), HttpConnector::new());
-        roots.add(CertificateDer::from_pem_file(&authority.ca_file)?)?;
+    pub fn new(side: Side, url: String, authority: &Authority, protocol: Protocol) -> Arc<Self> {
+        let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let tls = HttpsConnectorBuilder::new()
-            .with_tls_config(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
-        let client = Client::builder(TokioExecutor::new()).build(tls.https_only().enable_http1().wrap_connector(tcp));
-        Ok(Arc::new(Self { side, url, client }))
+        let connector = match protocol {
+            Protocol::Http1 => authority.connector().enable_http1().wrap_connector(tcp),
+            Protocol::Http2 => authority.connector().enable_http2().wrap_connector(tcp),
+        };
+        Self::with(side, url, protocol, connector)
+    }
+
+    fn with(side: Side, url: String, protocol: Protocol, connector: HttpsConnector<HttpConnector>) -> Arc<Self> {
+        let client =
+            Client::builder(TokioExecutor::new()).http2_only(protocol == Protocol::Http2).build(connector.clone());
+        Arc::new(Self { side, url, protocol, connector, client })
+    }
+
+    /// A client like this one, with connections of its own.
+    pub fn another(&self) -> Arc<Self> {
+        Self::with(self.side, self.url.clone(), self.protocol, self.connector.clone())
     }
 
     async fn send(

@@ -1,13 +1,12 @@
 //! A kube-apiserver with its rate limits lifted, and one custom resource whose spec it does not validate.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::Method;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::api::{Api, Side};
+use super::api::{Api, Protocol, Side};
 use crate::authority::Authority;
 use crate::process::{Process, fetched, free_port};
 use crate::{Result, api_server};
@@ -21,14 +20,16 @@ const LIMITS_LIFTED: [&str; 4] = [
 /// It holds each create back while a definition is newer than 5 seconds.
 const DEFINITION_SETTLE_TIME: Duration = Duration::from_secs(7);
 
-pub async fn start(etcd: &str, authority: &Authority) -> Result<(Process, Arc<Api>)> {
+/// Gives its URL once it serves the resource.
+pub async fn start(etcd: &str, authority: &Authority) -> Result<(Process, String)> {
     let (port, programs, (cert, key)) = (free_port(), fetched("scripts/fetch-routers"), authority.issue("127.0.0.1"));
     let process = Process::start_in(|folder| {
         let mut command = api_server::command(&programs, folder, port, etcd);
         command.args(LIMITS_LIFTED).arg("--tls-cert-file").arg(cert).arg("--tls-private-key-file").arg(key);
         command
     });
-    let api = Api::new(Side::Kube, format!("https://127.0.0.1:{port}"), authority)?;
+    let url = format!("https://127.0.0.1:{port}");
+    let api = Api::new(Side::Kube, url.clone(), authority, Protocol::Http1);
     let ready = async {
         while api.get("/readyz").await.is_err() {
             sleep(Duration::from_millis(100)).await;
@@ -48,5 +49,5 @@ pub async fn start(etcd: &str, authority: &Authority) -> Result<(Process, Arc<Ap
     api.call(Method::POST, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", None, definition.to_string())
         .await?;
     sleep(DEFINITION_SETTLE_TIME).await;
-    Ok((process, api))
+    Ok((process, url))
 }

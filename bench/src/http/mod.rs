@@ -8,11 +8,12 @@ mod watchers;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use api::{Api, Side};
+use api::{Api, Protocol, Side};
 use hyper::Method;
 use records::{Updater, process, stamp};
+use tokio::time::sleep;
 use trimtab::{Allocation, Client, Query, json};
 use watchers::Watched;
 
@@ -22,7 +23,7 @@ use crate::authority::Authority;
 use crate::etcd::Etcd;
 use crate::load::{Sample, Tally, closed_loop, for_each, rounds};
 use crate::program::Daemon;
-use crate::report::Target::{AtLeast, AtMost};
+use crate::report::Target::{AtLeast, AtMost, Unset};
 use crate::report::{Report, Unit};
 
 const PEER: &str = "kube-apiserver";
@@ -30,26 +31,39 @@ const RECORDS: usize = 20_000;
 const CALLERS: usize = 64;
 const SERVERS: usize = 4_000;
 const MATCHMAKERS: usize = 40;
+/// Our leader looks at each new record a second later, which must not slow the peer's round.
+const SETTLE_TIME: Duration = Duration::from_millis(1_500);
 
 pub async fn measure(report: &mut Report) -> Result<()> {
     let (etcd, authority) = (Etcd::start(), Authority::new());
-    let (kube_process, kube) = kube::start(&etcd.url, &authority).await?;
+    let (kube_process, kube_url) = kube::start(&etcd.url, &authority).await?;
     let daemon = Daemon::start(&etcd.url, &authority)?;
-    let ours = Api::new(Side::Ours, daemon.url.clone(), &authority)?;
+    let both = |protocol| {
+        [(Side::Ours, &daemon.url), (Side::Kube, &kube_url)]
+            .map(|(side, url)| Api::new(side, url.clone(), &authority, protocol))
+    };
+    let ([ours, kube], [ours_1, kube_1]) = (both(Protocol::Http2), both(Protocol::Http1));
 
-    for api in [&ours, &kube] {
+    // The peer goes first, and so has the longer to collect its garbage.
+    for api in [&kube, &ours] {
         fill(api).await?;
     }
+    sleep(SETTLE_TIME).await;
     let memory = (vec![Sample::resident_kib(daemon.pid())?], vec![Sample::resident_kib(kube_process.child.id())?]);
     report.add("http: memory at 20,000 records", Unit::KiB, PEER, AtMost(0.125), &memory);
     let read = rounds(async || Ok((reads(&ours).await?, reads(&kube).await?))).await?;
     report.add("http: consistent reads, 64 callers", Unit::Calls, PEER, AtLeast(10.0), &read);
+    let read = rounds(async || Ok((reads(&ours_1).await?, reads(&kube_1).await?))).await?;
+    report.add("http: consistent reads, HTTP/1.1", Unit::Calls, PEER, Unset, &read);
 
-    let (our_side, their_side) = (Watched::new(&ours).await?, Watched::new(&kube).await?);
+    let (our_side, their_side) = (Watched::new(&ours, "near").await?, Watched::new(&kube, "near").await?);
     let delay = rounds(async || Ok((our_side.paced().await?, their_side.paced().await?))).await?;
-    report.add("http: 1,000 watchers, p99 at 100 writes/s", Unit::P99, PEER, AtMost(0.1), &delay);
+    report.add("http: 1,000 watchers, p99 at 100/s", Unit::P99, PEER, AtMost(0.1), &delay);
     let events = rounds(async || Ok((our_side.flat_out().await?, their_side.flat_out().await?))).await?;
     report.add("http: 1,000 watchers, events", Unit::Events, PEER, AtLeast(5.0), &events);
+    let (our_side, their_side) = (Watched::new(&ours_1, "far").await?, Watched::new(&kube_1, "far").await?);
+    let events = rounds(async || Ok((our_side.flat_out().await?, their_side.flat_out().await?))).await?;
+    report.add("http: 1,000 watchers, HTTP/1.1", Unit::Events, PEER, Unset, &events);
 
     Fleet::under(&etcd.url, "/trimtab", SERVERS).await?.store.shutdown().await;
     let server = json!(daemon.client.list_game_servers(&Query::all().limit(1)).await?.items[0]).to_string();
@@ -57,12 +71,14 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     let updater = Updater::new(&kube, "arena", SERVERS, fields).await?;
     let updates = async || closed_loop(vec![updater.clone(); MATCHMAKERS]).await;
     let allocated = rounds(async || Ok((allocations(&ours, &daemon.client).await?, updates().await?))).await?;
-    report.add("http: allocations, 40 callers", Unit::Calls, PEER, AtLeast(10.0), &allocated);
+    report.add("http: allocations, to its updates", Unit::Calls, PEER, AtLeast(10.0), &allocated);
 
     let next = Arc::new(AtomicUsize::new(RECORDS));
-    let created =
-        rounds(async || Ok((creates(&ours, &next, usize::MAX).await?, creates(&kube, &next, usize::MAX).await?)))
-            .await?;
+    let round = async |api: &Arc<Api>| {
+        sleep(SETTLE_TIME).await;
+        creates(api, &next, usize::MAX).await
+    };
+    let created = rounds(async || Ok((round(&ours).await?, round(&kube).await?))).await?;
     report.add("http: creates, 64 callers", Unit::Calls, PEER, AtLeast(10.0), &created);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! 1,000 watchers, each on its own connection.
+//! 1,000 watchers: on 10 connections over HTTP/2, and each on its own over HTTP/1.1.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,8 +14,8 @@ use super::records::{Updater, age, process};
 use crate::load::{ROUND_TIME, Sample, Tally, for_each};
 use crate::{Result, fan_out};
 
-const GROUP: &str = "watched";
 const WATCHERS: usize = 1_000;
+const CLIENTS: usize = 10;
 const WRITERS: usize = 8;
 const WRITE_INTERVAL: Duration = Duration::from_millis(10);
 const PACED_WRITES: usize = (ROUND_TIME.as_millis() / WRITE_INTERVAL.as_millis()) as usize;
@@ -23,21 +23,22 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Watched {
     api: Arc<Api>,
+    group: &'static str,
     updater: Updater,
 }
 
 impl Watched {
-    pub async fn new(api: &Arc<Api>) -> Result<Self> {
-        let updater = Updater::new(api, GROUP, PACED_WRITES, |stamp| process(GROUP, stamp)).await?;
-        Ok(Self { api: api.clone(), updater })
+    pub async fn new(api: &Arc<Api>, group: &'static str) -> Result<Self> {
+        let updater = Updater::new(api, group, PACED_WRITES, |stamp| process(group, stamp)).await?;
+        Ok(Self { api: api.clone(), group, updater })
     }
 
     /// Each yields the ages of the events that it just got. On either side an event's record is one line.
     async fn watchers(&self) -> Result<Vec<BoxStream<'static, Result<Vec<Duration>>>>> {
-        let path = self.api.watch_path(GROUP).await?;
-        let open = async |_| {
+        let (path, clients) = (self.api.watch_path(self.group).await?, [(); CLIENTS].map(|()| self.api.another()));
+        let open = async |number: usize| {
             let mut unfinished = Vec::new();
-            let chunks = self.api.open(&path).await?.into_data_stream().err_into();
+            let chunks = clients[number % CLIENTS].open(&path).await?.into_data_stream().err_into();
             let ages = chunks.map_ok(move |chunk| {
                 unfinished.extend_from_slice(&chunk);
                 let (mut ages, mut start) = (Vec::new(), 0);

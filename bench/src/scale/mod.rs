@@ -1,5 +1,6 @@
 //! 250,000 instances on 1,000 cells, through the built daemon.
 
+mod cells;
 mod site;
 
 use std::convert::Infallible;
@@ -17,20 +18,25 @@ const CELLS: u32 = 1_000;
 const INSTANCES: f64 = (CELLS * INSTANCES_OF_CELL) as f64;
 const REPORT_PERIOD: Duration = Duration::from_secs(30);
 const WRITERS: usize = 8;
+/// A daemon that answers reports this soon after they are due keeps up.
+const LATENESS_MS_MAX: f64 = 1_000.0;
 const LISTING: &str = "listing the keys";
 const SMALL: &str = "25,000 instances";
 
 pub async fn measure(report: &mut Report) -> Result<()> {
-    let (mut large, mut small) = (Site::start(CELLS).await?, Site::start(CELLS / 10).await?);
+    let (mut large, small) = (Site::start(CELLS).await?, Site::start(CELLS / 10).await?);
     let starts = rounds(async || Ok((large.cold_start().await?, large.list_keys().await?))).await?;
     report.add("scale: cold start", Unit::Median, LISTING, AtMost(3.0), &starts);
 
+    let (mut many, mut few) = (large.start_cells().await?, small.start_cells().await?);
     let once = |ours: Sample, peer: f64| (vec![ours], vec![Sample::of(peer)]);
     let (before, needed) = (large.revision().await?, INSTANCES / REPORT_PERIOD.as_secs_f64());
-    let paced = once(large.report_all(REPORT_PERIOD).await?, needed);
-    report.add("scale: reports every 30 s", Unit::Calls, "what is offered", AtLeast(0.99), &paced);
     let flat_out = once(large.report_all(Duration::ZERO).await?, needed);
     report.add("scale: reports flat out", Unit::Calls, "one every 30 s", AtLeast(1.0), &flat_out);
+    let aim = Sample { p99_ms: LATENESS_MS_MAX, ..Sample::of(0.0) };
+    let paced = (vec![large.report_all(REPORT_PERIOD).await?], vec![aim]);
+    report.add("scale: p99 of reports every 30 s", Unit::P99, "the aim", AtMost(1.0), &paced);
+    many.check()?;
     let written = once(Sample::of((large.revision().await? - before) as f64), INSTANCES * 2.0);
     report.add("scale: etcd writes at rest", Unit::Writes, "one for each report", AtMost(0.0), &written);
     let memory = once(Sample::of(Sample::resident_kib(large.daemon().pid())?.figure / INSTANCES), 2.0);
@@ -45,7 +51,7 @@ pub async fn measure(report: &mut Report) -> Result<()> {
 
     let listings = rounds(async || Ok((large.list_one_cell().await?, small.list_one_cell().await?))).await?;
     report.add("scale: one cell's listing", Unit::Median, SMALL, AtMost(2.0), &listings);
-    let losses = rounds(async || Ok((large.lose_a_cell().await?, small.lose_a_cell().await?))).await?;
+    let losses = rounds(async || Ok((large.lose_a_cell(&mut many).await?, small.lose_a_cell(&mut few).await?))).await?;
     report.add("scale: replacing a lost cell", Unit::Median, SMALL, AtMost(2.0), &losses);
     Ok(())
 }
@@ -69,8 +75,10 @@ async fn writes_during_passes(site: &Site) -> Result<Sample> {
             site.pass().await?;
         }
     }
-    tokio::select! {
+    let written = tokio::select! {
         Err(error) = passes(site) => Err(error),
         written = writes(site) => written,
-    }
+    };
+    // This one queues behind the last, so none runs on into the next round.
+    site.pass().await.and(written)
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use etcd_client::GetOptions;
-use futures_util::{StreamExt, TryStreamExt};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, sleep_until, timeout};
-use trimtab::{ActualLrp, ActualState, Change, Client, EventKind, Instance, Query, RunReport, WatchOptions};
+use tokio::time::{sleep, sleep_until};
+use trimtab::Query;
 
+use super::cells::{Cells, Report, report_of, send};
 use crate::authority::Authority;
 use crate::etcd::Etcd;
 use crate::load::{Sample, Tally, closed_loop, for_each};
@@ -16,19 +16,8 @@ use crate::program::Daemon;
 use crate::{Result, placement};
 
 pub const INSTANCES_OF_CELL: u32 = 250;
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// etcd lists no faster with larger pages.
 const PAGE_KEYS: i64 = 10_000;
-
-type Report = (Instance, RunReport);
-
-fn report_of(copy: &ActualLrp) -> Result<Report> {
-    Ok((copy.holder().ok_or("a copy has no holder")?, RunReport::new("10.20.30.40").ports(copy.assigned_ports.clone())))
-}
-
-async fn send(client: &Client, (instance, report): &Report) -> Result<()> {
-    Ok(client.report_actual_lrp_as_running(instance, report).await.map(drop)?)
-}
 
 pub struct Site {
     daemon: Option<Daemon>,
@@ -36,7 +25,6 @@ pub struct Site {
     etcd: Etcd,
     /// What runs on each cell, until one is lost.
     cells: Vec<Arc<[Report]>>,
-    lost: u32,
 }
 
 impl Site {
@@ -54,7 +42,7 @@ impl Site {
         };
         for_each(cells.iter().flat_map(|cell| cell.iter()), run).await?;
         store.shutdown().await;
-        let mut site = Self { daemon: None, authority, etcd, cells, lost: 0 };
+        let mut site = Self { daemon: None, authority, etcd, cells };
         site.cold_start().await?;
         Ok(site)
     }
@@ -75,6 +63,10 @@ impl Site {
             sleep(Duration::from_millis(50)).await;
         }
         self.pass().await.and(Ok(sample))
+    }
+
+    pub async fn start_cells(&self) -> Result<Cells> {
+        Cells::start(&self.daemon().client, self.cells.len() as u32).await
     }
 
     /// Fetches every key and value from etcd at one revision, and decodes none.
@@ -102,21 +94,13 @@ impl Site {
         Sample::time(async { Ok(self.daemon().client.converge().await.map(drop)?) }).await
     }
 
-    /// Every cell sends heartbeats, and reports each of its instances once, evenly over `period`.
+    /// Every cell reports each of its instances once, evenly over `period`.
     ///
     /// A report's time counts from when it was due.
     pub async fn report_all(&self, period: Duration) -> Result<Sample> {
-        let (started, mut reporters, mut hearts) = (Instant::now(), JoinSet::new(), JoinSet::<Result<()>>::new());
+        let (started, mut reporters) = (Instant::now(), JoinSet::new());
         for (number, reports) in self.cells.iter().cloned().enumerate() {
             let (client, offset) = (self.daemon().client.clone(), number as f64 / self.cells.len() as f64);
-            let (heart, cell) = (client.clone(), placement::cell(number as u32));
-            hearts.spawn(async move {
-                sleep(HEARTBEAT_INTERVAL.mul_f64(offset)).await;
-                loop {
-                    heart.heartbeat_cell(&cell).await?;
-                    sleep(HEARTBEAT_INTERVAL).await;
-                }
-            });
             reporters.spawn(async move {
                 let mut latencies = Vec::new();
                 for (turn, report) in reports.iter().enumerate() {
@@ -129,7 +113,6 @@ impl Site {
             });
         }
         let latencies = reporters.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
-        hearts.try_join_next().transpose()?.transpose()?;
         Ok(Tally { latencies, elapsed: started.elapsed() }.sample())
     }
 
@@ -144,19 +127,15 @@ impl Site {
     }
 
     /// From ending a cell's presence until other cells have reported each of its instances as running.
-    pub async fn lose_a_cell(&mut self) -> Result<Sample> {
-        let (client, cell) = (self.daemon().client.clone(), placement::cell(self.lost).cell_id);
-        self.lost += 1;
+    pub async fn lose_a_cell(&self, cells: &mut Cells) -> Result<Sample> {
+        // What the last loss set off is over by then.
+        sleep(Duration::from_secs(1)).await;
+        let (client, cell) = (&self.daemon().client, cells.lose_one());
         let count = client.get_all_actual_lrps(&Query::all().cell_id(&cell)).await?.items.len();
-        let events = client.watch(WatchOptions::new().kinds([EventKind::ActualChanged])).await?;
-        let claims = events.err_into().try_filter_map(async |event| match &event.change {
-            Change::ActualChanged { after, .. } if after.state == ActualState::Claimed => report_of(after).map(Some),
-            _ => Ok(None),
-        });
-        let replace = async {
+        Sample::time(async {
             client.end_cell_presence(&cell).await?;
-            claims.take(count).try_for_each_concurrent(None, async |report| send(&client, &report).await).await
-        };
-        timeout(Duration::from_secs(60), Sample::time(replace)).await?
+            cells.until_started(count).await
+        })
+        .await
     }
 }

@@ -69,6 +69,13 @@ impl WatchOptions {
         Ok(self)
     }
 
+    /// The cell, if every event that can pass is of that cell's own records, or of what it holds.
+    #[doc(hidden)]
+    pub fn only_of_cell(&self) -> Option<&str> {
+        let mut others = [Collection::Allocation, Collection::Member].into_iter().flat_map(kinds_of);
+        self.cell_id.as_deref().filter(|_| !self.kinds.is_empty() && !others.any(|kind| self.kinds.contains(kind)))
+    }
+
     #[doc(hidden)]
     pub fn may_admit_units(&self) -> bool {
         let mut kinds = [Collection::Member, Collection::Unit].into_iter().flat_map(kinds_of);

@@ -75,7 +75,7 @@ fn server_routes() -> Vec<Route> {
             .gives::<GameServer>(201),
         route(Method::PATCH, ONE, game_servers::update)
             .is("update_game_server", "Change labels, annotations, conditions, counters and the like")
-            .also(&[Role::Cell, Role::Allocator])
+            .also(&[Role::Cell])
             .takes::<ServerUpdate>()
             .gives::<GameServer>(200),
         route(Method::DELETE, ONE, game_servers::delete)

@@ -68,6 +68,8 @@ async fn follow(subscriber: Rc<Subscriber>, apis: Apis, mut random: fastrand::Rn
         if subscriber.is_sleepy && random.bool() {
             sleep(Duration::from_millis(random.u64(..4_000))).await;
         }
+        // Half of the visits end within a revision or a snapshot. The rest must be able to finish a long one.
+        let mut events_left = if random.bool() { random.usize(1..1_000) } else { usize::MAX };
         cursor = loop {
             match timeout_at(leave, watch.next()).await {
                 Ok(Some(Ok(event))) => subscriber.note(Seen::Event(event.clone()), &event.cursor),
@@ -77,8 +79,8 @@ async fn follow(subscriber: Rc<Subscriber>, apis: Apis, mut random: fastrand::Rn
                 }
                 _ => break Some(watch.cursor().clone()),
             }
-            // Leaving within a revision or a snapshot.
-            if random.u16(..500) == 0 {
+            events_left -= 1;
+            if events_left == 0 {
                 break Some(watch.cursor().clone());
             }
         };

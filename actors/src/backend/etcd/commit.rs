@@ -3,10 +3,10 @@
 //! Nested transactions let each command fail alone, but etcd applies a flat one faster. If every
 //! guard holds the two do the same, and a flat one that fails has written nothing.
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use etcd_client::{Compare, CompareOp, PutOptions, TxnOp, TxnOpResponse};
+use foldhash::{HashSet, HashSetExt};
 
 use super::{EtcdBackend, revision_of, signed};
 use crate::backend::{Batch, Committed, Expect, Fault, Guard, Txn, Write};
