@@ -194,3 +194,12 @@ async fn alias_bombs_are_refused_within_the_caps() {
         assert!(ran.err.contains("limit") && ran.code == 2, "{}: {ran:?}", &bomb[..30]);
     }
 }
+
+#[tokio::test]
+async fn a_connection_that_a_pool_opened_early_still_serves() {
+    let daemon = Daemon::local().await;
+    let mut stream = begin(&daemon, b"").await;
+    tokio::time::sleep(seconds(7)).await;
+    stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+    assert_eq!(status_of(&mut stream).await, "200");
+}

@@ -137,7 +137,9 @@ impl Quantity {
             return Ok("0".to_owned());
         } else if self.style == Style::Binary && self.nanos % NANOS_PER_UNIT == 0 && whole.abs() >= 1024 {
             let power = (whole.trailing_zeros() as usize / 10).min(BINARY.len() - 1);
-            return Ok(format!("{}{}", whole >> (10 * power), BINARY[power]));
+            // With a binary suffix, anything larger would be read as the largest.
+            let fits = power == 0 || whole.abs() <= i64::MAX.into();
+            return fits.then(|| format!("{}{}", whole >> (10 * power), BINARY[power])).ok_or_else(too_large);
         }
         let (mut digits, mut step) = (self.nanos, 0);
         while digits % 1000 == 0 {

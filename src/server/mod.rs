@@ -65,6 +65,8 @@ pub async fn serve(
     let state = Arc::new(State { store: store.clone(), guard, tokens, admission: Admission::new(requests_max) });
     let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
         .keep_alive(IDLE_CONNECTION_TIMEOUT)
+        // A pool may open a connection and not use it at once. The default's 408 after 5 seconds could answer its first request.
+        .client_request_timeout(IDLE_CONNECTION_TIMEOUT)
         .shutdown_timeout(SHUTDOWN_TIMEOUT_S)
         .tcp_nodelay(true)
         .h2_max_concurrent_streams(STREAMS_MAX)

@@ -85,6 +85,12 @@ async fn numbers_that_do_not_fit_are_refused() {
         assert!(bad_result(replicas(count).await).contains("must fit in 32 bits"));
     }
     expect_raised(&[("kube.resourceAdd('1000E')", "too large"), ("kube.getResourceQuantity('1e400')", "finite")]).await;
+    expect_raised(&[
+        ("kube.resourceAdd('4Ei', '4Ei')", "too large"),
+        ("kube.resourceAdd('-7Ei', '-2Ei')", "too large"),
+    ])
+    .await;
+    assert_eq!(run("return kube.resourceAdd('4Ei', '3Ei')").await, Ok(json!("7Ei")));
     assert_eq!(run("return kube.getResourceQuantity('700m')").await, Ok(json!(0.7)));
 }
 
