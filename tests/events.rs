@@ -1,6 +1,9 @@
 //! Streams and listings: no gap, no repeat, and lost history always signalled.
 
 use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Wake, Waker};
 
 use futures_util::future::join_all;
 use trimtab::ErrorCode::{Compacted, Lagged};
@@ -15,6 +18,7 @@ on_both_backends!(
     a_burst_larger_than_the_history_loses_nothing,
     too_many_catching_up_are_told_to_resume_later,
     filters_match_either_side,
+    a_waiting_subscriber_is_woken_by_its_own_events_and_no_others,
     an_unreadable_value_is_an_event_and_the_stream_goes_on,
     a_snapshot_stream_starts_with_the_records_and_resumes_without_them,
     a_cells_snapshot_is_its_part_of_the_whole,
@@ -106,6 +110,55 @@ async fn filters_match_either_side(on: On) {
 
     assert_eq!(bad_fields(world.store.cells().watch(from.clone().kinds([EventKind::StopRequested])).await), ["kinds"]);
     assert_eq!(bad_fields(world.store.watch(from.process_guid("a/b").cell_id("")).await), ["process_guid", "cell_id"]);
+}
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+}
+
+async fn a_waiting_subscriber_is_woken_by_its_own_events_and_no_others(on: On) {
+    let world = World::unclaimed(on).await;
+    let all = WatchOptions::new();
+    let concerned = [
+        all.clone(),
+        all.clone().process_guid("lobby"),
+        all.clone().domain("eu"),
+        all.clone().cell_id("ash"),
+        all.clone().cell_id("ash").domain("eu"),
+    ];
+    let others = [all.clone().process_guid("chat"), all.clone().cell_id("birch"), all.clone().namespace("us")];
+    let fall_asleep = async |options: &WatchOptions| {
+        let (mut watch, woken) = (world.store.watch(options.clone()).await.unwrap(), Arc::new(Woken(false.into())));
+        assert!(watch.poll_next_unpin(&mut Context::from_waker(&Waker::from(woken.clone()))).is_pending());
+        (watch, woken)
+    };
+    // Everyone is also woken every few seconds, which may spoil a try.
+    let mut tries = 0;
+    until("a write that woke only those whom it concerns", async || {
+        tries += 1;
+        let (concerned, others) =
+            (join_all(concerned.iter().map(fall_asleep)).await, join_all(others.iter().map(fall_asleep)).await);
+        let report = trimtab::RunReport::new(format!("10.0.0.{}", tries % 250 + 1));
+        world.lrps.report_actual_lrp_as_running(&holder(0, "k1@ash"), &report).await.unwrap();
+        world.store.revision().await.unwrap();
+        for (mut watch, woken) in concerned {
+            assert!(woken.0.load(Ordering::SeqCst));
+            assert_eq!(kinds(&take(&mut watch, 1).await), ["actual_changed"]);
+        }
+        others.iter().all(|(_, woken)| !woken.0.load(Ordering::SeqCst))
+    })
+    .await;
+
+    // A key's text does not say which cell held it.
+    let (mut watch, woken) = fall_asleep(&others[1]).await;
+    world.site.set("allocation/eu/arena", Some("garbage")).await;
+    world.store.revision().await.unwrap();
+    assert!(woken.0.load(Ordering::SeqCst));
+    assert_eq!(kinds(&take(&mut watch, 1).await), ["corrupt"]);
 }
 
 async fn an_unreadable_value_is_an_event_and_the_stream_goes_on(on: On) {

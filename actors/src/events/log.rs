@@ -5,13 +5,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::RwLock;
-use tokio::sync::watch;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::oneshot;
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::{Cursor, Epoch, Event, WatchOptions};
 
 use super::Delivery;
+use super::sleepers::{Sleepers, ring};
 
 /// How many events one read looks at.
 const READ_EVENTS_MAX: usize = 512;
@@ -69,32 +71,41 @@ pub(super) enum Read {
 pub(crate) struct EventLog {
     history: RwLock<History>,
     bytes_max: usize,
-    /// Wakes subscribers; true once the store has closed.
-    pub(super) closed: watch::Sender<bool>,
+    /// Locked only under `history`, so that no append falls between a subscriber's last look and its sleep.
+    sleepers: Mutex<Sleepers>,
+    closed: AtomicBool,
+    /// Each subscriber holds a clone.
+    pub(super) subscription: Arc<()>,
 }
 
 impl EventLog {
     pub(crate) fn new(start: Cursor, bytes_max: usize) -> Self {
-        Self { history: RwLock::new(History::starting_at(start, 0)), bytes_max, closed: watch::Sender::new(false) }
+        Self {
+            history: RwLock::new(History::starting_at(start, 0)),
+            bytes_max,
+            sleepers: Mutex::default(),
+            closed: AtomicBool::new(false),
+            subscription: Arc::default(),
+        }
     }
 
     pub(crate) fn append(&self, events: Vec<Logged>, through: u64) {
-        let any = !events.is_empty();
-        let mut history = self.history.write();
-        history.head = through;
+        let (mut history, mut due) = (self.history.write(), Vec::new());
+        let mut sleepers = self.sleepers.lock();
+        events.iter().for_each(|logged| sleepers.take_concerned(&logged.event.change, &mut due));
+        let quiet_through = std::mem::replace(&mut history.head, through);
         history.bytes += events.iter().map(|logged| logged.bytes).sum::<usize>();
         history.events.extend(events);
         history.drop_oldest_while(|bytes, _| bytes > self.bytes_max);
-        drop(history);
-        if any {
-            self.wake();
-        }
+        drop((sleepers, history));
+        ring(due, quiet_through);
     }
 
     /// Starts again after changes were missed.
     pub(crate) fn restart(&self, start: Cursor, compacted: u64) {
-        *self.history.write() = History::starting_at(start, compacted);
-        self.wake();
+        let mut history = self.history.write();
+        ring(self.sleepers.lock().take_all(), history.head);
+        *history = History::starting_at(start, compacted);
     }
 
     /// Forgets what the backend has forgotten.
@@ -108,17 +119,38 @@ impl EventLog {
         history.compacted = history.compacted.max(revision);
     }
 
-    /// Lets idle subscribers move their cursors past revisions that had no events.
+    /// Lets idle subscribers move their cursors past revisions that had nothing for them.
     pub(crate) fn wake(&self) {
-        self.closed.send_modify(|_| {});
+        let history = self.history.read();
+        let all = self.sleepers.lock().take_all();
+        ring(all, history.head);
     }
 
     pub(crate) fn close(&self) {
-        self.closed.send_replace(true);
+        self.closed.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
     }
 
     pub(crate) fn subscribers(&self) -> usize {
-        self.closed.receiver_count()
+        Arc::strong_count(&self.subscription) - 1
+    }
+
+    /// Waits until there may be something after `at`. Gives a later cursor if `options` admit nothing up to it.
+    pub(super) async fn sleep(&self, at: &Cursor, options: &WatchOptions) -> Option<Cursor> {
+        let (alarm, rung) = oneshot::channel();
+        {
+            let (history, mut sleepers) = (self.history.read(), self.sleepers.lock());
+            if self.is_closed() || at.epoch != history.epoch || at.position < Position::end_of(history.head) {
+                return None;
+            }
+            sleepers.add(options, alarm);
+        }
+        let position = Position::end_of(rung.await.ok()?);
+        (position > at.position).then_some(Cursor { epoch: at.epoch, position })
     }
 
     /// Whether only the backend can have what follows `after`.

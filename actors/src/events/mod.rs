@@ -2,6 +2,7 @@
 
 mod catch_up;
 pub(crate) mod log;
+mod sleepers;
 pub(crate) mod subscribe;
 mod watch;
 

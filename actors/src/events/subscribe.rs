@@ -36,10 +36,11 @@ pub(crate) async fn open(core: Core, options: WatchOptions) -> Result<Watch> {
 }
 
 fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<Item = Result<Delivery>> {
-    let mut closed = core.log.closed.subscribe();
+    let subscription = core.log.subscription.clone();
     try_stream! {
+        let _subscription = subscription;
         loop {
-            let is_closed = *closed.borrow_and_update();
+            let is_closed = core.log.is_closed();
             match core.log.read(&at, &options) {
                 Read::Next(delivery) => {
                     at = delivery.reached.clone();
@@ -47,8 +48,12 @@ fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<
                     tokio::task::coop::consume_budget().await;
                 }
                 _ if is_closed => break,
-                // The core holds the sender, so this cannot fail.
-                Read::UpToDate => drop(closed.changed().await),
+                Read::UpToDate => {
+                    if let Some(reached) = core.log.sleep(&at, &options).await {
+                        at = reached.clone();
+                        yield Delivery { events: Vec::new(), reached };
+                    }
+                }
                 Read::Behind => {
                     let mut catch_up = CatchUp::start(&core, &at)?;
                     while core.log.is_behind(&at) {

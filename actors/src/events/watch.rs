@@ -35,8 +35,8 @@ impl Watch {
 
     /// Where to resume, on any process of the store, to get exactly the events not yet handed out.
     ///
-    /// While the stream is polled this also moves past events that were filtered out, so it stays
-    /// usable for longer than the last event's own cursor.
+    /// While the stream is polled this also moves past events that were filtered out, every few seconds,
+    /// so it stays usable for longer than the last event's own cursor.
     pub fn cursor(&self) -> &Cursor {
         match self.current.events.len() {
             all if all == self.handed_out => &self.current.reached,

@@ -76,6 +76,14 @@ impl WatchOptions {
         self.cell_id.as_deref().filter(|_| !self.kinds.is_empty() && !others.any(|kind| self.kinds.contains(kind)))
     }
 
+    /// The narrowest filter's value. It is among the [`topics`](Change::topics) of every change that can pass.
+    #[doc(hidden)]
+    pub fn topic(&self) -> Option<&str> {
+        [&self.process_guid, &self.name, &self.cell_id, &self.namespace, &self.domain]
+            .into_iter()
+            .find_map(Option::as_deref)
+    }
+
     #[doc(hidden)]
     pub fn may_admit_units(&self) -> bool {
         let mut kinds = [Collection::Member, Collection::Unit].into_iter().flat_map(kinds_of);

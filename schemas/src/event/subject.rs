@@ -61,6 +61,16 @@ impl Change {
         after.cell_id.or(before.cell_id)
     }
 
+    /// Every value that a filter could match, or none if the change may pass a filter without matching it.
+    #[doc(hidden)]
+    pub fn topics(&self) -> Option<impl Iterator<Item = &str>> {
+        let is_matched = !matches!(self, Self::Corrupt { .. } | Self::Reset {} | Self::Synced { .. });
+        is_matched.then(|| {
+            let sides = self.subjects().into_iter();
+            sides.flat_map(|side| [side.process_guid, side.domain, side.cell_id, side.namespace, side.name]).flatten()
+        })
+    }
+
     /// The subject before and after; the same twice where the change has one side.
     pub(super) fn subjects(&self) -> [Subject<'_>; 2] {
         let only = match self {
