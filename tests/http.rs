@@ -31,6 +31,27 @@ async fn messages(mut response: reqwest::Response, count: usize) -> Vec<Vec<Stri
 }
 
 #[tokio::test]
+async fn every_form_of_if_match_tells_a_stale_version_from_a_forbidden_change() {
+    let daemon = Daemon::local().await;
+    let (put, scale) = ("PUT /v1/desired-lrps/web", "POST /v1/desired-lrps/web/scale");
+    let mut etag = send(&daemon, put, web(0)).await.headers["etag"].to_str().unwrap().to_owned();
+    let mut moved = web(0);
+    moved["domain"] = json!("elsewhere");
+    for (count, form) in (1..).step_by(2).zip(["TAG", "*", "\"other\", TAG"]) {
+        let refused = send_with(&daemon, put, &[("if-match", &form.replace("TAG", &etag))], moved.clone()).await;
+        assert_eq!(refused.problem(), "409 Conflict", "{form}");
+        for (line, body) in [(put, web(count)), (scale, json!({"instances": count + 1}))] {
+            let written = send_with(&daemon, line, &[("if-match", &form.replace("TAG", &etag))], body.clone()).await;
+            assert_eq!((written.status, &written.body["instances"]), (200, &body["instances"]), "{form}");
+            etag = written.headers["etag"].to_str().unwrap().to_owned();
+        }
+    }
+    for lookalike in [etag.replace('"', ""), etag.replace('-', "-0"), format!("W/{etag}")] {
+        assert_eq!(send_with(&daemon, put, &[("if-match", &lookalike)], web(9)).await.problem(), "412 Conflict");
+    }
+}
+
+#[tokio::test]
 async fn desired_lrps_have_etags_and_conditional_writes() {
     let daemon = Daemon::local().await;
     let (put, delete) = ("PUT /v1/desired-lrps/web", "DELETE /v1/desired-lrps/web");

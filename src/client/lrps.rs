@@ -1,7 +1,6 @@
 //! Desired and actual LRPs, and stop requests.
 
 use hyper::Method;
-use hyper::header::{IF_MATCH, IF_NONE_MATCH};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
@@ -9,7 +8,9 @@ use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use super::Client;
 use super::transport::Repeat::{Harmless, Once};
 use super::transport::Request;
-use crate::{ActualLrp, Applied, DesiredLrp, Evacuation, Instance, Listing, Query, Result, RunReport, StopRequest};
+use crate::{
+    ActualLrp, Applied, DesiredLrp, Evacuation, Instance, Listing, Precondition, Query, Result, RunReport, StopRequest,
+};
 
 fn holder(instance: &Instance) -> Result<Value> {
     instance.validate().map(|()| json!({"instance_guid": instance.instance_guid, "cell_id": instance.cell_id}))
@@ -17,13 +18,16 @@ fn holder(instance: &Instance) -> Result<Value> {
 
 /// Desired LRPs.
 impl Client {
-    fn put(lrp: &DesiredLrp) -> Result<Request> {
-        lrp.validate().map(|()| Request::new(Once, Method::PUT, &["desired-lrps", &lrp.process_guid]).json(lrp))
-    }
-
     /// Creates or overwrites a desired LRP.
     pub async fn desire_lrp(&self, lrp: &DesiredLrp) -> Result<Applied<DesiredLrp>> {
-        self.apply(Self::put(lrp)?).await
+        self.desire_lrp_if(lrp, Precondition::None).await
+    }
+
+    /// The same, if the stored record meets `demand`.
+    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, demand: Precondition) -> Result<Applied<DesiredLrp>> {
+        lrp.validate()?;
+        self.apply(Request::new(Once, Method::PUT, &["desired-lrps", &lrp.process_guid]).json(lrp).demanding(demand))
+            .await
     }
 
     /// Swaps, creates (no `before`) or removes (no `after`) a desired LRP, if the stored one is `before`.
@@ -35,18 +39,15 @@ impl Client {
         trimtab_schemas::validate_change(before, after)?;
         let Some(before) = before else {
             let Some(after) = after else { return Ok(None) };
-            return self.apply(Self::put(after)?.header(IF_NONE_MATCH, "*".to_owned())).await.map(Some);
+            return self.desire_lrp_if(after, Precondition::Absent).await.map(Some);
         };
         // The server compares tags only, so the fields are compared here, on the version that the tag names.
         let stored = self.get_desired_lrp(&before.process_guid).await?;
         stored.must_match(before)?;
-        let etag = format!("\"{}\"", stored.tag.unwrap_or_default());
+        let demand = Precondition::Tag(stored.tag.unwrap_or_default());
         match after {
-            Some(after) => self.apply(Self::put(after)?.header(IF_MATCH, etag)).await.map(Some),
-            None => {
-                let request = Request::new(Once, Method::DELETE, &["desired-lrps", &before.process_guid]);
-                self.call::<()>(request.header(IF_MATCH, etag)).await.map(|()| None)
-            }
+            Some(after) => self.desire_lrp_if(after, demand).await.map(Some),
+            None => self.remove_desired_lrp_if(&before.process_guid, demand).await.map(|_| None),
         }
     }
 
@@ -58,7 +59,15 @@ impl Client {
 
     /// Removes a desired LRP and retires its copies. Says whether there was one.
     pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
-        self.remove(Request::new(Once, Method::DELETE, &["desired-lrps", checked_guid(process_guid)?])).await
+        self.remove_desired_lrp_if(process_guid, Precondition::None).await
+    }
+
+    /// The same, if the stored record meets `demand`.
+    pub async fn remove_desired_lrp_if(&self, process_guid: &str, demand: Precondition) -> Result<bool> {
+        self.remove(
+            Request::new(Once, Method::DELETE, &["desired-lrps", checked_guid(process_guid)?]).demanding(demand),
+        )
+        .await
     }
 
     /// One desired LRP.

@@ -6,8 +6,8 @@ use futures_util::StreamExt;
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, Listing, Query,
-    Result, RunReport, StopRequest, WatchOptions,
+    ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, Listing, Precondition,
+    Query, Result, RunReport, StopRequest, WatchOptions,
 };
 
 use super::desire;
@@ -34,8 +34,13 @@ pub struct Lrps {
 impl Lrps {
     /// Creates or overwrites a desired LRP. Running copies are not restarted. Another domain is a `Conflict`.
     pub async fn desire_lrp(&self, lrp: &DesiredLrp) -> Result<Applied<DesiredLrp>> {
+        self.desire_lrp_if(lrp, Precondition::None).await
+    }
+
+    /// The same, if the stored record meets `demand`.
+    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, demand: Precondition) -> Result<Applied<DesiredLrp>> {
         lrp.validate()?;
-        self.put(lrp, Demand::Nothing).await
+        self.put(lrp, Demand::Meets(demand)).await
     }
 
     /// Swaps, creates (no `before`) or removes (no `after`) a desired LRP, if the stored one is `before`.
@@ -48,7 +53,8 @@ impl Lrps {
         after: Option<&DesiredLrp>,
     ) -> Result<Option<Applied<DesiredLrp>>> {
         trimtab_schemas::validate_change(before, after)?;
-        let demand = before.map_or(Demand::Absent, |before| Demand::Equal(Arc::new(before.clone())));
+        let demand =
+            before.map_or(Demand::Meets(Precondition::Absent), |before| Demand::Equal(Arc::new(before.clone())));
         match (before, after) {
             (_, Some(after)) => self.put(after, demand).await.map(Some),
             (Some(before), None) => {
@@ -73,7 +79,12 @@ impl Lrps {
 
     /// Removes a desired LRP, readable or not, and retires its copies. Says whether there was one.
     pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
-        desire::remove(&self.core, Id::from(checked_guid(process_guid)?), Demand::Nothing).await
+        self.remove_desired_lrp_if(process_guid, Precondition::None).await
+    }
+
+    /// The same, if the stored record meets `demand`.
+    pub async fn remove_desired_lrp_if(&self, process_guid: &str, demand: Precondition) -> Result<bool> {
+        desire::remove(&self.core, Id::from(checked_guid(process_guid)?), Demand::Meets(demand)).await
     }
 
     /// One desired LRP, or `NotFound` or `Corrupt`.

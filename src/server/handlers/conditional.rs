@@ -18,6 +18,10 @@ const EFFECT: &str = "trimtab-effect";
 /// How often `If-Match: *`, which any version meets, is tried against other writers.
 const ATTEMPTS_MAX: usize = 8;
 
+fn etag(tag: Tag) -> String {
+    format!("\"{tag}\"")
+}
+
 /// A record that may have a version.
 pub(super) trait Tagged: Serialize {
     fn tag(&self) -> Option<Tag> {
@@ -25,7 +29,7 @@ pub(super) trait Tagged: Serialize {
     }
 
     fn etag(&self) -> Option<String> {
-        self.tag().map(|tag| format!("\"{tag}\""))
+        self.tag().map(etag)
     }
 
     /// Whether a conditional header's list covers the record.
@@ -72,25 +76,7 @@ pub(super) fn removed(existed: bool) -> Reply {
     Ok(HttpResponse::NoContent().insert_header((EFFECT, effect.as_str())).finish())
 }
 
-/// What a request's headers demand of the stored record.
-pub(super) enum Condition {
-    None,
-    Absent,
-    Matches(String),
-}
-
-impl Condition {
-    pub(super) fn of(call: &Call) -> Result<Self> {
-        match (call.header(IF_MATCH), call.header(IF_NONE_MATCH)) {
-            (None, None) => Ok(Self::None),
-            (Some(tags), None) => Ok(Self::Matches(tags)),
-            (None, Some(tags)) if tags.trim() == "*" && call.request.method() == "PUT" => Ok(Self::Absent),
-            _ => Err(Error::invalid("If-None-Match", "must be *, on a PUT, and without If-Match")),
-        }
-    }
-}
-
-pub(super) fn failed_precondition(error: Error) -> Problem {
+fn failed_precondition(error: Error) -> Problem {
     match error.code() {
         ErrorCode::Conflict | ErrorCode::AlreadyExists | ErrorCode::NotFound => {
             Problem::new(StatusCode::PRECONDITION_FAILED, error)
@@ -99,39 +85,56 @@ pub(super) fn failed_precondition(error: Error) -> Problem {
     }
 }
 
-/// Reads a record and, if `tags` covers it, writes over that very version.
-///
-/// `write` gives the result of its compare-and-swap, or else why it will not try one.
-pub(super) async fn swap<R: Tagged, T>(
+/// The tag, if the header is one of our own ETags and nothing else.
+fn sole_tag(header: &str) -> Option<Tag> {
+    let (epoch, counter) = header.trim_matches('"').split_once('-')?;
+    let mut tag = Tag::first(epoch.parse().ok()?);
+    tag.counter = counter.parse().ok()?;
+    (etag(tag) == header).then_some(tag)
+}
+
+/// Writes over a version that `tags` covers. With one tag it reads only to explain a refusal.
+async fn swap<R: Tagged, T>(
     tags: &str,
     read: impl AsyncFn() -> Result<R>,
-    write: impl AsyncFn(R) -> Result<Result<T>>,
+    write: impl AsyncFn(Precondition) -> Result<T>,
 ) -> Result<T, Problem> {
-    for _ in 0..ATTEMPTS_MAX {
+    let mut tried = sole_tag(tags);
+    for _ in 0..=ATTEMPTS_MAX {
+        let mut refusal = None;
+        if let Some(tag) = tried {
+            match write(Precondition::Tag(tag)).await {
+                Err(error) if error.code() == ErrorCode::Conflict => refusal = Some(error),
+                result => return result.map_err(failed_precondition),
+            }
+        }
         let stored = read().await.map_err(failed_precondition)?;
         if !stored.is_covered_by(tags) {
             let cause = format!("the record has the ETag {} now", stored.etag().unwrap_or_default());
             return Err(failed_precondition(Error::new(ErrorCode::Conflict, cause)));
         }
-        match write(stored).await? {
-            Err(error) if error.code() == ErrorCode::Conflict => {}
-            result => return result.map_err(failed_precondition),
+        let tag = Some(stored.tag().unwrap_or_default());
+        match refusal {
+            // The version was right, so the change itself is what conflicts.
+            Some(error) if tag == tried => return Err(error.into()),
+            _ => tried = tag,
         }
     }
     Err(Error::new(ErrorCode::Conflict, "other writers kept changing the record; try again").into())
 }
 
-/// Makes a write under the request's condition, for the records whose calls take one.
+/// Makes a write under the request's condition.
 pub(super) async fn guarded<R: Tagged, T>(
     call: &Call,
     read: impl AsyncFn() -> Result<R>,
     write: impl AsyncFn(Precondition) -> Result<T>,
 ) -> Result<T, Problem> {
-    match Condition::of(call)? {
-        Condition::None => Ok(write(Precondition::None).await?),
-        Condition::Absent => write(Precondition::Absent).await.map_err(failed_precondition),
-        Condition::Matches(tags) => {
-            swap(&tags, read, async |stored| Ok(write(Precondition::Tag(stored.tag().unwrap_or_default())).await)).await
+    match (call.header(IF_MATCH), call.header(IF_NONE_MATCH)) {
+        (None, None) => Ok(write(Precondition::None).await?),
+        (Some(tags), None) => swap(&tags, read, write).await,
+        (None, Some(tags)) if tags.trim() == "*" && call.request.method() == "PUT" => {
+            write(Precondition::Absent).await.map_err(failed_precondition)
         }
+        _ => Err(Error::invalid("If-None-Match", "must be *, on a PUT, and without If-Match").into()),
     }
 }

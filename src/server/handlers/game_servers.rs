@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use trimtab::GameServer;
+use trimtab::{GameServer, Precondition};
 
-use super::conditional::{Condition, applied, current, failed_precondition, removed, swap};
+use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, no_content, ok};
 use crate::server::bodies::{Nothing, Ping, Release, Reservation};
 use crate::server::call::Call;
@@ -21,19 +21,16 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
 pub(in crate::server) async fn put(call: Call) -> Reply {
     let server: GameServer = call.record()?;
     let servers = call.store().game_servers();
-    let replace = async |stored: GameServer| {
-        let mut server = server.clone();
-        server.tag = stored.tag;
-        server.applied_over(Some(&stored))?;
-        Ok(servers.replace(&server).await)
-    };
-    applied(match Condition::of(&call)? {
-        Condition::None => servers.put(&server).await?,
-        Condition::Absent => servers.create(&server).await.map_err(failed_precondition)?,
-        Condition::Matches(tags) => {
-            swap(&tags, async || servers.get(&server.namespace, &server.name).await, replace).await?
+    let write = async |demand: Precondition| match demand {
+        Precondition::Absent => servers.create(&server).await,
+        Precondition::Tag(tag) => {
+            let mut server = server.clone();
+            server.tag = Some(tag);
+            servers.replace(&server).await
         }
-    })
+        _ => servers.put(&server).await,
+    };
+    applied(guarded(&call, async || servers.get(&server.namespace, &server.name).await, write).await?)
 }
 
 pub(in crate::server) async fn update(call: Call) -> Reply {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use trimtab_schemas::stored::{Id, Key, Tombstone};
-use trimtab_schemas::{Applied, DesiredLrp, Effect, Error, ErrorCode, Result, Tag};
+use trimtab_schemas::{Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Result, Tag};
 
 use super::slot::SlotEdit;
 use super::stop::retire_all;
@@ -15,9 +15,7 @@ const EVERY_INDEX: Tombstone = Tombstone { first: 0, last: u32::MAX };
 /// What a caller demands of the stored record.
 #[derive(Clone)]
 pub(in crate::lrp) enum Demand {
-    /// Nothing: even an unreadable value is replaced.
-    Nothing,
-    Absent,
+    Meets(Precondition),
     /// It has these fields, and this tag if there is one.
     Equal(Arc<DesiredLrp>),
 }
@@ -26,15 +24,11 @@ pub(in crate::lrp) fn missing(guid: &str) -> Error {
     Error::not_found(format_args!("the desired LRP {guid}"))
 }
 
-/// The stored record once it meets the demand. Only `Demand::Nothing` lets an inner `Corrupt` through.
+/// The stored record once it meets the demand. Only `Precondition::None` lets an inner `Corrupt` through.
 fn stored(tx: &mut Tx<'_>, guid: &Id, demand: &Demand) -> Result<Result<Option<Arc<DesiredLrp>>>> {
     let stored = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()));
     match demand {
-        Demand::Nothing => {}
-        Demand::Absent if matches!(stored, Ok(None)) => {}
-        Demand::Absent => {
-            return Err(Error::new(ErrorCode::AlreadyExists, format!("the desired LRP {guid} exists already")));
-        }
+        Demand::Meets(demand) => drop(demand.admit(stored.clone(), format_args!("the desired LRP {guid}"))?),
         Demand::Equal(expected) => stored.clone()?.ok_or_else(|| missing(guid))?.must_match(expected)?,
     }
     Ok(stored)
@@ -86,7 +80,7 @@ pub(in crate::lrp) fn scale(tx: &mut Tx<'_>, guid: &Id, instances: u32) -> Resul
             format!("must be at least the gang's min_member, {}", gang.min_member),
         ));
     }
-    put(tx, &(*old).clone().instances(instances), &Demand::Nothing)
+    put(tx, &(*old).clone().instances(instances), &Demand::Meets(Precondition::None))
 }
 
 /// Sets the count of a fleet whose buffer owns it.
