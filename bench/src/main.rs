@@ -43,18 +43,24 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let mut report = Report::start();
+    // An error in a late row does not cost the earlier ones.
+    let measured = measure(&mut report).await;
+    report.save().and(measured)
+}
+
+async fn measure(report: &mut Report) -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
-    let mut report = Report::start();
-    library::measure(&mut report, is_wanted).await?;
+    library::measure(report, is_wanted).await?;
     if is_wanted("http") {
-        http::measure(&mut report).await?;
+        http::measure(report).await?;
     }
     if is_wanted("scale") {
-        scale::measure(&mut report).await?;
+        scale::measure(report).await?;
     }
     if is_wanted("overload") {
-        overload::measure(&mut report).await?;
+        overload::measure(report).await?;
     }
-    report.save()
+    Ok(())
 }
