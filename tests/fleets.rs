@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use trimtab::ErrorCode::{Conflict, NoServerAvailable, Refused};
 use trimtab::{
-    ActualLrp, Allocation, Condition, DesiredLrp, Effect, Evacuation, GameServer, PortMapping, Query, ScaledBy,
-    ServerTemplate, ServerUpdate, StopRequest, Store, Timing, WorkloadPhase, json,
+    ActualLrp, Allocation, Condition, DesiredLrp, Effect, Evacuation, GameServer, PortMapping, Precondition, Query,
+    ScaledBy, ServerTemplate, ServerUpdate, StopRequest, Store, Timing, WorkloadPhase, json,
 };
 
 use crate::support::servers::request;
@@ -138,7 +138,10 @@ async fn a_buffer_owns_the_count_within_its_bounds(on: On) {
         world.end_match(held).await;
     }
     assert_eq!(world.fleet().await, "Allocated, Idle, Idle");
+    let owned = Precondition::Tag(world.lrps.get_desired_lrp("lobby").await.unwrap().tag.unwrap());
+    assert_eq!(code(world.lrps.scale_lrp_if("lobby", 9, owned).await), Conflict);
     world.desire(arena(1)).await;
+    assert_eq!(code(world.lrps.scale_lrp_if("lobby", 9, owned).await), Conflict, "the version is gone with the buffer");
     assert_eq!(world.fleet().await, "Allocated");
 }
 

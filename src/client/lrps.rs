@@ -53,8 +53,18 @@ impl Client {
 
     /// Changes only how many copies should run.
     pub async fn scale_lrp(&self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
+        self.scale_lrp_if(process_guid, instances, Precondition::None).await
+    }
+
+    /// The same, if the stored record meets `demand`.
+    pub async fn scale_lrp_if(
+        &self,
+        process_guid: &str,
+        instances: u32,
+        demand: Precondition,
+    ) -> Result<Applied<DesiredLrp>> {
         let request = Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "scale"]);
-        self.apply(request.json(&json!({"instances": instances}))).await
+        self.apply(request.json(&json!({"instances": instances})).demanding(demand)).await
     }
 
     /// Removes a desired LRP and retires its copies. Says whether there was one.

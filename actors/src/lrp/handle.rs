@@ -71,10 +71,20 @@ impl Lrps {
 
     /// Changes only how many copies should run.
     pub async fn scale_lrp(&self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
+        self.scale_lrp_if(process_guid, instances, Precondition::None).await
+    }
+
+    /// The same, if the stored record meets `demand`.
+    pub async fn scale_lrp_if(
+        &self,
+        process_guid: &str,
+        instances: u32,
+        demand: Precondition,
+    ) -> Result<Applied<DesiredLrp>> {
         let bounds = 0..=DesiredLrp::INSTANCES_MAX.into();
         Checks::default().id("process_guid", process_guid).range("instances", instances, bounds).finish()?;
         let guid = Id::from(process_guid);
-        desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances)).await
+        desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances, demand)).await
     }
 
     /// Removes a desired LRP, readable or not, and retires its copies. Says whether there was one.

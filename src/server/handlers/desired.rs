@@ -1,6 +1,6 @@
 //! Desired LRPs.
 
-use trimtab::{DesiredLrp, Error, ErrorCode, Precondition, Result};
+use trimtab::{DesiredLrp, Result};
 
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
@@ -33,19 +33,7 @@ pub(in crate::server) async fn delete(call: Call) -> Reply {
 
 pub(in crate::server) async fn scale(call: Call) -> Reply {
     let (Scale { instances }, lrps) = (call.body()?, call.store().lrps());
-    let scale = async |demand: Precondition| {
-        if let Precondition::Tag(tag) = demand {
-            let stored = read(&call).await?;
-            if stored.tag != Some(tag) {
-                return Err(Error::new(ErrorCode::Conflict, "the record has changed"));
-            }
-            // A count that is not the user's gets the same refusal either way.
-            if stored.scaled_by.is_none() {
-                return lrps.desire_lrp_if(&stored.instances(instances), demand).await;
-            }
-        }
-        lrps.scale_lrp(call.segment(GUID), instances).await
-    };
+    let scale = async |demand| lrps.scale_lrp_if(call.segment(GUID), instances, demand).await;
     applied(guarded(&call, async || read(&call).await, scale).await?)
 }
 

@@ -69,8 +69,13 @@ pub(super) fn save(
     applied
 }
 
-pub(in crate::lrp) fn scale(tx: &mut Tx<'_>, guid: &Id, instances: u32) -> Result<Applied<DesiredLrp>> {
-    let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
+pub(in crate::lrp) fn scale(
+    tx: &mut Tx<'_>,
+    guid: &Id,
+    instances: u32,
+    demand: Precondition,
+) -> Result<Applied<DesiredLrp>> {
+    let old = stored(tx, guid, &Demand::Meets(demand))??.ok_or_else(|| missing(guid))?;
     if let Some(owner) = old.count_owner() {
         return Err(Error::new(ErrorCode::Conflict, format!("{guid} is scaled by {owner}; change that instead")));
     }
