@@ -4,35 +4,24 @@ use std::time::Duration;
 
 use trimtab_schemas::stored::{CellRecord, Key, Ping};
 use trimtab_schemas::{
-    Applied, Availability, Effect, Epoch, Error, ErrorCode, GameServer, Ingress, Result, ServerUpdate, Tag,
+    Applied, Availability, Effect, Epoch, Error, ErrorCode, GameServer, Ingress, Precondition, Result, ServerUpdate,
     WorkloadPhase, WorkloadReport,
 };
 
-use super::{edit, key_of, lifecycle, ping_key, placement, refuse, save, stored};
+use super::{edit, key_of, lifecycle, ping_key, placement, refuse, save};
 use crate::ports::known_cell;
 use crate::snapshot::readable;
 use crate::tx::Tx;
 
-/// What a caller demands of the stored server.
-#[derive(Clone, Copy)]
-pub(in crate::game_server) enum Demand {
-    Nothing,
-    Absent,
-    Tagged(Tag),
-}
-
-pub(in crate::game_server) fn put(tx: &mut Tx<'_>, given: &GameServer, demand: Demand) -> Result<Applied<GameServer>> {
+pub(in crate::game_server) fn put(
+    tx: &mut Tx<'_>,
+    given: &GameServer,
+    demand: Precondition,
+) -> Result<Applied<GameServer>> {
     let key = key_of(given);
-    let before = if let Demand::Tagged(_) = demand { Some(stored(tx, &key)?) } else { tx.get::<GameServer>(&key)? };
-    match (demand, &before) {
-        (Demand::Absent, Some(_)) => {
-            return Err(Error::new(ErrorCode::AlreadyExists, format!("the game server {given} exists already")));
-        }
-        (Demand::Tagged(tag), Some(old)) if old.tag != Some(tag) => {
-            return Err(Error::new(ErrorCode::Conflict, format!("the game server {given} has changed; read it again")));
-        }
-        _ => {}
-    }
+    // An unreadable server is never replaced, whatever the demand.
+    let found = tx.get::<GameServer>(&key)?;
+    let before = demand.admit(Ok(found), format_args!("the game server {given}"))?;
     let mut server = given.applied_over(before.as_deref())?;
     if server.status.workload.is_none() {
         placement::check_names(tx, &server)?;
