@@ -65,6 +65,17 @@ impl Tag {
     pub fn next(self) -> Self {
         Self { counter: self.counter.wrapping_add(1), ..self }
     }
+
+    pub fn etag(self) -> String {
+        format!("\"{self}\"")
+    }
+
+    /// The tag whose [`etag`](Self::etag) is exactly `text`.
+    pub fn from_etag(text: &str) -> Option<Self> {
+        let (epoch, counter) = text.trim_matches('"').split_once('-')?;
+        let tag = Self { epoch: epoch.parse().ok()?, counter: counter.parse().ok()? };
+        (tag.etag() == text).then_some(tag)
+    }
 }
 
 impl fmt::Display for Tag {

@@ -56,7 +56,7 @@ impl Request {
         self
     }
 
-    pub(super) fn header(mut self, name: HeaderName, value: String) -> Self {
+    fn header(mut self, name: HeaderName, value: String) -> Self {
         self.header = Some((name, value));
         self
     }
@@ -64,7 +64,7 @@ impl Request {
     pub(super) fn demanding(self, demand: Precondition) -> Self {
         match demand {
             Precondition::Absent => self.header(IF_NONE_MATCH, "*".to_owned()),
-            Precondition::Tag(tag) => self.header(IF_MATCH, format!("\"{tag}\"")),
+            Precondition::Tag(tag) => self.header(IF_MATCH, tag.etag()),
             _ => self,
         }
     }

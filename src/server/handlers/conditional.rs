@@ -18,10 +18,6 @@ const EFFECT: &str = "trimtab-effect";
 /// How often `If-Match: *`, which any version meets, is tried against other writers.
 const ATTEMPTS_MAX: usize = 8;
 
-fn etag(tag: Tag) -> String {
-    format!("\"{tag}\"")
-}
-
 /// A record that may have a version.
 pub(super) trait Tagged: Serialize {
     fn tag(&self) -> Option<Tag> {
@@ -29,7 +25,7 @@ pub(super) trait Tagged: Serialize {
     }
 
     fn etag(&self) -> Option<String> {
-        self.tag().map(etag)
+        self.tag().map(Tag::etag)
     }
 
     /// Whether a conditional header's list covers the record.
@@ -85,21 +81,13 @@ fn failed_precondition(error: Error) -> Problem {
     }
 }
 
-/// The tag, if the header is one of our own ETags and nothing else.
-fn sole_tag(header: &str) -> Option<Tag> {
-    let (epoch, counter) = header.trim_matches('"').split_once('-')?;
-    let mut tag = Tag::first(epoch.parse().ok()?);
-    tag.counter = counter.parse().ok()?;
-    (etag(tag) == header).then_some(tag)
-}
-
 /// Writes over a version that `tags` covers. With one tag it reads only to explain a refusal.
 async fn swap<R: Tagged, T>(
     tags: &str,
     read: impl AsyncFn() -> Result<R>,
     write: impl AsyncFn(Precondition) -> Result<T>,
 ) -> Result<T, Problem> {
-    let mut tried = sole_tag(tags);
+    let mut tried = Tag::from_etag(tags);
     for _ in 0..=ATTEMPTS_MAX {
         let mut refusal = None;
         if let Some(tag) = tried {
