@@ -113,12 +113,7 @@ impl WatchOptions {
                     && key.id().is_none_or(|id| fits(filter, Some(id)))
             }
             _ if !wants(&change.kind()) => false,
-            _ if [&self.process_guid, &self.domain, &self.cell_id, &self.namespace, &self.name]
-                .iter()
-                .all(|filter| filter.is_none()) =>
-            {
-                true
-            }
+            _ if self.topic().is_none() => true,
             _ => change.subjects().iter().any(|subject| {
                 fits(&self.process_guid, subject.process_guid)
                     && fits(&self.domain, subject.domain)
