@@ -78,6 +78,7 @@
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
 //! | `server` | yes | The `trimtab` binary |
 
+mod backup;
 #[cfg(feature = "client")]
 mod client;
 #[cfg(feature = "client")]
@@ -86,6 +87,7 @@ mod crypto;
 mod openshift;
 mod store;
 
+pub use backup::Export;
 #[cfg(feature = "client")]
 pub use client::Client;
 #[doc(no_inline)]
@@ -105,6 +107,7 @@ pub use trimtab_actors::{
 };
 #[cfg(feature = "lua")]
 pub use trimtab_lua::{LuaPool, LuaSettings, ScriptCall};
+pub use trimtab_schemas::backup::Backup;
 pub use trimtab_schemas::{
     ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
     CanaryScale, Cell, CellRegistration, Change, Component, Condition, ConditionStatus, Constraint, ConstraintCause,

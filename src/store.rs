@@ -7,10 +7,11 @@ use std::sync::Arc;
 use trimtab_actors::backend::Backend;
 use trimtab_actors::backend::local::LocalBackend;
 use trimtab_actors::{Core, Settings};
+use trimtab_schemas::backup::ImportStep;
 
 use crate::{
-    Cells, Clock, ConvergenceReport, Domains, Error, GameServers, Limits, Lrps, Ports, Result, Router, Status, Timing,
-    Traffic, UnitConfig, Units, Watch, WatchOptions,
+    Backup, Cells, Clock, ConvergenceReport, Domains, Error, Export, GameServers, Limits, Lrps, Ports, Result, Router,
+    Status, Timing, Traffic, UnitConfig, Units, Watch, WatchOptions,
 };
 
 /// An open store. Clones share it, and work from any task of any tokio runtime that has timers.
@@ -99,6 +100,24 @@ impl Store {
         self.core.status().await
     }
 
+    /// This store's metrics, in Prometheus's text format. It answers even while the backend does not.
+    pub async fn metrics(&self) -> String {
+        self.core.metrics().await
+    }
+
+    /// Backs up every record, as of one revision. Writes go on meanwhile.
+    pub async fn export(&self) -> Result<Export> {
+        Ok(Export(Box::pin(self.core.export().await?)))
+    }
+
+    /// Restores a backup into an empty store, or fails with `Conflict`. `progress` hears how many records are in.
+    ///
+    /// Until all are, every process refuses other calls as `Unavailable`. If it is interrupted, call it
+    /// again with the same backup, through any process, and it goes on from where it was.
+    pub async fn import(&self, backup: &Backup, progress: impl FnMut(u64)) -> Result<()> {
+        crate::backup::import(backup, progress, |step| self.import_step(step)).await
+    }
+
     /// Forgets history before `revision`, now. On etcd this reaches every user of the cluster.
     pub async fn compact(&self, revision: u64) -> Result<()> {
         self.core.compact(revision).await
@@ -108,6 +127,18 @@ impl Store {
     /// Later calls, through any clone or handle, are `Unavailable`.
     pub async fn shutdown(&self) {
         self.core.shutdown().await;
+    }
+}
+
+/// For the `trimtab` binary. Not a stable interface.
+#[doc(hidden)]
+impl Store {
+    pub fn as_cell(&self, cell_id: Arc<str>) -> Self {
+        Self { core: self.core.as_cell(cell_id) }
+    }
+
+    pub async fn import_step(&self, step: ImportStep) -> Result<u64> {
+        self.core.import_step(&step).await
     }
 }
 
@@ -164,6 +195,12 @@ impl StoreBuilder {
         self
     }
 
+    /// Whether opening creates a store where there is none; on by default. If not, that is `NotFound`.
+    pub fn create(mut self, create: bool) -> Self {
+        self.settings.create = create;
+        self
+    }
+
     /// Replaces the durations.
     pub fn timing(mut self, timing: Timing) -> Self {
         self.settings.timing = timing;
@@ -212,6 +249,9 @@ impl StoreBuilder {
         let folder = folder.into();
         if folder.as_os_str().is_empty() {
             return Err(Error::invalid("folder", "must not be empty"));
+        }
+        if !self.settings.create && !LocalBackend::exists_in(&folder) {
+            return Err(Error::not_found(format_args!("a store in {}", folder.display())));
         }
         self.open_backend(Arc::new(LocalBackend::new(Some(folder)))).await
     }

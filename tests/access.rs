@@ -2,33 +2,31 @@
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
-use std::path::Path;
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioExecutor;
 use tempfile::TempDir;
 use tower_service::Service;
 use trimtab::{
-    ActualState, AllocationRequest, Client, DesiredLrp, Effect, ErrorCode, EventKind, Query, ServerTemplate, StreamExt,
-    WatchOptions, json,
+    ActualState, AllocationRequest, CellRegistration, Client, DesiredLrp, Effect, ErrorCode, EventKind, Query,
+    ServerSelector, ServerSpec, ServerTemplate, ServerUpdate, StopRequest, StreamExt, WatchOptions, WorkloadPhase,
+    json,
 };
 
 use crate::support::authority::Authority;
 use crate::support::cell::{Cell, shell};
-use crate::support::daemon::{Daemon, run, trimtab};
+use crate::support::daemon::{Daemon, run, text, trimtab};
 use crate::support::http::{open, send, send_with};
-use crate::support::{code, lobby, until};
+use crate::support::servers::{phase, server, spec};
+use crate::support::{address, code, holder, lobby, next_item, until};
 
-const TOKENS: &str = "admin for-admin\nread for-read\ncell for-cell\nallocator for-allocator\n";
-
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
-}
+const TOKENS: &str = "admin for-admin\nread for-read\ncell:ash for-cell\nallocator for-allocator\n";
 
 struct Secured {
     daemon: Daemon,
     authority: Authority,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Secured {
@@ -37,7 +35,19 @@ impl Secured {
         let ((cert, key), tokens) = (authority.issue("127.0.0.1"), authority.write("tokens", tokens));
         let mut flags = vec!["--data-dir", text(folder.path()), "--token-file", text(&tokens)];
         flags.extend(with_tls.then_some(["--tls-cert", text(&cert), "--tls-key", text(&key)]).into_iter().flatten());
-        Self { daemon: Daemon::start(&flags).await, authority, _folder: folder }
+        flags.extend(["--log-level", "debug"]);
+        Self { daemon: Daemon::logging_to(&folder.path().join("log"), &flags).await, authority, folder }
+    }
+
+    fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    /// Sends SIGHUP, and waits for the log to say this once more.
+    async fn reload(&self, says: &str) {
+        let before = self.log().matches(says).count();
+        self.daemon.signal("HUP");
+        until(says, async || self.log().matches(says).count() > before).await;
     }
 
     fn trusting(&self) -> Client {
@@ -54,15 +64,22 @@ async fn callable(daemon: &Daemon, authorization: &str) -> BTreeSet<String> {
     let document: serde_json::Value = serde_json::from_str(include_str!("../schemas/json/openapi.json")).unwrap();
     let mut names = BTreeSet::new();
     for (path, operations) in document["paths"].as_object().unwrap() {
-        let path = path.split('/').map(|part| if part.starts_with('{') { "0" } else { part });
+        let path = path.split('/').map(|part| match part {
+            "{cell_id}" => "ash",
+            _ if part.starts_with('{') => "0",
+            _ => part,
+        });
         let path = Vec::from_iter(path).join("/");
         for (method, operation) in operations.as_object().unwrap() {
             let line = format!("{} {path}", method.to_uppercase());
-            let status = open(daemon, &line, &[("authorization", authorization)], String::new()).await.status();
+            let response = open(daemon, &line, &[("authorization", authorization)], String::new()).await;
+            let status = response.status();
+            // A cell that may use the route is still refused a record that is not its own.
+            let is_shut_out = status == 401 || (status == 403 && response.text().await.unwrap().contains("role is"));
             let listed = operation["security"].as_array().is_none_or(|roles| {
                 roles.iter().any(|role| authorization == format!("Bearer for-{}", role["token"][0].as_str().unwrap()))
             });
-            assert_eq!(listed, ![401, 403].contains(&status.as_u16()), "{line} with {authorization}: {status}");
+            assert_eq!(listed, !is_shut_out, "{line} with {authorization}: {status}");
             names.extend(listed.then(|| format!("{method} {}", operation["operationId"].as_str().unwrap())));
         }
     }
@@ -78,19 +95,24 @@ async fn each_role_may_call_just_its_own_routes() {
         Vec::from_iter(BTreeSet::from_iter(some.map(|(_, name)| name))).join(" ")
     };
     for stranger in ["", "Bearer for-nobody", "for-admin"] {
-        assert_eq!(Vec::from_iter(callable(daemon, stranger).await), ["get healthy", "get ready"]);
+        let open = callable(daemon, stranger).await;
+        assert_eq!((&*named(&open, true), &*named(&open, false)), ("healthy page page_file page_redirect ready", ""));
     }
     let admin = callable(daemon, "Bearer for-admin").await;
     let read = callable(daemon, "Bearer for-read").await;
-    assert_eq!((named(&read, true), &*named(&read, false)), (named(&admin, true), "interpret"));
+    let but_for_backups = named(&admin, true).replace("export ", "");
+    assert_eq!((named(&read, true), &*named(&read, false)), (but_for_backups.clone(), "interpret"));
+    let cell = callable(daemon, "Bearer for-cell").await;
+    assert_eq!(named(&cell, true), but_for_backups.replace("metrics ", ""));
     let allocator = callable(daemon, "Bearer for-allocator").await;
     assert_eq!(
         named(&allocator, true),
-        "describe_api get_allocation get_game_server healthy list_allocations list_game_servers ready watch"
+        "describe_api get_allocation get_game_server healthy list_allocations list_game_servers page page_file \
+         page_redirect ready watch"
     );
     assert_eq!(named(&allocator, false), "allocate_server end_reservation release_server reserve_game_server");
     assert_eq!(
-        named(&callable(daemon, "Bearer for-cell").await, false),
+        named(&cell, false),
         "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence end_reservation \
          evacuate_actual_lrp heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp \
          report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used update_game_server"
@@ -248,4 +270,115 @@ async fn dev_ends_if_its_own_cell_is_refused() {
         trimtab(&["dev", "--listen", "127.0.0.1:0", "--data-dir", text(folder.path()), "--token-file", text(&tokens)]);
     dev.env("TRIMTAB_CA_FILE", &authority.ca_file).env("TRIMTAB_TOKEN", "for-read");
     run(&mut dev, "").await.fails(7, "the built-in cell: this token's role is read");
+}
+
+#[tokio::test]
+async fn a_cell_can_touch_nothing_of_another_cell() {
+    let secured = Secured::start(true, format!("{TOKENS}cell:birch for-birch")).await;
+    let [admin, ash, birch] = ["admin", "cell", "birch"].map(|role| secured.client(role));
+    let registration = |id: &str| CellRegistration::new(id, "other").ttl(Duration::from_secs(600));
+    ash.heartbeat_cell(&registration("ash")).await.unwrap();
+    birch.heartbeat_cell(&registration("birch")).await.unwrap();
+    admin.desire_lrp(&lobby(2)).await.unwrap();
+    let (theirs, stop) = (holder(0, "k1@birch"), StopRequest::new("lobby", 0, "k1"));
+    birch.report_actual_lrp_as_running(&theirs, &address()).await.unwrap();
+    admin.request_stop_lrp_instances(std::slice::from_ref(&stop)).await.unwrap();
+    birch.report_actual_lrp_as_starting(&holder(1, "k2@birch")).await.unwrap();
+    for name in ["taken", "idle"] {
+        admin.put_game_server(&server(name, spec("birch"))).await.unwrap();
+        birch.report_workload("eu", name, &phase(WorkloadPhase::Running)).await.unwrap();
+    }
+    admin.put_game_server(&server("homeless", ServerSpec::new())).await.unwrap();
+    let naming = |name: &str| AllocationRequest::new("eu").selector(ServerSelector::default().name(name));
+    birch.allocate_server(&naming("taken").request_key("m1")).await.unwrap();
+
+    let before = admin.status().await.unwrap().revision;
+    let codes = [
+        code(ash.heartbeat_cell(&registration("birch")).await),
+        code(ash.end_cell_presence("birch").await),
+        code(ash.report_actual_lrp_as_starting(&holder(1, "k2@birch")).await),
+        code(ash.report_actual_lrp_as_running(&holder(1, "k2@birch"), &address()).await),
+        code(ash.crash_actual_lrp(&theirs, "").await),
+        code(ash.evacuate_actual_lrp(&theirs).await),
+        code(ash.remove_actual_lrp_for_index("lobby", 0, "k1").await),
+        code(ash.resolve_stop_lrp_instance(&stop).await),
+        code(ash.allocate_ports("birch", "default", "a", "a", 1, false).await),
+        code(ash.set_ports_used("birch", "default", "a", "a", &[10_500]).await),
+        code(ash.release_ports("birch", "default", "a", "a").await),
+        code(ash.update_game_server("eu", "idle", &ServerUpdate::new().label("a", "b")).await),
+        code(ash.update_game_server("eu", "homeless", &ServerUpdate::new().label("a", "b")).await),
+        code(ash.report_workload("eu", "idle", &phase(WorkloadPhase::Failed).cell_id("ash")).await),
+        code(ash.report_workload("eu", "homeless", &phase(WorkloadPhase::Running).cell_id("birch")).await),
+        code(ash.ping_game_server("eu", "idle", None).await),
+        code(ash.reserve_game_server("eu", "idle", Duration::ZERO).await),
+        code(ash.end_reservation("eu", "idle").await),
+        code(ash.release_server("eu", "taken", "m1").await),
+        code(ash.allocate_server(&naming("idle")).await),
+        code(ash.allocate_server(&naming("idle").request_key("m1")).await),
+        code(ash.allocate_server(&AllocationRequest::new("eu")).await),
+        code(ash.desire_lrp(&lobby(3)).await),
+        code(ash.put_game_server(&server("new", spec("ash"))).await),
+    ];
+    assert_eq!(codes, [ErrorCode::Forbidden; 24]);
+    // Under its own name it neither passes for the holder nor takes a claim over.
+    assert_eq!(code(ash.crash_actual_lrp(&holder(0, "k1@ash"), "").await), ErrorCode::Refused);
+    assert_eq!(code(ash.report_actual_lrp_as_running(&holder(1, "k3@ash"), &address()).await), ErrorCode::Refused);
+    assert_eq!(admin.status().await.unwrap().revision, before);
+
+    ash.report_workload("eu", "homeless", &phase(WorkloadPhase::Running).cell_id("ash")).await.unwrap();
+    birch.release_server("eu", "taken", "m1").await.unwrap();
+    birch.remove_actual_lrp_for_index("lobby", 0, "k1").await.unwrap();
+    birch.resolve_stop_lrp_instance(&stop).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_hang_up_replaces_tokens_and_the_certificate_and_a_bad_file_changes_nothing() {
+    let secured = Secured::start(true, TOKENS).await;
+    let [admin, reader] = ["admin", "read"].map(|role| secured.client(role));
+    let (mut kept, mut cut) =
+        (admin.watch(WatchOptions::new()).await.unwrap(), reader.watch(WatchOptions::new()).await.unwrap());
+
+    secured.authority.write("tokens", "for-swapped admin");
+    secured.reload("kept the tokens from before").await;
+    reader.status().await.unwrap();
+
+    secured.authority.write("tokens", "admin for-admin\nread for-newcomer");
+    secured.reload("reloaded the tokens").await;
+    assert_eq!(code(next_item(&mut cut).await.unwrap()), ErrorCode::Unauthenticated);
+    assert_eq!(code(reader.status().await), ErrorCode::Unauthenticated);
+    secured.client("newcomer").status().await.unwrap();
+
+    let successor = Authority::new();
+    let (cert, key) = successor.issue("127.0.0.1");
+    secured.authority.write("127.0.0.1.pem", std::fs::read(cert).unwrap());
+    secured.reload("is not the key of the first certificate").await;
+    secured.client("admin").status().await.unwrap();
+    secured.authority.write("127.0.0.1.key", std::fs::read(key).unwrap());
+    secured.reload("reloaded the certificate").await;
+    assert_eq!(code(secured.client("admin").status().await), ErrorCode::Unavailable);
+    admin.clone().ca_file(&successor.ca_file).unwrap().desire_lrp(&lobby(0)).await.unwrap();
+    assert_eq!(next_item(&mut kept).await.unwrap().unwrap().kind(), EventKind::DesiredCreated);
+
+    let log = secured.log();
+    assert!(log.contains("role=\"admin\"") && !log.contains("for-"), "{log}");
+}
+
+#[tokio::test]
+async fn beyond_loopback_it_wants_tls_and_tokens_or_to_be_told_otherwise() {
+    let (authority, folder) = (Authority::new(), TempDir::new().unwrap());
+    let ((cert, key), tokens, data) =
+        (authority.issue("127.0.0.1"), authority.write("tokens", TOKENS), folder.path().join("data"));
+    let (tls, tokens) = (["--tls-cert", text(&cert), "--tls-key", text(&key)], ["--token-file", text(&tokens)]);
+    let serve = || trimtab(&["serve", "--listen", "0.0.0.0:0", "--data-dir", text(&data), "--log-level", "error"]);
+
+    run(&mut serve(), "")
+        .await
+        .fails(2, "beyond loopback, so give --tls-cert, --tls-key and --token-file, or else --insecure");
+    run(serve().args(tls), "").await.fails(2, "so give --token-file,");
+    run(serve().args(tokens), "").await.fails(2, "so give --tls-cert and --tls-key,");
+    assert!(!data.exists());
+    for (flags, scheme) in [(&tls[..], "https://0.0.0.0"), (&["--insecure"], "http://0.0.0.0")] {
+        let mut daemon = Daemon::spawn(serve().args(tokens).args(flags)).await;
+        assert!(daemon.url.starts_with(scheme) && daemon.end("TERM").await.success());
+    }
 }

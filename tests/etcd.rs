@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Permission};
+use etcd_client::{
+    AlarmAction, AlarmOptions, AlarmType, Certificate, ConnectOptions, Identity, Permission, TlsOptions,
+};
 use futures_util::future::join_all;
 use trimtab::{DesiredLrp, ErrorCode, Etcd, Query, Store, Timing, WatchOptions, json};
 use trimtab_actors::backend::etcd::EtcdBackend;
 use trimtab_actors::backend::{Backend, Fault};
 
 use crate::support::authority::Authority;
+use crate::support::daemon::{Daemon, run, text, trimtab};
 use crate::support::etcd::{Cluster, SHARED, fresh_prefix};
 use crate::support::{PATIENCE, code, eventually, lobby, process, seconds, take, until};
 
@@ -24,6 +27,26 @@ async fn refusal(etcd: Etcd) -> String {
 
 fn large(guid: &str, bytes: usize) -> DesiredLrp {
     process(guid, 0).action(json!("x".repeat(bytes)))
+}
+
+/// The user `trimtab`, whose password is `secret`, may use `/ours`.
+async fn demand_users(mut admin: etcd_client::Client) {
+    for name in ["root", "trimtab"] {
+        admin.user_add(name, "secret", None).await.unwrap();
+        admin.role_add(name).await.unwrap();
+        admin.user_grant_role(name, name).await.unwrap();
+    }
+    admin.role_grant_permission("trimtab", Permission::read_write("/ours/").with_prefix()).await.unwrap();
+    admin.auth_enable().await.unwrap();
+}
+
+/// A member named `etcd.test` that wants a client certificate.
+fn demanding_certificates(authority: &Authority) -> Cluster {
+    let ((cert, key), ca) = (authority.issue("etcd.test"), &authority.ca_file);
+    let flags = [("cert", &cert), ("key", &key), ("trusted-ca", ca)]
+        .map(|(flag, path)| format!("--{flag}-file={}", path.display()));
+    let flags = [&flags[0], &flags[1], &flags[2], "--client-cert-auth", "--bcrypt-cost=4"];
+    Cluster::start(1, "https", &flags, &[&cert, &key, ca])
 }
 
 async fn member_in_use(store: &Store, cluster: &Cluster) -> usize {
@@ -159,14 +182,7 @@ async fn a_full_database_refuses_puts_still_removes_and_recovers() {
 #[tokio::test]
 async fn a_user_with_only_its_prefix_works_and_outlives_its_tokens() {
     let cluster = Cluster::single(&["--auth-token-ttl=1", "--bcrypt-cost=4"]);
-    let mut admin = cluster.client().await;
-    for name in ["root", "trimtab"] {
-        admin.user_add(name, "secret", None).await.unwrap();
-        admin.role_add(name).await.unwrap();
-        admin.user_grant_role(name, name).await.unwrap();
-    }
-    admin.role_grant_permission("trimtab", Permission::read_write("/ours/").with_prefix()).await.unwrap();
-    admin.auth_enable().await.unwrap();
+    demand_users(cluster.client().await).await;
 
     let ours = cluster.config("/ours");
     assert!(refusal(ours.clone()).await.contains("user name is empty"));
@@ -195,12 +211,8 @@ async fn a_user_with_only_its_prefix_works_and_outlives_its_tokens() {
 #[tokio::test]
 async fn tls_needs_the_right_authority_name_and_client_certificate() {
     let authority = Authority::new();
-    let ((cert, key), (client_cert, client_key)) = (authority.issue("etcd.test"), authority.issue("client.test"));
+    let (cluster, (client_cert, client_key)) = (demanding_certificates(&authority), authority.issue("client.test"));
     let ca = authority.ca_file.clone();
-    let flags = [("cert", &cert), ("key", &key), ("trusted-ca", &ca)]
-        .map(|(flag, path)| format!("--{flag}-file={}", path.display()));
-    let cluster =
-        Cluster::start(1, "https", &[&flags[0], &flags[1], &flags[2], "--client-cert-auth"], &[&cert, &key, &ca]);
 
     let trusting = cluster.config("/ours").ca_file(&ca);
     let complete = trusting.clone().server_name("etcd.test").client_certificate(&client_cert, &client_key);
@@ -229,4 +241,44 @@ async fn watches_that_nobody_reads_hold_up_no_other_call() {
     let mut read = backend.watch(1, false).await.unwrap();
     tokio::time::timeout(PATIENCE, read.next()).await.expect("the connection is stalled").unwrap();
     backend.revision().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_daemon_reaches_an_etcd_that_demands_tls_a_certificate_and_a_password() {
+    let authority = Authority::new();
+    let (cluster, (cert, key)) = (demanding_certificates(&authority), authority.issue("client.test"));
+    let [ca_pem, cert_pem, key_pem] = [&authority.ca_file, &cert, &key].map(|path| std::fs::read(path).unwrap());
+    let tls = TlsOptions::new().domain_name("etcd.test").ca_certificate(Certificate::from_pem(ca_pem));
+    let options = ConnectOptions::new().with_tls(tls.identity(Identity::from_pem(cert_pem, key_pem)));
+    demand_users(etcd_client::Client::connect(&cluster.urls, Some(options)).await.unwrap()).await;
+
+    let (password, wrong) = (authority.write("password", "secret\r\n"), authority.write("wrong", "guess"));
+    let flags = [
+        ["--etcd", &cluster.urls[0], "--prefix", "/ours"],
+        ["--etcd-ca-file", text(&authority.ca_file), "--etcd-server-name", "etcd.test"],
+        ["--etcd-cert", text(&cert), "--etcd-key", text(&key)],
+        ["--etcd-user", "trimtab", "--etcd-password-file", text(&password)],
+    ];
+    let daemon = Daemon::start(&flags.concat()).await;
+    daemon.client.desire_lrp(&lobby(1)).await.unwrap();
+    until("it leads", async || daemon.client.status().await.unwrap().is_leader).await;
+    assert!(run(trimtab(&["export"]).args(flags.concat()), "").await.ok().contains("desired/lobby"));
+
+    let refused = async |part: usize, instead: &[&str], code: i32, says: &str| {
+        let others = flags.iter().enumerate().filter(|(position, _)| *position != part).flat_map(|(_, flags)| flags);
+        let ran = run(trimtab(&["serve", "--listen", "127.0.0.1:0"]).args(others).args(instead), "").await;
+        assert!(!ran.err.contains("secret") && !ran.err.contains("guess"), "{ran:?}");
+        ran.fails(code, says);
+    };
+    let swapped = ["--etcd-cert", text(&authority.ca_file), "--etcd-key", text(&key)];
+    let (not_an_authority, guessing) =
+        (["--etcd-ca-file", text(&key)], ["--etcd-user", "trimtab", "--etcd-password-file", text(&wrong)]);
+    tokio::join!(
+        refused(1, &["--etcd-server-name", "etcd.test"], 5, "UnknownIssuer"),
+        refused(1, &not_an_authority, 2, "etcd-ca-file: holds no certificate"),
+        refused(2, &[], 5, "cannot reach etcd"),
+        refused(2, &swapped, 2, "etcd-key: is not the key"),
+        refused(3, &[], 5, "permission denied"),
+        refused(3, &guessing, 5, "authentication failed"),
+    );
 }

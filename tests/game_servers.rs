@@ -8,8 +8,8 @@ use trimtab::PortPolicy::{Dynamic, Passthrough, Static};
 use trimtab::WorkloadPhase::{Failed, Gone, Pending, Running, Succeeded, Unknown};
 use trimtab::{
     Availability, CellRegistration, Container, ContainerRestart, Counter, Effect, GameServer, HealthCheck, Ingress,
-    PortMapping, Query, Scheduling, ServerPort, ServerSpec, ServerState, ServerUpdate, Store, TO_BE_DELETED_TAINT,
-    Taint, WorkloadReport,
+    PortMapping, Precondition, Query, Scheduling, ServerPort, ServerSpec, ServerState, ServerUpdate, Store,
+    TO_BE_DELETED_TAINT, Taint, WorkloadReport,
 };
 use trimtab_actors::backend::Fault;
 
@@ -345,7 +345,8 @@ async fn applying_again_keeps_what_the_store_and_matches_wrote(on: On) {
     for same in [&given, &stored, &first] {
         assert_eq!(world.site.writes_nothing(servers.put(same)).await.unwrap().effect, Effect::Unchanged);
     }
-    assert_eq!([code(servers.create(&given).await), code(servers.replace(&first).await)], [AlreadyExists, Conflict]);
+    assert_eq!(code(servers.put_if(&given, Precondition::Absent).await), AlreadyExists);
+    assert_eq!(code(servers.put_if(&first, Precondition::Tag(first.tag.unwrap())).await), Conflict);
     for spec in
         [spec("birch"), given.spec.clone().ports([]), imaged("v1"), spec("ash").counter("players", Counter::new(0, 4))]
     {
@@ -354,7 +355,7 @@ async fn applying_again_keeps_what_the_store_and_matches_wrote(on: On) {
 
     let mut edited = stored.spec(spec("ash").counter("players", Counter::new(0, 16)));
     edited.labels = [("fleet".into(), "duel".into())].into();
-    let after = servers.replace(&edited).await.unwrap().record;
+    let after = servers.put_if(&edited, Precondition::Tag(edited.tag.unwrap())).await.unwrap().record;
     assert_eq!(after.labels, [("fleet".into(), "duel".into()), ("match".into(), "m1".into())].into());
     assert_eq!(
         (after.status.counters["players"], after.status.availability),

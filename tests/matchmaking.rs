@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use trimtab::{
-    Availability, CellRegistration, Client, ErrorCode, EventKind, Instance, PortMapping, Query, Result, ServerUpdate,
-    WatchOptions, WorkloadPhase, json,
+    Availability, CellRegistration, Client, ErrorCode, EventKind, Instance, PortMapping, Precondition, Query, Result,
+    ServerUpdate, WatchOptions, WorkloadPhase, json,
 };
 
 use crate::support::daemon::Daemon;
@@ -84,14 +84,16 @@ async fn the_client_has_the_stores_conditions_and_filters() {
     let daemon = Daemon::local().await;
     let client = &daemon.client;
     appear(client, "ash").await;
+    assert_eq!(client.get_port_range("default").await.unwrap().min, 10_000);
     let options = WatchOptions::new().namespace("eu").name("s1").kinds([EventKind::GameServerChanged]);
     let mut events = client.watch(options).await.unwrap();
-    let first = client.create_game_server(&server("s1", spec("ash"))).await.unwrap().record;
+    let first = client.put_game_server_if(&server("s1", spec("ash")), Precondition::Absent).await.unwrap().record;
     client.put_game_server(&server("s2", spec("ash"))).await.unwrap();
-    assert_eq!(code(client.create_game_server(&first).await), ErrorCode::AlreadyExists);
+    assert_eq!(code(client.put_game_server_if(&first, Precondition::Absent).await), ErrorCode::AlreadyExists);
     client.update_game_server("eu", "s2", &ServerUpdate::new().label("a", "2")).await.unwrap();
-    client.replace_game_server(&first.clone().label("a", "1")).await.unwrap();
-    assert_eq!(code(client.replace_game_server(&first).await), ErrorCode::Conflict);
+    let as_it_was = Precondition::Tag(first.tag.unwrap());
+    client.put_game_server_if(&first.clone().label("a", "1"), as_it_was).await.unwrap();
+    assert_eq!(code(client.put_game_server_if(&first, as_it_was).await), ErrorCode::Conflict);
     let events = take(&mut events, 1).await;
     assert!(kinds(&events) == ["game_server_changed"] && events[0].json().contains(r#""a":"1""#));
 

@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use trimtab_schemas::stored::{Key, Kind};
+use trimtab_schemas::stored::{Id, Key, Kind};
 use trimtab_schemas::{ConvergenceReport, Error, ErrorCode, Result, WatchOptions};
 
 use crate::backend::{Backend, Fault, retry};
@@ -21,6 +21,7 @@ use crate::game_server::Steering;
 use crate::health::Health;
 use crate::listing::Pins;
 use crate::lrp::pass::Outcome;
+use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::mirror::barrier::Barrier;
 use crate::settings::Settings;
@@ -40,6 +41,7 @@ pub struct Shared {
     pub(crate) log: EventLog,
     pub(crate) pins: Pins,
     pub(crate) health: Health,
+    pub(crate) metrics: Metrics,
     pub(crate) steering: Arc<Steering>,
     #[cfg(feature = "lua")]
     pub(crate) scripting: crate::object::Scripting,
@@ -81,6 +83,7 @@ impl Shared {
             barrier: Barrier::default(),
             pins: Pins::default(),
             health: Health::new(settings.clock.clone()),
+            metrics: Metrics::new(),
             steering: Arc::default(),
             #[cfg(feature = "lua")]
             scripting: crate::object::Scripting::new(&settings.lua),
@@ -143,6 +146,8 @@ pub(crate) async fn even_when_full<T, F: Future<Output = Result<T>>>(remove: imp
 pub struct Core {
     shared: Arc<Shared>,
     pub(crate) owners: Arc<Owners>,
+    /// Set if calls through this handle may act only as this cell.
+    only_cell: Option<Id>,
     /// Background tasks hold none, so that they do not keep the store open.
     _keep_open: Option<Arc<DropGuard>>,
 }
@@ -157,15 +162,26 @@ impl Deref for Core {
 
 impl Core {
     pub(crate) fn for_tasks(shared: Arc<Shared>, owners: Owners) -> Self {
-        Self { shared, owners: Arc::new(owners), _keep_open: None }
+        Self { shared, owners: Arc::new(owners), only_cell: None, _keep_open: None }
     }
 
     pub(crate) fn for_users(&self) -> Self {
         Self { _keep_open: Some(Arc::new(self.closing.clone().drop_guard())), ..self.clone() }
     }
 
+    /// A handle whose reports and calls on game servers may concern only this cell. Each rule checks that in its own write.
+    pub fn as_cell(&self, cell_id: Id) -> Self {
+        Self { only_cell: Some(cell_id), ..self.clone() }
+    }
+
     /// A snapshot that holds every write acknowledged, by any process, before this call.
     pub(crate) async fn current(&self) -> Result<Arc<Snapshot>> {
+        let snapshot = self.current_or_partial().await?;
+        snapshot.must_be_whole().map(|()| snapshot)
+    }
+
+    /// The same, even during an import.
+    pub(crate) async fn current_or_partial(&self) -> Result<Arc<Snapshot>> {
         self.within_deadline(self.barrier.wait()).await
     }
 
@@ -204,9 +220,14 @@ impl Core {
         &self,
         owner: &Addr<Owner>,
         admission: Admission,
-        rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
+        mut rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<Done<T>> {
-        let (command, mut receipt) = Command::new(admission, rule);
+        let only_cell = self.only_cell.clone();
+        let (command, mut receipt) = Command::new(admission, move |tx: &mut Tx<'_>| {
+            tx.world.snapshot.must_be_whole()?;
+            tx.only_cell.clone_from(&only_cell);
+            rule(tx)
+        });
         owner.do_send(command);
         let error = match self.within_deadline(async { Ok((&mut receipt.answer).await) }).await {
             Ok(Ok(answer)) => return answer,
@@ -290,7 +311,7 @@ impl Core {
 
     /// Forgets history before `revision`.
     pub async fn compact(&self, revision: u64) -> Result<()> {
-        let current = self.revision().await?;
+        let current = self.current_or_partial().await?.revision;
         if revision > current {
             return Err(Error::invalid("revision", format!("is ahead of the store, which is at {current}")));
         }

@@ -3,6 +3,7 @@
 //! This crate is internal and has no stable interface: depend on `trimtab`.
 
 pub mod backend;
+mod backup;
 mod clock;
 mod commit;
 mod core;
@@ -13,6 +14,7 @@ mod health;
 mod lifecycle;
 mod listing;
 mod lrp;
+pub mod metrics;
 mod mirror;
 mod object;
 mod placement;

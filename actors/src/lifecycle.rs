@@ -54,8 +54,15 @@ async fn run(
     mut opened: oneshot::Sender<Result<Core>>,
     closed: CancellationToken,
 ) {
+    let patience = settings.timing.open_timeout;
+    let load = async {
+        if !settings.create {
+            load::must_exist(&*backend, patience).await?;
+        }
+        load::current(&*backend, patience, None).await
+    };
     let loaded = tokio::select! {
-        loaded = load::current(&*backend, settings.timing.open_timeout, None) => loaded,
+        loaded = load => loaded,
         () = opened.closed() => Err(crate::core::shut_down()),
     };
     let snapshot = match loaded {

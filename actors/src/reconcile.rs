@@ -31,6 +31,8 @@ pub(crate) enum Next {
 }
 
 pub(crate) trait Family: 'static {
+    /// Its field in a report's counts.
+    const RULE: &str;
     const TRIGGERS: &[EventKind];
 
     fn owner(core: &Core) -> &Addr<Owner>;
@@ -108,6 +110,7 @@ pub(crate) async fn pass<F: Family>(
         }
         outcome.next.extend(unanswered.into_iter().map(|key| (key, Next::Retry)));
     }
+    core.metrics.note_rule(F::RULE, changed.len() as u64);
     Ok(Outcome { changed: changed.len() as u64, ..outcome })
 }
 

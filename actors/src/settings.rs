@@ -22,6 +22,8 @@ pub struct Settings {
     pub lua: trimtab_lua::LuaPool,
     /// The routers beside the store, by key.
     pub routers: BTreeMap<String, Arc<dyn Router>>,
+    /// Create the store if there is none.
+    pub create: bool,
     /// Stand for election, and converge while leading.
     pub converge: bool,
     /// Place unclaimed copies while leading.
@@ -44,6 +46,7 @@ impl Default for Settings {
             #[cfg(feature = "lua")]
             lua: trimtab_lua::LuaPool::default(),
             routers: BTreeMap::new(),
+            create: true,
             converge: false,
             place: false,
             compact: None,

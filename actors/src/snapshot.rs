@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use trimtab_schemas::cursor::Position;
-use trimtab_schemas::stored::{Collection, Decoded, Id, Identity, Key, Kind, Record};
+use trimtab_schemas::stored::{Collection, Decoded, Id, Identity, ImportMark, Key, Kind, Record};
 use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
 
 use crate::backend::{LeaseId, Value};
@@ -65,6 +65,7 @@ pub(crate) struct Snapshot {
     unreadable: OrdSet<Key>,
     /// Pairs of a key, which may be absent, and that of a record which refers to it.
     referrers: OrdSet<(Key, Key)>,
+    pub(crate) unfinished_import: Option<Arc<ImportMark>>,
     pub(crate) ports: PortIndex,
     pub(crate) servers: ServerIndex,
     pub(crate) members: MemberIndex,
@@ -94,6 +95,10 @@ impl Snapshot {
             old.into_iter().for_each(|target| drop(self.referrers.remove(&(target, key.clone()))));
             self.referrers.extend(new.into_iter().map(|target| (target, key.clone())));
         }
+        if *key == Key::Import {
+            self.unfinished_import =
+                after.and_then(ImportMark::from_record).filter(|mark| mark.is_unfinished()).cloned();
+        }
         self.ports.update(before.as_ref().map(|entry| &entry.value), value.as_ref());
         self.servers.update(key, before.as_ref().map(Entry::record), after);
         self.members.update(key, before.as_ref().map(Entry::record), after);
@@ -104,6 +109,15 @@ impl Snapshot {
             self.unreadable.remove(key);
         }
         before
+    }
+
+    /// Half a store would have convergence and cells stop what the other half wants.
+    pub(crate) fn must_be_whole(&self) -> Result<()> {
+        let Some(ImportMark { backup, imported }) = self.unfinished_import.as_deref() else { return Ok(()) };
+        Err(Error::unavailable(format!(
+            "an import has written {imported} of {} records; if it has stopped, run it again",
+            backup.records
+        )))
     }
 
     /// Makes a decision's writes in this copy alone.

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use trimtab_schemas::stored::{Key, Kind, Record};
-use trimtab_schemas::{Applied, Effect, Epoch, Precondition, Result, Tag, Timestamp, Versioned};
+use trimtab_schemas::stored::{Id, Key, Kind, Record};
+use trimtab_schemas::{Applied, Effect, Epoch, Error, ErrorCode, Precondition, Result, Tag, Timestamp, Versioned};
 
 use crate::backend::{Expect, LeaseId};
 use crate::settings::Timing;
@@ -78,13 +78,22 @@ pub(crate) struct Tx<'a> {
     pub(crate) world: World<'a>,
     pub(crate) attempt: Attempt<'a>,
     pub(crate) random: fastrand::Rng,
+    /// Set if the caller may act only as this cell.
+    pub(crate) only_cell: Option<Id>,
     decision: Decision,
 }
 
 impl<'a> Tx<'a> {
     pub(crate) fn new(world: World<'a>, seed: u64) -> Self {
         let attempt = Attempt { in_flight: &|_| false, losses: 0, current: true };
-        Self { world, attempt, random: fastrand::Rng::with_seed(seed), decision: Decision::default() }
+        Self { world, attempt, random: fastrand::Rng::with_seed(seed), only_cell: None, decision: Decision::default() }
+    }
+
+    /// Fails with `Forbidden` unless the caller may act on what is on `cell`.
+    pub(crate) fn may_act_on(&self, cell: Option<&str>) -> Result<()> {
+        let Some(own) = self.only_cell.as_deref().filter(|own| Some(*own) != cell) else { return Ok(()) };
+        let cause = format!("this token is for the cell {own}, and the call concerns {}", cell.unwrap_or("no cell"));
+        Err(Error::new(ErrorCode::Forbidden, cause))
     }
 
     pub(crate) fn new_epoch(&mut self) -> Epoch {

@@ -3,6 +3,7 @@
 //! This crate is internal and has no stable interface: depend on `trimtab`.
 
 mod actual;
+pub mod backup;
 mod cell;
 pub mod check;
 pub mod cursor;

@@ -1,8 +1,11 @@
 //! The flags for TLS and tokens, at both ends.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
+use tokio::sync::watch;
 use trimtab::{Client, Error, Result};
 
 use super::text;
@@ -17,18 +20,66 @@ pub(super) struct Access {
     /// That certificate's key, in PEM
     #[arg(long, env = "TRIMTAB_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
     tls_key: Option<PathBuf>,
-    /// Demand a token from this file. Each line is a role (admin, read, cell or allocator) and a token
+    /// Demand a token from this file. Each line is a role (admin, read, allocator or cell:ID) and a token. SIGHUP reloads it
     #[arg(long, env = "TRIMTAB_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Listen beyond loopback even without TLS or tokens
+    #[arg(long, env = "TRIMTAB_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+}
+
+/// What the files held when they were last read.
+pub(super) struct Secrets {
+    pub(super) tls: Option<watch::Sender<tls::Identity>>,
+    pub(super) tokens: Option<watch::Sender<Tokens>>,
 }
 
 impl Access {
-    pub(super) fn tls(&self) -> Result<Option<rustls::ServerConfig>> {
-        self.tls_cert.as_ref().zip(self.tls_key.as_ref()).map(|(cert, key)| tls::config(cert, key)).transpose()
+    fn identity(&self) -> Result<Option<tls::Identity>> {
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        files.map(|(cert, key)| tls::identity(("tls-cert", cert), ("tls-key", key))).transpose()
     }
 
-    pub(super) fn tokens(&self) -> Result<Option<Tokens>> {
+    fn tokens(&self) -> Result<Option<Tokens>> {
         self.token_file.as_ref().map(|path| Tokens::parse(&read_text("token-file", path)?)).transpose()
+    }
+
+    pub(super) fn read(&self) -> Result<Secrets> {
+        Ok(Secrets { tls: self.identity()?.map(watch::Sender::new), tokens: self.tokens()?.map(watch::Sender::new) })
+    }
+
+    /// Each of the two stays as it was if its file is bad, so that a bad certificate cannot keep a token alive.
+    pub(super) fn reload(&self, secrets: &Secrets) {
+        replace("the tokens", secrets.tokens.as_ref(), self.tokens());
+        replace("the certificate", secrets.tls.as_ref(), self.identity());
+    }
+
+    /// Whoever can call the API can run any command on every cell.
+    pub(super) fn allow_listening_on(&self, address: SocketAddr) -> Result<()> {
+        let lacks = match (&self.tls_cert, &self.token_file) {
+            _ if address.ip().to_canonical().is_loopback() => return Ok(()),
+            (Some(_), Some(_)) => return Ok(()),
+            (Some(_), None) => "--token-file",
+            (None, Some(_)) => "--tls-cert and --tls-key",
+            (None, None) => "--tls-cert, --tls-key and --token-file",
+        };
+        if !self.insecure {
+            let cause = format!("{} is beyond loopback, so give {lacks}, or else --insecure", address.ip());
+            return Err(Error::invalid("listen", cause));
+        }
+        tracing::warn!("listening beyond loopback without {lacks}");
+        Ok(())
+    }
+}
+
+fn replace<T>(what: &str, held: Option<&watch::Sender<T>>, read: Result<Option<T>>) {
+    match (held, read) {
+        (Some(held), Ok(Some(new))) => {
+            held.send_replace(new);
+            tracing::info!("reloaded {what}");
+        }
+        (_, Err(error)) => tracing::error!(%error, "kept {what} from before"),
+        _ => {}
     }
 }
 

@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use trimtab::{Availability, Cursor, EventKind, Selector, UnitKey};
 use trimtab_schemas::DEFAULT_NAMESPACE;
 pub(super) use trimtab_schemas::parse_duration;
 
 use super::access::Credentials;
+use super::backup::Reach;
 use super::cell::{Cell, Offer};
 use super::drain::Drain;
 use super::game_servers::{Allocate, ServerCommand};
@@ -63,8 +66,22 @@ impl Arguments {
             })
         };
         let command = without_empty_variables(Self::command()).mut_subcommands(without_empty_variables);
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        let matches = command.get_matches();
+        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let (Command::Export(reach) | Command::Import { reach, .. }, Some((_, given))) =
+            (&mut arguments.command, matches.subcommand())
+        {
+            reach.is_direct = is_typed(given, "data_dir") || is_typed(given, "etcd");
+            if reach.is_direct && is_typed(given, "server") {
+                Self::command().error(ErrorKind::ArgumentConflict, "give --server or a store's place, not both").exit();
+            }
+        }
+        arguments
     }
+}
+
+fn is_typed(given: &ArgMatches, name: &str) -> bool {
+    given.ids().any(|id| id == name) && given.value_source(name) == Some(ValueSource::CommandLine)
 }
 
 /// The items of a list that was split at commas, less stray spaces and commas.
@@ -193,6 +210,20 @@ pub(super) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Write a backup of every record, as of one revision, to standard output
+    Export(Box<Reach>),
+    /// Restore a backup into an empty store, or go on with an import that was interrupted
+    Import {
+        /// What `export` wrote, or - for standard input
+        file: PathBuf,
+        /// Only check that the file is whole. This needs no store
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        reach: Box<Reach>,
+    },
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

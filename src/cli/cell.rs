@@ -11,6 +11,7 @@ use trimtab_schemas::check::{Checks, Validate};
 use super::access::Credentials;
 use super::arguments::parse_duration;
 use super::failure::{Exit, Failure, Outcome};
+use super::logging::Logging;
 use super::output::print;
 use super::serve::{self, Serve, stop_signal};
 use crate::cell::{self, machine};
@@ -30,6 +31,8 @@ pub(super) struct Cell {
     stop_on_exit: bool,
     #[command(flatten)]
     offer: Offer,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Args)]
@@ -80,13 +83,14 @@ async fn run_until(client: Client, options: cell::Options, stop: impl Future<Out
     cell::run(client, options, || drop(print(&line)), stop).await.map_err(|error| Failure::new(Exit::Other, error))
 }
 
-pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer }: Cell) -> Outcome {
+pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer, logging }: Cell) -> Outcome {
+    logging.start();
     let data_dir = data_dir.unwrap_or_else(|| [CELLS_DIR, &id].iter().collect());
     run_until(client, offer.options(&id, data_dir, stop_on_exit)?, stop_signal()?).await
 }
 
 pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) -> Outcome {
-    let (options, mut outcome) = (offer.options("dev", daemon.data_dir().join("cell"), true)?, Ok(()));
+    let (options, mut outcome) = (offer.options("dev", daemon.storage.data_dir().join("cell"), true)?, Ok(()));
     let work = async |url: String, stop| {
         let client = async {
             let client = credentials.own_client(&url)?;

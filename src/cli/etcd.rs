@@ -1,29 +1,41 @@
-//! The flags of `serve` that say how to reach etcd.
+//! The flags that say how to reach etcd.
 
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::BoolishValueParser;
 use trimtab::{Etcd, Result};
 
 use super::access::read_text;
 use super::arguments::listed;
+use crate::crypto;
+use crate::server::tls;
 
 #[derive(Args)]
-#[command(next_help_heading = "etcd options")]
 pub(super) struct EtcdOptions {
-    /// Keep the store on etcd. Name every member's URL, separated by commas
+    /// The cluster of a store on etcd. Name every member's URL, separated by commas
     #[arg(long, env = "TRIMTAB_ETCD", value_delimiter = ',', value_name = "URL", conflicts_with = "data_dir")]
     etcd: Vec<String>,
     /// The root of the store's keys [default: /trimtab]
     #[arg(long, env = "TRIMTAB_PREFIX", requires = "etcd")]
     prefix: Option<String>,
-    /// Compact etcd's history while leading. That reaches every user of the cluster
-    #[arg(long, env = "TRIMTAB_COMPACT", value_parser = BoolishValueParser::new())]
-    pub(super) compact: bool,
     /// The cluster's --max-txn-ops [default: 128]
     #[arg(long, env = "TRIMTAB_ETCD_MAX_TXN_OPS", requires = "etcd", value_name = "COUNT")]
     etcd_max_txn_ops: Option<usize>,
+    /// The cluster's --quota-backend-bytes, which etcd before 3.6 does not tell [default: 2147483648]
+    #[arg(long, env = "TRIMTAB_ETCD_QUOTA_BYTES", requires = "etcd", value_name = "BYTES")]
+    etcd_quota_bytes: Option<u64>,
+    /// Trust the authorities in this PEM file for etcd, instead of the system's
+    #[arg(long, env = "TRIMTAB_ETCD_CA_FILE", requires = "etcd", value_name = "FILE")]
+    etcd_ca_file: Option<PathBuf>,
+    /// Present the client certificate in this PEM file to etcd
+    #[arg(long, env = "TRIMTAB_ETCD_CERT", requires_all = ["etcd", "etcd_key"], value_name = "FILE")]
+    etcd_cert: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, env = "TRIMTAB_ETCD_KEY", requires = "etcd_cert", value_name = "FILE")]
+    etcd_key: Option<PathBuf>,
+    /// Expect this name in the members' certificates, instead of their URLs' hosts
+    #[arg(long, env = "TRIMTAB_ETCD_SERVER_NAME", requires = "etcd", value_name = "NAME")]
+    etcd_server_name: Option<String>,
     /// Log in as this etcd user
     #[arg(long, env = "TRIMTAB_ETCD_USER", requires_all = ["etcd", "etcd_password_file"], value_name = "NAME")]
     etcd_user: Option<String>,
@@ -42,6 +54,17 @@ impl EtcdOptions {
         if let Some((user, path)) = self.etcd_user.as_ref().zip(self.etcd_password_file.as_ref()) {
             etcd = etcd.user(user, read_text("etcd-password-file", path)?.lines().next().unwrap_or_default());
         }
+        // The files are read here too, so that a bad one is blamed on its flag.
+        if let Some(path) = &self.etcd_ca_file {
+            crypto::certificates("etcd-ca-file", path)?;
+            etcd = etcd.ca_file(path);
+        }
+        if let Some((cert, key)) = self.etcd_cert.as_ref().zip(self.etcd_key.as_ref()) {
+            tls::identity(("etcd-cert", cert), ("etcd-key", key))?;
+            etcd = etcd.client_certificate(cert, key);
+        }
+        let etcd = self.etcd_server_name.iter().fold(etcd, Etcd::server_name);
+        let etcd = self.etcd_quota_bytes.into_iter().fold(etcd, Etcd::quota_bytes);
         Ok(Some(self.etcd_max_txn_ops.into_iter().fold(etcd, Etcd::max_txn_ops)))
     }
 }

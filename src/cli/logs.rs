@@ -13,7 +13,7 @@ use trimtab_schemas::check::checked_guid;
 use super::cell::CELLS_DIR;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{joined, print};
-use super::serve::DATA_DIR;
+use super::storage::DATA_DIR;
 use crate::cell::logs::{index_of, older};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);

@@ -3,6 +3,7 @@
 mod access;
 mod apply;
 mod arguments;
+mod backup;
 mod cell;
 mod change;
 mod describe;
@@ -14,6 +15,7 @@ mod game_servers;
 mod gangs;
 mod get;
 mod interpret;
+mod logging;
 mod logs;
 mod manifest;
 mod objects;
@@ -22,6 +24,7 @@ mod ports;
 mod rollouts;
 mod serve;
 mod status;
+mod storage;
 mod tables;
 mod text;
 mod wait;
@@ -31,9 +34,9 @@ use std::process::ExitCode;
 
 pub use arguments::Arguments;
 use arguments::{Command, Format, Kind, listed};
-use clap::ValueEnum;
+use clap::{CommandFactory, ValueEnum};
 use failure::{Exit, Failure, Outcome};
-use tracing::Level;
+use logging::Logging;
 use trimtab::{Client, UnitKey};
 use trimtab_schemas::check::quoted;
 
@@ -46,18 +49,19 @@ struct Context {
 /// Runs a command, and reports its failure.
 pub async fn run(arguments: Arguments) -> ExitCode {
     let Err(failure) = dispatch(arguments).await else { return ExitCode::SUCCESS };
-    failure.messages.iter().for_each(|message| output::complain("error", message));
+    failure.messages.iter().for_each(|message| logging::report_failure(message));
     ExitCode::from(failure.exit as u8)
 }
 
 async fn dispatch(Arguments { command, server, credentials, output }: Arguments) -> Outcome {
-    let context = || -> Outcome<Context> {
-        output::start_logging(Level::INFO);
-        Ok(Context { client: credentials.client(listed(&server))?, format: output })
-    };
+    if !matches!(command, Command::Serve(_) | Command::Cell(_) | Command::Dev { .. } | Command::Keep { .. }) {
+        Logging::FOR_COMMANDS.start();
+    }
+    let client = || credentials.client(listed(&server));
+    let context = || client().map(|client| Context { client, format: output });
     match command {
         Command::Serve(options) => serve::run(*options).await,
-        Command::Cell(options) => cell::run(context()?.client, *options).await,
+        Command::Cell(options) => cell::run(client()?, *options).await,
         Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials).await,
         Command::Keep { folder } => crate::cell::keeper::run(&folder).map_err(|error| Failure::new(Exit::Other, error)),
         Command::Logs(options) => logs::run(options).await,
@@ -87,14 +91,18 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments)
         Command::Gang(command) => gangs::run(&context()?, command).await,
         Command::Rollout(command) => rollouts::run(&context()?, command).await,
         Command::Report(options) => objects::report(&context()?, options).await,
-        Command::Interpret(options) => {
-            output::start_logging(Level::INFO);
-            interpret::run(output, options).await
-        }
+        Command::Interpret(options) => interpret::run(output, options).await,
         Command::Watch(options) => watch::run(&context()?, options).await,
         Command::Wait(options) => wait::run(&context()?, options).await,
         Command::Status => status::status(&context()?).await,
         Command::Converge { dry_run } => status::converge(&context()?, dry_run).await,
+        Command::Export(reach) => backup::export(&reach, client).await,
+        Command::Import { file, dry_run, reach } => backup::import(&file, dry_run, &reach, client, output).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "trimtab", &mut script);
+            output::write(&script)
+        }
     }
 }
 

@@ -5,10 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use tabwriter::TabWriter;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 use trimtab::Timestamp;
 
 use super::arguments::Format;
@@ -27,22 +23,18 @@ pub(super) fn printable(text: &str) -> String {
     safe
 }
 
-/// Prints whole lines. A reader who has gone, such as `head`, ends the command quietly.
+/// Prints whole lines.
 pub(super) fn print(text: &str) -> Outcome {
     let lines: String = text.split_terminator('\n').map(|line| printable(line) + "\n").collect();
-    std::io::stdout().lock().write_all(lines.as_bytes()).map_err(|error| match error.kind() {
+    write(lines.as_bytes())
+}
+
+/// Prints what has no text of users' in it. A reader who has gone, such as `head`, ends the command quietly.
+pub(super) fn write(bytes: &[u8]) -> Outcome {
+    std::io::stdout().lock().write_all(bytes).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Failure::silent(Exit::Done),
         _ => Failure::new(Exit::Other, format_args!("cannot write the output: {error}")),
     })
-}
-
-/// Logs our own messages from `level` up to standard error, and other crates' warnings.
-pub(super) fn start_logging(level: Level) {
-    let levels = Targets::new().with_target("trimtab", level).with_default(level.min(Level::WARN));
-    // It would warn of every client who leaves in mid-reply.
-    let levels = levels.with_target("actix_http::h2", Level::ERROR);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines).with(levels).init();
 }
 
 pub(super) fn complain(label: &str, message: &str) {

@@ -1,7 +1,6 @@
 //! `trimtab serve`.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -9,17 +8,17 @@ use clap::builder::BoolishValueParser;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
 
 use super::access::Access;
 use super::arguments::{listed, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{print, start_logging};
+use super::logging::Logging;
+use super::output::print;
+use super::storage::Storage;
 use crate::server::{self, Guard};
-
-pub(super) const DATA_DIR: &str = "trimtab-data";
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -29,9 +28,6 @@ pub(super) struct Serve {
     /// A host name that clients reach this server by. Requests for other names get 403
     #[arg(long, env = "TRIMTAB_ALLOW_HOST", value_delimiter = ',', value_name = "NAME")]
     allow_host: Vec<String>,
-    /// Keep the store in this folder [default: trimtab-data]
-    #[arg(long, env = "TRIMTAB_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
     /// This daemon's name in `status` [default: its address and process id]
     #[arg(long, env = "TRIMTAB_NAME")]
     name: Option<String>,
@@ -53,6 +49,9 @@ pub(super) struct Serve {
     /// How much history compaction leaves [default: 10m]
     #[arg(long, env = "TRIMTAB_RETENTION", value_parser = parse_duration, value_name = "TIME")]
     retention: Option<Duration>,
+    /// Compact etcd's history while leading. That reaches every user of the cluster. A local store always compacts
+    #[arg(long, env = "TRIMTAB_COMPACT", value_parser = BoolishValueParser::new())]
+    compact: bool,
     /// How long a rollout keeps instances after their traffic has left [default: 30s]
     #[arg(long, env = "TRIMTAB_RETIRE_DELAY", value_parser = parse_duration, value_name = "TIME")]
     retire_delay: Option<Duration>,
@@ -63,20 +62,12 @@ pub(super) struct Serve {
     /// The scheduler whose members' assumptions count, beside default-scheduler [default: trimtab]
     #[arg(long, env = "TRIMTAB_SCHEDULER_NAME", value_name = "NAME")]
     scheduler_name: Option<String>,
-    /// How much to log: error, warn, info or debug
-    #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
-    log_level: Level,
+    #[command(flatten)]
+    logging: Logging,
     #[command(flatten)]
     access: Access,
-    #[cfg(feature = "etcd")]
     #[command(flatten)]
-    etcd: super::etcd::EtcdOptions,
-}
-
-impl Serve {
-    pub(super) fn data_dir(&self) -> PathBuf {
-        self.data_dir.clone().unwrap_or_else(|| DATA_DIR.into())
-    }
+    pub(super) storage: Storage,
 }
 
 pub(super) async fn run(options: Serve) -> Outcome {
@@ -88,8 +79,11 @@ pub(super) async fn run(options: Serve) -> Outcome {
 
 /// Serves while `work` runs. That is given the daemon's URL on this machine, and the signal to end.
 pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, LocalBoxFuture<'static, ()>)) -> Outcome {
-    start_logging(options.log_level);
-    let (tls, tokens) = (options.access.tls()?, options.access.tokens()?);
+    options.logging.start();
+    let mut hang_up = listen(SignalKind::hangup())?;
+    let secrets = options.access.read()?;
+    let tls = secrets.tls.as_ref().map(watch::Sender::subscribe);
+    let tokens = secrets.tokens.as_ref().map(watch::Sender::subscribe);
 
     let cannot_listen = |error: std::io::Error| {
         let exit = if error.kind() == std::io::ErrorKind::InvalidInput { Exit::BadInput } else { Exit::Other };
@@ -97,11 +91,7 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     };
     let listener = TcpListener::bind(&options.listen).map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    match (address.ip().is_loopback(), &tokens, &tls) {
-        (false, None, _) => tracing::warn!("with no --token-file, whoever can reach {address} can change every record"),
-        (false, _, None) => tracing::warn!("with no --tls-cert, tokens cross the network in the clear"),
-        _ => {}
-    }
+    options.access.allow_listening_on(address)?;
 
     let mut stop = stop_signal()?.boxed_local();
     let name = options.name.clone().unwrap_or_else(|| format!("{address} (pid {})", std::process::id()));
@@ -119,9 +109,17 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
         if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
     let guard = Guard::new(address.ip(), listed(&options.allow_host));
     let serving = server::Options { guard, tls, tokens, requests_max: options.max_requests.into() };
-    server::serve(store, listener, serving, work(format!("{scheme}://{nearby}"), stop))
-        .await
-        .map_err(|error| Failure::new(Exit::Other, error))?;
+    let reload = async {
+        while hang_up.recv().await.is_some() {
+            options.access.reload(&secrets);
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        served = server::serve(store, listener, serving, work(format!("{scheme}://{nearby}"), stop)) => served,
+        never = reload => never,
+    }
+    .map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
     Ok(())
 }
@@ -147,16 +145,15 @@ async fn with_openshift(builder: StoreBuilder) -> StoreBuilder {
 async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> {
     #[cfg(feature = "openshift")]
     let builder = if options.openshift { with_openshift(builder).await } else { builder };
-    #[cfg(feature = "etcd")]
-    if let Some(etcd) = options.etcd.cluster()? {
-        return builder.compact(options.etcd.compact).open_etcd(etcd).await;
-    }
-    builder.open_local(options.data_dir()).await
+    options.storage.open(if options.compact { builder.compact(true) } else { builder }).await
+}
+
+fn listen(kind: SignalKind) -> Outcome<Signal> {
+    signal(kind).map_err(|error| Failure::new(Exit::Other, error))
 }
 
 /// Ends at SIGTERM or an interrupt. The handlers are in place once this returns.
 pub(super) fn stop_signal() -> Outcome<impl Future<Output = ()>> {
-    let listen = |kind: SignalKind| signal(kind).map_err(|error| Failure::new(Exit::Other, error));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

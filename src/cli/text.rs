@@ -25,14 +25,21 @@ impl Fault {
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<String, Fault> {
-    let unreadable = |error: std::io::Error| Fault::of_file(format!("cannot be read: {error}"));
-    let source: Box<dyn Read> = match path.to_str() {
+fn unreadable(error: std::io::Error) -> Fault {
+    Fault::of_file(format!("cannot be read: {error}"))
+}
+
+/// `-` is standard input.
+pub(super) fn open(path: &Path) -> Result<Box<dyn Read>, Fault> {
+    Ok(match path.to_str() {
         Some("-") => Box::new(std::io::stdin()),
         _ => Box::new(std::fs::File::open(path).map_err(unreadable)?),
-    };
+    })
+}
+
+pub(super) fn read(path: &Path) -> Result<String, Fault> {
     let mut bytes = Vec::new();
-    source.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(Fault::of_file(format!("must be at most {FILE_BYTES_MAX} bytes")));
     }

@@ -11,8 +11,8 @@ use super::Client;
 use super::transport::Repeat::{self, Harmless, Once, Read};
 use super::transport::Request;
 use crate::{
-    Allocation, AllocationRequest, Applied, Epoch, Error, GameServer, Listing, Precondition, Query, Result,
-    ServerUpdate, WorkloadReport,
+    Allocation, AllocationRequest, Applied, Epoch, GameServer, Listing, Precondition, Query, Result, ServerUpdate,
+    WorkloadReport,
 };
 
 fn about(repeat: Repeat, method: Method, namespace: &str, name: &str, rest: &[&str]) -> Result<Request> {
@@ -32,15 +32,9 @@ impl Client {
         self.apply(put(server)?).await
     }
 
-    /// Creates a server, or fails with `AlreadyExists`.
-    pub async fn create_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        self.apply(put(server)?.demanding(Precondition::Absent)).await
-    }
-
-    /// Replaces the users' parts of a server, or fails with `Conflict` unless the stored one has this one's tag.
-    pub async fn replace_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        let tag = server.tag.ok_or_else(|| Error::invalid("tag", "is required"))?;
-        self.apply(put(server)?.demanding(Precondition::Tag(tag))).await
+    /// The same, if the stored server meets `demand`.
+    pub async fn put_game_server_if(&self, server: &GameServer, demand: Precondition) -> Result<Applied<GameServer>> {
+        self.apply(put(server)?.demanding(demand)).await
     }
 
     /// Changes labels, annotations, conditions, counters and the like, all or none.

@@ -1,5 +1,6 @@
 //! A client for a daemon's HTTP API.
 
+mod backup;
 mod cells;
 mod connections;
 mod game_servers;

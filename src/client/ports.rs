@@ -23,6 +23,11 @@ impl Client {
         self.remove(Request::new(Once, Method::DELETE, &["port-ranges", checked_dotted_id("name", name)?])).await
     }
 
+    /// One range.
+    pub async fn get_port_range(&self, name: &str) -> Result<PortRange> {
+        self.call(Request::get(&["port-ranges", checked_dotted_id("name", name)?])).await
+    }
+
     /// Every range.
     pub async fn list_port_ranges(&self, query: &Query) -> Result<Listing<PortRange>> {
         self.call(Request::get(&["port-ranges"]).query(query)).await

@@ -12,6 +12,7 @@ use trimtab::{Error, ErrorCode, Result};
 
 const VITAL_MAX: usize = 10_000;
 const STREAMS_MAX: usize = 10_000;
+const EXPORTS_MAX: usize = 4;
 const BODIES_BYTES_MAX: usize = 32 * 1024 * 1024;
 const REPLIES_BYTES_MAX: usize = 128 * 1024 * 1024;
 /// So much of each body is not counted, so that large requests cannot keep a heartbeat out.
@@ -31,11 +32,13 @@ pub(super) enum Class {
     /// It waits for nothing, so its places never run out.
     Instant,
     Stream,
+    /// Each holds a page of the store in memory.
+    Export,
 }
 
 pub(super) struct Admission {
     /// By class.
-    places: [(usize, Arc<Semaphore>); 5],
+    places: [(usize, Arc<Semaphore>); 6],
     bodies: Arc<AtomicUsize>,
     replies: Arc<AtomicUsize>,
 }
@@ -79,7 +82,7 @@ fn overloaded(cause: impl std::fmt::Display) -> Error {
 
 impl Admission {
     pub(super) fn new(requests_max: usize) -> Self {
-        let limits = [requests_max, requests_max, VITAL_MAX, Semaphore::MAX_PERMITS, STREAMS_MAX];
+        let limits = [requests_max, requests_max, VITAL_MAX, Semaphore::MAX_PERMITS, STREAMS_MAX, EXPORTS_MAX];
         let places = limits.map(|limit| (limit, Arc::new(Semaphore::new(limit))));
         Self { places, bodies: Arc::default(), replies: Arc::default() }
     }

@@ -11,7 +11,7 @@ use trimtab_schemas::check::{cut, quoted};
 use trimtab_schemas::input::{self, Input};
 
 use super::State;
-use super::tokens::Role;
+use super::tokens::Caller;
 
 /// Query parameters that are not text.
 const NUMBERS: [&str; 2] = ["limit", "index"];
@@ -19,7 +19,9 @@ const FLAGS: [&str; 4] = ["stale", "snapshot", "dry_run", "forget"];
 
 pub(super) struct Call {
     pub(super) state: Arc<State>,
-    pub(super) role: Role,
+    pub(super) caller: Caller,
+    /// For a cell, the store as that cell may use it.
+    pub(super) own_store: Option<Store>,
     pub(super) request: HttpRequest,
     pub(super) body: Vec<u8>,
     pub(super) place: OwnedSemaphorePermit,
@@ -33,7 +35,7 @@ pub(super) fn header(request: &HttpRequest, name: HeaderName) -> Option<String> 
 
 impl Call {
     pub(super) fn store(&self) -> &Store {
-        &self.state.store
+        self.own_store.as_ref().unwrap_or(&self.state.store)
     }
 
     /// A segment of the path, by its name in the route. The store validates it.

@@ -1,6 +1,7 @@
 //! The event stream, as server-sent events.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use trimtab_schemas::stored::Collection;
 
 use super::bodies::EventsQuery;
 use super::call::Call;
+use super::callers::revoked;
 use super::handlers::Reply;
 use super::problem::Problem;
 use super::tokens::Role;
@@ -33,7 +35,7 @@ pub(super) async fn follow(call: Call) -> Reply {
     if let Some(id) = call.header(HeaderName::from_static("last-event-id")).filter(|id| !id.is_empty()) {
         options.after = Some(id.parse().map_err(|error: Error| Error::invalid("Last-Event-ID", error.detail()))?);
     }
-    if call.role == Role::Allocator {
+    if call.caller.role == Role::Allocator {
         let beyond = |_| Error::new(ErrorCode::Forbidden, "an allocator may follow only game servers and allocations");
         options = options.within(&[Collection::Server, Collection::Allocation]).map_err(beyond)?;
     }
@@ -51,20 +53,23 @@ pub(super) async fn follow(call: Call) -> Reply {
         .insert_header(("x-accel-buffering", "no"));
     // Nothing is written for a HEAD, so its stream would never learn that the client has left.
     let wanted = if call.request.method() == Method::HEAD { 0 } else { usize::MAX };
-    Ok(response.streaming(
-        chunks(call.store().clone(), call.place, watch, start, first).take(wanted).map(Ok::<Bytes, Infallible>),
-    ))
+    let store = call.store().clone();
+    let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);
+    let chunks = chunks(store, call.place, revoked, watch, start, first);
+    Ok(response.streaming(chunks.take(wanted).map(Ok::<Bytes, Infallible>)))
 }
 
 fn chunks(
     store: Store,
     place: OwnedSemaphorePermit,
+    revoked: impl Future<Output = Error>,
     mut watch: Watch,
     start: Cursor,
     mut polled: Polled,
 ) -> impl Stream<Item = Bytes> {
     stream! {
         let _place = place;
+        let mut revoked = pin!(revoked);
         let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut chunk = heartbeat(&start);
@@ -76,6 +81,7 @@ fn chunks(
             }
             polled = tokio::select! {
                 biased;
+                error = &mut revoked => Some(Some(Err(error))),
                 next = watch.next() => Some(next),
                 // A server cut off from the backend must not look like a quiet store.
                 _ = ticks.tick() => match store.revision().await {

@@ -45,6 +45,10 @@ impl Problem {
         Self { allowed_methods: Some(allowed), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, error) }
     }
 
+    pub(super) fn error(&self) -> &Error {
+        &self.error
+    }
+
     pub(super) fn into_response(self) -> HttpResponse {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = HttpResponse::build(status);

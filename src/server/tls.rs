@@ -1,25 +1,44 @@
-//! The server's certificate and key.
+//! The server's certificate and key, which can be replaced while it serves.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::sync::watch;
 use trimtab::{Error, Result};
 
 use crate::crypto;
 
-/// TLS 1.2 and 1.3, from PEM files. They may be one file.
-pub fn config(cert_file: &Path, key_file: &Path) -> Result<ServerConfig> {
-    let chain = crypto::certificates("tls-cert", cert_file)?;
-    let key = crypto::items::<PrivateKeyDer>("tls-key", key_file, "private key")?.swap_remove(0);
+pub type Identity = Arc<CertifiedKey>;
+
+/// Reads PEM files, each given with the flag to blame. They may be one file.
+pub fn identity((cert_flag, cert_file): (&str, &Path), (key_flag, key_file): (&str, &Path)) -> Result<Identity> {
+    let chain = crypto::certificates(cert_flag, cert_file)?;
+    let key = crypto::items::<PrivateKeyDer>(key_flag, key_file, "private key")?.swap_remove(0);
+    CertifiedKey::from_der(chain, key, &crypto::provider()).map(Arc::new).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => Error::invalid(key_flag, "is not the key of the first certificate"),
+        rustls::Error::InvalidCertificate(cause) => Error::invalid(cert_flag, format!("cannot be used: {cause}")),
+        _ => Error::invalid(key_flag, "must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"),
+    })
+}
+
+#[derive(Debug)]
+struct Latest(watch::Receiver<Identity>);
+
+impl ResolvesServerCert for Latest {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Identity> {
+        Some(self.0.borrow().clone())
+    }
+}
+
+/// TLS 1.2 and 1.3.
+pub(super) fn config(identity: watch::Receiver<Identity>) -> ServerConfig {
     ServerConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
         .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => Error::invalid("tls-key", "is not the key of the first certificate"),
-            rustls::Error::InvalidCertificate(cause) => Error::invalid("tls-cert", format!("cannot be used: {cause}")),
-            _ => Error::invalid("tls-key", "must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"),
-        })
+        .with_cert_resolver(Arc::new(Latest(identity)))
 }

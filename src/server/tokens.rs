@@ -1,9 +1,13 @@
 //! Who is calling: the token file, and its roles.
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use subtle::ConstantTimeEq;
 use trimtab::{Error, ErrorCode, Result};
+use trimtab_schemas::check::{is_id, quoted};
 
 const FIELD: &str = "token-file";
 
@@ -17,7 +21,7 @@ pub(super) enum Role {
 }
 
 impl Role {
-    pub(super) const ALL: &[Self] = &[Self::Admin, Self::Read, Self::Cell, Self::Allocator];
+    const ALL: &[Self] = &[Self::Admin, Self::Read, Self::Cell, Self::Allocator];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -38,12 +42,58 @@ impl Role {
     }
 }
 
-/// Only digests are kept and compared, so the time that a look-up takes says nothing of any token.
-pub struct Tokens(HashMap<[u8; SHA256_OUTPUT_LEN], Role>);
-
-fn fingerprint(token: &[u8]) -> [u8; SHA256_OUTPUT_LEN] {
-    digest(&SHA256, token).as_ref().try_into().expect("SHA-256 has one length")
+/// What a token stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Caller {
+    pub(super) role: Role,
+    /// Set for a cell, which may act only as itself.
+    pub(super) cell_id: Option<Arc<str>>,
 }
+
+impl Caller {
+    /// Everyone, where there are no tokens.
+    pub(super) const ADMIN: Self = Self { role: Role::Admin, cell_id: None };
+
+    fn parse(word: &str) -> Result<Self, &'static str> {
+        let (name, cell_id) = word.split_once(':').map_or((word, None), |(name, id)| (name, Some(id)));
+        match (Role::ALL.iter().find(|known| known.name() == name), cell_id) {
+            (Some(Role::Cell), None) => Err("a cell's token must name its cell, as in cell:ash"),
+            (Some(Role::Cell), Some(id)) if !is_id(id, true) => Err("what follows cell: must be a cell's id"),
+            (Some(&role @ Role::Cell), _) | (Some(&role), None) => Ok(Self { role, cell_id: cell_id.map(Arc::from) }),
+            _ => Err("must start with one of admin, read, allocator or cell:ID"),
+        }
+    }
+
+    pub(super) fn may_act_as(&self, cell_id: &str) -> Result<()> {
+        let Some(own) = self.cell_id.as_deref().filter(|own| *own != cell_id) else { return Ok(()) };
+        let cause = format!("this token is for the cell {own}, and the call concerns {}", quoted(cell_id));
+        Err(Error::new(ErrorCode::Forbidden, cause))
+    }
+}
+
+/// Only digests are kept, and they are compared in constant time, so a look-up's time says nothing of any token.
+#[derive(Eq)]
+struct Fingerprint([u8; SHA256_OUTPUT_LEN]);
+
+impl Fingerprint {
+    fn of(token: &[u8]) -> Self {
+        Self(digest(&SHA256, token).as_ref().try_into().expect("SHA-256 has one length"))
+    }
+}
+
+impl PartialEq for Fingerprint {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ct_eq(&other.0).into()
+    }
+}
+
+impl Hash for Fingerprint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
+
+pub struct Tokens(HashMap<Fingerprint, Caller>);
 
 impl Tokens {
     /// An error gives a line's number and never its text, since any word of it may be a token.
@@ -57,28 +107,27 @@ impl Tokens {
                 [role, token] => (role, token),
                 _ => return Err(invalid("must be a role and a token, with a space between")),
             };
-            let Some(&role) = Role::ALL.iter().find(|known| known.name() == role) else {
-                return Err(invalid(&format!("must start with one of {}", Role::names(Role::ALL))));
-            };
+            let caller = Caller::parse(role).map_err(invalid)?;
             if !token.bytes().all(|byte| byte.is_ascii_graphic()) || token.starts_with(['"', '\'']) {
                 return Err(invalid("a token must be printable ASCII, and not in quotes"));
             }
-            if tokens.insert(fingerprint(token.as_bytes()), role).is_some_and(|earlier| earlier != role) {
-                return Err(invalid("an earlier line gives this token another role"));
+            if tokens.insert(Fingerprint::of(token.as_bytes()), caller.clone()).is_some_and(|earlier| earlier != caller)
+            {
+                return Err(invalid("an earlier line gives this token another role or cell"));
             }
         }
         if tokens.is_empty() { Err(Error::invalid(FIELD, "holds no token")) } else { Ok(Self(tokens)) }
     }
 
-    /// The role of whoever sent this `Authorization` header.
-    pub(super) fn role_of(&self, authorization: Option<&[u8]>) -> Result<Role> {
+    /// Whoever sent this `Authorization` header.
+    pub(super) fn caller(&self, authorization: Option<&[u8]>) -> Result<Caller> {
         let unauthenticated = |cause: &str| Error::new(ErrorCode::Unauthenticated, cause);
         let (_, token) = authorization
             .and_then(|header| header.split_at_checked("Bearer ".len()))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
             .ok_or_else(|| unauthenticated("this server needs a token, as `Authorization: Bearer` or TRIMTAB_TOKEN"))?;
-        let role = self.0.get(&fingerprint(token.trim_ascii()));
-        role.copied().ok_or_else(|| unauthenticated("this server does not know that token"))
+        let caller = self.0.get(&Fingerprint::of(token.trim_ascii()));
+        caller.cloned().ok_or_else(|| unauthenticated("this server does not know that token"))
     }
 }
 
@@ -88,9 +137,9 @@ mod tests {
 
     #[test]
     fn a_file_may_have_comments_and_blank_lines() {
-        let text = "# ours\n\nadmin k1\n\tread \t k#2  # dashboards\ncell k3\ncell k3\nallocator k4=";
+        let text = "# ours\n\nadmin k1\n\tread \t k#2  # dashboards\ncell:ash k3\ncell:ash k3\nallocator k4=";
         let tokens = Tokens::parse(text).unwrap();
-        let role = |header: &str| tokens.role_of(Some(header.as_bytes())).ok();
+        let role = |header: &str| tokens.caller(Some(header.as_bytes())).ok().map(|caller| caller.role);
         let known = ["Bearer k1", "bearer  k#2 ", "BEARER k3", "Bearer k4="].map(|header| role(header).unwrap());
         assert_eq!(known, Role::ALL);
         for header in ["", "k1", "Bearer", "Bearer ", "Bearer k", "Bearer k11", "Bearer K1", "Basic k1", "Bearer ours"]
@@ -102,7 +151,11 @@ mod tests {
     #[test]
     fn a_bad_line_is_named_and_never_shown() {
         for (text, says) in [
-            ("secret admin", "line 1: must start with one of admin, read, cell, allocator"),
+            ("secret admin", "line 1: must start with one of admin, read, allocator or cell:ID"),
+            ("admin:ash secret", "line 1: must start with one of"),
+            ("cell secret", "line 1: a cell's token must name its cell"),
+            ("cell: secret", "line 1: what follows cell: must be a cell's id"),
+            ("cell:ash secret\ncell:birch secret", "line 2: an earlier line gives this token another role or cell"),
             ("\r\nadmin,secret", "line 2: must be a role and a token"),
             ("admin secret more", "line 1: must be a role and a token"),
             ("admin #secret", "line 1: must be a role and a token"),

@@ -1,5 +1,6 @@
 //! The built binary: as a daemon, and as a command.
 
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
 use serde_json::Value;
@@ -16,6 +17,10 @@ pub fn trimtab(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_trimtab"));
     command.args(arguments).env_clear().kill_on_drop(true).stdin(Stdio::null()).stdout(Stdio::piped());
     command
+}
+
+pub fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
 }
 
 #[derive(Debug)]
@@ -78,6 +83,12 @@ impl Daemon {
         let line = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().expect("the daemon did not start");
         let url = line.strip_prefix("listening on ").unwrap().to_owned();
         Self { child, client: Client::new([&url]).unwrap(), url, _folder: None }
+    }
+
+    /// With its log in a file.
+    pub async fn logging_to(log: &Path, flags: &[&str]) -> Self {
+        let log = std::fs::File::create(log).unwrap();
+        Self::spawn(trimtab(&["serve", "--listen", "127.0.0.1:0"]).args(flags).stderr(log)).await
     }
 
     pub fn signal(&self, name: &str) {

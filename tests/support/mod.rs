@@ -2,6 +2,8 @@
 
 mod api_server;
 pub mod authority;
+pub mod backup;
+pub mod browser;
 pub mod cell;
 pub mod daemon;
 pub mod etcd;
@@ -17,6 +19,7 @@ pub mod world;
 
 use std::time::{Duration, Instant};
 
+use etcd::process;
 use trimtab::{DesiredLrp, Error, ErrorCode, Event, Instance, RunReport, StreamExt, Watch, json};
 
 /// Only a broken test waits this long. Nothing is asserted about speed.

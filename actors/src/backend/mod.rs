@@ -251,6 +251,8 @@ pub struct Description {
     pub summary: String,
     /// The size of its database.
     pub database_bytes: Option<u64>,
+    /// The size at which it refuses writes.
+    pub quota_bytes: Option<u64>,
     /// What an operator should look into.
     pub warnings: Vec<String>,
 }

@@ -16,6 +16,7 @@ use super::command::Command;
 use super::pipeline::{Landed, Pipeline};
 use super::sender::{Fate, Sender};
 use crate::backend::{Backoff, Batch, Fault, LeaseId, Txn, retry};
+use crate::metrics::Metrics;
 
 /// Keys that expire share a lease for this part of their time, and so live up to that much longer.
 const LEASE_SHARING_DIVISOR: u32 = 10;
@@ -92,11 +93,13 @@ impl Lane {
                 Ok(()) => {
                     let inner = part.iter_mut().map(|queued| std::mem::take(&mut queued.txn)).collect();
                     let mut batch = Batch { outer: Txn::default(), inner };
+                    let started = Instant::now();
                     let fate = if marked {
                         self.sender.send(&mut batch).await
                     } else {
                         self.sender.send_unmarked(&batch).await
                     };
+                    measure(&self.pipeline.shared.metrics, &part, &fate, started.elapsed());
                     part.iter_mut().zip(batch.inner).for_each(|(queued, txn)| queued.txn = txn);
                     fate
                 }
@@ -171,6 +174,19 @@ impl Aftermath {
     fn again(&mut self, queued: Queued) {
         queued.commands.iter().for_each(|command| command.ticket.came_back());
         self.again.extend(queued.commands);
+    }
+}
+
+fn measure(metrics: &Metrics, batch: &[Queued], fate: &Fate, took: Duration) {
+    let sizes = batch.iter().map(|queued| queued.commands.len() as u64);
+    metrics.commit_duration.observe(took.as_secs_f64());
+    metrics.batch_size.observe(sizes.clone().sum::<u64>() as f64);
+    match fate {
+        Fate::Landed(_, applied) => {
+            metrics.conflicts.inc_by(sizes.zip(applied).map(|(size, applied)| if *applied { 0 } else { size }).sum());
+        }
+        Fate::Failed(_) => metrics.failed_commits.inc(),
+        Fate::Unknown(_) => metrics.unknown_commits.inc(),
     }
 }
 

@@ -83,6 +83,7 @@ async fn campaign(
     lead: &impl AsyncFn(Term) -> Infallible,
 ) -> Result<Infallible> {
     let timing = &core.settings.timing;
+    core.mirror.until(|snapshot| snapshot.unfinished_import.is_none()).await;
     if core.backend.traits().exclusive {
         // Any candidate on a backend that only we can open is a dead process.
         let dead: Vec<_> = core.mirror.latest().scan(Collection::Leader).filter_map(|(_, entry)| entry.lease).collect();
@@ -99,6 +100,9 @@ async fn campaign(
 
     tokio::select! {
         error = renew(core, lease, asked) => Err(error),
+        _ = core.mirror.until(|snapshot| snapshot.unfinished_import.is_some()) => {
+            Err(Error::unavailable("an import has begun, so nobody leads until it is done"))
+        }
         result = stand(core, lease.id, lead) => result,
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
-    Allocation, AllocationRequest, Applied, Epoch, Error, GameServer, Listing, Precondition, Query, Result,
-    ServerUpdate, WatchOptions, WorkloadReport, whole_millis,
+    Allocation, AllocationRequest, Applied, Epoch, GameServer, Listing, Precondition, Query, Result, ServerUpdate,
+    WatchOptions, WorkloadReport, whole_millis,
 };
 
 use super::rules::{allocation, calls, missing};
@@ -50,27 +50,18 @@ impl GameServers {
         self.core.decide(&self.core.owners.game_servers, rule).await
     }
 
-    async fn write(&self, server: &GameServer, demand: Precondition) -> Result<Applied<GameServer>> {
+    /// Creates a server, or replaces the users' parts of one. It gets its cell and ports in the same
+    /// write if there is room, and otherwise waits, as `status.waiting` says.
+    pub async fn put(&self, server: &GameServer) -> Result<Applied<GameServer>> {
+        self.put_if(server, Precondition::None).await
+    }
+
+    /// The same, if the stored server meets `demand`.
+    pub async fn put_if(&self, server: &GameServer, demand: Precondition) -> Result<Applied<GameServer>> {
         server.validate()?;
         let server = server.clone();
         self.core.mirror.see_own_writes().await;
         self.decide(move |tx| calls::put(tx, &server, demand)).await
-    }
-
-    /// Creates a server, or replaces the users' parts of one. It gets its cell and ports in the same
-    /// write if there is room, and otherwise waits, as `status.waiting` says.
-    pub async fn put(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        self.write(server, Precondition::None).await
-    }
-
-    /// As [`put`](Self::put), but `AlreadyExists` if there is such a server.
-    pub async fn create(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        self.write(server, Precondition::Absent).await
-    }
-
-    /// As [`put`](Self::put), but `Conflict` unless the stored server has this one's tag.
-    pub async fn replace(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        self.write(server, Precondition::Tag(server.tag.ok_or_else(|| Error::invalid("tag", "is required"))?)).await
     }
 
     /// Changes labels, annotations, conditions, counters and the like, all or none.

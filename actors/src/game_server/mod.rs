@@ -24,6 +24,7 @@ use crate::tx::Tx;
 pub(crate) struct ServerFamily;
 
 impl Family for ServerFamily {
+    const RULE: &str = "game_servers";
     const TRIGGERS: &[EventKind] = &[
         EventKind::GameServerCreated,
         EventKind::GameServerChanged,

@@ -79,6 +79,10 @@ async fn carry_out(core: &Core, admission: &Admission, scope: Scope, term: Optio
     }
     report.skipped += raced.len() as u64;
     report.duration_ms = millis_since(started);
+    core.metrics.note_pass(full, started.elapsed());
+    if full || report.rules != RuleCounts::default() {
+        core.metrics.note_changes(report.rules);
+    }
     if report.rules != RuleCounts::default() || report.skipped > 0 {
         tracing::debug!(rules = ?report.rules, skipped = report.skipped, duration_ms = report.duration_ms, "converged");
     }

@@ -10,6 +10,7 @@ use std::task::{Context, Wake, Waker};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
+use tokio::time::Instant;
 use trimtab_schemas::Result;
 
 use crate::backend::{Fault, retry};
@@ -107,10 +108,16 @@ pub(crate) async fn run(shared: Arc<Shared>) {
     loop {
         shared.barrier.send.notified().await;
         let Some(round) = shared.barrier.take() else { continue };
+        let asked = Instant::now();
         let revision = retry(timeout, || read_revision(&shared)).await;
         let shared = shared.clone();
         tokio::spawn(async move {
-            let reach = async { Ok(shared.mirror.reach(revision?).await) };
+            let reach = async {
+                let snapshot = shared.mirror.reach(revision?).await;
+                let mut current_at = shared.metrics.current_at.lock();
+                *current_at = asked.max(*current_at);
+                Ok(snapshot)
+            };
             round.answer(shared.within_deadline(reach).await);
         });
     }

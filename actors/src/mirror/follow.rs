@@ -51,6 +51,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
             Break::Rewound => (Some(shared.mirror.latest().epoch()), 0),
         };
         tracing::warn!(rewound = retired.is_some(), "changes were missed, so the store is being listed again");
+        shared.metrics.relists.inc();
         let snapshot = loop {
             match load::current(&*shared.backend, shared.settings.timing.call_timeout, retired).await {
                 Ok(snapshot) => break snapshot,
@@ -135,6 +136,9 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
     for (position, (key, change)) in in_event_order(update.changes).into_iter().enumerate() {
         if key == Key::Identity {
             return Err(Break::Replaced);
+        }
+        if key == Key::Import {
+            shared.health.note_gap();
         }
         let after = change.after.map(|value| Entry::new(shared.mirror.echoes.decode(&key, &value.bytes), &value));
         let before = snapshot.set(&key, after.clone());

@@ -29,6 +29,11 @@ pub(crate) async fn current(backend: &dyn Backend, patience: Duration, retired: 
     Err(Error::unavailable("the store was compacted or replaced during every attempt to list it"))
 }
 
+pub(crate) async fn must_exist(backend: &dyn Backend, patience: Duration) -> Result<()> {
+    let any = retry(patience, || backend.range(Range { limit: 1, ..Range::default() })).await?;
+    if any.items.is_empty() { Err(Error::not_found("a store under that prefix")) } else { Ok(()) }
+}
+
 /// The store's epoch, or none if it needed a new one: whose write won shows on the next try.
 ///
 /// A new epoch only voids cursors, so garbage is replaced. Another format means that we must not touch this store.
@@ -66,8 +71,7 @@ pub(crate) async fn under(
     patience: Duration,
 ) -> Result<Snapshot, Fault> {
     let mut snapshot = Snapshot::default();
-    let first = Range { start: prefix.to_vec(), exact: false, revision, limit: PAGE_KEYS_FIRST };
-    let mut page = fetch(backend, first, patience).await?;
+    let mut page = fetch(backend, first_page(prefix, revision), patience).await?;
     // The backend gathers each page while we decode the one before.
     while let Some(next) = after(&page, prefix) {
         page = futures_util::future::join(fetch(backend, next, patience), absorb(&mut snapshot, page)).await.0?;
@@ -76,7 +80,11 @@ pub(crate) async fn under(
     Ok(snapshot)
 }
 
-async fn fetch(backend: &dyn Backend, mut range: Range, patience: Duration) -> Result<Page, Fault> {
+pub(crate) fn first_page(prefix: &[u8], revision: Option<u64>) -> Range {
+    Range { start: prefix.to_vec(), exact: false, revision, limit: PAGE_KEYS_FIRST }
+}
+
+pub(crate) async fn fetch(backend: &dyn Backend, mut range: Range, patience: Duration) -> Result<Page, Fault> {
     loop {
         match retry(patience, || backend.range(range.clone())).await {
             Err(Fault::TooLarge(_)) if range.limit > 1 => range.limit = range.limit.div_ceil(8),
@@ -86,7 +94,7 @@ async fn fetch(backend: &dyn Backend, mut range: Range, patience: Duration) -> R
 }
 
 /// The next page, if it may have keys under `prefix`.
-fn after(page: &Page, prefix: &[u8]) -> Option<Range> {
+pub(crate) fn after(page: &Page, prefix: &[u8]) -> Option<Range> {
     let (last, _) = page.items.last().filter(|(last, _)| page.more && last.starts_with(prefix))?;
     let bytes = 1 + page.items.iter().map(|(_, value)| value.bytes.len()).sum::<usize>();
     let limit = (PAGE_BYTES / bytes.div_ceil(page.items.len())).clamp(1, PAGE_KEYS_MAX);

@@ -44,6 +44,12 @@ impl Mirror {
         self.latest.borrow().revision
     }
 
+    /// How far the mirror is behind the newest revision that a read or write here has seen.
+    pub(crate) fn lag(&self) -> u64 {
+        let wanted = *self.wanted.borrow();
+        wanted.max(self.acknowledged.load(Ordering::Acquire)).saturating_sub(self.revision())
+    }
+
     /// Waits for a snapshot that `accepts`.
     pub(crate) async fn until(&self, mut accepts: impl FnMut(&Snapshot) -> bool) -> Arc<Snapshot> {
         let mut snapshots = self.latest.subscribe();

@@ -57,6 +57,7 @@ fn around(snapshot: &Snapshot, object: &Object, keys: &mut Vec<Key>) {
 }
 
 impl Family for ObjectFamily {
+    const RULE: &str = "objects";
     const TRIGGERS: &[EventKind] = &[
         EventKind::ObjectCreated,
         EventKind::ObjectChanged,

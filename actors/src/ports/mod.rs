@@ -11,4 +11,4 @@ pub use allocator::{Allocator, MinMaxAllocator};
 pub use handle::Ports;
 pub(crate) use index::PortIndex;
 pub(crate) use picker::{Picker, is_idle_latch, latch_cell};
-pub(crate) use rules::{known_cell, range_named};
+pub(crate) use rules::{known_cell, range_named, ranges};

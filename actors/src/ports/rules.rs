@@ -16,7 +16,7 @@ const RANGES_MAX: usize = 256;
 const HOLDERS_MAX: usize = 1_000;
 
 /// Every readable range, by name, with the default one even if it is not stored.
-pub(super) fn ranges(snapshot: &Snapshot) -> Vec<PortRange> {
+pub(crate) fn ranges(snapshot: &Snapshot) -> Vec<PortRange> {
     let stored = snapshot.scan(Collection::Range).filter_map(|(_, entry)| entry.as_kind::<PortRange>());
     let mut all: Vec<PortRange> = stored.map(|range| (**range).clone()).collect();
     all.extend(snapshot.entry(&Key::Range(DEFAULT_RANGE.into())).is_none().then(PortRange::default));

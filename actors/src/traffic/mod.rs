@@ -30,6 +30,7 @@ use crate::tx::Tx;
 pub(crate) struct RolloutFamily;
 
 impl Family for RolloutFamily {
+    const RULE: &str = "rollouts";
     const TRIGGERS: &[EventKind] = {
         use EventKind::*;
         &[

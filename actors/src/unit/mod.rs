@@ -47,6 +47,7 @@ impl UnitConfig {
 pub(crate) struct UnitFamily;
 
 impl Family for UnitFamily {
+    const RULE: &str = "units";
     const TRIGGERS: &[EventKind] = &[EventKind::UnitChanged, EventKind::MemberCreated, EventKind::MemberChanged];
 
     fn owner(core: &Core) -> &Addr<Owner> {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Candidate, CellRecord, Identity, Key, Kind, LaneMark, Latch, MemberRecord, Ping, Record, SharedPorts, Slot,
-    Tombstone, UnitRecord, unknown_fields,
+    Candidate, CellRecord, Identity, ImportMark, Key, Kind, LaneMark, Latch, MemberRecord, Ping, Record, SharedPorts,
+    Slot, Tombstone, UnitRecord, unknown_fields,
 };
 use crate::check::{Checks, Validate, cut};
 use crate::{
@@ -57,6 +57,7 @@ pub fn foreign_format(bytes: &[u8]) -> Option<u32> {
 pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
     let read = match key {
         Key::Identity => read(bytes, |_: &Identity, _| true),
+        Key::Import => read(bytes, |_: &ImportMark, _| true),
         Key::Lane(_) => read(bytes, |_: &LaneMark, _| true),
         Key::Leader(_) => read(bytes, |_: &Candidate, _| true),
         Key::Tombstone(_) => read(bytes, |tombstone: &Tombstone, checks| {

@@ -60,6 +60,8 @@ pub enum Key {
     Route(Id, Id),
     /// `rollout/<namespace>/<name>`
     Rollout(Id, Id),
+    /// `import`: how far the last import got.
+    Import,
     /// Anything else: a malformed key, or one of a newer release.
     Stray(Id),
 }
@@ -91,6 +93,7 @@ pub enum Collection {
     Object,
     Route,
     Rollout,
+    Import,
 }
 
 const SEGMENTS: &[(Collection, &str)] = &[
@@ -117,6 +120,7 @@ const SEGMENTS: &[(Collection, &str)] = &[
     (Collection::Object, "object"),
     (Collection::Route, "route"),
     (Collection::Rollout, "rollout"),
+    (Collection::Import, "import"),
 ];
 
 impl Collection {
@@ -139,6 +143,7 @@ impl Collection {
         let id = Id::from(first);
         match self {
             Self::Identity => Key::Identity,
+            Self::Import => Key::Import,
             Self::Lane => Key::Lane(id),
             Self::Leader => Key::Leader(id),
             Self::Domain => Key::Domain(id),
@@ -197,6 +202,7 @@ impl Key {
     pub fn collection(&self) -> Option<Collection> {
         Some(match self {
             Self::Identity => Collection::Identity,
+            Self::Import => Collection::Import,
             Self::Lane(_) => Collection::Lane,
             Self::Leader(_) => Collection::Leader,
             Self::Domain(_) => Collection::Domain,
@@ -231,7 +237,7 @@ impl Key {
     /// The ids in the key, in order.
     pub fn ids(&self) -> [Option<&Id>; 3] {
         match self {
-            Self::Identity | Self::Stray(_) => [None; 3],
+            Self::Identity | Self::Import | Self::Stray(_) => [None; 3],
             Self::Lane(id)
             | Self::Leader(id)
             | Self::Domain(id)
@@ -299,6 +305,7 @@ mod tests {
     fn keys_have_their_documented_form() {
         for (key, text) in [
             (Key::Identity, "identity"),
+            (Key::Import, "import"),
             (Key::Lane("p-0".into()), "lane/p-0"),
             (Key::Leader("1f".into()), "leader/1f"),
             (Key::Domain("eu.west".into()), "domain/eu.west"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Key, MemberRecord, Slot, UnitRecord};
+use crate::backup::BackupId;
 use crate::{
     Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, Interpreter, Object, PortHolding, PortRange,
     Rollout, Route, ServerPort, StopRequest, Taint, Timestamp,
@@ -73,6 +74,7 @@ records! {
     Object(Object),
     Route(Route),
     Rollout(Rollout),
+    Import(ImportMark),
 }
 
 impl Record {
@@ -113,6 +115,22 @@ pub struct LaneMark {
     pub batch: u64,
     /// When it was sent, so that the marks of dead processes can be swept.
     pub at: Timestamp,
+}
+
+/// How far an import has got. It moves with each of its writes, and stays once it is done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImportMark {
+    /// What is being imported.
+    pub backup: BackupId,
+    /// How many of its records are in.
+    pub imported: u64,
+}
+
+impl ImportMark {
+    /// Whether the store is only partly there.
+    pub fn is_unfinished(&self) -> bool {
+        self.imported < self.backup.records
+    }
 }
 
 /// A process that offers to lead convergence.

@@ -63,6 +63,7 @@ pub struct Member {
     pub placement: Option<Placement>,
     /// Ties it to the first group of its group's name that it met. The store sets it.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(hidden)]
     pub generation: u64,
 }
 

@@ -125,11 +125,13 @@ pub struct Unit {
 
 impl Unit {
     /// What its group lacks in members that exist, such as `2 members, among them 1 lead`. None if enough do.
+    #[doc(hidden)]
     pub fn lacks_created(&self) -> Option<String> {
         self.lacks(self.created, |role| role.created)
     }
 
     /// The same for members that are bound.
+    #[doc(hidden)]
     pub fn lacks_bound(&self) -> Option<String> {
         self.lacks(self.bound, |role| role.bound)
     }

@@ -29,7 +29,7 @@ pub(in crate::server) async fn end(call: Call) -> Reply {
     let EndCellQuery { forget } = call.query()?;
     if forget {
         // That would erase an operator's taints.
-        call.role.must_be_among(&[Role::Admin])?;
+        call.caller.role.must_be_among(&[Role::Admin])?;
     }
     no_content(if forget { cells.forget(id).await } else { cells.end_presence(id).await }?)
 }

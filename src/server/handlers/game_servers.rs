@@ -21,15 +21,7 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
 pub(in crate::server) async fn put(call: Call) -> Reply {
     let server: GameServer = call.record()?;
     let servers = call.store().game_servers();
-    let write = async |demand: Precondition| match demand {
-        Precondition::Absent => servers.create(&server).await,
-        Precondition::Tag(tag) => {
-            let mut server = server.clone();
-            server.tag = Some(tag);
-            servers.replace(&server).await
-        }
-        _ => servers.put(&server).await,
-    };
+    let write = async |demand: Precondition| servers.put_if(&server, demand).await;
     applied(guarded(&call, async || servers.get(&server.namespace, &server.name).await, write).await?)
 }
 

@@ -1,6 +1,7 @@
 //! Each route's work: read the request, make one call on the store, write the reply.
 
 pub(super) mod actual;
+pub(super) mod backup;
 pub(super) mod cells;
 mod conditional;
 pub(super) mod desired;

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use actix_web::HttpResponse;
 use serde_json::Value;
 use trimtab::Error;
 
@@ -25,13 +26,23 @@ pub(in crate::server) async fn status(call: Call) -> Reply {
     ok(call.store().status().await?)
 }
 
+pub(in crate::server) async fn metrics(call: Call) -> Reply {
+    let text = call.store().metrics().await + &call.state.metrics.text();
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
+}
+
 pub(in crate::server) async fn healthy(_: Call) -> Reply {
     ok(Health { status: "ok" })
 }
 
 pub(in crate::server) async fn ready(call: Call) -> Reply {
-    let in_touch = tokio::time::timeout(READY_TIMEOUT, call.store().revision()).await;
-    in_touch.map_err(|_| Error::unavailable(format!("the backend did not answer in {READY_TIMEOUT:?}")))??;
+    let is_current = tokio::time::timeout(READY_TIMEOUT, call.store().revision()).await;
+    // Anyone may ask, so the answer names nothing of the backend.
+    is_current.ok().and_then(Result::ok).ok_or_else(|| {
+        Error::unavailable(format!(
+            "the mirror could not be shown to be current in {READY_TIMEOUT:?}, or an import is unfinished"
+        ))
+    })?;
     ok(Health { status: "ok" })
 }
 

@@ -13,16 +13,19 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use trimtab::{ConvergenceReport, Event, Listing, Query, Status};
+use trimtab_schemas::backup::{ImportProgress, ImportStep};
 
 use super::admission::Class;
 use super::bodies::{ConvergeQuery, EventsQuery, Health};
 use super::call::Call;
-use super::events;
-use super::handlers::{Reply, store};
+use super::handlers::{Reply, backup, store};
 use super::tokens::Role;
+use super::{events, page};
 
 /// Twice the largest record, which leaves room for white space and escapes.
 const BODY_BYTES_MAX: usize = 2 * 1024 * 1024;
+/// The largest value that etcd takes, spelt byte by byte.
+const IMPORT_BYTES_MAX: usize = 8 * 1024 * 1024;
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -84,6 +87,10 @@ impl Route {
         self
     }
 
+    fn only(self, roles: &[Role]) -> Self {
+        Self { roles: roles.to_vec(), ..self }
+    }
+
     fn open(self) -> Self {
         Self { is_open: true, ..self }
     }
@@ -131,6 +138,11 @@ impl Route {
         self
     }
 
+    fn gives_text(mut self, media_type: &'static str) -> Self {
+        self.replies.push((200, Some((media_type, SchemaGenerator::subschema_for::<String>))));
+        self
+    }
+
     fn streams<T: JsonSchema>(mut self) -> Self {
         self.replies.push((200, Some(("text/event-stream", SchemaGenerator::subschema_for::<T>))));
         Self { class: Class::Stream, ..self }
@@ -144,8 +156,16 @@ impl Route {
 
 /// Routes of one path stand together.
 pub(super) fn all() -> Vec<Route> {
-    [lrps::routes(), game_servers::routes(), units::routes(), objects::routes(), traffic::routes(), store_routes()]
-        .concat()
+    [
+        lrps::routes(),
+        game_servers::routes(),
+        units::routes(),
+        objects::routes(),
+        traffic::routes(),
+        store_routes(),
+        page_routes(),
+    ]
+    .concat()
 }
 
 fn store_routes() -> Vec<Route> {
@@ -163,13 +183,28 @@ fn store_routes() -> Vec<Route> {
         route(Method::GET, "/v1/status", store::status)
             .is("status", "Read counts, the leader and warnings")
             .gives::<Status>(200),
+        route(Method::GET, "/v1/export", backup::export)
+            .is("export", "Back up every record, as of one revision")
+            .only(&[Role::Admin])
+            .class(Class::Export)
+            .gives_text(backup::MEDIA_TYPE),
+        route(Method::POST, "/v1/import", backup::import)
+            .is("import", "Take one step of restoring a backup into an empty store")
+            .takes::<ImportStep>()
+            .up_to(IMPORT_BYTES_MAX)
+            .gives::<ImportProgress>(200),
+        route(Method::GET, "/metrics", store::metrics)
+            .is("metrics", "Read the metrics, in Prometheus's text format")
+            .only(&[Role::Admin, Role::Read])
+            .class(Class::Vital)
+            .gives_text("text/plain"),
         route(Method::GET, "/healthz", store::healthy)
             .is("healthy", "Check that the server is up")
             .open()
             .class(Class::Instant)
             .gives::<Health>(200),
         route(Method::GET, "/readyz", store::ready)
-            .is("ready", "Check that the server is in touch with its backend")
+            .is("ready", "Check that the backend answers, and that the mirror has caught up with it")
             .open()
             .class(Class::Vital)
             .gives::<Health>(200),
@@ -178,4 +213,13 @@ fn store_routes() -> Vec<Route> {
             .also(&[Role::Allocator])
             .gives::<serde_json::Map<String, serde_json::Value>>(200),
     ]
+}
+
+fn page_routes() -> Vec<Route> {
+    let routes = [
+        route(Method::GET, "/ui", page::index).is("page", "Open the live page").gives_text("text/html"),
+        route(Method::GET, "/ui/", page::redirect).is("page_redirect", "Go to the live page").gives_nothing(307),
+        route(Method::GET, "/ui/{file}", page::file).is("page_file", "Read a file of the live page").gives_text("*/*"),
+    ];
+    routes.map(|route| route.open().class(Class::Instant)).into()
 }

@@ -20,6 +20,7 @@ pub struct Etcd {
     identity_files: Option<(PathBuf, PathBuf)>,
     server_name: Option<String>,
     pub(super) max_txn_ops: usize,
+    pub(super) quota_bytes: u64,
     pub(super) attempt_timeout: Duration,
 }
 
@@ -34,6 +35,7 @@ impl Etcd {
             identity_files: None,
             server_name: None,
             max_txn_ops: 128,
+            quota_bytes: 2 << 30,
             attempt_timeout: Duration::from_secs(3),
         }
     }
@@ -47,6 +49,8 @@ impl Etcd {
         server_name: impl Into<String> => Some(server_name.into());
         /// Matches the cluster's `--max-txn-ops`; 128 by default, and at least 32.
         max_txn_ops: usize => max_txn_ops;
+        /// Matches the cluster's `--quota-backend-bytes`, for metrics and warnings; 2 GiB by default. etcd 3.6 tells its own.
+        quota_bytes: u64 => quota_bytes;
         /// Sets how long a member may take to answer before another is tried; 3 seconds by default.
         attempt_timeout: Duration => attempt_timeout;
     }
@@ -117,6 +121,7 @@ impl Validate for Etcd {
             .require(self.root() != "/", "prefix", "must not be empty or a bare slash")
             .bytes("prefix", self.prefix.len(), 256)
             .require(self.max_txn_ops >= 32, "max_txn_ops", "must be at least 32")
+            .require(self.quota_bytes > 0, "quota_bytes", "must not be zero")
             .require(!self.attempt_timeout.is_zero(), "attempt_timeout", "must not be zero");
         for endpoint in &self.endpoints {
             let (scheme, address) = endpoint.split_once("://").unwrap_or(("", endpoint));

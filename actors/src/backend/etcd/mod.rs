@@ -126,12 +126,17 @@ impl Backend for EtcdBackend {
                 Ok(Description {
                     summary: format!("etcd {} {place}", status.version()),
                     database_bytes: Some(status.db_size().unsigned_abs()),
+                    quota_bytes: match status.db_size_quota() {
+                        ..=0 => Some(self.members.config.quota_bytes),
+                        told => Some(told.unsigned_abs()),
+                    },
                     warnings: alarms.chain(members::advice(status.version())).collect(),
                 })
             }
             Err(Fault::Rejected(_)) => Ok(Description {
                 summary: format!("etcd {place}"),
                 database_bytes: None,
+                quota_bytes: None,
                 warnings: vec!["this etcd user may not ask for etcd's version, size or alarms".to_owned()],
             }),
             Err(fault) => Err(fault),

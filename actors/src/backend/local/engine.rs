@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::tables::{self, Writer};
 use crate::backend::{Batch, Committed, Fault, Lease, LeaseId, Page, Range, Txn, Update};
 
-const FILE_NAME: &str = "trimtab.redb";
+pub(super) const FILE_NAME: &str = "trimtab.redb";
 /// The mirror holds every record, so the file's own cache can be small.
 const CACHE_BYTES: usize = 16 * 1024 * 1024;
 /// A process that is shutting down lets go of the file within this time.

@@ -22,6 +22,12 @@ pub struct LocalBackend {
 }
 
 impl LocalBackend {
+    /// Whether the folder has a store.
+    pub fn exists_in(folder: &std::path::Path) -> bool {
+        // One that may not be looked at is there, and opening it says why it cannot.
+        folder.join(engine::FILE_NAME).try_exists().unwrap_or(true)
+    }
+
     /// A store in `folder`, or in memory without one. Nothing is opened until the first call.
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self { engine: Arc::new(Engine::new(folder)), expiry: Once::new() }
@@ -122,7 +128,7 @@ impl Backend for LocalBackend {
                 .as_ref()
                 .map_or("local, in memory".to_owned(), |path| format!("local, in {}", path.display())),
             database_bytes: path.and_then(|path| path.metadata().ok()).map(|file| file.len()),
-            warnings: Vec::new(),
+            ..Description::default()
         })
     }
 

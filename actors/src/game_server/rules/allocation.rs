@@ -28,14 +28,19 @@ pub(in crate::game_server) fn allocate(
 ) -> Result<Allocation> {
     let record = Collection::Allocation.named(&request.namespace, request_key);
     if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
+        tx.may_act_on(Some(&first.cell_id))?;
         return Ok((*first).clone());
     }
     let any = [ServerSelector::default()];
     for selector in if request.selectors.is_empty() { &any } else { &request.selectors[..] } {
+        if tx.only_cell.is_some() && selector.name.is_none() {
+            return Err(Error::new(ErrorCode::Forbidden, "a cell may allocate only its own servers, by their names"));
+        }
         let Some((key, server)) = choose(tx, request, selector, steering) else {
             // Only a current read may pass over a selector.
             if tx.attempt.current { continue } else { break }
         };
+        tx.may_act_on(server.status.cell_id.as_deref())?;
         if tx.attempt.losses >= LOSSES_MAX {
             return Err(Error::new(
                 ErrorCode::Contention,
@@ -56,6 +61,9 @@ pub(in crate::game_server) fn allocate(
 pub(in crate::game_server) fn release(tx: &mut Tx<'_>, key: &Key, record: &Key) -> Result<()> {
     let [_, request_key, _] = record.ids().map(|id| id.map_or("", |id| id));
     let allocation = tx.get::<Allocation>(record).ok().flatten();
+    if let Some(allocation) = &allocation {
+        tx.may_act_on(Some(&allocation.cell_id))?;
+    }
     let stale =
         || Error::new(ErrorCode::StaleAllocation, format!("the key {request_key} holds no allocation of that server"));
     let released = edit(tx, key, |tx, server| {

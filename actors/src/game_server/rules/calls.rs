@@ -8,7 +8,7 @@ use trimtab_schemas::{
     WorkloadPhase, WorkloadReport,
 };
 
-use super::{edit, key_of, lifecycle, ping_key, placement, refuse, save};
+use super::{edit, edit_on, key_of, lifecycle, ping_key, placement, refuse, save};
 use crate::ports::known_cell;
 use crate::snapshot::readable;
 use crate::tx::Tx;
@@ -75,7 +75,8 @@ pub(in crate::game_server) fn update(tx: &mut Tx<'_>, key: &Key, update: &Server
 
 pub(in crate::game_server) fn report(tx: &mut Tx<'_>, key: &Key, report: &WorkloadReport) -> Result<GameServer> {
     use WorkloadPhase::{Failed, Gone, Pending, Running, Succeeded};
-    edit(tx, key, |tx, server| {
+    // A server that has no cell yet takes the report's.
+    edit_on(tx, key, report.cell_id.as_deref(), |tx, server| {
         must_be(server, report.uid)?;
         if server.status.instance.is_some() {
             return Err(refuse(server, "is a fleet's, so its actual LRP says how it is doing"));
@@ -141,6 +142,7 @@ pub(in crate::game_server) fn ping(tx: &mut Tx<'_>, key: &Key, uid: Option<Epoch
     let entry =
         tx.world.snapshot.entry(key).filter(|_| tx.exists(key)).ok_or_else(|| super::missing("game server", key))?;
     let server = readable::<GameServer>(key, entry.record())?;
+    tx.may_act_on(server.status.cell_id.as_deref())?;
     must_be(server, uid)?;
     if server.is_stopped() {
         return Err(refuse(server, "has stopped"));

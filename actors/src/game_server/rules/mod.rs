@@ -65,7 +65,18 @@ fn edit(
     key: &Key,
     change: impl FnOnce(&mut Tx<'_>, &mut GameServer) -> Result<()>,
 ) -> Result<GameServer> {
+    edit_on(tx, key, None, change)
+}
+
+/// The same, where a server that has no cell counts as being on `cell`.
+fn edit_on(
+    tx: &mut Tx<'_>,
+    key: &Key,
+    cell: Option<&str>,
+    change: impl FnOnce(&mut Tx<'_>, &mut GameServer) -> Result<()>,
+) -> Result<GameServer> {
     let before = stored(tx, key)?;
+    tx.may_act_on(before.status.cell_id.as_deref().or(cell))?;
     let mut server = (*before).clone();
     change(tx, &mut server)?;
     lifecycle::settle(tx, &mut server);

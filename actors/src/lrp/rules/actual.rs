@@ -19,6 +19,7 @@ use crate::ports::latch_cell;
 use crate::tx::Tx;
 
 fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
+    tx.may_act_on(Some(&caller.cell_id))?;
     SlotEdit::open(tx, &caller.process_guid.as_str().into(), caller.index)
 }
 
@@ -130,6 +131,9 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         if matches!(record.state, Crashed | Running) || record.placed {
             return Err(refuse(record));
         }
+        if record.state == Claimed && tx.may_act_on(record.cell_id.as_deref()).is_err() {
+            return Err(refuse(record));
+        }
         let lrp = tx.get::<DesiredLrp>(&Key::Desired(caller.process_guid.as_str().into())).ok().flatten();
         if record.server_namespace.is_some() || lrp.as_ref().is_some_and(|lrp| lrp.game_server.is_some()) {
             return Err(Error::refused(record, "is a fleet's, so its holder must claim it first"));
@@ -180,6 +184,9 @@ pub(crate) fn fail_placement(tx: &mut Tx<'_>, guid: &Id, index: u32, reason: &st
 
 pub(in crate::lrp) fn remove(tx: &mut Tx<'_>, guid: &Id, index: u32, instance_guid: &str) -> Result<()> {
     let mut slot = SlotEdit::open(tx, guid, index)?;
+    if let Some(record) = slot.with_instance(instance_guid) {
+        tx.may_act_on(record.cell_id.as_deref())?;
+    }
     slot.remove(|record| record.instance_guid.as_deref() == Some(instance_guid));
     slot.save(tx);
     Ok(())

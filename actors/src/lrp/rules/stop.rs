@@ -38,7 +38,12 @@ pub(in crate::lrp) fn request(tx: &mut Tx<'_>, asked: &StopRequest) -> Result<()
 }
 
 pub(in crate::lrp) fn resolve(tx: &mut Tx<'_>, request: &StopRequest) -> Result<()> {
-    tx.delete(key_of(request));
+    let key = key_of(request);
+    match tx.get::<StopRequest>(&key) {
+        Ok(None) => {}
+        stored => tx.may_act_on(stored.ok().flatten().as_ref().and_then(|stored| stored.cell_id.as_deref()))?,
+    }
+    tx.delete(key);
     Ok(())
 }
 

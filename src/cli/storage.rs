@@ -1,0 +1,33 @@
+//! The flags that say where a store is kept.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use trimtab::{Result, Store, StoreBuilder};
+
+pub(super) const DATA_DIR: &str = "trimtab-data";
+
+#[derive(Args)]
+#[command(next_help_heading = "Storage options")]
+pub(super) struct Storage {
+    /// The folder of a local store. A daemon's default is trimtab-data
+    #[arg(long, env = "TRIMTAB_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    #[cfg(feature = "etcd")]
+    #[command(flatten)]
+    etcd: super::etcd::EtcdOptions,
+}
+
+impl Storage {
+    pub(super) fn data_dir(&self) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(|| DATA_DIR.into())
+    }
+
+    pub(super) async fn open(&self, builder: StoreBuilder) -> Result<Store> {
+        #[cfg(feature = "etcd")]
+        if let Some(etcd) = self.etcd.cluster()? {
+            return builder.open_etcd(etcd).await;
+        }
+        builder.open_local(self.data_dir()).await
+    }
+}

@@ -1,0 +1,111 @@
+//! Every request's way to its handler: who may make it, whether there is room, and what is logged of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use actix_web::http::Method;
+use actix_web::web::Payload;
+use actix_web::{HttpRequest, HttpResponse};
+use tracing::field::Empty;
+use tracing::{Instrument, Span};
+use trimtab::Error;
+use trimtab_schemas::check::cut;
+
+use super::call::Call;
+use super::callers::caller_of;
+use super::problem::Problem;
+use super::routes::Route;
+use super::tokens::{Caller, Role};
+use super::{State, bodies, intake};
+
+const PATH_BYTES_LOGGED: usize = 512;
+
+fn is_read(request: &HttpRequest) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+}
+
+/// It has no header and no query, where a token may be.
+fn span_of(request: &HttpRequest, route: &str) -> Span {
+    static COUNT: AtomicU64 = AtomicU64::new(1);
+    tracing::info_span!(
+        "request",
+        id = COUNT.fetch_add(1, Ordering::Relaxed),
+        route,
+        method = cut(request.method().as_str(), 16),
+        path = cut(request.path(), PATH_BYTES_LOGGED),
+        peer = request.peer_addr().map(tracing::field::display),
+        role = Empty,
+        cell_id = Empty,
+    )
+}
+
+/// `routes` are those of the request's path.
+pub(super) async fn respond(
+    routes: &[Route],
+    state: &Arc<State>,
+    request: HttpRequest,
+    payload: Payload,
+) -> HttpResponse {
+    let method = if is_read(&request) { &Method::GET } else { request.method() };
+    let route = routes.iter().find(|route| route.method == method);
+    let (started, name) = (Instant::now(), route.map_or("none", |route| route.name));
+    let span = span_of(&request, name);
+    let reply = handle(routes, route, state, request, payload, &span).instrument(span.clone()).await;
+
+    let error = reply.as_ref().err().map(|problem| problem.error().clone());
+    let (response, took) = (reply.unwrap_or_else(Problem::into_response), started.elapsed());
+    state.metrics.note(name, response.status(), took);
+    let (status, duration_ms) = (response.status().as_u16(), took.as_micros() as f64 / 1e3);
+    let (code, error) = (error.as_ref().map(|error| error.code().as_str()), error.as_ref().map(Error::detail));
+    let is_for_admins = route.is_some_and(|route| route.roles == [Role::Admin]);
+    span.in_scope(|| match status {
+        500 | 507 => tracing::error!(status, duration_ms, code, error, route = name, "failed"),
+        401 | 403 | 503 => tracing::info!(status, duration_ms, code, error, "refused"),
+        ..=399 if is_for_admins => tracing::info!(status, duration_ms, "served"),
+        ..=399 => tracing::debug!(status, duration_ms, "served"),
+        _ => tracing::debug!(status, duration_ms, code, "refused"),
+    });
+    response
+}
+
+async fn handle(
+    routes: &[Route],
+    route: Option<&Route>,
+    state: &Arc<State>,
+    request: HttpRequest,
+    payload: Payload,
+    span: &Span,
+) -> Result<HttpResponse, Problem> {
+    state.guard.check(&request)?;
+    // A stranger is refused before any body is read or any place taken.
+    let caller = match state.tokens.as_ref().filter(|_| !route.is_some_and(|route| route.is_open)) {
+        Some(tokens) => caller_of(&tokens.borrow(), &request).inspect(|caller| {
+            span.record("role", caller.role.name());
+            caller.cell_id.iter().for_each(|id| _ = span.record("cell_id", &**id));
+        })?,
+        None => Caller::ADMIN,
+    };
+    let route = route.ok_or_else(|| Problem::no_route(&request, routes))?;
+    caller.role.must_be_among(&route.roles)?;
+    let is_read = is_read(&request);
+    if let Some(cell_id) = request.match_info().get("cell_id").filter(|_| !is_read) {
+        caller.may_act_as(cell_id)?;
+    }
+    // A condition that went unheeded would be worse than none.
+    let mut conditions = ["If-Match", "If-None-Match"].into_iter().filter(|name| request.headers().contains_key(*name));
+    if let Some(name) = conditions.find(|name| !is_read && !route.headers.contains(name)) {
+        return Err(Error::invalid(name, "is not heeded by this route").into());
+    }
+    // The body comes first, so that a slow sender holds no place.
+    let mut charge = state.admission.new_body();
+    let body =
+        if is_read { Vec::new() } else { intake::read(&request, payload, route.body_bytes_max, &mut charge).await? };
+    let own_store = caller.cell_id.clone().map(|cell_id| state.store.as_cell(cell_id));
+    let call =
+        Call { place: state.admission.place(route.class)?, state: state.clone(), caller, own_store, request, body };
+    if route.query.is_none() {
+        call.query::<bodies::Nothing>()?;
+    }
+    Ok(state.admission.deliver((route.handler)(call).await?, is_read)?)
+}

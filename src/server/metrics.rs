@@ -1,0 +1,39 @@
+//! What the HTTP server counts of its requests.
+
+use std::time::Duration;
+
+use actix_web::http::StatusCode;
+use prometheus::{HistogramVec, IntCounterVec};
+use trimtab_actors::metrics::{Catalogue, SECONDS};
+
+pub(super) struct Metrics {
+    catalogue: Catalogue,
+    requests: IntCounterVec,
+    durations: HistogramVec,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let catalogue = Catalogue::default();
+        Self {
+            requests: catalogue.counters("http_requests_total", "Requests answered", &["route", "status"]),
+            durations: catalogue.histograms(
+                "http_request_duration_seconds",
+                "Time until a reply's head is ready",
+                &["route"],
+                SECONDS,
+            ),
+            catalogue,
+        }
+    }
+
+    /// `route` is one of our own names, so callers cannot add series without end.
+    pub(super) fn note(&self, route: &'static str, status: StatusCode, took: Duration) {
+        self.requests.with_label_values(&[route, status.as_str()]).inc();
+        self.durations.with_label_values(&[route]).observe(took.as_secs_f64());
+    }
+
+    pub(super) fn text(&self) -> String {
+        self.catalogue.text()
+    }
+}

@@ -1,0 +1,55 @@
+//! The live page's files. They hold no data, so they need no token; the page asks for one.
+
+use actix_web::HttpResponse;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use trimtab::Error;
+
+use super::call::Call;
+use super::handlers::Reply;
+use super::problem::Problem;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 9] = [
+    ("page.css", "text/css; charset=utf-8", include_str!("page.css")),
+    ("icon.svg", "image/svg+xml", include_str!("icon.svg")),
+    ("main.js", SCRIPT, include_str!("main.js")),
+    ("api.js", SCRIPT, include_str!("api.js")),
+    ("model.js", SCRIPT, include_str!("model.js")),
+    ("dom.js", SCRIPT, include_str!("dom.js")),
+    ("parts.js", SCRIPT, include_str!("parts.js")),
+    ("sections.js", SCRIPT, include_str!("sections.js")),
+    ("feed.js", SCRIPT, include_str!("feed.js")),
+];
+
+/// With trusted types and no policy, the browser refuses to turn any text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                      require-trusted-types-for 'script'; trusted-types 'none'";
+
+fn reply(media_type: &'static str, text: &'static str) -> Reply {
+    Ok(HttpResponse::Ok()
+        .content_type(media_type)
+        .insert_header((CONTENT_SECURITY_POLICY, POLICY))
+        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .insert_header((REFERRER_POLICY, "no-referrer"))
+        .insert_header((CACHE_CONTROL, "no-cache"))
+        .body(text))
+}
+
+pub(super) async fn index(_: Call) -> Reply {
+    reply("text/html; charset=utf-8", include_str!("index.html"))
+}
+
+/// The page's links are relative, so that it works below a proxy's path. They count from `/ui`, with no slash.
+pub(super) async fn redirect(_: Call) -> Reply {
+    Ok(HttpResponse::TemporaryRedirect().insert_header((LOCATION, "../ui")).finish())
+}
+
+pub(super) async fn file(call: Call) -> Reply {
+    let found = FILES.iter().find(|(name, ..)| *name == call.segment("file"));
+    let absent = || Problem::new(StatusCode::NOT_FOUND, Error::invalid("path", "is no file of the page"));
+    found.ok_or_else(absent).and_then(|(_, media_type, text)| reply(media_type, text))
+}

@@ -1,0 +1,171 @@
+//! The live page, in Chromium.
+
+use serde_json::Value;
+use tempfile::TempDir;
+use trimtab::{CellRegistration, Client, DesiredLrp, Instance, PortMapping, Taint, WorkloadPhase, json};
+
+use crate::support::browser::Browser;
+use crate::support::daemon::{Daemon, text, trimtab};
+use crate::support::http::open;
+use crate::support::servers::{phase, request, server, spec};
+use crate::support::traffic::{cart, front};
+use crate::support::units::{crowd, render};
+use crate::support::{address, holder, lobby, process, seconds};
+
+const MARKUP: &str = r#"</p><img src=x onerror="document.title='ran'"><script>document.title='ran'</script>&amp;"#;
+
+impl Browser {
+    /// Waits for what `selector` picks to have this text in it, give or take white space.
+    async fn until_shown(&self, selector: &str, text: &str) {
+        let all = format!("[...document.querySelectorAll({})]", json!(selector));
+        self.until(&format!("{all}.some(one => one.innerText.replace(/\\s+/g, ' ').includes({}))", json!(text))).await;
+    }
+
+    async fn until_count(&self, selector: &str, count: usize) {
+        self.until(&format!("document.querySelectorAll({}).length == {count}", json!(selector))).await;
+    }
+
+    async fn type_into(&self, selector: &str, text: &str) {
+        let found = self.send("/element", json!({"using": "css selector", "value": selector})).await;
+        let id = found.as_object().and_then(|found| found.values().next()).and_then(Value::as_str).unwrap();
+        self.send(&format!("/element/{id}/value"), json!({"text": text})).await;
+    }
+}
+
+async fn register(client: &Client, cell: &str, zone: &str) {
+    let registration = CellRegistration::new(cell, "linux").zone(zone).memory_mb(1_000).ttl(seconds(600));
+    client.heartbeat_cell(&registration).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_page_and_its_files_come_from_the_binary_under_a_strict_policy() {
+    let daemon = Daemon::local().await;
+    let page = open(&daemon, "GET /ui/", &[], String::new()).await;
+    assert_eq!((page.status().as_u16(), page.url().path()), (200, "/ui"));
+    assert!(page.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
+    for file in std::fs::read_dir("src/server/page").unwrap().map(|file| file.unwrap().path()) {
+        let name = text(file.file_name().unwrap().as_ref());
+        let served = open(&daemon, &format!("GET /ui/{name}"), &[], String::new()).await;
+        match name {
+            "mod.rs" | "index.html" => assert_eq!(served.status(), 404),
+            _ => assert_eq!(served.text().await.unwrap(), std::fs::read_to_string(&file).unwrap()),
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: make test-all"]
+async fn every_family_is_shown_live_and_markup_stays_text() {
+    let (daemon, browser) = tokio::join!(Daemon::local(), Browser::start());
+    let client = &daemon.client;
+    register(client, "ash", MARKUP).await;
+    register(client, "birch", "b").await;
+    client.end_cell_presence("birch").await.unwrap();
+    let web: DesiredLrp = lobby(4).memory_mb(100).ports([PortMapping::new(80)]).annotation(MARKUP);
+    client.desire_lrp(&web).await.unwrap();
+    client.report_actual_lrp_as_starting(&holder(0, "k0@ash")).await.unwrap();
+    client.report_actual_lrp_as_running(&holder(0, "k0@ash"), &address()).await.unwrap();
+    client.report_actual_lrp_as_starting(&holder(1, "k1@ash")).await.unwrap();
+
+    browser.go(&format!("{}/ui", daemon.url)).await;
+    let squares = "[...document.querySelectorAll('#processes .grid i')].map(one => one.className).join()";
+    browser.until(&format!("{squares} == 'running,claimed,unclaimed,unclaimed'")).await;
+    browser.until_shown("#cells tr", "2 200 / 1,000 MB 0 / 0 MB 2 / 10,001 default").await;
+    browser.until_shown("#cells tr", "birch b · linux absent").await;
+
+    for attempt in ["k1@ash", "k2@ash", "k3@ash"] {
+        client.report_actual_lrp_as_starting(&holder(1, attempt)).await.unwrap();
+        client.crash_actual_lrp(&holder(1, attempt), MARKUP).await.unwrap();
+    }
+    client.scale_lrp("lobby", 3).await.unwrap();
+    client.set_cell_taint("birch", &Taint::new("hot").value(MARKUP)).await.unwrap();
+    for name in ["s1", "s2"] {
+        client.put_game_server(&server(name, spec("ash")).label("fleet", "arena")).await.unwrap();
+        client.report_workload("eu", name, &phase(WorkloadPhase::Running)).await.unwrap();
+    }
+    client.allocate_server(&request("m1")).await.unwrap();
+    client.allocate_ports("ash", "default", "a", "a", 5, false).await.unwrap();
+    client.add_group(&render(3)).await.unwrap();
+    client.bind_gang(&crowd(&render(3), 3)).await.unwrap();
+    client.put_route(&front()).await.unwrap();
+    client.put_rollout(&cart()).await.unwrap();
+    client.set_rollout_weight("shop", "cart", 15, &[]).await.unwrap();
+
+    browser.until(&format!("{squares} == 'running,crashed,unclaimed'")).await;
+    browser.until_shown("#fleets", "eu/arena 1 free 1 allocated 1 idle").await;
+    browser.until_shown("#cells tr", "8 / 10,001 default").await;
+    browser.until_shown("#gangs", "lab/render Scheduled 3 bound").await;
+    browser.until_shown("#rollouts", "85% cart-old 15% cart-new").await;
+    assert_eq!(browser.evaluate("document.querySelector('#rollouts .bar .canary').style.width").await, "15%");
+    for place in ["#processes .note", "#processes .trouble", "#cells .note", "#cells .trouble", "#feed li"] {
+        browser.until_shown(place, MARKUP).await;
+    }
+    let colours =
+        "new Set([...document.querySelectorAll('#processes .grid i')].map(one => getComputedStyle(one).background))";
+    assert_eq!(browser.evaluate(&format!("{colours}.size")).await, 3);
+    assert_eq!(
+        browser.evaluate("[document.title, document.querySelectorAll('body img, body script').length]").await,
+        json!(["Trimtab", 0])
+    );
+    assert_eq!(browser.log().await, [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: make test-all"]
+async fn it_asks_for_a_token_and_outlives_a_restart() {
+    let folder = TempDir::new().unwrap();
+    let tokens = folder.path().join("tokens");
+    std::fs::write(&tokens, "admin for-admin\nread for-read\nallocator for-allocator").unwrap();
+    let flags = ["--data-dir", text(folder.path()), "--token-file", text(&tokens), "--log-level", "error"];
+    let address = format!("127.0.0.1:{}", crate::support::etcd::process::free_port());
+    let start = async || Daemon::spawn(trimtab(&["serve", "--listen", &address]).args(flags)).await;
+    let (mut daemon, browser) = tokio::join!(start(), Browser::start());
+    let admin = daemon.client.clone().token("for-admin").unwrap();
+    admin.desire_lrp(&lobby(1)).await.unwrap();
+
+    browser.go(&format!("{}/ui", daemon.url)).await;
+    for (says, token) in
+        [("needs a token", "wrong"), ("does not know", "for-allocator"), ("role is allocator", "for-read")]
+    {
+        browser.until_shown("#link", says).await;
+        browser.until_count("article", 0).await;
+        browser.type_into("#token", &format!("{token}\n")).await;
+    }
+    browser.until_shown("#processes", "lobby").await;
+    assert_eq!(browser.evaluate("location.href").await, format!("{}/ui", daemon.url));
+
+    daemon.end("KILL").await;
+    browser.until_shown("body:not(.live) #link", "Reconnecting").await;
+    let daemon = start().await;
+    let admin = daemon.client.clone().token("for-admin").unwrap();
+    admin.remove_desired_lrp("lobby").await.unwrap();
+    browser.until_shown(".live #sections", "Nothing is here yet").await;
+
+    std::fs::write(&tokens, "admin for-admin").unwrap();
+    daemon.signal("HUP");
+    browser.until_shown("#link", "withdrawn").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: make test-all"]
+async fn of_ten_thousand_instances_a_change_touches_one_square() {
+    let (daemon, browser) = tokio::join!(Daemon::local(), Browser::start());
+    let client = &daemon.client;
+    client.desire_lrp(&process("big", 10_000)).await.unwrap();
+    browser.go(&format!("{}/ui", daemon.url)).await;
+    browser.until_count(".grid .unclaimed", 10_000).await;
+    let observe = "new MutationObserver(all => touched.push(...all.map(one => one.target.title))).observe(\
+                   document.querySelector('.grid'), {subtree: true, childList: true, attributeFilter: ['class']})";
+    browser.evaluate(&format!("(window.touched = [], {observe})")).await;
+
+    client.report_actual_lrp_as_running(&Instance::new("big", 7_000, "k1", "ash"), &address()).await.unwrap();
+    browser.until_shown("#totals", "1 running 9,999 unclaimed").await;
+    assert_eq!(browser.evaluate("touched").await, json!(["7000 · running · ash"]));
+
+    for number in 0..250 {
+        client.desire_lrp(&process(&format!("small-{number}"), 0)).await.unwrap();
+    }
+    browser.until_shown("#processes h2", "(200 OF 251)").await;
+    browser.type_into("#filter", "Small-24").await;
+    browser.until_count("article", 11).await;
+}
