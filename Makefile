@@ -1,7 +1,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build run test test-all chaos simulate fuzz lint lint-features schemas bench
+.PHONY: build run test test-all chaos simulate fuzz lint lint-features schemas bench dist check-packages
 
 build:
 	$(CARGO) build --locked
@@ -14,7 +14,7 @@ test:
 	@scripts/fetch-etcd >/dev/null
 	$(CARGO) test --locked
 
-# Also the tests against a real Traefik, kube-apiserver and full disk, which `test` lists as ignored.
+# Also the tests against a real Traefik, kube-apiserver, Chromium and full disk, which `test` lists as ignored.
 test-all: test
 	@scripts/fetch-routers >/dev/null
 	$(CARGO) test --locked --tests -- --ignored
@@ -51,6 +51,15 @@ lint-features:
 # Writes schemas/json again from the types.
 schemas:
 	TRIMTAB_WRITE_SCHEMAS=1 $(CARGO) test --locked --bins the_committed_schemas
+
+# A tarball in target/dist.
+dist:
+	$(CARGO) build --locked --release
+	@scripts/dist $(TARGET)/release/trimtab $(TARGET)/dist
+
+# Run before a release, on a clean tree. It builds everything twice more, which CI has no time for.
+check-packages:
+	scripts/check-packages
 
 # ROWS picks rows by a part of their names.
 bench:

@@ -30,6 +30,7 @@ mod openshift;
 mod overload;
 mod own_kinds;
 mod own_routers;
+mod packages;
 mod page;
 mod placement;
 mod pools;

@@ -3,11 +3,13 @@
 //! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
 
 mod allocation;
-#[path = "../../tests/support/api_server.rs"]
+#[path = "support/api_server.rs"]
 mod api_server;
-#[path = "../../tests/support/authority.rs"]
+#[path = "support/authority.rs"]
 mod authority;
 mod batcher;
+#[path = "support/browser.rs"]
+mod browser;
 mod chart;
 mod etcd;
 mod fan_out;
@@ -18,10 +20,11 @@ mod load;
 mod lua;
 mod ours;
 mod overload;
+mod page;
 mod peer;
 mod placement;
 #[allow(dead_code, reason = "shared with the tests, which use all of it")]
-#[path = "../../tests/support/etcd/process.rs"]
+#[path = "support/process.rs"]
 mod process;
 mod program;
 mod replacement;
@@ -61,6 +64,9 @@ async fn measure(report: &mut Report) -> Result<()> {
     }
     if is_wanted("overload") {
         overload::measure(report).await?;
+    }
+    if is_wanted("page") {
+        page::measure(report).await?;
     }
     Ok(())
 }

@@ -1,0 +1,1 @@
+../../../tests/support/api_server.rs
