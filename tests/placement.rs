@@ -12,6 +12,7 @@ use crate::support::world::{On, Site, World};
 use crate::support::{address, bad_fields, code, holder, lobby, process, seconds, until};
 
 on_both_backends!(
+    a_replacement_cannot_have_the_guid_of_the_copy_that_evacuates,
     copies_spread_over_zones_and_then_cells_or_are_packed,
     what_fits_nowhere_says_why_and_disturbs_nothing,
     ports_limit_a_cell_as_memory_does,
@@ -90,7 +91,7 @@ async fn ports_limit_a_cell_as_memory_does(on: On) {
         [error(&world, "lobby").await, error(&world, "proxy").await],
         ["every present cell lacks free ports"; 2]
     );
-    world.store.ports().set_range(&PortRange::new("default", 4000, 4005)).await.unwrap();
+    world.store.ports().put_range(&PortRange::new("default", 4000, 4005)).await.unwrap();
     assert_eq!(world.place().await, 1);
 }
 
@@ -316,4 +317,16 @@ async fn bad_ways_to_run_are_named(on: On) {
     assert_eq!(code(desire(lobby(1).game_server(ServerTemplate::new("eu"))).await), Conflict);
     desire(gang("render", 2)).await.unwrap();
     assert_eq!(bad_fields(world.lrps.scale_lrp("render", 1).await), ["instances"]);
+}
+
+async fn a_replacement_cannot_have_the_guid_of_the_copy_that_evacuates(on: On) {
+    let world = World::unclaimed(on).await;
+    let first = crate::support::holder(0, "k1@ash");
+    world.lrps.place_actual_lrp(&first).await.unwrap();
+    world.run(0, "k1@ash").await.unwrap();
+    world.lrps.evacuate_actual_lrp(&first).await.unwrap();
+    assert_eq!(
+        world.site.writes_nothing(world.run(0, "k1@birch")).await.unwrap_err().code(),
+        trimtab::ErrorCode::Refused
+    );
 }

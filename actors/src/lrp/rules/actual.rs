@@ -27,6 +27,11 @@ fn desired(tx: &mut Tx<'_>, slot: &SlotEdit) -> Result<Option<Arc<DesiredLrp>>> 
     tx.get(&Key::Desired(slot.guid.clone()))
 }
 
+/// An unreadable desired record is no reason to end a copy.
+fn may_be_wanted(tx: &mut Tx<'_>, slot: &SlotEdit) -> bool {
+    desired(tx, slot).map_or(true, |desired| desired.is_some_and(|lrp| lrp.wants(slot.index)))
+}
+
 pub(super) fn missing(guid: &str, index: u32) -> Error {
     Error::not_found(format_args!("the actual LRP {guid}/{index}"))
 }
@@ -46,6 +51,12 @@ fn save_ordinary(tx: &mut Tx<'_>, slot: SlotEdit) -> Result<ActualLrp> {
 /// The caller's record, if it is suspect or evacuating. Such a holder must not take its own replacement.
 fn set_aside<'s>(slot: &'s SlotEdit, caller: &Instance) -> Option<&'s ActualLrp> {
     slot.records.iter().find(|record| record.presence != Ordinary && caller.holds(record))
+}
+
+/// A suspect or evacuating record that has the caller's instance guid. A slot must not hold one twice.
+fn namesake(slot: &SlotEdit, caller: &Instance) -> Option<ActualLrp> {
+    let has_guid = |record: &&ActualLrp| record.instance_guid.as_ref() == Some(&caller.instance_guid);
+    slot.records.iter().filter(|record| record.presence != Ordinary).find(has_guid).cloned()
 }
 
 /// The record that last saw the caller crash, unless the caller holds a record now.
@@ -78,7 +89,7 @@ pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<
     if let Some(answer) = early_answer(&slot, caller) {
         return answer;
     }
-    let namesake = slot.with_instance(&caller.instance_guid).filter(|record| record.presence != Ordinary).cloned();
+    let namesake = namesake(&slot, caller);
     let guid = slot.guid.clone();
     let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
     match (record.state, namesake) {
@@ -126,6 +137,9 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
     if retire(tx, &mut slot, |_, record| lingers(record)) > 0 {
         request_stops(tx, &slot);
     }
+    if let Some(namesake) = namesake(&slot, caller) {
+        return Err(refuse(&namesake));
+    }
     let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
     if !caller.holds(record) {
         if matches!(record.state, Crashed | Running) || record.placed {
@@ -150,7 +164,10 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
 /// Returns the record that counted the crash, or none if the caller's record was just deleted.
 pub(in crate::lrp) fn crash(tx: &mut Tx<'_>, caller: &Instance, reason: &str) -> Result<Option<ActualLrp>> {
     let mut slot = open(tx, caller)?;
-    if slot.remove(|record| caller.holds(record) && (record.presence != Ordinary || record.stopping)) > 0 {
+    // Or a cell could leave work for a scheduler, by reporting a copy that nobody wants and then its crash.
+    let is_unasked = tx.only_cell.is_some() && !may_be_wanted(tx, &slot);
+    if slot.remove(|record| caller.holds(record) && (record.presence != Ordinary || record.stopping || is_unasked)) > 0
+    {
         slot.save(tx);
         return Ok(None);
     }
@@ -195,8 +212,7 @@ pub(in crate::lrp) fn remove(tx: &mut Tx<'_>, guid: &Id, index: u32, instance_gu
 pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Evacuation> {
     let mut slot = open(tx, caller)?;
     let replacement_crashed = slot.get(Ordinary).is_some_and(|record| record.state == Crashed);
-    // An unreadable desired record is no reason to end a copy.
-    let wanted = desired(tx, &slot).map_or(true, |desired| desired.is_some_and(|lrp| lrp.wants(caller.index)));
+    let wanted = may_be_wanted(tx, &slot);
     let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {
         return Ok(Evacuation::Destroy);
     };

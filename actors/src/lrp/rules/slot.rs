@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, ActualState, Presence, Result};
 
@@ -63,6 +64,7 @@ impl SlotEdit {
             None => Arc::new(new),
         };
         let after = Slot { records: self.records.into_iter().map(stamp).collect() };
+        debug_assert!(after.records.is_empty() || after.validate().is_ok(), "this would be unreadable: {after:?}");
         fleet::follow(tx, &self.before, &after);
         let key = Key::Slot(self.guid, self.index);
         if after.records.is_empty() {
