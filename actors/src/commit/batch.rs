@@ -75,6 +75,9 @@ impl Queued {
     }
 }
 
+/// The lane's mark, and the import's.
+const OUTER_GUARDS: usize = 2;
+
 /// How many commands from the front fit in one batch beside the lane's mark; at least one, if there is one.
 pub(super) fn how_many_fit<'q>(queue: impl Iterator<Item = &'q Queued>, ops_max: usize) -> usize {
     let (mut count, mut widest, mut bytes) = (0, 0, 0);
@@ -83,9 +86,9 @@ pub(super) fn how_many_fit<'q>(queue: impl Iterator<Item = &'q Queued>, ops_max:
         // Each written key is guarded, so the guards are the wider side.
         widest = queued.txn.guards.len().max(widest);
         bytes += queued.bytes();
-        let was_flat = guards.len() < ops_max;
+        let was_flat = guards.len() + OUTER_GUARDS <= ops_max;
         guards.extend(queued.txn.guards.iter().filter(|_| was_flat));
-        let stays_flat = count >= FLAT_COMMANDS_MIN && was_flat && guards.len() >= ops_max;
+        let stays_flat = count >= FLAT_COMMANDS_MIN && was_flat && guards.len() + OUTER_GUARDS > ops_max;
         if count > 0 && (stays_flat || count + 2 + widest > ops_max || bytes > BATCH_BYTES_MAX) {
             break;
         }

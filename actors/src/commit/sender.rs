@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use trimtab_schemas::stored::{Id, Key, Kind, LaneMark, decode, encode};
 
-use crate::backend::{Backoff, Batch, Committed, Fault, Range, Txn, retry};
+use crate::backend::{Backoff, Batch, Committed, Expect, Fault, Guard, Range, Txn, retry};
 use crate::core::Shared;
 
 /// What became of a batch.
@@ -64,12 +64,13 @@ impl Sender {
         let mut backoff = Backoff::default();
         loop {
             batch.outer = Txn::swap(&self.mark, self.mark_revision, Some(mark.clone()));
+            batch.outer.guards.push(self.no_import()?);
             let fault = match self.shared.backend.commit(batch).await {
                 Ok(Committed { revision, applied: Some(applied) }) => return Ok((revision, applied)),
-                // The mark has moved: a copy of this batch landed, or an older batch did, or it was swept.
+                // An import has begun, or the mark has moved: a copy of this batch landed, or an older batch did, or it was swept.
                 Ok(Committed { applied: None, .. }) => match self.find_landed(batch, *in_doubt).await? {
                     Some(landed) => return Ok(landed),
-                    None => Fault::Unreachable("the lane's mark keeps changing".to_owned()),
+                    None => Fault::Unreachable("the lane's mark, or an import's, keeps changing".to_owned()),
                 },
                 // etcd may apply the write that fills it, and still report an error.
                 Err(Fault::NoSpace) => {
@@ -92,6 +93,13 @@ impl Sender {
             }
             backoff.pause().await;
         }
+    }
+
+    /// A process whose mirror is behind must not write into an import, which would overwrite what it had acknowledged.
+    fn no_import(&self) -> Result<Guard, Fault> {
+        let snapshot = self.shared.mirror.latest();
+        snapshot.must_be_whole().map_err(|error| Fault::Rejected(error.detail().to_owned()))?;
+        Ok(Guard { key: Key::Import.to_bytes(), expect: Expect::Revision(snapshot.revision_of(&Key::Import)) })
     }
 
     /// Reads the mark. If it has this batch's number, history shows which transactions were applied.
