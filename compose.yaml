@@ -3,7 +3,6 @@
 #   scripts/make-secrets secrets etcd-1 etcd-2 etcd-3
 #   docker compose up --build --detach
 #   . secrets/env && trimtab status
-name: trimtab
 
 x-etcd: &etcd
   image: ${ETCD_IMAGE:-gcr.io/etcd-development/etcd:v3.5.33}

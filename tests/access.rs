@@ -110,12 +110,13 @@ async fn each_role_may_call_just_its_own_routes() {
         "describe_api get_allocation get_game_server healthy list_allocations list_game_servers page page_file \
          page_redirect ready watch"
     );
-    assert_eq!(named(&allocator, false), "allocate_server end_reservation release_server reserve_game_server");
+    assert_eq!(named(&allocator, false), "allocate_server release_server reserve_game_server unreserve_game_server");
     assert_eq!(
         named(&cell, false),
-        "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence end_reservation \
+        "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence \
          evacuate_actual_lrp heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp \
-         report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used update_game_server"
+         report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used unreserve_game_server \
+         update_game_server"
     );
 
     let forget = send_with(daemon, "DELETE /v1/cells/ash?forget", &[("authorization", "Bearer for-cell")], "").await;
@@ -178,6 +179,9 @@ async fn a_cell_and_a_matchmaker_do_their_work_with_their_own_tokens() {
     let secured = Secured::start(true, TOKENS).await;
     let (admin, allocator) = (secured.client("admin"), secured.client("allocator"));
     let access = format!("--server {} --ca-file {}", secured.daemon.url, text(&secured.authority.ca_file));
+    let folder = TempDir::new().unwrap();
+    let other = format!("cell --id birch {access} --token for-cell --data-dir {}", text(folder.path()));
+    run(&mut trimtab(&Vec::from_iter(other.split(' '))), "").await.fails(7, "this token is for the cell ash");
     let _cell = Cell::start(&format!("cell --id ash {access} --token for-cell")).await;
     let mut events = allocator.watch(WatchOptions::new()).await.unwrap();
 
@@ -211,6 +215,7 @@ async fn a_bad_file_is_named_before_the_store_is_touched() {
     let (cert, key) = (text(&cert), text(&key));
     for (flags, says) in [
         (vec!["--tls-cert", cert], "--tls-key"),
+        (vec!["--token", "secret"], "a daemon takes --token-file"),
         (vec!["--tls-cert", key, "--tls-key", cert], "holds no certificate"),
         (vec!["--tls-cert", cert, "--tls-key", cert], "holds no private key"),
         (vec!["--tls-cert", cert, "--tls-key", text(&other_key)], "tls-key: is not the key of the first certificate"),
@@ -311,7 +316,7 @@ async fn a_cell_can_touch_nothing_of_another_cell() {
         code(ash.report_workload("eu", "homeless", &phase(WorkloadPhase::Running).cell_id("birch")).await),
         code(ash.ping_game_server("eu", "idle", None).await),
         code(ash.reserve_game_server("eu", "idle", Duration::ZERO).await),
-        code(ash.end_reservation("eu", "idle").await),
+        code(ash.unreserve_game_server("eu", "idle").await),
         code(ash.release_server("eu", "taken", "m1").await),
         code(ash.allocate_server(&naming("idle")).await),
         code(ash.allocate_server(&naming("idle").request_key("m1")).await),
@@ -326,6 +331,9 @@ async fn a_cell_can_touch_nothing_of_another_cell() {
     assert_eq!(admin.status().await.unwrap().revision, before);
 
     ash.report_workload("eu", "homeless", &phase(WorkloadPhase::Running).cell_id("ash")).await.unwrap();
+    // A copy that nobody wants may be reported, but leaves nothing for a scheduler.
+    ash.report_actual_lrp_as_running(&holder(9, "k9@ash"), &address()).await.unwrap();
+    assert_eq!(ash.crash_actual_lrp(&holder(9, "k9@ash"), "").await, Ok(None));
     birch.release_server("eu", "taken", "m1").await.unwrap();
     birch.remove_actual_lrp_for_index("lobby", 0, "k1").await.unwrap();
     birch.resolve_stop_lrp_instance(&stop).await.unwrap();

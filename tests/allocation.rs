@@ -146,7 +146,7 @@ async fn a_reservation_keeps_a_server_until_it_ends(on: On) {
         world.pass().await;
         assert_eq!(world.server("s1").await.status.availability, availability);
     }
-    assert_eq!(servers.end_reservation("eu", "s1").await.unwrap().status.availability, Idle);
+    assert_eq!(servers.unreserve("eu", "s1").await.unwrap().status.availability, Idle);
     servers.reserve("eu", "s1", seconds(30)).await.unwrap();
     world.allocate(request("m1").selector(labels("").availability(Reserved).name("s1"))).await.unwrap();
     world.clock.advance(seconds(60));

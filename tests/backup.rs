@@ -1,10 +1,10 @@
 //! Exports and imports.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use tempfile::TempDir;
-use trimtab::{Backup, ErrorCode, ManualClock, Query, Store, StreamExt, Timing, WatchOptions, json};
+use trimtab::{Backup, ErrorCode, Store, StreamExt, Timing, WatchOptions, json};
 use trimtab_actors::backend::Fault;
 
 use crate::support::backup::{exported, records};
@@ -18,8 +18,9 @@ on_both_backends!(
     every_value_comes_back_byte_for_byte,
     an_export_is_of_one_revision_whatever_is_written_meanwhile,
     an_interrupted_import_shuts_every_process_out_and_is_resumed,
+    a_process_that_has_not_heard_of_an_import_cannot_write_into_it,
     only_an_empty_store_takes_an_import,
-    leases_start_again_but_a_lapsed_domain_stays_stale,
+    leases_start_again_but_a_timed_domain_stays_stale,
 );
 
 /// Enough for several steps.
@@ -103,6 +104,19 @@ async fn an_interrupted_import_shuts_every_process_out_and_is_resumed(on: On) {
     assert!(records(&exported(&leader).await) == records(&file));
 }
 
+async fn a_process_that_has_not_heard_of_an_import_cannot_write_into_it(on: On) {
+    let ((_, backup), site) = (large_backup().await, Site::new(on));
+    let ((importer, _), (late, faulty)) = (site.open(Store::builder()).await, site.open(Store::builder()).await);
+    let (mut held, lrps, chat) = (faulty.hold_next_commit(), late.lrps(), process("chat", 0));
+    let begin = async move {
+        held.arrived().await;
+        importer.import_step(backup.step(None)).await.unwrap();
+    };
+    let refusal = tokio::join!(lrps.desire_lrp(&chat), begin).0.unwrap_err();
+    assert!(refusal.detail().starts_with("an import has written 0 of") && !refusal.outcome_unknown(), "{refusal}");
+    assert_eq!(site.keys("desired/").await, [""; 0]);
+}
+
 async fn only_an_empty_store_takes_an_import(on: On) {
     let backup = Backup::read(&exported(&World::unclaimed(On::Local).await.store).await[..]).unwrap();
     let world = World::new(on).await;
@@ -112,33 +126,32 @@ async fn only_an_empty_store_takes_an_import(on: On) {
         (ErrorCode::Conflict, "the store is not empty: it holds domain/eu")
     );
 
-    world.store.domains().remove("eu").await.unwrap();
+    world.store.domains().delete("eu").await.unwrap();
     world.store.import(&backup, drop).await.unwrap();
     assert!(refusal().await.detail().ends_with("this backup was imported into it whole"));
     world.claim(0, "k1@ash").await.unwrap();
 }
 
-async fn leases_start_again_but_a_lapsed_domain_stays_stale(on: On) {
+async fn leases_start_again_but_a_timed_domain_stays_stale(on: On) {
     let old = World::running(On::Local).await;
     old.lrps.retire_actual_lrp("lobby", 0).await.unwrap();
-    for (name, ttl) in [("brief", 300), ("long", 900)] {
-        old.store.domains().upsert(name, seconds(ttl)).await.unwrap();
-    }
+    old.store.domains().upsert("timed", seconds(900)).await.unwrap();
     let site = Site::new(on);
-    let (new, _) = site.open(Store::builder().clock(ManualClock::new(SystemTime::now() + seconds(600)))).await;
+    let (new, _) = site.open(Store::builder()).await;
     new.import(&Backup::read(&exported(&old.store).await[..]).unwrap(), drop).await.unwrap();
 
-    assert_eq!(site.keys("domain/").await, ["domain/eu", "domain/long"]);
-    for key in ["domain/long", "presence/ash", "stop/lobby/0000000000/k1"] {
+    assert_eq!(site.keys("domain/").await, ["domain/eu"]);
+    for key in ["presence/ash", "stop/lobby/0000000000/k1"] {
         site.expire(key).await;
     }
     assert_eq!(site.keys("presence/").await, ["presence/birch", "presence/cedar"]);
-    assert_eq!(new.domains().list(&Query::all()).await.unwrap().items.len(), 1);
+    assert_eq!(site.keys("stop/").await, [""; 0]);
 }
 
 #[tokio::test]
 async fn the_commands_move_a_local_store_to_etcd() {
-    let (folder, prefix) = (TempDir::new().unwrap(), fresh_prefix());
+    let (folder, parent) = (TempDir::new().unwrap(), fresh_prefix());
+    let prefix = format!("{parent}/ours");
     let (data, file) = (folder.path().join("data"), folder.path().join("backup"));
     let (local, etcd) = (["--data-dir", text(&data)], ["--etcd", &SHARED.urls[0], "--prefix", &prefix]);
     run(trimtab(&["export"]).args(local), "").await.fails(3, "does not exist");
@@ -149,9 +162,10 @@ async fn the_commands_move_a_local_store_to_etcd() {
     old.cli("apply -f examples/web.yaml -f examples/own-kind.yaml -f examples/group.yaml").await.ok();
     // The daemon's variable does not take the command past its server.
     let served = run(old.command("export").env("TRIMTAB_DATA_DIR", folder.path()), "").await.ok();
+    run(old.command("export --prefix /other").env("TRIMTAB_ETCD", etcd[1]), "").await.fails(2, "--etcd");
     run(old.command(&format!("export --server {}", old.url)).args(local), "").await.fails(2, "not both");
     old.end("TERM").await;
-    let backup = run(trimtab(&["export"]).args(local), "").await.ok();
+    let backup = run(trimtab(&["export"]).args(local).env("TRIMTAB_ETCD", etcd[1]), "").await.ok();
     assert_eq!(records(backup.as_bytes()), records(served.as_bytes()));
 
     for (spoilt, says) in
@@ -168,7 +182,9 @@ async fn the_commands_move_a_local_store_to_etcd() {
     let new = Daemon::start(&[&etcd[..], &["--no-converge"]].concat()).await;
     assert_eq!(records(new.cli("export").await.ok().as_bytes()), records(backup.as_bytes()));
     new.cli_with("import -", &backup).await.fails(4, "the store is not empty");
+    new.cli("describe process web").await.ok();
     new.cli("scale crew/night 4").await.ok();
+    run(&mut trimtab(&["export", "--etcd", etcd[1], "--prefix", &parent]), "").await.fails(3, "does not exist");
 }
 
 #[tokio::test]
@@ -176,7 +192,11 @@ async fn an_import_through_a_daemon_is_resumed_after_that_is_killed() {
     let ((file, backup), folder) = (large_backup().await, TempDir::new().unwrap());
     let flags = ["--data-dir", text(folder.path())];
     let mut daemon = Daemon::start(&flags).await;
-    let kill = |imported: u64| (imported == 1_000).then(|| daemon.signal("KILL")).unwrap_or_default();
+    let kill = |imported: u64| {
+        if imported == 1_000 {
+            daemon.signal("KILL");
+        }
+    };
     assert!(daemon.client.import(&backup, kill).await.unwrap_err().outcome_unknown());
     daemon.end("KILL").await;
 

@@ -207,7 +207,7 @@ async fn case_15_a_missing_index_is_not_hidden_by_an_extra_one(on: On) {
 
 async fn case_16_a_stale_domain_holds_back_stops(on: On) {
     let world = World::new(on).await;
-    world.store.domains().remove("eu").await.unwrap();
+    world.store.domains().delete("eu").await.unwrap();
     world.run(0, "k1@ash").await.unwrap();
     let report = world.site.writes_nothing(world.pass()).await;
     assert_eq!((report.held_back, report.stale_domains), (1, vec!["eu".to_owned()]));
@@ -220,7 +220,7 @@ async fn case_16_a_stale_domain_holds_back_stops(on: On) {
 
 async fn case_17_scaling_down_needs_no_fresh_domain(on: On) {
     let world = World::new(on).await;
-    world.store.domains().remove("eu").await.unwrap();
+    world.store.domains().delete("eu").await.unwrap();
     world.lrps.desire_lrp(&lobby(3)).await.unwrap();
     world.run(1, "k1@ash").await.unwrap();
     world.crash_up_to(2, 2).await;

@@ -43,7 +43,7 @@ async fn a_copy_gets_its_identity_and_none_of_the_cells_secrets() {
         assert!(logs.contains(&format!("0 | {line}\n")), "{line} is not in {logs}");
     }
     assert!(!logs.contains("secret") && copy.ports == copy.assigned_ports);
-    platform.daemon.cli("logs nobody --data-dir /nonexistent").await.fails(3, "there is no such log");
+    platform.daemon.cli("logs nobody --data-dir /nonexistent").await.fails(3, "there is no log of nobody");
 }
 
 #[tokio::test]

@@ -166,7 +166,7 @@ async fn exit_codes_tell_failures_apart() {
     for (line, code, says) in [
         ("frobnicate", 2, "unrecognized subcommand"),
         ("scale web 10001", 2, "instances: must be 0 to 10000"),
-        ("describe a/b", 2, "process_guid: must be"),
+        ("describe a/b", 2, "is no process; put its kind first"),
         ("get domains --state running", 2, "state: is not a filter"),
         ("--server ftp://127.0.0.1:1 status", 2, "server: "),
         ("delete cell", 2, "cell is a kind, so give a name too"),

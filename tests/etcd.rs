@@ -274,7 +274,12 @@ async fn the_daemon_reaches_an_etcd_that_demands_tls_a_certificate_and_a_passwor
     let (not_an_authority, guessing) =
         (["--etcd-ca-file", text(&key)], ["--etcd-user", "trimtab", "--etcd-password-file", text(&wrong)]);
     tokio::join!(
-        refused(1, &["--etcd-server-name", "etcd.test"], 5, "UnknownIssuer"),
+        refused(
+            1,
+            &["--etcd-server-name", "etcd.test"],
+            5,
+            "UnknownIssuer; name the authority that signed it, with --etcd-ca-file"
+        ),
         refused(1, &not_an_authority, 2, "etcd-ca-file: holds no certificate"),
         refused(2, &[], 5, "cannot reach etcd"),
         refused(2, &swapped, 2, "etcd-key: is not the key"),

@@ -139,7 +139,7 @@ async fn a_swap_compares_fields_and_any_tag(on: On) {
 
 async fn removing_a_process_retires_its_copies_and_then_leaves_nothing(on: On) {
     let world = World::running(on).await;
-    world.store.domains().remove("eu").await.unwrap();
+    world.store.domains().delete("eu").await.unwrap();
     world.lrps.scale_lrp("lobby", 2).await.unwrap();
     world.run(7, "extra@birch").await.unwrap();
     assert_eq!(world.lrps.remove_desired_lrp("lobby").await, Ok(true));
@@ -154,7 +154,7 @@ async fn removing_a_process_retires_its_copies_and_then_leaves_nothing(on: On) {
 
 async fn a_tombstone_lets_convergence_finish_in_a_stale_domain(on: On) {
     let world = World::running(on).await;
-    world.store.domains().remove("eu").await.unwrap();
+    world.store.domains().delete("eu").await.unwrap();
     world.run(5, "extra@birch").await.unwrap();
     drop(world.faulty.hold_next_commit());
     world.faulty.fail_next_commit(Fault::Rejected("the follow-up fails".into()));
@@ -168,7 +168,7 @@ async fn a_tombstone_lets_convergence_finish_in_a_stale_domain(on: On) {
 
 async fn an_index_that_is_wanted_again_leaves_the_tombstone(on: On) {
     let world = World::running(on).await;
-    world.store.domains().remove("eu").await.unwrap();
+    world.store.domains().delete("eu").await.unwrap();
     world.lrps.scale_lrp("lobby", 0).await.unwrap();
     world.lrps.scale_lrp("lobby", 1).await.unwrap();
     world.lrps.remove_actual_lrp_for_index("lobby", 0, "k1").await.unwrap();

@@ -94,6 +94,7 @@ async fn the_client_has_the_stores_conditions_and_filters() {
     let as_it_was = Precondition::Tag(first.tag.unwrap());
     client.put_game_server_if(&first.clone().label("a", "1"), as_it_was).await.unwrap();
     assert_eq!(code(client.put_game_server_if(&first, as_it_was).await), ErrorCode::Conflict);
+    assert_eq!(code(client.delete_game_server_if("eu", "s1", as_it_was).await), ErrorCode::Conflict);
     let events = take(&mut events, 1).await;
     assert!(kinds(&events) == ["game_server_changed"] && events[0].json().contains(r#""a":"1""#));
 

@@ -63,7 +63,7 @@ async fn gauges_show_records_pools_subscribers_and_what_is_held_back() {
     let timing = Timing::default().pass_interval(Duration::from_millis(50));
     let world = World::at(Site::new(On::Local), Store::builder().converge(true).timing(timing)).await;
     let (store, ports) = (&world.store, world.store.ports());
-    ports.set_range(&PortRange::new("game", 7000, 7009)).await.unwrap();
+    ports.put_range(&PortRange::new("game", 7000, 7009)).await.unwrap();
     ports.allocate("ash", "game", "a", "a", 4, false).await.unwrap();
     ports.allocate("birch", "game", "b", "b", 1, false).await.unwrap();
     world.disappear("cedar").await;

@@ -141,9 +141,9 @@ async fn bad_input_is_typed_and_holds_nothing(on: On) {
             ports.allocate("ash", "voice", "red", "r1", 1, false).await.map(drop),
             ports.allocate("oak", "default", "red", "r1", 1, false).await.map(drop),
             ports.release("oak", "default", "red", "r1").await,
-            ports.set_range(&PortRange::new("voice", 9, 8)).await.map(drop),
-            ports.set_range(&PortRange::new("voice", 0, 8)).await.map(drop),
-            ports.set_range(&PortRange::new("voice", 3000, 4000)).await.map(drop),
+            ports.put_range(&PortRange::new("voice", 9, 8)).await.map(drop),
+            ports.put_range(&PortRange::new("voice", 0, 8)).await.map(drop),
+            ports.put_range(&PortRange::new("voice", 3000, 4000)).await.map(drop),
             world.lrps.desire_lrp(&lobby(1).port_range("voice")).await.map(drop),
         ]
     };
@@ -172,13 +172,13 @@ async fn a_number_is_held_in_every_pool_of_its_cell(on: On) {
     let world = pool(on, 4009, &[5000]).await;
     let ports = world.store.ports();
     world.take("red", "r1", 10, true).await.unwrap();
-    ports.set_range(&PortRange::new("default", 4000, 4004)).await.unwrap();
-    ports.set_range(&PortRange::new("voice", 4005, 5001)).await.unwrap();
+    ports.put_range(&PortRange::new("default", 4000, 4004)).await.unwrap();
+    ports.put_range(&PortRange::new("voice", 4005, 5001)).await.unwrap();
     assert_eq!(ports.allocate("ash", "voice", "red", "r1", 1, false).await, Ok(vec![4010]));
     assert_eq!(code(ports.set_used("ash", "voice", "blue", "b1", &[5000]).await), PortInUse);
     assert_eq!(ports.allocate("birch", "voice", "red", "r1", 1, false).await, Ok(vec![4005]));
 
-    assert_eq!(ports.remove_range("voice").await, Ok(true));
+    assert_eq!(ports.delete_range("voice").await, Ok(true));
     world.store.cells().forget("birch").await.unwrap();
     ports.release("birch", "voice", "red", "r1").await.unwrap();
     assert_eq!(ports.list_holdings(&Query::all().cell_id("birch")).await.unwrap().items, []);
@@ -189,16 +189,16 @@ async fn ranges_are_listed_with_the_default_and_never_overlap(on: On) {
     let mut world = World::new(on).await;
     let (ports, voice) = (world.store.ports(), PortRange::new("voice", 20_000, 21_000));
     assert_eq!(ports.list_ranges(&Query::all()).await.unwrap().items, [PortRange::new("default", 10_000, 20_000)]);
-    assert_eq!(code(ports.set_range(&voice).await), InvalidRange);
-    assert_eq!(ports.set_range(&PortRange::new("default", 1, 9)).await.unwrap().effect, Effect::Changed);
-    assert_eq!(ports.set_range(&voice).await.unwrap().effect, Effect::Created);
-    assert_eq!(ports.set_range(&voice).await.unwrap().effect, Effect::Unchanged);
-    assert_eq!(code(ports.remove_range("default").await), InvalidRange);
+    assert_eq!(code(ports.put_range(&voice).await), InvalidRange);
+    assert_eq!(ports.put_range(&PortRange::new("default", 1, 9)).await.unwrap().effect, Effect::Changed);
+    assert_eq!(ports.put_range(&voice).await.unwrap().effect, Effect::Created);
+    assert_eq!(ports.put_range(&voice).await.unwrap().effect, Effect::Unchanged);
+    assert_eq!(code(ports.delete_range("default").await), InvalidRange);
 
     let first = ports.list_ranges(&Query::all().limit(1)).await.unwrap();
     let second = ports.list_ranges(&Query::all().limit(1).next(first.next.unwrap())).await.unwrap();
     assert_eq!((first.items[0].max, second.items, second.next), (9, vec![voice], None));
-    assert_eq!([ports.remove_range("voice").await, ports.remove_range("voice").await], [Ok(true), Ok(false)]);
+    assert_eq!([ports.delete_range("voice").await, ports.delete_range("voice").await], [Ok(true), Ok(false)]);
     assert_eq!(world.kinds().await, ["port_range_created", "port_range_created", "port_range_removed"]);
 }
 
@@ -212,7 +212,7 @@ async fn stores_that_race_never_share_a_port_or_overlap_ranges(on: On) {
     assert_eq!((given.len(), BTreeSet::from_iter(&given).len()), (200, 200));
     assert!(results.iter().filter_map(|result| result.as_ref().err()).all(|error| error.code() == RangeFull));
 
-    let define = async |n: usize| all[n % 2].set_range(&PortRange::new(format!("r{n}"), 100 + n as u16, 200)).await;
+    let define = async |n: usize| all[n % 2].put_range(&PortRange::new(format!("r{n}"), 100 + n as u16, 200)).await;
     assert_eq!(join_all((0..10).map(define)).await.iter().flatten().count(), 1);
 }
 
@@ -269,7 +269,7 @@ async fn a_claim_that_cannot_have_its_ports_changes_nothing(on: On) {
     world.lrps.desire_lrp(&lobby(2).ports([PortMapping::new(80)])).await.unwrap();
     assert_eq!(code(world.site.writes_nothing(world.claim(1, "k2@ash")).await), RangeFull);
 
-    world.store.ports().set_range(&PortRange::new("web", 8000, 8009)).await.unwrap();
+    world.store.ports().put_range(&PortRange::new("web", 8000, 8009)).await.unwrap();
     world.lrps.desire_lrp(&lobby(2).ports([PortMapping::new(80)]).port_range("web")).await.unwrap();
     assert_eq!(world.claim(1, "k2@ash").await.unwrap().assigned_ports, [PortMapping::new(80).host_port(8000)]);
 }

@@ -91,7 +91,7 @@ pub async fn run(
         seats.follow(announce).await
     };
     tokio::select! {
-        never = beat(&cell, registered) => match never {},
+        refusal = beat(&cell, registered) => return Err(std::io::Error::other(refusal)),
         never = work => match never {},
         never = logs::sweep(cell.folder.logs()) => match never {},
         () = stop => {}
@@ -106,7 +106,8 @@ pub async fn run(
     Ok(())
 }
 
-async fn beat(cell: &Cell, registered: watch::Sender<bool>) -> Infallible {
+/// Ends only if the cell is shut out from its start, which waiting would hide and not mend.
+async fn beat(cell: &Cell, registered: watch::Sender<bool>) -> trimtab::Error {
     let registration = &cell.options.registration;
     let interval = registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis) / 3;
     // A daemon that hangs must not use up the whole time to live before the next one is tried.
@@ -114,7 +115,15 @@ async fn beat(cell: &Cell, registered: watch::Sender<bool>) -> Infallible {
     loop {
         let answer = client.heartbeat_cell(registration).await;
         match (&answer, std::mem::replace(&mut is_failing, answer.is_err())) {
-            (Err(error), false) => tracing::warn!(%error, "cannot send heartbeats; what runs here keeps running"),
+            (Err(error), _)
+                if !*registered.borrow()
+                    && matches!(error.code(), ErrorCode::Unauthenticated | ErrorCode::Forbidden) =>
+            {
+                return error.clone();
+            }
+            (Err(error), false) => {
+                tracing::warn!(error = error.detail(), "cannot send heartbeats; what runs here keeps running")
+            }
             (Ok(_), true) => tracing::info!("heartbeats get through again"),
             _ => {}
         }

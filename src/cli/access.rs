@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use trimtab::{Client, Error, Result};
 
 use super::text;
+use crate::crypto;
 use crate::server::{Tokens, tls};
 
 #[derive(Args)]
@@ -95,6 +96,8 @@ pub(super) struct Credentials {
 
 impl Credentials {
     pub(super) fn client<'a>(&self, servers: impl IntoIterator<Item = &'a str>) -> Result<Client> {
+        // It is read here too, so that a bad one is blamed on its flag.
+        self.ca_file.iter().try_for_each(|path| crypto::certificates("ca-file", path).map(drop))?;
         self.present(self.ca_file.iter().try_fold(Client::new(servers)?, Client::ca_file)?)
     }
 

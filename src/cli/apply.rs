@@ -164,7 +164,7 @@ pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
     let write = async |comparison: &Comparison| {
         let effect = match &comparison.given {
             Record::DesiredLrp(lrp) => context.client.desire_lrp(lrp).await.map(|applied| applied.effect),
-            Record::PortRange(range) => context.client.set_port_range(range).await.map(|applied| applied.effect),
+            Record::PortRange(range) => context.client.put_port_range(range).await.map(|applied| applied.effect),
             Record::GameServer(server) => context.client.put_game_server(server).await.map(|applied| applied.effect),
             Record::Rollout(rollout) => context.client.put_rollout(rollout).await.map(|applied| applied.effect),
             Record::Route(route) => context.client.put_route(route).await.map(|applied| applied.effect),

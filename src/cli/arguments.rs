@@ -28,7 +28,7 @@ use super::serve::Serve;
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the answer is no: diff found differences, wait or drain ran out of time, or no server or script is available
+  1  the answer is no: diff found differences, wait or drain ran out of time, or no game server or script is available
   2  bad arguments or input, or a script failed; nothing was written
   3  no such record
   4  conflict, or refused by the record's state
@@ -67,21 +67,25 @@ impl Arguments {
         };
         let command = without_empty_variables(Self::command()).mut_subcommands(without_empty_variables);
         let matches = command.get_matches();
-        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        if let (Command::Export(reach) | Command::Import { reach, .. }, Some((_, given))) =
-            (&mut arguments.command, matches.subcommand())
-        {
-            reach.is_direct = is_typed(given, "data_dir") || is_typed(given, "etcd");
-            if reach.is_direct && is_typed(given, "server") {
-                Self::command().error(ErrorKind::ArgumentConflict, "give --server or a store's place, not both").exit();
-            }
+        if let Some(cause) = matches.subcommand().and_then(|(name, given)| misplaced(name, given)) {
+            Self::command().error(ErrorKind::ArgumentConflict, cause).exit();
         }
-        arguments
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 }
 
-fn is_typed(given: &ArgMatches, name: &str) -> bool {
-    given.ids().any(|id| id == name) && given.value_source(name) == Some(ValueSource::CommandLine)
+/// A client's flag where it would be ignored. clap's own conflicts would count its variable too.
+fn misplaced(command: &str, given: &ArgMatches) -> Option<&'static str> {
+    let typed =
+        |name: &str| given.ids().any(|id| id == name) && given.value_source(name) == Some(ValueSource::CommandLine);
+    let opens_store =
+        command == "serve" || (matches!(command, "export" | "import") && (typed("data_dir") || typed("etcd")));
+    let causes = [
+        ("token", "--token is for a daemon's clients; a daemon takes --token-file, and etcd --etcd-user"),
+        ("ca_file", "--ca-file is for a daemon's clients; for etcd, give --etcd-ca-file"),
+        ("server", "--server is for a daemon's clients: give it or a store's place, not both"),
+    ];
+    causes.into_iter().find(|(name, _)| opens_store && typed(name)).map(|(_, cause)| cause)
 }
 
 /// The items of a list that was split at commas, less stray spaces and commas.
@@ -138,7 +142,7 @@ pub(super) enum Command {
     Stop {
         /// The process
         process_guid: String,
-        /// Which copies
+        /// Which copies; or give --all
         #[arg(value_name = "INDEX", required_unless_present = "all")]
         indices: Vec<u32>,
         /// Every copy
@@ -235,7 +239,7 @@ pub(super) struct Files {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Kind {
-    #[value(aliases = ["desired-lrp", "desired", "lrps", "lrp", "DesiredLrp"])]
+    #[value(aliases = ["desired-lrp", "desired", "lrps", "lrp", "process", "processes", "DesiredLrp"])]
     DesiredLrps,
     #[value(aliases = ["actual-lrp", "actual", "actuals", "instances"])]
     ActualLrps,

@@ -3,23 +3,23 @@
 use std::io::{BufReader, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
-use clap::Args;
+use clap::{Arg, Args};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use trimtab::{Backup, Client, Store, StoreBuilder, StreamExt};
+use trimtab::{Backup, Client, Error, ErrorCode, Store, StoreBuilder, StreamExt};
 
 use super::arguments::Format;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{age, complain};
+use super::serve::stop_signal;
 use super::storage::Storage;
 use super::text;
 
 #[derive(Args)]
-#[command(after_help = "It goes through a daemon, unless --data-dir or --etcd is on the command line.")]
+#[command(after_help = "It goes through a daemon, unless you give --data-dir or --etcd.")]
+// A daemon's variables must not take the command past `--server`, or to another store than the one typed.
+#[command(mut_args = |argument: Arg| argument.env(None))]
 pub(super) struct Reach {
-    /// Set once the arguments are read. A daemon's variables must not take the command past `--server`.
-    #[arg(skip)]
-    pub(super) is_direct: bool,
     #[command(flatten)]
     storage: Storage,
 }
@@ -35,7 +35,11 @@ impl Target {
         builder: StoreBuilder,
         client: impl FnOnce() -> trimtab::Result<Client>,
     ) -> Outcome<Self> {
-        Ok(if reach.is_direct { Self::Store(reach.storage.open(builder).await?) } else { Self::Daemon(client()?) })
+        Ok(if reach.storage.is_named() {
+            Self::Store(reach.storage.open(builder).await?)
+        } else {
+            Self::Daemon(client()?)
+        })
     }
 
     async fn close(self) {
@@ -93,7 +97,7 @@ pub(super) async fn import(
         imported?;
     }
     let summary = json!({"records": records, "revision": revision, "taken_at": backup.taken_at(), "dry_run": dry_run});
-    let verb = if dry_run { "checked" } else { "imported" };
+    let verb = if dry_run { "checked the file, and no store:" } else { "imported" };
     format.show(&summary, |_| {
         format!("{verb} {records} records, taken {} ago at revision {revision}", age(backup.taken_at()))
     })
@@ -107,16 +111,28 @@ async fn write_in(target: &Target, backup: &Backup) -> Outcome {
     let progress = |imported: u64| {
         if reached.replace(imported).is_none() && imported > 0 {
             complain("note", &format!("resuming after {imported} of {} records", backup.records()));
+            bar.set_position(imported);
+            bar.reset_eta();
         }
         bar.set_position(imported);
     };
-    let result = match target {
-        Target::Daemon(client) => client.import(backup, progress).await,
-        Target::Store(store) => store.import(backup, progress).await,
+    let import = async {
+        match target {
+            Target::Daemon(client) => client.import(backup, progress).await,
+            Target::Store(store) => store.import(backup, progress).await,
+        }
+    };
+    let result = tokio::select! {
+        result = import => result,
+        () = stop_signal()? => Err(Error::unavailable("interrupted").with_unknown_outcome(true)),
     };
     bar.finish_and_clear();
     result.map_err(|error| {
+        let is_taken = error.code() == ErrorCode::Conflict;
         let mut failure = Failure::from(error);
+        failure.messages.extend(
+            is_taken.then(|| "import into a new --data-dir or --prefix, and then start the daemons on it".to_owned()),
+        );
         let advice =
             |count| format!("at least {count} of {} records are in; run this again to resume", backup.records());
         failure.messages.extend(reached.map(advice));

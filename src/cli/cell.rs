@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
+use tokio::signal::unix::SignalKind;
 use trimtab::{CellRegistration, Client};
 use trimtab_schemas::check::{Checks, Validate};
 
@@ -91,7 +92,15 @@ pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer
 
 pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) -> Outcome {
     let (options, mut outcome) = (offer.options("dev", daemon.storage.data_dir().join("cell"), true)?, Ok(()));
+    let mut hang_up = serve::listen(SignalKind::hangup())?;
     let work = async |url: String, stop| {
+        // It is run by hand, so it ends with its terminal.
+        let stop = async {
+            tokio::select! {
+                () = stop => {}
+                _ = hang_up.recv() => {}
+            }
+        };
         let client = async {
             let client = credentials.own_client(&url)?;
             // A cell would try for ever, but here a refused token or certificate will not mend.

@@ -109,13 +109,9 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
     };
     let (kind, existed) = match kind {
         Kind::DesiredLrps => ("DesiredLrp", client.remove_desired_lrp(name).await?),
-        Kind::Domains => ("Domain", remove_domain(context, name).await?),
-        Kind::PortRanges => ("PortRange", client.remove_port_range(name).await?),
-        Kind::Cells => {
-            let listing = client.list_cells(&Query::all().cell_id(name)).await?;
-            client.forget_cell(name).await?;
-            ("Cell", !listing.items.is_empty())
-        }
+        Kind::Domains => ("Domain", client.delete_domain(name).await?),
+        Kind::PortRanges => ("PortRange", client.delete_port_range(name).await?),
+        Kind::Cells => ("Cell", client.forget_cell(name).await?),
         Kind::GameServers => {
             let (namespace, short) = namespaced(name);
             let existed = client.delete_game_server(namespace, short).await?;
@@ -148,10 +144,4 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
         Kind::PortHoldings => return instead("ports release"),
     };
     Ok(Done::new(kind, name, if existed { "deleted" } else { "absent" }))
-}
-
-/// Says whether the domain was fresh.
-async fn remove_domain(context: &Context, name: &str) -> trimtab::Result<bool> {
-    let listing = context.client.list_domains(&Query::all().domain(name)).await?;
-    context.client.remove_domain(name).await.map(|()| !listing.items.is_empty())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use trimtab::{Etcd, Result};
+use trimtab::{Error, Etcd, Result};
 
 use super::access::read_text;
 use super::arguments::listed;
@@ -45,9 +45,13 @@ pub(super) struct EtcdOptions {
 }
 
 impl EtcdOptions {
+    pub(super) fn is_named(&self) -> bool {
+        !self.etcd.is_empty()
+    }
+
     /// None if no member is named.
     pub(super) fn cluster(&self) -> Result<Option<Etcd>> {
-        if self.etcd.is_empty() {
+        if !self.is_named() {
             return Ok(None);
         }
         let mut etcd = self.prefix.iter().fold(Etcd::new(listed(&self.etcd)), Etcd::prefix);
@@ -66,5 +70,25 @@ impl EtcdOptions {
         let etcd = self.etcd_server_name.iter().fold(etcd, Etcd::server_name);
         let etcd = self.etcd_quota_bytes.into_iter().fold(etcd, Etcd::quota_bytes);
         Ok(Some(self.etcd_max_txn_ops.into_iter().fold(etcd, Etcd::max_txn_ops)))
+    }
+}
+
+/// Adds the flag that is the usual cure.
+pub(super) fn with_advice(error: Error) -> Error {
+    const NO_CERTIFICATE: &str =
+        "if etcd has TLS, use https://, and if it demands a certificate, --etcd-cert and --etcd-key";
+    const ADVICE: [(&str, &str); 8] = [
+        ("UnknownIssuer", "name the authority that signed it, with --etcd-ca-file"),
+        ("not valid for name", "give a name that it has with --etcd-server-name"),
+        ("InvalidContentType", "if etcd has no TLS, use http://"),
+        ("user name is empty", "log in with --etcd-user and --etcd-password-file"),
+        ("fatal alert", NO_CERTIFICATE),
+        ("connection closed", NO_CERTIFICATE),
+        ("broken pipe", NO_CERTIFICATE),
+        ("reset by peer", NO_CERTIFICATE),
+    ];
+    match ADVICE.iter().find(|(sign, _)| error.detail().contains(sign)) {
+        Some((_, advice)) => Error::new(error.code(), format!("{}; {advice}", error.detail())),
+        None => error,
     }
 }

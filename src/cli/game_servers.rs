@@ -196,7 +196,7 @@ pub(super) async fn run(context: &Context, command: ServerCommand) -> Outcome {
         Ping(_) => return Ok(client.ping_game_server(namespace, name, None).await?),
         ServerCommand::Set(set) => client.update_game_server(namespace, name, &set.update()).await,
         Reserve { time, .. } => client.reserve_game_server(namespace, name, *time).await,
-        Unreserve(_) => client.end_reservation(namespace, name).await,
+        Unreserve(_) => client.unreserve_game_server(namespace, name).await,
     }?;
     context.format.show(&server, |server| tables::servers(slice::from_ref(server)))
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use clap::{Args, ValueEnum};
 use tracing::Level;
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -40,6 +40,8 @@ impl Logging {
         let levels = Targets::new().with_target("trimtab", level).with_default(level.min(Level::WARN));
         // It would warn of every client who leaves in mid-reply.
         let levels = levels.with_target("actix_http::h2", Level::ERROR);
+        // And of every one who speaks TLS to a plain port, without saying who.
+        let levels = levels.with_target("actix_http::h1", LevelFilter::OFF);
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let lines = match self.log_format {
             LogFormat::Text => lines.boxed(),

@@ -95,8 +95,10 @@ pub(super) async fn run(asked: Logs) -> Outcome {
         }
         if readers.is_empty() && !asked.follow {
             let places = joined(asked.roots().iter().map(|root| root.display()));
+            let copy =
+                asked.index.map_or(asked.process_guid.clone(), |index| format!("{}/{index}", asked.process_guid));
             let cause = format!(
-                "there is no such log under {places}; run this on the copy's machine, with its cell's --data-dir"
+                "there is no log of {copy} under {places}; run this on the copy's machine, with its cell's --data-dir"
             );
             return Err(Failure::new(Exit::NotFound, cause));
         }

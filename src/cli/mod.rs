@@ -115,6 +115,10 @@ fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
             format_args!("{kind} is a kind, so give a name too; for a process of that name, say desired-lrp {kind}"),
         )),
         [key] if key.parse::<UnitKey>().is_ok() => Ok((Kind::Units, key)),
+        [name] if name.contains('/') => Err(Failure::new(
+            Exit::BadInput,
+            format_args!("{} is no process; put its kind first, such as object or game-server", quoted(name)),
+        )),
         [name] => Ok((Kind::DesiredLrps, name)),
         [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
             Failure::new(

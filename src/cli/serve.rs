@@ -148,7 +148,7 @@ async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> 
     options.storage.open(if options.compact { builder.compact(true) } else { builder }).await
 }
 
-fn listen(kind: SignalKind) -> Outcome<Signal> {
+pub(super) fn listen(kind: SignalKind) -> Outcome<Signal> {
     signal(kind).map_err(|error| Failure::new(Exit::Other, error))
 }
 

@@ -23,10 +23,18 @@ impl Storage {
         self.data_dir.clone().unwrap_or_else(|| DATA_DIR.into())
     }
 
+    pub(super) fn is_named(&self) -> bool {
+        #[cfg(feature = "etcd")]
+        if self.etcd.is_named() {
+            return true;
+        }
+        self.data_dir.is_some()
+    }
+
     pub(super) async fn open(&self, builder: StoreBuilder) -> Result<Store> {
         #[cfg(feature = "etcd")]
         if let Some(etcd) = self.etcd.cluster()? {
-            return builder.open_etcd(etcd).await;
+            return builder.open_etcd(etcd).await.map_err(super::etcd::with_advice);
         }
         builder.open_local(self.data_dir()).await
     }

@@ -24,10 +24,10 @@ impl Client {
         self.call(Request::new(Once, Method::DELETE, &["cells", checked_dotted_id("cell_id", cell_id)?])).await
     }
 
-    /// Makes a cell absent and deletes its record and taints.
-    pub async fn forget_cell(&self, cell_id: &str) -> Result<()> {
+    /// Makes a cell absent and deletes its record and taints, and says whether it had registered.
+    pub async fn forget_cell(&self, cell_id: &str) -> Result<bool> {
         let request = Request::new(Once, Method::DELETE, &["cells", checked_dotted_id("cell_id", cell_id)?]);
-        self.call(request.query(&[("forget", true)])).await
+        self.remove(request.query(&[("forget", true)])).await
     }
 
     /// Adds a taint to a cell, or replaces the one with its key.
@@ -58,9 +58,9 @@ impl Client {
         self.call(request.json(&Domain::new(name, ttl))).await
     }
 
-    /// Ends a domain's freshness now.
-    pub async fn remove_domain(&self, name: &str) -> Result<()> {
-        self.call(Request::new(Once, Method::DELETE, &["domains", checked_dotted_id("name", name)?])).await
+    /// Ends a domain's freshness now, and says whether it was fresh.
+    pub async fn delete_domain(&self, name: &str) -> Result<bool> {
+        self.remove(Request::new(Once, Method::DELETE, &["domains", checked_dotted_id("name", name)?])).await
     }
 
     /// The fresh domains.

@@ -44,7 +44,12 @@ impl Client {
 
     /// Marks a server as deleted, and says whether there was one.
     pub async fn delete_game_server(&self, namespace: &str, name: &str) -> Result<bool> {
-        self.remove(about(Once, Method::DELETE, namespace, name, &[])?).await
+        self.delete_game_server_if(namespace, name, Precondition::None).await
+    }
+
+    /// The same, if the stored server meets `demand`.
+    pub async fn delete_game_server_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
+        self.remove(about(Once, Method::DELETE, namespace, name, &[])?.demanding(demand)).await
     }
 
     /// Says how a server's workload is doing.
@@ -87,7 +92,7 @@ impl Client {
     }
 
     /// Makes a Reserved server Idle now.
-    pub async fn end_reservation(&self, namespace: &str, name: &str) -> Result<GameServer> {
+    pub async fn unreserve_game_server(&self, namespace: &str, name: &str) -> Result<GameServer> {
         self.call(about(Once, Method::POST, namespace, name, &["unreserve"])?).await
     }
 

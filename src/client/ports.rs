@@ -13,13 +13,13 @@ use crate::{Applied, Listing, PortHolding, PortPool, PortRange, Query, Result};
 /// Port ranges and pools.
 impl Client {
     /// Creates or changes a range.
-    pub async fn set_port_range(&self, range: &PortRange) -> Result<Applied<PortRange>> {
+    pub async fn put_port_range(&self, range: &PortRange) -> Result<Applied<PortRange>> {
         range.validate()?;
         self.apply(Request::new(Once, Method::PUT, &["port-ranges", &range.name]).json(range)).await
     }
 
     /// Removes a range, or resets `default`, and says whether it was stored.
-    pub async fn remove_port_range(&self, name: &str) -> Result<bool> {
+    pub async fn delete_port_range(&self, name: &str) -> Result<bool> {
         self.remove(Request::new(Once, Method::DELETE, &["port-ranges", checked_dotted_id("name", name)?])).await
     }
 

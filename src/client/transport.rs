@@ -125,7 +125,13 @@ impl Transport {
     pub(super) fn trust(&mut self, ca_file: &Path) -> Result<()> {
         // Whoever names an authority expects TLS, and would send a token in the clear unawares.
         if let Some(plain) = self.servers.iter().find(|server| server.scheme() != "https") {
-            return Err(Error::invalid("server", format!("{} must be https to use a CA file", quoted(plain.as_str()))));
+            return Err(Error::invalid(
+                "server",
+                format!(
+                    "{} must be https, since a CA file is given (--ca-file or TRIMTAB_CA_FILE)",
+                    quoted(plain.as_str())
+                ),
+            ));
         }
         self.pool = connections::pool(connections::authorities_in(ca_file)?);
         Ok(())

@@ -1,5 +1,6 @@
 //! Bounds what requests may hold at once: places while they are served, and memory for their bodies and replies.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::body::{BodySize, MessageBody, SizedStream};
 use actix_web::web::Bytes;
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use trimtab::{Error, ErrorCode, Result};
 
@@ -113,21 +115,56 @@ impl Admission {
     }
 }
 
-/// A task holds the bytes, since a connection that cannot write does not poll its body.
 fn in_pieces(bytes: Bytes, charge: Charge) -> impl MessageBody {
-    let (length, (sender, mut pieces)) = (bytes.len(), mpsc::channel::<Bytes>(1));
-    tokio::spawn(async move {
+    let length = bytes.len() as u64;
+    let pieces = async_stream::stream! {
         let _charge = charge;
         for piece in bytes.chunks(PIECE_BYTES) {
-            if sender.send_timeout(Bytes::copy_from_slice(piece), STALL_LIMIT).await.is_err() {
+            yield Ok(Bytes::copy_from_slice(piece));
+        }
+    };
+    SizedStream::new(length, until_stalled(pieces))
+}
+
+/// Drops `source`, and all that it holds, if the client stops reading. That takes a task, since a connection that
+/// cannot write does not poll its body.
+pub(super) fn until_stalled(
+    source: impl Stream<Item = Result<Bytes>> + Send + 'static,
+) -> impl Stream<Item = Result<Bytes>> {
+    let (sender, mut pieces) = mpsc::channel::<Option<Result<Bytes>>>(1);
+    tokio::spawn(async move {
+        let mut source = pin!(source.map(Some).chain(stream::iter([None])));
+        while let Some(piece) = source.next().await {
+            if sender.send_timeout(piece, STALL_LIMIT).await.is_err() {
                 return;
             }
         }
     });
-    let stream = async_stream::stream! {
-        for _ in 0..length.div_ceil(PIECE_BYTES) {
-            yield pieces.recv().await.ok_or_else(|| std::io::Error::from(std::io::ErrorKind::TimedOut));
+    async_stream::stream! {
+        while let Some(piece) = pieces.recv().await.unwrap_or_else(|| Some(Err(Error::unavailable("the client stalled")))) {
+            let is_last = piece.is_err();
+            yield piece;
+            if is_last {
+                break;
+            }
         }
-    };
-    SizedStream::new(length as u64, stream)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reply_that_nobody_reads_gives_up_its_place_and_ends_in_an_error() {
+        let admission = Admission::new(1);
+        let place = admission.place(Class::Read).unwrap();
+        let endless = stream::repeat(()).map(move |()| Ok(Bytes::from(place.num_permits().to_string())));
+        let unread = until_stalled(endless);
+        tokio::time::sleep(STALL_LIMIT / 2).await;
+        assert!(admission.place(Class::Read).is_err());
+        tokio::time::sleep(STALL_LIMIT).await;
+        assert!(admission.place(Class::Read).is_ok());
+        assert_eq!(unread.map(|piece| piece.is_ok()).collect::<Vec<_>>().await, [true, false]);
+    }
 }

@@ -37,7 +37,8 @@ impl Problem {
     pub(super) fn no_route(request: &HttpRequest, routes: &[Route]) -> Self {
         if routes.is_empty() {
             // Not `NotFound`, which a client would take for an absent record.
-            let error = Error::invalid("path", format!("{} is no route; see /openapi.json", quoted(request.path())));
+            let error =
+                Error::invalid("path", format!("{} is no route; see /openapi.json, or /ui", quoted(request.path())));
             return Self::new(StatusCode::NOT_FOUND, error);
         }
         let allowed = routes.iter().map(|route| route.method.as_str()).collect::<Vec<_>>().join(", ");

@@ -66,7 +66,7 @@ calls! {
     retire_actual_lrp(guid: &str, index: u32) -> () = lrps.retire_actual_lrp;
     remove_actual_lrp_for_index(guid: &str, index: u32, instance: &str) -> () = lrps.remove_actual_lrp_for_index;
 
-    set_port_range(range: &PortRange) -> Applied<PortRange> = ports.set_range;
+    put_port_range(range: &PortRange) -> Applied<PortRange> = ports.put_range;
     allocate_ports(cell: &str, range: &str, owner: &str, id: &str, count: usize, block: bool) -> Vec<u16> = ports.allocate;
     release_ports(cell: &str, range: &str, owner: &str, id: &str) -> () = ports.release;
     list_port_holdings(query: &Query) -> Listing<PortHolding> = ports.list_holdings;

@@ -47,7 +47,7 @@ impl World {
     /// Also the default range is 4000 to `max`.
     pub async fn with_pool(on: On, max: u16) -> Self {
         let mut world = Self::new(on).await;
-        world.store.ports().set_range(&PortRange::new("default", 4000, max)).await.unwrap();
+        world.store.ports().put_range(&PortRange::new("default", 4000, max)).await.unwrap();
         world.events().await;
         world
     }

@@ -17,25 +17,20 @@ use crate::settings::Timing;
 use crate::snapshot::Snapshot;
 
 /// How long an imported key lasts.
-#[derive(Debug, PartialEq, Eq)]
 enum Life {
     Durable,
     For(Duration),
     Over,
 }
 
-/// A cell gets its whole time to come back. A domain's promise does not outlive its time, since the
+/// A cell gets its whole time to come back. A domain's owner must make a timed promise again, since the
 /// desired LRPs of an old backup are just what freshness guards against.
-fn life(key: &Key, record: impl FnOnce() -> Record, age: Duration, timing: &Timing) -> Life {
+fn life(key: &Key, record: impl FnOnce() -> Record, timing: &Timing) -> Life {
     match key {
         Key::Stop(..) => Life::For(timing.stop_request_ttl),
         Key::Presence(_) | Key::Domain(_) => match record() {
             Record::Presence(cell) => Life::For(cell.ttl_ms.map_or(timing.cell_ttl, Duration::from_millis)),
-            Record::Domain(domain) => match Duration::from_millis(domain.ttl_ms) {
-                Duration::ZERO => Life::Durable,
-                ttl if age < ttl => Life::For(ttl),
-                _ => Life::Over,
-            },
+            Record::Domain(domain) if domain.ttl_ms == 0 => Life::Durable,
             _ => Life::Over,
         },
         _ => Life::Durable,
@@ -113,16 +108,16 @@ impl Core {
                 return Ok(imported);
             }
             let mut txn = move_mark(revision.unwrap_or_default(), &step.backup, imported + some.len() as u64);
-            let writes = try_join_all(some.iter().map(|value| self.write_of(value, &step.backup))).await?;
+            let writes = try_join_all(some.iter().map(|value| self.write_of(value))).await?;
             txn.writes.extend(writes.into_iter().flatten());
             self.commit_own(txn).await?;
         }
     }
 
     /// No two keys share a lease, or one cell's heartbeats would keep another present.
-    async fn write_of(&self, value: &StoredValue, backup: &BackupId) -> Result<Option<Write>> {
-        let (key, age) = (value.key(), self.settings.clock.now().since(backup.taken_at));
-        let lease = match life(&key, || decode(&key, value.bytes()).record, age, &self.settings.timing) {
+    async fn write_of(&self, value: &StoredValue) -> Result<Option<Write>> {
+        let key = value.key();
+        let lease = match life(&key, || decode(&key, value.bytes()).record, &self.settings.timing) {
             Life::Durable => None,
             Life::For(ttl) => Some(self.ask(move |backend| async move { backend.grant(ttl).await }).await?.id),
             Life::Over => return Ok(None),

@@ -126,6 +126,8 @@ async fn stand(core: &Core, lease: LeaseId, lead: &impl AsyncFn(Term) -> Infalli
         return Err(deposed());
     }
     tracing::info!("leading convergence");
+    core.last_pass.lock().take();
+    *core.metrics.full_pass_at.lock() = Instant::now();
     *core.term.lock() = Some(term.clone());
     tokio::select! {
         _ = core.mirror.until(is_over) => Err(deposed()),

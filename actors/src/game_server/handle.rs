@@ -74,8 +74,13 @@ impl GameServers {
     /// Marks a server as deleted, even in a match, and says whether there was one.
     /// Its ports are freed and its record removed once its workload or its cell is gone.
     pub async fn delete(&self, namespace: &str, name: &str) -> Result<bool> {
+        self.delete_if(namespace, name, Precondition::None).await
+    }
+
+    /// The same, if the stored server meets `demand`. With the tag of an Idle one, it cannot end a match that has just begun.
+    pub async fn delete_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
         let key = server_key(namespace, name)?;
-        self.decide(move |tx| calls::delete(tx, &key)).await
+        self.decide(move |tx| calls::delete(tx, &key, demand)).await
     }
 
     /// Says how a server's workload is doing. After `Refused` or `NotFound` the workload must not run.
@@ -144,9 +149,9 @@ impl GameServers {
     }
 
     /// Makes a Reserved server Idle now. Any other is left as it is.
-    pub async fn end_reservation(&self, namespace: &str, name: &str) -> Result<GameServer> {
+    pub async fn unreserve(&self, namespace: &str, name: &str) -> Result<GameServer> {
         let key = server_key(namespace, name)?;
-        self.decide(move |tx| calls::end_reservation(tx, &key)).await
+        self.decide(move |tx| calls::unreserve(tx, &key)).await
     }
 
     /// The allocation that a request key holds.

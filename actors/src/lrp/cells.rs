@@ -31,13 +31,14 @@ impl Cells {
     /// Makes a cell absent now, without waiting for its last heartbeat to run out. Its taints stay.
     pub async fn end_presence(&self, cell_id: &str) -> Result<()> {
         let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
-        self.core.decide_lrp(move |tx| cell::end_presence(tx, &id, false)).await
+        self.core.decide_lrp(move |tx| cell::end_presence(tx, &id)).await
     }
 
-    /// Makes a cell absent and deletes its record and taints. A later heartbeat registers it anew.
-    pub async fn forget(&self, cell_id: &str) -> Result<()> {
+    /// Makes a cell absent and deletes its record and taints, and says whether it had registered.
+    /// A later heartbeat registers it anew.
+    pub async fn forget(&self, cell_id: &str) -> Result<bool> {
         let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
-        self.core.decide_lrp(move |tx| cell::end_presence(tx, &id, true)).await
+        self.core.decide_lrp(move |tx| cell::forget(tx, &id)).await
     }
 
     /// Adds a taint, or replaces the one with its key.

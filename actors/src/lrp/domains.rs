@@ -29,12 +29,13 @@ impl Domains {
             .await
     }
 
-    /// Takes the promise back now. A domain that is not fresh is fine.
-    pub async fn remove(&self, name: &str) -> Result<()> {
+    /// Takes the promise back now. Says whether the domain was fresh.
+    pub async fn delete(&self, name: &str) -> Result<bool> {
         let key = Key::Domain(checked_dotted_id("name", name)?.into());
         let rule = move |tx: &mut crate::tx::Tx<'_>| {
+            let was_fresh = tx.exists(&key);
             tx.delete(key.clone());
-            Ok(())
+            Ok(was_fresh)
         };
         self.core.decide_lrp(rule).await
     }

@@ -25,7 +25,8 @@ pub(crate) struct Metrics {
     changes: IntCounterVec,
     /// When the mirror was last shown to hold all that the backend did.
     pub(crate) current_at: Mutex<Instant>,
-    full_pass_at: Mutex<Option<Instant>>,
+    /// Or when this process began to lead, if that is later.
+    pub(crate) full_pass_at: Mutex<Instant>,
 }
 
 impl Metrics {
@@ -51,7 +52,7 @@ impl Metrics {
             ),
             changes: all.counters("convergence_changes_total", "Times that a convergence rule took effect", &["rule"]),
             current_at: Mutex::new(Instant::now()),
-            full_pass_at: Mutex::default(),
+            full_pass_at: Mutex::new(Instant::now()),
             catalogue: all,
         }
     }
@@ -59,7 +60,7 @@ impl Metrics {
     pub(crate) fn note_pass(&self, is_full: bool, took: Duration) {
         self.pass_duration.with_label_values(&[if is_full { "full" } else { "partial" }]).observe(took.as_secs_f64());
         if is_full {
-            *self.full_pass_at.lock() = Some(Instant::now());
+            *self.full_pass_at.lock() = Instant::now();
         }
     }
 

@@ -44,7 +44,7 @@ impl Core {
         all.gauge("mirror_age_seconds", "Time since the mirror was shown to be current", age);
 
         // Only the leader keeps these up to date.
-        let age = metrics.full_pass_at.lock().filter(|_| is_leader).map(|at| at.elapsed().as_secs_f64());
+        let age = is_leader.then(|| metrics.full_pass_at.lock().elapsed().as_secs_f64());
         all.gauge("convergence_age_seconds", "Time since the leader's last full pass", age);
         let pass = self.last_pass.lock();
         let pass = pass.as_ref().filter(|_| is_leader);

@@ -30,8 +30,8 @@ pub(crate) async fn current(backend: &dyn Backend, patience: Duration, retired: 
 }
 
 pub(crate) async fn must_exist(backend: &dyn Backend, patience: Duration) -> Result<()> {
-    let any = retry(patience, || backend.range(Range { limit: 1, ..Range::default() })).await?;
-    if any.items.is_empty() { Err(Error::not_found("a store under that prefix")) } else { Ok(()) }
+    let identity = retry(patience, || backend.range(Range::key(Key::Identity))).await?;
+    if identity.items.is_empty() { Err(Error::not_found("a store under that prefix")) } else { Ok(()) }
 }
 
 /// The store's epoch, or none if it needed a new one: whose write won shows on the next try.

@@ -38,16 +38,16 @@ fn holder(cell_id: &str, range: &str, ref_id: &str, id: &str) -> Result<Holder> 
 
 impl Ports {
     /// Creates or changes a range. One that overlaps another is `InvalidRange`. Held ports stay held.
-    pub async fn set_range(&self, range: &PortRange) -> Result<Applied<PortRange>> {
+    pub async fn put_range(&self, range: &PortRange) -> Result<Applied<PortRange>> {
         range.validate()?;
         let range = range.clone();
-        self.core.decide(&self.core.owners.ports, move |tx| rules::set_range(tx, &range)).await
+        self.core.decide(&self.core.owners.ports, move |tx| rules::put_range(tx, &range)).await
     }
 
     /// Removes a range, or resets `default`, and says whether it was stored. Held ports stay held.
-    pub async fn remove_range(&self, name: &str) -> Result<bool> {
+    pub async fn delete_range(&self, name: &str) -> Result<bool> {
         let name = Id::from(checked_dotted_id("name", name)?);
-        self.core.decide(&self.core.owners.ports, move |tx| rules::remove_range(tx, &name)).await
+        self.core.decide(&self.core.owners.ports, move |tx| rules::delete_range(tx, &name)).await
     }
 
     /// One range, or `UnknownRange`.

@@ -58,7 +58,7 @@ fn make_room(tx: &mut Tx<'_>, new: &PortRange) -> Result<()> {
     Err(Error::invalid(field, cause).with_code(ErrorCode::InvalidRange))
 }
 
-pub(super) fn set_range(tx: &mut Tx<'_>, range: &PortRange) -> Result<Applied<PortRange>> {
+pub(super) fn put_range(tx: &mut Tx<'_>, range: &PortRange) -> Result<Applied<PortRange>> {
     let effect = match range_named(tx, "name", Some(&range.name)) {
         Ok(old) if old == *range => return Ok(Applied::new(old, Effect::Unchanged)),
         Ok(_) => Effect::Changed,
@@ -70,7 +70,7 @@ pub(super) fn set_range(tx: &mut Tx<'_>, range: &PortRange) -> Result<Applied<Po
 }
 
 /// Says whether it was stored.
-pub(super) fn remove_range(tx: &mut Tx<'_>, name: &Id) -> Result<bool> {
+pub(super) fn delete_range(tx: &mut Tx<'_>, name: &Id) -> Result<bool> {
     let key = Key::Range(name.clone());
     let stored = tx.exists(&key);
     if stored && **name == *DEFAULT_RANGE {

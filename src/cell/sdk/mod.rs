@@ -182,7 +182,7 @@ async fn grant(client: &Client, namespace: &str, name: &str, wish: &Wish) -> tri
                     _ => {}
                 }
             }
-            persist(|| client.end_reservation(namespace, name)).await.map(drop)
+            persist(|| client.unreserve_game_server(namespace, name)).await.map(drop)
         }
     }
 }

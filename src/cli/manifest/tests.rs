@@ -74,13 +74,15 @@ fn every_fault_is_given_with_its_line() {
 
 #[test]
 fn a_file_that_cannot_be_parsed_says_where() {
-    let cases: [(Vec<u8>, &str); 9] = [
+    let cases: [(Vec<u8>, &str); 11] = [
         ("kind:\u{a0}Domain\nname: eu\n".into(), "app.yaml:1: has a no-break space"),
         ("// ours\n{\"kind\": \"Domain\"}".into(), "app.yaml:1: is not a comment"),
         (format!("{WEB}instances: 3\n").into(), "app.yaml:10: duplicate mapping key `instances`"),
         (format!("{WEB}log: *nowhere\n").into(), "app.yaml:10: "),
         (format!("{WEB}\0more").into(), "app.yaml:10: holds a NUL byte"),
         (b"kind: Domain\nname: caf\xe9\n".into(), "app.yaml:2: is not UTF-8"),
+        ("// ours\n{\n  \"kind\": \"Domain\"\n}".into(), "app.yaml:1: is not a comment"),
+        ("```yaml\nkind: Domain\n```\n".into(), "app.yaml:1: is a Markdown fence"),
         ("kind: Domain\n\tname: eu\n".into(), "app.yaml:2: is indented with a tab"),
         ("# only a comment\n---\n".into(), "app.yaml: holds no documents"),
         ("just words".into(), "app.yaml:1: kind: is required"),

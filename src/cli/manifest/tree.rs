@@ -101,11 +101,11 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
         let limits = format!("{NESTING_MAX} levels of nesting, {VALUES_MAX} values, or {ALIASED_MAX} from aliases");
         return Fault { line, cause: format!("is over a limit: {limits}") };
     }
-    // The parser notices these slips a line early or late, and then speaks of scalars and mappings.
-    let is_syntax =
-        ["found a tab", "tabs disallowed", "mapping values are not"].iter().any(|words| message.contains(words));
+    // The parser notices these slips up to two lines early or late, and then speaks of scalars and mappings.
+    let signs = ["found a tab", "tabs disallowed", "mapping values are not", "unexpected character"];
+    let is_syntax = signs.iter().any(|words| message.contains(words));
     let mut near =
-        (1..).zip(text.lines()).filter(|(number, _)| is_syntax && line.is_some_and(|line| line.abs_diff(*number) <= 1));
+        (1..).zip(text.lines()).filter(|(number, _)| is_syntax && line.is_some_and(|line| line.abs_diff(*number) <= 2));
     let slip = near.find_map(|(number, text)| Some(Fault::at(number, slip_in(text)?)));
     slip.unwrap_or_else(|| Fault { line, cause: message.split(" at line ").next().unwrap_or_default().to_owned() })
 }
@@ -114,6 +114,7 @@ fn slip_in(line: &str) -> Option<&'static str> {
     match line.trim_start_matches(' ') {
         rest if rest.starts_with('\t') => Some("is indented with a tab; YAML needs spaces"),
         rest if rest.starts_with("//") => Some("is not a comment; comments start with #"),
+        rest if rest.starts_with("```") => Some("is a Markdown fence; take it out"),
         rest if rest.contains(":\u{a0}") => Some("has a no-break space after a colon; type an ordinary one"),
         _ => None,
     }

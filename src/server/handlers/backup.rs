@@ -7,17 +7,19 @@ use trimtab::Error;
 use trimtab_schemas::backup::ImportProgress;
 
 use super::{Reply, ok};
+use crate::server::admission::until_stalled;
 use crate::server::call::Call;
 
 pub(in crate::server) const MEDIA_TYPE: &str = "application/x-ndjson";
 
 /// A failure after the start breaks the connection, and leaves the backup without its checksum.
 pub(in crate::server) async fn export(call: Call) -> Reply {
-    let pieces = call.store().export().await?.map(move |piece| {
-        let _place = &call.place;
+    let (export, place) = (call.store().export().await?, call.place);
+    let pieces = export.map(move |piece| {
+        let _place = &place;
         piece.map(Bytes::from).inspect_err(|error| tracing::error!(%error, "an export broke off"))
     });
-    Ok(HttpResponse::Ok().content_type(MEDIA_TYPE).streaming(pieces))
+    Ok(HttpResponse::Ok().content_type(MEDIA_TYPE).streaming(until_stalled(pieces)))
 }
 
 pub(in crate::server) async fn import(call: Call) -> Reply {

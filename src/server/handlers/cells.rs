@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use trimtab::Domain;
 
+use super::conditional::removed;
 use super::{Reply, no_content, ok};
 use crate::server::bodies::EndCellQuery;
 use crate::server::call::Call;
@@ -27,11 +28,12 @@ pub(in crate::server) async fn heartbeat(call: Call) -> Reply {
 pub(in crate::server) async fn end(call: Call) -> Reply {
     let (cells, id) = (call.store().cells(), call.segment(ID));
     let EndCellQuery { forget } = call.query()?;
-    if forget {
-        // That would erase an operator's taints.
-        call.caller.role.must_be_among(&[Role::Admin])?;
+    if !forget {
+        return no_content(cells.end_presence(id).await?);
     }
-    no_content(if forget { cells.forget(id).await } else { cells.end_presence(id).await }?)
+    // This erases an operator's taints.
+    call.caller.role.must_be_among(&[Role::Admin])?;
+    removed(cells.forget(id).await?)
 }
 
 pub(in crate::server) async fn taints(call: Call) -> Reply {
@@ -56,6 +58,6 @@ pub(in crate::server) async fn upsert_domain(call: Call) -> Reply {
     ok(call.store().domains().upsert(&domain.name, Duration::from_millis(domain.ttl_ms)).await?)
 }
 
-pub(in crate::server) async fn remove_domain(call: Call) -> Reply {
-    no_content(call.store().domains().remove(call.segment("name")).await?)
+pub(in crate::server) async fn delete_domain(call: Call) -> Reply {
+    removed(call.store().domains().delete(call.segment("name")).await?)
 }

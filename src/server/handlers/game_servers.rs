@@ -31,8 +31,9 @@ pub(in crate::server) async fn update(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn delete(call: Call) -> Reply {
-    let (namespace, name) = call.named();
-    removed(call.store().game_servers().delete(namespace, name).await?)
+    let ((namespace, name), servers) = (call.named(), call.store().game_servers());
+    let read = async || servers.get(namespace, name).await;
+    removed(guarded(&call, read, async |demand| servers.delete_if(namespace, name, demand).await).await?)
 }
 
 pub(in crate::server) async fn report(call: Call) -> Reply {
@@ -52,7 +53,7 @@ pub(in crate::server) async fn reserve(call: Call) -> Reply {
 
 pub(in crate::server) async fn unreserve(call: Call) -> Reply {
     let (Nothing {}, (namespace, name)) = (call.body()?, call.named());
-    ok(call.store().game_servers().end_reservation(namespace, name).await?)
+    ok(call.store().game_servers().unreserve(namespace, name).await?)
 }
 
 pub(in crate::server) async fn release(call: Call) -> Reply {

@@ -24,13 +24,13 @@ pub(in crate::server) async fn get_range(call: Call) -> Reply {
     ok(call.store().ports().get_range(call.segment("name")).await?)
 }
 
-pub(in crate::server) async fn set_range(call: Call) -> Reply {
+pub(in crate::server) async fn put_range(call: Call) -> Reply {
     let range = call.record()?;
-    applied(call.store().ports().set_range(&range).await?)
+    applied(call.store().ports().put_range(&range).await?)
 }
 
-pub(in crate::server) async fn remove_range(call: Call) -> Reply {
-    removed(call.store().ports().remove_range(call.segment("name")).await?)
+pub(in crate::server) async fn delete_range(call: Call) -> Reply {
+    removed(call.store().ports().delete_range(call.segment("name")).await?)
 }
 
 pub(in crate::server) async fn get_pool(call: Call) -> Reply {

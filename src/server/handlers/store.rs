@@ -39,9 +39,7 @@ pub(in crate::server) async fn ready(call: Call) -> Reply {
     let is_current = tokio::time::timeout(READY_TIMEOUT, call.store().revision()).await;
     // Anyone may ask, so the answer names nothing of the backend.
     is_current.ok().and_then(Result::ok).ok_or_else(|| {
-        Error::unavailable(format!(
-            "the mirror could not be shown to be current in {READY_TIMEOUT:?}, or an import is unfinished"
-        ))
+        Error::unavailable(format!("no current read was possible within {READY_TIMEOUT:?}; `trimtab status` says why"))
     })?;
     ok(Health { status: "ok" })
 }

@@ -22,13 +22,13 @@ fn port_routes() -> Vec<Route> {
             .is("list_port_ranges", "List port ranges")
             .lists::<PortRange>(&["name"]),
         route(Method::GET, RANGE, ports::get_range).is("get_port_range", "Read a port range").gives::<PortRange>(200),
-        route(Method::PUT, RANGE, ports::set_range)
-            .is("set_port_range", "Create or change a port range")
+        route(Method::PUT, RANGE, ports::put_range)
+            .is("put_port_range", "Create or change a port range")
             .takes::<PortRange>()
             .gives::<PortRange>(200)
             .gives::<PortRange>(201),
-        route(Method::DELETE, RANGE, ports::remove_range)
-            .is("remove_port_range", "Remove a port range")
+        route(Method::DELETE, RANGE, ports::delete_range)
+            .is("delete_port_range", "Remove a port range")
             .gives_nothing(204),
         route(Method::GET, "/v1/port-pools/{cell_id}/{range}", ports::get_pool)
             .is("get_port_pool", "Read what is free and held in a pool")
@@ -64,15 +64,11 @@ fn server_routes() -> Vec<Route> {
         route(Method::GET, ONE, game_servers::get)
             .is("get_game_server", "Read a game server, with its ETag")
             .also(&[Role::Allocator])
-            .headers(&["If-None-Match"])
-            .gives::<GameServer>(200)
-            .gives_nothing(304),
+            .of_tagged::<GameServer>(),
         route(Method::PUT, ONE, game_servers::put)
             .is("put_game_server", "Create a game server, or replace the users' parts of one")
-            .headers(&["If-Match", "If-None-Match"])
             .takes::<GameServer>()
-            .gives::<GameServer>(200)
-            .gives::<GameServer>(201),
+            .of_tagged::<GameServer>(),
         route(Method::PATCH, ONE, game_servers::update)
             .is("update_game_server", "Change labels, annotations, conditions, counters and the like")
             .also(&[Role::Cell])
@@ -80,7 +76,7 @@ fn server_routes() -> Vec<Route> {
             .gives::<GameServer>(200),
         route(Method::DELETE, ONE, game_servers::delete)
             .is("delete_game_server", "Mark a game server as deleted")
-            .gives_nothing(204),
+            .of_tagged::<GameServer>(),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/workload", game_servers::report)
             .is("report_workload", "Say how a game server's workload is doing")
             .also(&[Role::Cell])
@@ -98,7 +94,7 @@ fn server_routes() -> Vec<Route> {
             .takes::<Reservation>()
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/unreserve", game_servers::unreserve)
-            .is("end_reservation", "Make a Reserved game server Idle")
+            .is("unreserve_game_server", "Make a Reserved game server Idle")
             .also(&[Role::Cell, Role::Allocator])
             .gives::<GameServer>(200),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/release", game_servers::release)

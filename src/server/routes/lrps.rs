@@ -22,19 +22,14 @@ fn desired_routes() -> Vec<Route> {
             .lists::<DesiredLrp>(&["process_guid", "domain"]),
         route(Method::GET, ONE, desired::get)
             .is("get_desired_lrp", "Read a desired LRP, with its ETag")
-            .headers(&["If-None-Match"])
-            .gives::<DesiredLrp>(200)
-            .gives_nothing(304),
+            .of_tagged::<DesiredLrp>(),
         route(Method::PUT, ONE, desired::put)
             .is("desire_lrp", "Create or overwrite a desired LRP")
-            .headers(&["If-Match", "If-None-Match"])
             .takes::<DesiredLrp>()
-            .gives::<DesiredLrp>(200)
-            .gives::<DesiredLrp>(201),
+            .of_tagged::<DesiredLrp>(),
         route(Method::DELETE, ONE, desired::delete)
             .is("remove_desired_lrp", "Remove a desired LRP and retire its copies")
-            .headers(&["If-Match"])
-            .gives_nothing(204),
+            .of_tagged::<DesiredLrp>(),
         route(Method::POST, "/v1/desired-lrps/{process_guid}/scale", desired::scale)
             .is("scale_lrp", "Change only how many copies should run")
             .headers(&["If-Match"])
@@ -138,8 +133,8 @@ fn cell_routes() -> Vec<Route> {
             .class(Class::Vital)
             .takes::<Domain>()
             .gives::<Domain>(200),
-        route(Method::DELETE, DOMAIN, cells::remove_domain)
-            .is("remove_domain", "End a domain's freshness")
+        route(Method::DELETE, DOMAIN, cells::delete_domain)
+            .is("delete_domain", "End a domain's freshness")
             .gives_nothing(204),
     ]
 }

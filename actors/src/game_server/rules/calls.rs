@@ -39,7 +39,8 @@ pub(in crate::game_server) fn put(
 }
 
 /// Says whether there was a server. An unreadable one is removed at once.
-pub(in crate::game_server) fn delete(tx: &mut Tx<'_>, key: &Key) -> Result<bool> {
+pub(in crate::game_server) fn delete(tx: &mut Tx<'_>, key: &Key, demand: Precondition) -> Result<bool> {
+    demand.admit(tx.get::<GameServer>(key), "the game server")?;
     let mark = |tx: &mut Tx<'_>, server: &mut GameServer| {
         server.deletion_time.get_or_insert(tx.world.now);
         Ok(())
@@ -169,7 +170,7 @@ pub(in crate::game_server) fn reserve(tx: &mut Tx<'_>, key: &Key, time: Duration
     })
 }
 
-pub(in crate::game_server) fn end_reservation(tx: &mut Tx<'_>, key: &Key) -> Result<GameServer> {
+pub(in crate::game_server) fn unreserve(tx: &mut Tx<'_>, key: &Key) -> Result<GameServer> {
     edit(tx, key, |_, server| {
         if server.status.availability == Availability::Reserved {
             (server.status.availability, server.status.reserved_until) = (Availability::Idle, None);

@@ -25,12 +25,16 @@ pub(in crate::lrp) fn record(tx: &mut Tx<'_>, registration: &CellRegistration) -
     Ok(cell)
 }
 
-pub(in crate::lrp) fn end_presence(tx: &mut Tx<'_>, id: &Id, forget: bool) -> Result<()> {
+pub(in crate::lrp) fn end_presence(tx: &mut Tx<'_>, id: &Id) -> Result<()> {
     tx.delete(Key::Presence(id.clone()));
-    if forget {
-        tx.delete(Key::Cell(id.clone()));
-    }
     Ok(())
+}
+
+/// Says whether the cell had registered.
+pub(in crate::lrp) fn forget(tx: &mut Tx<'_>, id: &Id) -> Result<bool> {
+    let existed = tx.exists(&Key::Cell(id.clone()));
+    tx.delete(Key::Cell(id.clone()));
+    end_presence(tx, id).map(|()| existed)
 }
 
 /// Replaces the taint named `key` with `taint`, or with nothing.
