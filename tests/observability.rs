@@ -171,7 +171,7 @@ async fn logs_are_lines_of_json_and_a_request_has_its_span() {
     };
     let expected = [
         json!([1, "desire_lrp", "/v1/desired-lrps/web", 201, null]),
-        json!([3, "list_cells", "/v1/cells", 403, "Forbidden"]),
+        json!([2, "list_cells", "/v1/cells", 403, "Forbidden"]),
     ];
     assert_eq!(Vec::from_iter(requests.map(brief)), expected);
     assert!(!log.contains("hush"));

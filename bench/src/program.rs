@@ -26,7 +26,7 @@ impl Drop for Program {
     }
 }
 
-/// A daemon with TLS and a token, and otherwise the default flags.
+/// A daemon with TLS and a token, and otherwise the default flags. Like its peer, it logs no requests.
 pub struct Daemon {
     pub url: String,
     pub client: Client,
@@ -39,7 +39,16 @@ impl Daemon {
         let ((cert, key), tokens) = (authority.issue("127.0.0.1"), authority.write("tokens", format!("admin {TOKEN}")));
         let files = [("tls-cert", cert), ("tls-key", key), ("token-file", tokens)];
         let [cert, key, tokens] = files.map(|(flag, path)| format!("--{flag}={}", path.display()));
-        let mut program = Program::start(&["serve", "--listen=127.0.0.1:0", "--etcd", etcd, &cert, &key, &tokens])?;
+        let mut program = Program::start(&[
+            "serve",
+            "--listen=127.0.0.1:0",
+            "--log-level=warn",
+            "--etcd",
+            etcd,
+            &cert,
+            &key,
+            &tokens,
+        ])?;
         let line = BufReader::new(program.0.stdout.take().ok_or("no output")?).lines().next();
         let url = line.ok_or("the daemon did not start")??.trim_start_matches("listening on ").to_owned();
         Ok(Self { client: Client::new([&url])?.ca_file(&authority.ca_file)?.token(TOKEN)?, url, program })

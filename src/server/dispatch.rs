@@ -8,7 +8,7 @@ use actix_web::http::Method;
 use actix_web::web::Payload;
 use actix_web::{HttpRequest, HttpResponse};
 use tracing::field::Empty;
-use tracing::{Instrument, Span};
+use tracing::{Instrument, Level, Span};
 use trimtab::Error;
 use trimtab_schemas::check::cut;
 
@@ -50,40 +50,48 @@ pub(super) async fn respond(
     let method = if is_read(&request) { &Method::GET } else { request.method() };
     let route = routes.iter().find(|route| route.method == method);
     let (started, name) = (Instant::now(), route.map_or("none", |route| route.name));
-    let span = span_of(&request, name);
-    let reply = handle(routes, route, state, request, payload, &span).instrument(span.clone()).await;
+    // A span costs a good part of a read, so a request that is logged only if it fails gets one only then.
+    let is_logged = route.is_some_and(|route| route.roles == [Role::Admin]);
+    let early = (is_logged || tracing::enabled!(Level::DEBUG)).then(|| span_of(&request, name));
+    let mut caller = None;
+    let handling = handle(routes, route, state, request.clone(), payload, &mut caller);
+    let reply = handling.instrument(early.clone().unwrap_or_else(Span::none)).await;
 
     let error = reply.as_ref().err().map(|problem| problem.error().clone());
     let (response, took) = (reply.unwrap_or_else(Problem::into_response), started.elapsed());
     state.metrics.note(name, response.status(), took);
-    let (status, duration_ms) = (response.status().as_u16(), took.as_micros() as f64 / 1e3);
-    let (code, error) = (error.as_ref().map(|error| error.code().as_str()), error.as_ref().map(Error::detail));
-    let is_for_admins = route.is_some_and(|route| route.roles == [Role::Admin]);
-    span.in_scope(|| match status {
-        500 | 507 => tracing::error!(status, duration_ms, code, error, route = name, "failed"),
-        401 | 403 | 503 => tracing::info!(status, duration_ms, code, error, "refused"),
-        ..=399 if is_for_admins => tracing::info!(status, duration_ms, "served"),
-        ..=399 => tracing::debug!(status, duration_ms, "served"),
-        _ => tracing::debug!(status, duration_ms, code, "refused"),
-    });
+    let status = response.status().as_u16();
+    let is_notable = matches!(status, 401 | 403 | 500 | 503 | 507);
+    if let Some(span) = early.or_else(|| is_notable.then(|| span_of(&request, name))) {
+        span.record("role", caller.as_ref().map(|caller| caller.role.name()));
+        span.record("cell_id", caller.as_ref().and_then(|caller| caller.cell_id.as_deref()));
+        let duration_ms = took.as_micros() as f64 / 1e3;
+        // Other refusals' details may quote the body.
+        let (code, error) = error.as_ref().map(|error| (error.code().as_str(), error.detail())).unzip();
+        span.in_scope(|| match status {
+            500 | 507 => tracing::error!(status, duration_ms, code, error, route = name, "failed"),
+            _ if is_notable => tracing::info!(status, duration_ms, code, error, "refused"),
+            400.. => tracing::debug!(status, duration_ms, code, "refused"),
+            _ if is_logged => tracing::info!(status, duration_ms, "served"),
+            _ => tracing::debug!(status, duration_ms, "served"),
+        });
+    }
     response
 }
 
+/// Notes whose token it was in `known`.
 async fn handle(
     routes: &[Route],
     route: Option<&Route>,
     state: &Arc<State>,
     request: HttpRequest,
     payload: Payload,
-    span: &Span,
+    known: &mut Option<Caller>,
 ) -> Result<HttpResponse, Problem> {
     state.guard.check(&request)?;
     // A stranger is refused before any body is read or any place taken.
     let caller = match state.tokens.as_ref().filter(|_| !route.is_some_and(|route| route.is_open)) {
-        Some(tokens) => caller_of(&tokens.borrow(), &request).inspect(|caller| {
-            span.record("role", caller.role.name());
-            caller.cell_id.iter().for_each(|id| _ = span.record("cell_id", &**id));
-        })?,
+        Some(tokens) => known.insert(caller_of(&tokens.borrow(), &request)?).clone(),
         None => Caller::ADMIN,
     };
     let route = route.ok_or_else(|| Problem::no_route(&request, routes))?;
