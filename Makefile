@@ -39,11 +39,11 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) check --locked
 	$(CARGO) clippy --locked --package trimtab --no-default-features -- -D warnings
-	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --no-deps
 
-# The large features, each alone. That builds most dependencies again, which CI has no time for.
+# Each feature alone. That builds most dependencies again, which CI has no time for.
 lint-features:
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features openshift -- -D warnings
