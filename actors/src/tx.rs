@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_schemas::stored::{Id, Key, Kind, Record};
-use trimtab_schemas::{Applied, Effect, Epoch, Error, ErrorCode, Precondition, Result, Tag, Timestamp, Versioned};
+use trimtab_schemas::{Applied, Effect, Epoch, Precondition, Result, Tag, Timestamp, Versioned};
 
 use crate::backend::{Expect, LeaseId};
 use crate::settings::Timing;
@@ -91,9 +91,7 @@ impl<'a> Tx<'a> {
 
     /// Fails with `Forbidden` unless the caller may act on what is on `cell`.
     pub(crate) fn may_act_on(&self, cell: Option<&str>) -> Result<()> {
-        let Some(own) = self.only_cell.as_deref().filter(|own| Some(*own) != cell) else { return Ok(()) };
-        let cause = format!("this token is for the cell {own}, and the call concerns {}", cell.unwrap_or("no cell"));
-        Err(Error::new(ErrorCode::Forbidden, cause))
+        trimtab_schemas::check::may_act_on(self.only_cell.as_deref(), cell)
     }
 
     pub(crate) fn new_epoch(&mut self) -> Epoch {

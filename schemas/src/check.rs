@@ -207,6 +207,14 @@ pub fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
+/// Fails with `Forbidden` if a caller who is limited to `own` would act on what is not on that cell.
+pub fn may_act_on(own: Option<&str>, cell: Option<&str>) -> Result<()> {
+    let Some(own) = own.filter(|own| Some(*own) != cell) else { return Ok(()) };
+    let cause =
+        format!("this token is for the cell {own}, and the call concerns {}", cell.map_or("no cell".into(), quoted));
+    Err(Error::new(ErrorCode::Forbidden, cause))
+}
+
 /// A user's text made fit for a message: short, quoted, and with control characters escaped.
 pub fn quoted(text: &str) -> String {
     let start = cut(text, 48);

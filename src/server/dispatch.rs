@@ -10,7 +10,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
 use trimtab::Error;
-use trimtab_schemas::check::cut;
+use trimtab_schemas::check::{cut, may_act_on};
 
 use super::call::Call;
 use super::callers::caller_of;
@@ -98,7 +98,7 @@ async fn handle(
     caller.role.must_be_among(&route.roles)?;
     let is_read = is_read(&request);
     if let Some(cell_id) = request.match_info().get("cell_id").filter(|_| !is_read) {
-        caller.may_act_as(cell_id)?;
+        may_act_on(caller.cell_id.as_deref(), Some(cell_id))?;
     }
     // A condition that went unheeded would be worse than none.
     let mut conditions = ["If-Match", "If-None-Match"].into_iter().filter(|name| request.headers().contains_key(*name));

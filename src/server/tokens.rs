@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use subtle::ConstantTimeEq;
 use trimtab::{Error, ErrorCode, Result};
-use trimtab_schemas::check::{is_id, quoted};
+use trimtab_schemas::check::is_id;
 
 const FIELD: &str = "token-file";
 
@@ -62,12 +62,6 @@ impl Caller {
             (Some(&role @ Role::Cell), _) | (Some(&role), None) => Ok(Self { role, cell_id: cell_id.map(Arc::from) }),
             _ => Err("must start with one of admin, read, allocator or cell:ID"),
         }
-    }
-
-    pub(super) fn may_act_as(&self, cell_id: &str) -> Result<()> {
-        let Some(own) = self.cell_id.as_deref().filter(|own| *own != cell_id) else { return Ok(()) };
-        let cause = format!("this token is for the cell {own}, and the call concerns {}", quoted(cell_id));
-        Err(Error::new(ErrorCode::Forbidden, cause))
     }
 }
 
