@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
+use hyper::client::conn::http2;
 use hyper_util::rt::TokioExecutor;
 use tempfile::TempDir;
 use tower_service::Service;
@@ -56,6 +57,16 @@ impl Secured {
 
     fn client(&self, role: &str) -> Client {
         self.trusting().token(&format!("for-{role}")).unwrap()
+    }
+
+    /// The window is small, so the daemon cannot run far ahead of the reader.
+    async fn http2(&self) -> http2::SendRequest<String> {
+        let mut connector = self.authority.connector().enable_http2().build();
+        let stream = connector.call(self.daemon.url.parse().unwrap()).await.unwrap();
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let (sender, connection) = builder.initial_stream_window_size(32 * 1024).handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        sender
     }
 }
 
@@ -242,9 +253,7 @@ async fn a_stalled_handshake_sent_nothing_so_a_write_fails_over() {
 async fn http2_carries_calls_and_events_and_is_guarded_too() {
     let secured = Secured::start(true, TOKENS).await;
     let url = &secured.daemon.url;
-    let stream = secured.authority.connector().enable_http2().build().call(url.parse().unwrap()).await.unwrap();
-    let (sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
-    tokio::spawn(connection);
+    let sender = secured.http2().await;
     let send = async |method: &str, uri: String, token: &str, body: String| {
         let request =
             hyper::Request::builder().method(method).uri(uri).header("authorization", format!("Bearer {token}"));
@@ -369,6 +378,27 @@ async fn a_hang_up_replaces_tokens_and_the_certificate_and_a_bad_file_changes_no
 
     let log = secured.log();
     assert!(log.contains("role=\"admin\"") && !log.contains("for-"), "{log}");
+}
+
+#[tokio::test]
+async fn an_export_ends_with_its_token() {
+    let secured = Secured::start(true, TOKENS).await;
+    for number in 0..4 {
+        let large = DesiredLrp::new(format!("large-{number}"), "linux").action(json!({"text": "x".repeat(70_000)}));
+        secured.client("admin").desire_lrp(&large).await.unwrap();
+    }
+    let mut sender = secured.http2().await;
+    let mut export = async || {
+        let request = hyper::Request::get(format!("{}/v1/export", secured.daemon.url));
+        let request = request.header("authorization", "Bearer for-admin").body(String::new()).unwrap();
+        sender.send_request(request).await.unwrap().into_body()
+    };
+    assert!(export().await.collect().await.unwrap().to_bytes().len() > 4 * 70_000);
+
+    let unread = export().await;
+    secured.authority.write("tokens", "admin for-successor");
+    secured.reload("reloaded the tokens").await;
+    assert!(unread.collect().await.is_err());
 }
 
 #[tokio::test]

@@ -1,14 +1,17 @@
 //! Exports and imports.
 
+use std::pin::pin;
+
 use actix_web::HttpResponse;
 use actix_web::web::Bytes;
-use futures_util::StreamExt;
-use trimtab::Error;
+use futures_util::{Stream, StreamExt};
+use trimtab::{Error, Result};
 use trimtab_schemas::backup::ImportProgress;
 
 use super::{Reply, ok};
 use crate::server::admission::until_stalled;
 use crate::server::call::Call;
+use crate::server::callers::revoked;
 
 pub(in crate::server) const MEDIA_TYPE: &str = "application/x-ndjson";
 
@@ -19,7 +22,24 @@ pub(in crate::server) async fn export(call: Call) -> Reply {
         let _place = &place;
         piece.map(Bytes::from).inspect_err(|error| tracing::error!(%error, "an export broke off"))
     });
-    Ok(HttpResponse::Ok().content_type(MEDIA_TYPE).streaming(until_stalled(pieces)))
+    let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);
+    Ok(HttpResponse::Ok().content_type(MEDIA_TYPE).streaming(until_revoked(until_stalled(pieces), revoked)))
+}
+
+fn until_revoked(
+    pieces: impl Stream<Item = Result<Bytes>>,
+    revoked: impl Future<Output = Error>,
+) -> impl Stream<Item = Result<Bytes>> {
+    async_stream::stream! {
+        let (pieces, revoked) = (pin!(pieces), pin!(revoked));
+        let mut pieces = pieces.take_until(revoked);
+        while let Some(piece) = pieces.next().await {
+            yield piece;
+        }
+        if let Some(error) = pieces.take_result() {
+            yield Err(error);
+        }
+    }
 }
 
 pub(in crate::server) async fn import(call: Call) -> Reply {
