@@ -137,7 +137,11 @@ async fn a_daemon_that_cannot_start_says_why() {
     run(&mut serve(), "").await.fails(5, "trimtab-data: it is locked by another store");
     run(serve().args(["--listen", &running.url["http://".len()..]]), "").await.fails(7, "Address already in use");
     run(serve().args(["--listen", "nonsense"]), "").await.fails(2, "cannot listen on nonsense");
-    run(serve().args(["--etcd", "ftp://127.0.0.1:1"]), "").await.fails(2, "is not a URL like");
+    run(serve().args(["--etcd", "ftp://127.0.0.1:1"]), "").await.fails(2, "etcd: \"ftp://127.0.0.1:1\" is not a URL");
+    for (flag, value) in [("etcd-max-txn-ops", "8"), ("etcd-quota-bytes", "0"), ("leader-ttl", "9000h")] {
+        let flags = ["--etcd", "http://127.0.0.1:1", &format!("--{flag}"), value];
+        run(serve().args(flags), "").await.fails(2, &format!("error: {flag}: must"));
+    }
     run(serve().args(["--prefix", "/x"]), "").await.fails(2, "--etcd");
     let nobody = format!("127.0.0.1:{}", crate::support::etcd::process::free_port());
     run(serve().env("TRIMTAB_ETCD", &nobody), "").await.fails(5, &format!("cannot reach etcd at {nobody}"));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use trimtab::{Result, Store, StoreBuilder};
+use trimtab::{Error, ErrorCode, FieldError, Result, Store, StoreBuilder};
 
 pub(super) const DATA_DIR: &str = "trimtab-data";
 
@@ -34,8 +34,24 @@ impl Storage {
     pub(super) async fn open(&self, builder: StoreBuilder) -> Result<Store> {
         #[cfg(feature = "etcd")]
         if let Some(etcd) = self.etcd.cluster()? {
-            return builder.open_etcd(etcd).await.map_err(super::etcd::with_advice);
+            return builder.open_etcd(etcd).await.map_err(super::etcd::with_advice).map_err(in_flags);
         }
-        builder.open_local(self.data_dir()).await
+        builder.open_local(self.data_dir()).await.map_err(in_flags)
     }
+}
+
+/// Blames flags, where the library blames its settings.
+fn in_flags(error: Error) -> Error {
+    if error.code() != ErrorCode::Invalid || error.fields().is_empty() {
+        return error;
+    }
+    let blame = |fault: &FieldError| {
+        let flag = match fault.field.as_str() {
+            "endpoints" => "etcd".to_owned(),
+            field @ ("max_txn_ops" | "quota_bytes") => format!("etcd-{field}"),
+            field => field.to_owned(),
+        };
+        FieldError::new(flag.replace('_', "-"), &fault.cause)
+    };
+    Error::invalid_fields(error.fields().iter().map(blame).collect())
 }
