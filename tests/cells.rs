@@ -47,6 +47,22 @@ async fn a_copy_gets_its_identity_and_none_of_the_cells_secrets() {
 }
 
 #[tokio::test]
+async fn logs_name_their_cell_if_there_are_several() {
+    let root = tempfile::TempDir::new().unwrap();
+    for (cell, log, line) in [("ash", "web.0", "before"), ("oak", "web.0", "after"), ("oak", "web.1", "alone")] {
+        let logs = root.path().join(cell).join("logs");
+        std::fs::create_dir_all(&logs).unwrap();
+        std::fs::write(logs.join(format!("{log}.log")), line).unwrap();
+    }
+    let logs = async |index: &[&str]| {
+        run(trimtab(&["logs", "web"]).args(index).arg("--data-dir").arg(root.path()), "").await.ok()
+    };
+    assert_eq!(logs(&[]).await, "ash | 0 | before\noak | 0 | after\noak | 1 | alone\n");
+    assert_eq!(logs(&["0"]).await, "ash | before\noak | after\n");
+    assert_eq!(logs(&["1"]).await, "alone\n");
+}
+
+#[tokio::test]
 async fn a_killed_process_is_replaced_and_leaves_nothing_of_its_group() {
     let platform = Platform::start("", "").await;
     platform.desire(shell("web", 1, "sleep 600 & echo child $!; wait")).await;

@@ -1,6 +1,6 @@
 //! `trimtab logs`: reads what the cells of this machine have kept of a process's output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -56,6 +56,17 @@ impl Logs {
     }
 }
 
+/// The folder of the cell that keeps a log.
+fn cell_of(log: &Path) -> &Path {
+    log.ancestors().nth(2).unwrap_or(log)
+}
+
+/// What each line starts with: whichever of its cell and its index tell it from the other lines.
+fn prefix(cell: Option<&Path>, index: Option<u32>) -> String {
+    let cell = cell.map(|cell| cell.file_name().unwrap_or(cell.as_os_str()).display().to_string());
+    cell.into_iter().chain(index.map(|index| index.to_string())).map(|part| part + " | ").collect()
+}
+
 /// How far one log has been read.
 struct Reader {
     file: Option<File>,
@@ -102,12 +113,13 @@ pub(super) async fn run(asked: Logs) -> Outcome {
             );
             return Err(Failure::new(Exit::NotFound, cause));
         }
+        let is_mixed = readers.keys().map(|(_, path)| cell_of(path)).collect::<BTreeSet<_>>().len() > 1;
         for ((index, path), reader) in &mut readers {
             reader
                 .read_on(path)
                 .map_err(|error| Failure::new(Exit::Other, format_args!("cannot read {}: {error}", path.display())))?;
             let lines = reader.take_lines(!asked.follow);
-            let prefix = if asked.index.is_some() { String::new() } else { format!("{index} | ") };
+            let prefix = prefix(is_mixed.then(|| cell_of(path)), asked.index.is_none().then_some(*index));
             let shown = &lines[lines.len().saturating_sub(tail.unwrap_or(usize::MAX))..];
             print(&shown.iter().map(|line| format!("{prefix}{line}\n")).collect::<String>())?;
         }
