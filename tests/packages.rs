@@ -1,12 +1,14 @@
-//! The tarball, and the files that deploy it.
+//! The tarball, the files that deploy it, and the README's trial.
 
 use std::path::Path;
 
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::support::cell::fresh_host;
 use crate::support::daemon::{Daemon, run, text, trimtab};
 use crate::support::etcd::Cluster;
+use crate::support::etcd::process::{BINARY, free_port};
 
 async fn shell(script: &str, arguments: &[&str]) -> String {
     run(Command::new("sh").args(["-ec", script, "sh"]).args(arguments).stdout(std::process::Stdio::piped()), "")
@@ -72,4 +74,27 @@ async fn the_trial_secrets_serve_etcd_the_daemon_and_its_client() {
     let daemon = Daemon::start(&Vec::from_iter(flags.iter().map(String::as_str))).await;
     let arguments = [text(&secrets), env!("CARGO_BIN_EXE_trimtab"), &daemon.url];
     assert!(shell(r#". "$1/env"; "$2" status --server "$3""#, &arguments).await.contains(&cluster.urls[0]));
+}
+
+#[tokio::test]
+async fn the_readme_reaches_processes_on_etcd_with_tls_though_etcd_is_slow_to_fetch() {
+    let folder = TempDir::new().unwrap();
+    let (daemon, etcd) = (format!("127.0.0.1:{}", free_port()), format!("127.0.0.1:{}", free_port()));
+    let section = include_str!("../README.md").split_once("## On etcd, with TLS").unwrap().1;
+    let block = section.split_once("```sh").unwrap().1.split_once("```").unwrap().0;
+    let block =
+        block.replace("127.0.0.1:2379", &etcd).replace("--id ash", &format!("--id ash --host {}", fresh_host()));
+    let secrets = include_str!("../scripts/make-secrets").replace("127.0.0.1:7460", &daemon);
+    // A checkout that is built, on ports of its own. The fetch outlasts a daemon's patience.
+    let fetch = format!("#!/bin/sh\nsleep 7; echo '{}'", BINARY.display());
+    let checkout = r#"cp -R examples "$1"; cd "$1"; mkdir -p scripts target/debug; ln -s "$2" target/debug/trimtab
+        echo build: >Makefile; printf %s "$3" >scripts/make-secrets; printf %s "$4" >scripts/fetch-etcd; chmod +x scripts/*"#;
+    shell(checkout, &[text(folder.path()), env!("CARGO_BIN_EXE_trimtab"), &secrets, &fetch]).await;
+
+    let undo = "trap 'for job in $(jobs -p | tac); do kill $job && wait $job || true; done' EXIT";
+    let mut trial = Command::new("timeout");
+    trial.args(["55", "bash", "-ec", &format!("{undo}{block}")]).current_dir(folder.path());
+    trial.env("TRIMTAB_LISTEN", &daemon).env("ETCD_LISTEN_PEER_URLS", format!("http://127.0.0.1:{}", free_port()));
+    let said = run(trial.stdout(std::process::Stdio::piped()), "").await.ok();
+    assert!(said.contains(&format!("https://{etcd}")) && said.contains("web is running"), "{said}");
 }
