@@ -14,15 +14,16 @@ test:
 	@scripts/fetch-etcd >/dev/null
 	$(CARGO) test --locked
 
-# Also the tests against a real Traefik, kube-apiserver, Chromium and full disk, which `test` lists as ignored.
+# Also the tests against a real Traefik, kube-apiserver, Chromium, full disks and the first release, which `test` lists as ignored.
 test-all: test
 	@scripts/fetch-routers >/dev/null
 	$(CARGO) test --locked --tests -- --ignored
 
-# The long form of tests/chaos. SEED is the first seed, and the first round's.
+# The long form of tests/chaos. SEED is the first seed, and the first round's. STAGE picks stages by a part of their names.
 chaos:
 	TRIMTAB_CHAOS_FAULTS=$(or $(FAULTS),200) TRIMTAB_CHAOS_SEEDS=$(or $(SEEDS),10000) TRIMTAB_CHAOS_SEED=$(SEED) \
-	$(CARGO) test --locked --release --test chaos -- --include-ignored --nocapture
+	TRIMTAB_CHAOS_CELL_FAULTS=$(or $(CELL_FAULTS),2000) \
+	$(CARGO) test --locked --release --test chaos -- --include-ignored --nocapture $(STAGE)
 
 # Replays one SEED of the simulation.
 simulate:

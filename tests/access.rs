@@ -125,7 +125,7 @@ async fn each_role_may_call_just_its_own_routes() {
     assert_eq!(
         named(&cell, false),
         "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence \
-         evacuate_actual_lrp heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp \
+         evacuate_actual_lrp heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp report_instance \
          report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used unreserve_game_server \
          update_game_server"
     );

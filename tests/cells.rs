@@ -75,7 +75,7 @@ async fn a_killed_process_is_replaced_and_leaves_nothing_of_its_group() {
     assert_eq!(second.crash_reason.as_deref(), Some("was killed by signal 9"));
     until("its child is gone", async || !is_alive(child)).await;
 
-    // With its keeper killed, a copy could not be watched, so it is ended and replaced.
+    // With its shim killed, an instance could not be watched, so it is ended and replaced.
     let (pid, stat) =
         (platform.pid(&second), std::fs::read_to_string(format!("/proc/{}/stat", platform.pid(&second))).unwrap());
     signal(stat.rsplit_once(')').unwrap().1.split(' ').nth(2).unwrap().parse().unwrap(), "KILL");

@@ -117,7 +117,7 @@ group! {
         evacuation_limit = Duration::from_secs(10 * 60);
         /// How long a record may be unclaimed before passes report it; 30 seconds by default.
         unclaimed_limit = Duration::from_secs(30);
-        /// How long a placed copy may take to run before it is placed again; 2 minutes by default.
+        /// How long a cell may take to report a placed copy before that counts as a crash; 2 minutes by default.
         claim_limit = Duration::from_secs(2 * 60);
         /// How long a fleet's ended game server stays listed; 30 seconds by default.
         ended_server_ttl = Duration::from_secs(30);

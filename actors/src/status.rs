@@ -1,7 +1,7 @@
 //! Gathers the store's account of itself.
 
 use trimtab_schemas::stored::{Candidate, Collection, Key, Slot};
-use trimtab_schemas::{Result, Status};
+use trimtab_schemas::{CellRegistration, Result, Status};
 
 use crate::backend::{Fault, Range};
 use crate::core::Core;
@@ -19,6 +19,12 @@ pub(crate) fn count_records(snapshot: &Snapshot, status: &mut Status) {
     status.game_servers = snapshot.scan(Collection::Server).count() as u64;
     status.game_servers_allocated = snapshot.servers.allocated();
     status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
+}
+
+/// The present cells that can start nothing, each with its reason.
+pub(crate) fn withdrawals(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
+    let cells = snapshot.all::<CellRegistration>(Collection::Presence);
+    cells.filter_map(|cell| Some((cell.cell_id.as_str(), cell.withdrawn.as_deref()?)))
 }
 
 impl Core {
@@ -72,6 +78,7 @@ impl Core {
                     .to_owned(),
             );
         }
+        warnings.extend(withdrawals(&snapshot).map(|(cell, why)| format!("the cell {cell} has withdrawn: {why}")));
         if let count @ 1.. = snapshot.unreadable(|_| true).len() {
             warnings.push(format!("unreadable values: {count}; a dry run of convergence lists them"));
         }

@@ -1,4 +1,4 @@
-//! Measures Trimtab beside etcd-client, kube-apiserver or itself, in one run.
+//! Measures Trimtab beside etcd-client, kube-apiserver, Nomad or itself, in one run.
 //!
 //! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
 
@@ -10,6 +10,7 @@ mod authority;
 mod batcher;
 #[path = "support/browser.rs"]
 mod browser;
+mod cells;
 mod chart;
 mod etcd;
 mod fan_out;
@@ -18,6 +19,7 @@ mod http;
 mod library;
 mod load;
 mod lua;
+mod needs;
 mod ours;
 mod overload;
 mod page;
@@ -46,15 +48,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    let mut report = Report::start();
-    // An error in a late row does not cost the earlier ones.
-    let measured = measure(&mut report).await;
-    report.save().and(measured)
-}
-
-async fn measure(report: &mut Report) -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
+    if let missing @ [_, ..] = &needs::check(is_wanted)[..] {
+        eprintln!("Nothing was measured. Provide these, or pick other rows with ROWS:\n  {}", missing.join("\n  "));
+        std::process::exit(2);
+    }
+    let report = &mut Report::start();
     library::measure(report, is_wanted).await?;
     if is_wanted("http") {
         http::measure(report).await?;
@@ -64,6 +64,9 @@ async fn measure(report: &mut Report) -> Result<()> {
     }
     if is_wanted("overload") {
         overload::measure(report).await?;
+    }
+    if is_wanted("cells") {
+        cells::measure(report).await?;
     }
     if is_wanted("page") {
         page::measure(report).await?;

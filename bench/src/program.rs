@@ -21,7 +21,9 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        signal(self.0.id(), "TERM");
+        if self.0.try_wait().is_ok_and(|status| status.is_none()) {
+            signal(self.0.id(), "TERM");
+        }
         let _ = self.0.wait();
     }
 }

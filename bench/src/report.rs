@@ -1,4 +1,4 @@
-//! Prints the rows, and saves them as JSON and as a chart.
+//! Prints the rows, and after each saves them all as JSON and as a chart.
 
 use std::path::Path;
 
@@ -14,6 +14,8 @@ pub enum Unit {
     Events,
     KiB,
     Writes,
+    /// Of one core.
+    Percent,
     /// Of a call's time.
     Median,
     P99,
@@ -70,6 +72,7 @@ impl Report {
             Unit::Events => ("events/s", |sample| sample.figure),
             Unit::KiB => ("KiB", |sample| sample.figure),
             Unit::Writes => ("writes", |sample| sample.figure),
+            Unit::Percent => ("%", |sample| sample.figure),
             Unit::Median => ("ms", |sample| sample.p50_ms),
             Unit::P99 => ("ms", |sample| sample.p99_ms),
         };
@@ -101,9 +104,11 @@ impl Report {
             ours_latency_ms,
             peer_latency_ms,
         });
+        // The row has been printed, so the rest are still worth measuring.
+        self.save().unwrap_or_else(|error| eprintln!("cannot save the results: {error}"));
     }
 
-    pub fn save(&self) -> Result<()> {
+    fn save(&self) -> Result<()> {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/bench");
         std::fs::create_dir_all(&folder)?;
         std::fs::write(folder.join("results.json"), serde_json::to_vec_pretty(&self.0)?)?;

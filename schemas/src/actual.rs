@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::{Checks, Validate, cut};
 use crate::input::Input;
-use crate::{Epoch, PortMapping, Tag, Timestamp, is_default, named_enum, setters};
+use crate::{Ending, Epoch, PortMapping, Retry, Tag, Timestamp, is_default, named_enum, setters};
 
 named_enum! {
     /// How far a copy has got.
@@ -95,6 +95,9 @@ pub struct ActualLrp {
     /// The holder was placed, and not merely claimed: nobody can take over from it, but it must run in time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub placed: bool,
+    /// Its cell has started it and is timing its start, so its claim does not expire.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub starting: bool,
     /// In a fleet, the namespace of the holder's game server, whose name is the instance guid.
     #[serde(default, skip_serializing_if = "is_default")]
     pub server_namespace: Option<String>,
@@ -113,12 +116,18 @@ pub struct ActualLrp {
     /// The instance that last crashed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_crashed_instance: Option<String>,
+    /// What its next attempt knows of its failures.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry: Option<Box<Retry>>,
     /// Why no cell was found for it, when unclaimed; at most 1,024 bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement_error: Option<String>,
-    /// Its cell has been asked to stop it. Nothing takes that back.
+    /// Its cell has been asked to stop it, or has said that it will. Nothing takes that back.
     #[serde(default)]
     pub stopping: bool,
+    /// Why it is stopping, if its cell decided that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ending: Option<Box<Ending>>,
     /// The stored version.
     pub tag: Tag,
 }
@@ -142,6 +151,7 @@ impl ActualLrp {
             memory_mb: 0,
             disk_mb: 0,
             placed: false,
+            starting: false,
             server_namespace: None,
             template_id: None,
             draining: false,
@@ -149,7 +159,9 @@ impl ActualLrp {
             crash_reason: None,
             last_crashed_instance: None,
             placement_error: None,
+            retry: None,
             stopping: false,
+            ending: None,
             tag: Tag::first(epoch),
         }
     }

@@ -34,13 +34,29 @@ pub struct CellRegistration {
     /// How long it counts as present after a heartbeat; 15 seconds by default. Send three in that time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ttl_ms: Option<u64>,
+    /// Names the agent that answers for the cell. While that one is present, any other's heartbeat is a `Conflict`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Option<String>,
+    /// Why it can start nothing now. What it runs stays, and nothing is placed on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withdrawn: Option<String>,
 }
 
 impl CellRegistration {
     /// A cell that offers no memory or disk yet.
     pub fn new(cell_id: impl Into<String>, stack: impl Into<String>) -> Self {
         let (cell_id, stack) = (cell_id.into(), stack.into());
-        Self { cell_id, stack, zone: None, host: None, memory_mb: 0, disk_mb: 0, ttl_ms: None }
+        Self {
+            cell_id,
+            stack,
+            zone: None,
+            host: None,
+            memory_mb: 0,
+            disk_mb: 0,
+            ttl_ms: None,
+            agent: None,
+            withdrawn: None,
+        }
     }
 
     setters! {
@@ -52,6 +68,10 @@ impl CellRegistration {
         memory_mb: u64 => memory_mb;
         /// Sets the disk on offer.
         disk_mb: u64 => disk_mb;
+        /// Names the agent.
+        agent: impl Into<String> => Some(agent.into());
+        /// Says why it can start nothing now.
+        withdrawn: impl Into<String> => Some(withdrawn.into());
     }
 
     /// Sets how long the cell counts as present after a heartbeat.
@@ -65,7 +85,9 @@ impl CellRegistration {
 impl Validate for CellRegistration {
     fn check(&self, checks: &mut Checks) {
         checks.dotted_id("cell_id", &self.cell_id).name("stack", &self.stack);
-        for (field, text) in [("zone", &self.zone), ("host", &self.host)] {
+        for (field, text) in
+            [("zone", &self.zone), ("host", &self.host), ("agent", &self.agent), ("withdrawn", &self.withdrawn)]
+        {
             checks.bytes(field, text.as_ref().map_or(0, String::len), NAME_BYTES_MAX);
         }
         checks.range("ttl_ms", self.ttl_ms.unwrap_or(1), 1..=TTL_MS_MAX);

@@ -190,7 +190,7 @@ pub fn nests_deeper_than(value: &Value, levels: usize) -> bool {
 }
 
 /// How long `value` is as JSON.
-pub(crate) fn json_bytes(value: &impl serde::Serialize) -> usize {
+pub fn json_bytes(value: &impl serde::Serialize) -> usize {
     serde_json::to_vec(value).map_or(0, |encoded| encoded.len())
 }
 

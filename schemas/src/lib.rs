@@ -9,10 +9,12 @@ pub mod check;
 pub mod cursor;
 mod desired;
 mod domain;
+mod ending;
 mod error;
 pub mod event;
 mod game_server;
 pub mod input;
+mod instance_report;
 mod labels;
 mod listing;
 mod object;
@@ -35,9 +37,11 @@ pub use desired::{
     Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy, validate_change,
 };
 pub use domain::{Domain, whole_millis};
+pub use ending::{EndCause, Ending, InstanceEnd, Retry};
 pub use error::{Error, ErrorCode, FieldError, Result};
 pub use event::{Change, Event, EventKind, WatchOptions};
 pub use game_server::*;
+pub use instance_report::{InstancePhase, InstanceReport, ReportReceipt, SdkAction, SdkCall};
 pub use labels::Labels;
 pub use listing::{Listing, Query, Unreadable};
 pub use object::*;

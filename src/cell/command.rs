@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab::{Instance, PortMapping};
-use trimtab_schemas::check::{Checks, Validate, quoted};
+use trimtab::{FieldError, Instance, PortMapping};
+use trimtab_schemas::check::{Checks, Validate, cut, quoted};
 use trimtab_schemas::input::{self, Input};
 
-/// All that a copy gets of the cell's own environment, which may hold its credentials.
+/// All that an instance gets of the cell's own environment, which may hold its credentials.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR"];
 
 pub(super) type Environment = BTreeMap<String, String>;
@@ -42,15 +42,19 @@ fn text(value: &Value) -> Option<String> {
 
 impl Validate for Run {
     fn check(&self, checks: &mut Checks) {
-        checks
-            .require(!self.path.is_empty(), "path", "must not be empty")
-            .require(self.args.iter().all(|arg| text(arg).is_some()), "args", "must each be text")
-            .require(self.env.values().all(|value| text(value).is_some()), "env", "must have text as its values")
-            .require(
-                self.env.keys().all(|name| !name.is_empty() && !name.contains('=')),
-                "env",
-                "must have names with no =",
-            );
+        checks.require(!self.path.is_empty(), "path", "must not be empty").require(
+            self.env.keys().all(|name| !name.is_empty() && !name.contains(['=', '\0'])),
+            "env",
+            "must have names with no = or NUL",
+        );
+        let args = self.args.iter().enumerate().map(|(position, arg)| (format!("args[{position}]"), text(arg)));
+        let env = self.env.iter().map(|(name, value)| (format!("env.{}", cut(name, 128).escape_debug()), text(value)));
+        let paths = [("path", Some(&self.path)), ("dir", self.dir.as_ref())];
+        let paths = paths.into_iter().filter_map(|(field, path)| Some((field.to_owned(), Some(path?.clone()))));
+        for (field, text) in args.chain(env).chain(paths) {
+            checks.require(text.is_some(), &field, "must be text");
+            checks.require(text.is_none_or(|text| !text.contains('\0')), &field, "must hold no NUL");
+        }
     }
 }
 
@@ -60,7 +64,7 @@ impl Input for Run {
     }
 }
 
-/// What tells a copy who and where it is.
+/// What tells an instance who and where it is.
 pub(super) fn identity(instance: &Instance, host: &str, ports: &[PortMapping], sdk_port: Option<u16>) -> Environment {
     let host_ports = || ports.iter().filter_map(|port| Some((port.container_port, port.host_port?.to_string())));
     let named = [
@@ -87,32 +91,41 @@ fn expand(text: &str, ours: &Environment) -> String {
     })
 }
 
+/// Reads one action. An error names its fields from the action down.
+fn read(action: &Value) -> Result<Run, Vec<FieldError>> {
+    let unknown = |cause: String| Err(vec![FieldError::new("", cause)]);
+    match action.as_object().map(|fields| fields.iter().collect::<Vec<_>>()).as_deref() {
+        Some([(kind, run)]) if *kind == "run" && !run.is_object() => {
+            Err(vec![FieldError::new(".run", "must be an object such as {path: ./web, args: [--port, 80]}")])
+        }
+        Some([(kind, run)]) if *kind == "run" => input::decode((*run).clone()).map_err(|error| {
+            error.fields().iter().map(|bad| FieldError::new(format!(".run.{}", bad.field), &bad.cause)).collect()
+        }),
+        Some([(kind, _)]) => unknown(format!("the action {} is unknown; a cell knows only run", quoted(kind))),
+        _ => unknown("is an unknown action; a cell knows only {run: {path, args, env, dir}}".to_owned()),
+    }
+}
+
+/// Everything in a process's actions that a cell would refuse.
+pub fn faults(actions: &[Value]) -> Vec<FieldError> {
+    let of_action = |(position, action): (usize, &Value)| {
+        let faults = read(action).err().into_iter().flatten();
+        faults.map(move |bad| FieldError::new(format!("actions[{position}]{}", bad.field), bad.cause))
+    };
+    actions.iter().enumerate().flat_map(of_action).collect()
+}
+
 /// The commands to run one after another, or why there are none.
 pub(super) fn commands(actions: &[Value], ours: &Environment) -> Result<Vec<Command>, String> {
-    let command = |(position, action): (usize, &Value)| {
-        let run = match action.as_object().map(|fields| fields.iter().collect::<Vec<_>>()).as_deref() {
-            Some([(kind, run)]) if *kind == "run" => {
-                input::decode::<Run>((*run).clone()).map_err(|error| format!("actions[{position}].run: {error}"))?
-            }
-            Some([(kind, _)]) => {
-                return Err(format!(
-                    "actions[{position}]: the action {} is unknown; a cell knows only run",
-                    quoted(kind)
-                ));
-            }
-            _ => {
-                return Err(format!(
-                    "actions[{position}]: is an unknown action; a cell knows only {{run: {{path, args, env, dir}}}}"
-                ));
-            }
-        };
+    let command = |run: Run| {
         let expanded = |value: &Value| expand(&text(value).unwrap_or_default(), ours);
         let inherited = INHERITED.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
         let env =
             inherited.chain(run.env.iter().map(|(name, value)| (name.clone(), expanded(value)))).chain(ours.clone());
-        Ok(Command { args: run.args.iter().map(expanded).collect(), env: env.collect(), path: run.path, dir: run.dir })
+        Command { args: run.args.iter().map(expanded).collect(), env: env.collect(), path: run.path, dir: run.dir }
     };
-    actions.iter().enumerate().map(command).collect()
+    let commands = actions.iter().map(|action| read(action).map(command)).collect::<Result<_, _>>();
+    commands.map_err(|_| Vec::from_iter(faults(actions).iter().map(ToString::to_string)).join("; "))
 }
 
 #[cfg(test)]
@@ -136,8 +149,8 @@ mod tests {
         for (action, cause) in [
             (json!({"download": {}}), "actions[0]: the action \"download\" is unknown"),
             (json!("ls"), "actions[0]: is an unknown action"),
-            (json!({"run": {"path": "x", "arg": []}}), "actions[0].run: arg: is not a known field"),
-            (json!({"run": {"path": "x", "args": [[]]}}), "actions[0].run: args: must each be text"),
+            (json!({"run": {"path": "x", "arg": []}}), "actions[0].run.arg: is not a known field"),
+            (json!({"run": {"path": "x", "args": [[]]}}), "actions[0].run.args[0]: must be text"),
         ] {
             assert!(commands(&[action], &Environment::new()).unwrap_err().starts_with(cause), "{cause}");
         }

@@ -1,118 +1,140 @@
-//! The cell's folder: what it has started, for its keepers and for its own next start.
+//! The cell's folder: what it has started, for its own next start.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use trimtab::{Epoch, HealthCheck, Instance, PortMapping, Readiness};
+use trimtab::Instance;
 
-use super::command::Command;
+use super::launch::{LAUNCH, Launch};
+use super::machine;
+use super::mark::Tag;
 
-pub(super) const LAUNCH: &str = "launch.json";
-/// Locked for as long as the keeper lives.
-pub(super) const LOCK: &str = "lock";
-pub(super) const STARTED: &str = "started.json";
-/// The copy has been sent SIGTERM. It holds the grace that is left to its group.
-pub(super) const STOPPING: &str = "stopping.json";
-pub(super) const ENDED: &str = "ended.json";
-
-/// All that is needed to start a copy, and to look after it with no daemon in reach.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Launch {
-    pub(super) instance: Instance,
-    pub(super) domain: String,
-    /// The store that last listed it.
-    pub(super) store: Option<Epoch>,
-    pub(super) commands: Vec<Command>,
-    pub(super) ports: Vec<PortMapping>,
-    pub(super) readiness: Option<Readiness>,
-    pub(super) stop_grace_ms: u64,
-    pub(super) game: Option<Game>,
-    pub(super) log: PathBuf,
-    pub(super) log_bytes: u64,
-}
-
-/// What a fleet's copy has besides.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Game {
-    pub(super) namespace: String,
-    pub(super) sdk_port: u16,
-    pub(super) health: HealthCheck,
-}
+const ID: &str = "id.json";
+const SEED: &str = "seed.json";
+const INSTANCES: &str = "instances";
+const LOGS: &str = "logs";
+const IN_USE: &str = "another cell is using it";
+/// Room for a launch and a few calls.
+const TRIAL_BYTES: usize = 64 * 1024;
 
 /// Writes a file whole or not at all.
 pub(super) fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    fs::write(&draft, serde_json::to_vec(value)?)?;
-    fs::rename(draft, path)
+    let draft = path.with_extension(format!("draft-{}", std::process::id()));
+    let written = fs::write(&draft, serde_json::to_vec(value)?).and_then(|()| fs::rename(&draft, path));
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-pub(super) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
-    Ok(serde_json::from_slice(&fs::read(path)?)?)
-}
-
-/// The file, locked, unless another process has it so.
-pub(super) fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = File::options().create(true).append(true).open(path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error),
+/// None if the file is absent, or was left unfinished by a loss of power. Any other error says nothing of it.
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    match fs::read(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        bytes => Ok(serde_json::from_slice(&bytes?).ok()),
     }
+}
+
+/// Only its owner may read the folder, since launches hold users' environments.
+pub(super) fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 pub(super) struct Folder {
     root: PathBuf,
+    cell_id: String,
+    /// The machine's boot id when the folder was made. Machines cloned from one image differ in that.
+    seed: String,
+    /// The cell's part of its instances' marks. It depends on no file.
+    pub(super) tag: Tag,
     _lock: File,
+    /// A second lock, which deleting the folder does not break.
+    _name: UnixDatagram,
 }
 
 impl Folder {
-    /// Only its owner may read it, since launches hold users' environments.
     pub(super) fn open(root: &Path, cell_id: &str) -> io::Result<Self> {
         let open = || {
-            ["instances", "logs"]
-                .into_iter()
-                .try_for_each(|part| DirBuilder::new().recursive(true).mode(0o700).create(root.join(part)))?;
-            let lock = try_lock(&root.join(LOCK))?.ok_or_else(|| io::Error::other("another cell is using it"))?;
-            match read::<String>(&root.join("id.json")) {
-                Ok(owner) if owner != cell_id => {
-                    return Err(io::Error::other(format!("it belongs to the cell {owner}")));
-                }
-                Ok(_) => {}
-                Err(_) => write(&root.join("id.json"), &cell_id)?,
+            make_private(root)?;
+            let root = root.canonicalize()?;
+            let lock = File::options().create(true).append(true).open(root.join("lock"))?;
+            lock.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => io::Error::other(IN_USE),
+                TryLockError::Error(error) => error,
+            })?;
+            if let Some(owner) = read::<String>(&root.join(ID))?.filter(|owner| owner != cell_id) {
+                return Err(io::Error::other(format!("it belongs to the cell {owner}")));
             }
-            Ok(Self { root: root.canonicalize()?, _lock: lock })
+            // Cells in two containers may share an id, a path and a network.
+            let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+            let tag = Tag::of(&[cell_id.as_bytes(), root.as_os_str().as_bytes(), namespace.as_os_str().as_bytes()]);
+            let name = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("trimtab/{tag}"))?)
+                .map_err(|error| if error.kind() == ErrorKind::AddrInUse { io::Error::other(IN_USE) } else { error })?;
+            let seed = read(&root.join(SEED))?.or_else(machine::boot).unwrap_or_default();
+            Ok(Self { root, cell_id: cell_id.to_owned(), seed, tag, _lock: lock, _name: name })
         };
         open().map_err(|error: io::Error| {
             io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display()))
         })
     }
 
+    /// Names this agent to the store. It stays the same across restarts of the cell and of its machine.
+    pub(super) fn agent(&self, host: &str) -> String {
+        let (system, root) = (rustix::system::uname(), self.root.as_os_str().as_bytes());
+        Tag::of(&[self.seed.as_bytes(), system.nodename().to_bytes(), root, host.as_bytes()]).to_string()
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub(super) fn logs(&self) -> PathBuf {
-        self.root.join("logs")
+        self.root.join(LOGS)
     }
 
     /// The store has checked that an instance guid is a plain name.
     pub(super) fn of(&self, instance: &Instance) -> PathBuf {
-        self.root.join("instances").join(&instance.instance_guid)
+        self.root.join(INSTANCES).join(&instance.instance_guid)
     }
 
-    /// The copies that an earlier run of the cell started and has not reported the end of.
+    /// Makes whatever is missing, and fails if the disk is full.
+    pub(super) fn repair(&self) -> io::Result<()> {
+        [INSTANCES, LOGS].into_iter().try_for_each(|part| make_private(&self.root.join(part)))?;
+        for (name, value) in [(ID, &self.cell_id), (SEED, &self.seed)] {
+            if !self.root.join(name).exists() {
+                write(&self.root.join(name), value)?;
+            }
+        }
+        let disk = rustix::fs::statvfs(&self.root)?;
+        // Root may use blocks that others may not, and some file systems count none.
+        if disk.f_bavail.saturating_mul(disk.f_frsize) < TRIAL_BYTES as u64 { self.try_writing() } else { Ok(()) }
+    }
+
+    pub(super) fn try_writing(&self) -> io::Result<()> {
+        let trial = self.root.join(INSTANCES).join(".trial");
+        let written = fs::write(&trial, vec![1; TRIAL_BYTES]);
+        written.and(fs::remove_file(trial))
+    }
+
+    /// The launches of the instances that an earlier run of the cell started, and has not reported the end of.
     pub(super) fn left_behind(&self) -> io::Result<Vec<Launch>> {
         let mut launches = Vec::new();
-        for entry in fs::read_dir(self.root.join("instances"))? {
+        let entries = match fs::read_dir(self.root.join(INSTANCES)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(launches),
+            entries => entries?,
+        };
+        for entry in entries {
             let folder = entry?.path();
-            match read(&folder.join(LAUNCH)) {
-                Ok(launch) => launches.push(launch),
-                // A keeper is started only after its launch is written, so with none alive nothing runs from here.
-                Err(_) if try_lock(&folder.join(LOCK)).is_ok_and(|lock| lock.is_some()) => fs::remove_dir_all(folder)?,
-                Err(error) if error.kind() == ErrorKind::NotADirectory => {}
-                Err(error) => {
-                    return Err(io::Error::other(format!("cannot read what runs in {}: {error}", folder.display())));
-                }
+            let unreadable =
+                |error| io::Error::other(format!("cannot read what runs in {}: {error}", folder.display()));
+            match read::<Launch>(&folder.join(LAUNCH)).map_err(unreadable)? {
+                Some(launch) => launches.push(Launch { folder, ..launch }),
+                // Whatever runs from here is found by its mark.
+                None => drop(fs::remove_dir_all(folder)),
             }
         }
         Ok(launches)

@@ -2,7 +2,10 @@
 
 use std::fs::read_to_string;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// All its memory, where the system says.
 pub fn memory_mb() -> Option<u64> {
@@ -22,32 +25,49 @@ pub(super) fn boot() -> Option<String> {
     read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-/// A field of a process's status line, numbered as in `proc(5)`. The second may hold spaces.
-fn stat(pid: i32, field: usize) -> Option<String> {
-    let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(')')?.1.split_whitespace().nth(field - 3).map(str::to_owned)
+/// Raises the soft limit on open files as far as it may go, and returns the one that there was.
+pub fn raise_files_max() -> Option<u64> {
+    let files = getrlimit(Resource::Nofile);
+    // If this fails, the limit stays as it is.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    files.current
 }
 
-/// When a process started.
-pub(super) fn birth(pid: i32) -> Option<String> {
-    stat(pid, 22)
+/// Whether an error says that this machine has run out of something, and nothing of what was being tried.
+pub(super) fn is_shortage(error: &io::Error) -> bool {
+    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS, Errno::AGAIN, Errno::NOSPC, Errno::DQUOT];
+    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
-/// The processes of a group, but for those that have ended and only wait to be reaped.
-pub(super) fn members(group: i32) -> impl Iterator<Item = i32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(move |&pid| stat(pid, 5) == Some(group.to_string()) && stat(pid, 3).is_some_and(|state| state != "Z"))
+/// The id of every process.
+pub(super) fn pids() -> io::Result<Vec<i32>> {
+    let pid = |entry: io::Result<std::fs::DirEntry>| entry.map(|entry| entry.file_name().to_str()?.parse().ok());
+    std::fs::read_dir("/proc")?.filter_map(|entry| pid(entry).transpose()).collect()
 }
 
-/// Whether a process was started with this `NAME=value`.
-pub(super) fn has_variable(pid: i32, setting: &str) -> bool {
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    environment.split(|byte| *byte == 0).any(|entry| entry == setting.as_bytes())
+/// One of a process's files in `/proc`. None if the process has gone or is hidden from us.
+pub(super) fn about(pid: i32, file: &str) -> io::Result<Option<String>> {
+    match std::fs::read(format!("/proc/{pid}/{file}")) {
+        Err(error) if is_shortage(&error) => Err(error),
+        bytes => Ok(bytes.ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())),
+    }
 }
 
-/// This very program, even if an upgrade has replaced its file.
-pub(super) fn own_program() -> io::Result<PathBuf> {
-    let link = Path::new("/proc/self/exe");
-    if link.exists() { Ok(link.to_owned()) } else { std::env::current_exe() }
+pub(super) struct Stat {
+    pub(super) parent: i32,
+    /// When it started, in clock ticks. With its id, that names a process until the machine restarts.
+    pub(super) birth: u64,
+}
+
+/// None if the process has ended, even if it still waits to be reaped.
+pub(super) fn stat(pid: i32) -> io::Result<Option<Stat>> {
+    let parse = |text: String| {
+        let fields = Vec::from_iter(text.rsplit_once(')')?.1.split_whitespace());
+        // Numbered as in `proc(5)`, where the second is the name, which may hold spaces.
+        let field = |number: usize| fields.get(number - 3).copied();
+        // A process whose first thread has ended looks like a zombie, and still has other threads.
+        let has_ended = matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1");
+        Some(Stat { parent: field(4)?.parse().ok()?, birth: field(22)?.parse().ok()? }).filter(|_| !has_ended)
+    };
+    Ok(about(pid, "stat")?.and_then(parse))
 }

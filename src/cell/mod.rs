@@ -1,45 +1,59 @@
-//! The cell: runs what is claimed for it as plain child processes, and reports on them.
+//! The cell: runs what is claimed for it as plain processes, and reports on them.
 //!
-//! Each copy has a *runner* here and a *keeper*, a small process of its own that is the copy's parent.
-//! Keepers outlive the cell, so a restarted cell finds each copy running, or learns how it ended.
+//! Each instance has a *shim*, a small process that is its parent, serves its SDK and outlives the cell. Here it has a
+//! *runner*, which carries the shim's word to the store and the store's to the shim. [`stage`] names the states of its life.
 
-mod command;
+pub mod command;
+mod custody;
+mod fitness;
 mod folder;
-pub mod keeper;
+mod launch;
+mod life;
+mod link;
 pub mod logs;
 pub mod machine;
+mod mark;
+mod presence;
 mod probe;
-mod process;
 mod runner;
-mod sdk;
+mod seats;
+pub mod shim;
+mod stage;
+mod strays;
+mod timer;
 mod view;
 
-use std::collections::HashMap;
-use std::convert::Infallible;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fitness::Fitness;
 use folder::Folder;
-use runner::{Origin, Runner};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use trimtab::{CellRegistration, Client, ErrorCode, StreamExt};
-use view::{Orders, View};
+use presence::Presence;
+use seats::Seats;
+use shim::Spawner;
+use strays::ProcessTable;
+use tokio::sync::Semaphore;
+use trimtab::{CellRegistration, Client};
 
 const PAUSE_FIRST: Duration = Duration::from_millis(50);
-/// Short, so that a cell is back before a daemon that has just returned replaces its copies.
+/// Short, so that a cell is back before a daemon that has just returned replaces its instances.
 const PAUSE_MAX: Duration = Duration::from_millis(500);
-const TTL_DEFAULT: Duration = Duration::from_secs(15);
-/// How long a cell that is ending its copies waits, beyond their grace, to report that.
+/// How long a cell that is ending its instances waits for each answer from the store.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Short enough that a second daemon hears of an ending before a shim stops waiting for that.
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+/// Each call takes a connection and each start a few files, so thousands of instances take turns.
+const CALLS_MAX: usize = 16;
+const STARTS_MAX: usize = 8;
 
 pub struct Options {
     pub registration: CellRegistration,
     pub data_dir: PathBuf,
     /// How much output is kept of each index.
     pub log_bytes: u64,
-    /// End every copy when the cell ends, instead of leaving them for its next start.
+    /// End every instance when the cell ends, instead of leaving them for its next start.
     pub stop_on_exit: bool,
 }
 
@@ -48,145 +62,91 @@ struct Cell {
     client: Client,
     options: Options,
     folder: Folder,
+    presence: Presence,
+    fitness: Fitness,
+    spawner: Spawner,
+    processes: ProcessTable,
+    calls: Semaphore,
+    starts: Semaphore,
 }
 
-/// Makes a call until the store gives an answer. A daemon that does not know our token yet has given none.
-async fn persist<T, F: Future<Output = trimtab::Result<T>>>(call: impl Fn() -> F) -> trimtab::Result<T> {
-    use ErrorCode::{Contention, Lagged, NoSpace, Overloaded, Unauthenticated, Unavailable};
-    let mut pause = PAUSE_FIRST;
-    loop {
-        match call().await {
-            Err(error)
-                if matches!(
-                    error.code(),
-                    Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated
-                ) =>
-            {
-                tracing::debug!(%error, "trying again");
-            }
-            answer => return answer,
-        }
-        tokio::time::sleep(pause).await;
-        pause = PAUSE_MAX.min(pause * 2);
+impl Cell {
+    fn id(&self) -> &str {
+        &self.options.registration.cell_id
     }
+
+    fn host(&self) -> &str {
+        self.options.registration.host.as_deref().unwrap_or_default()
+    }
+
+    async fn call<T>(&self, call: impl Future<Output = trimtab::Result<T>>) -> trimtab::Result<T> {
+        let _turn = self.calls.acquire().await;
+        call.await
+    }
+
+    /// Makes a call until the store gives an answer.
+    async fn persist<T, F: Future<Output = trimtab::Result<T>>>(&self, call: impl Fn() -> F) -> trimtab::Result<T> {
+        let mut pause = PAUSE_FIRST;
+        loop {
+            match self.call(call()).await {
+                Err(error) if is_transient(&error) => tracing::debug!(%error, "trying again"),
+                answer => return answer,
+            }
+            tokio::time::sleep(pause).await;
+            pause = PAUSE_MAX.min(pause * 2);
+        }
+    }
+}
+
+/// Whether an error is no answer from the store. A daemon that does not know our token yet has given none.
+fn is_transient(error: &trimtab::Error) -> bool {
+    use trimtab::ErrorCode::{Contention, Lagged, NoSpace, Overloaded, Unauthenticated, Unavailable};
+    matches!(error.code(), Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated)
 }
 
 /// Runs until `stop`. `announce` is called once the cell is registered and knows its work.
 pub async fn run(
     client: Client,
-    options: Options,
+    mut options: Options,
     announce: impl FnOnce(),
     stop: impl Future<Output = ()>,
-) -> std::io::Result<()> {
+) -> io::Result<()> {
+    let fitness = Fitness::new();
     let folder = Folder::open(&options.data_dir, &options.registration.cell_id)?;
-    let cell = Arc::new(Cell { client, options, folder });
-    let mut seats = Seats { cell: cell.clone(), orders: HashMap::new(), runners: JoinSet::new() };
-    for launch in cell.folder.left_behind()? {
-        seats.start(launch.instance.instance_guid.clone(), Origin::LeftBehind(Box::new(launch)), Orders::default());
-    }
-    let (registered, mut is_registered) = watch::channel(false);
-    let work = async {
-        // The sender lives as long as this future.
-        let _ = is_registered.wait_for(|registered| *registered).await;
-        seats.follow(announce).await
-    };
+    options.registration.agent = Some(folder.agent(options.registration.host.as_deref().unwrap_or_default()));
+    let cell = Arc::new(Cell {
+        client: client.timeout(CALL_TIMEOUT),
+        options,
+        folder,
+        presence: Presence::default(),
+        fitness,
+        spawner: Spawner::default(),
+        processes: ProcessTable::default(),
+        calls: Semaphore::new(CALLS_MAX),
+        starts: Semaphore::new(STARTS_MAX),
+    });
+    let mut seats = Seats::recover(cell.clone()).await?;
+    let mut heartbeats = std::pin::pin!(presence::keep(&cell));
     tokio::select! {
-        refusal = beat(&cell, registered) => return Err(std::io::Error::other(refusal)),
-        never = work => match never {},
+        // A cell that starts on a full disk says so in its first heartbeat.
+        biased;
+        never = fitness::keep(&cell) => match never {},
+        refusal = &mut heartbeats => return Err(io::Error::other(refusal)),
+        never = seats.follow(announce) => match never {},
         never = logs::sweep(cell.folder.logs()) => match never {},
         () = stop => {}
     }
     if cell.options.stop_on_exit {
-        seats.orders.values().for_each(|orders| orders.send_modify(|orders| orders.is_closing = true));
-        seats.runners.join_all().await;
-        let _ =
-            tokio::time::timeout(FAREWELL_TIMEOUT, cell.client.end_cell_presence(&cell.options.registration.cell_id))
-                .await;
+        cell.fitness.withdraw("it is shutting down");
+        let mut closed = std::pin::pin!(seats.close());
+        tokio::select! {
+            () = &mut closed => {}
+            _ = heartbeats => closed.await,
+        }
+        // The id may be another agent's.
+        if cell.presence.is_held() {
+            let _ = tokio::time::timeout(FAREWELL_TIMEOUT, cell.client.end_cell_presence(cell.id())).await;
+        }
     }
     Ok(())
-}
-
-/// Ends only if the cell is shut out from its start, which waiting would hide and not mend.
-async fn beat(cell: &Cell, registered: watch::Sender<bool>) -> trimtab::Error {
-    let registration = &cell.options.registration;
-    let interval = registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis) / 3;
-    // A daemon that hangs must not use up the whole time to live before the next one is tried.
-    let (client, mut is_failing) = (cell.client.clone().timeout(interval.max(Duration::from_secs(1))), false);
-    loop {
-        let answer = client.heartbeat_cell(registration).await;
-        match (&answer, std::mem::replace(&mut is_failing, answer.is_err())) {
-            (Err(error), _)
-                if !*registered.borrow()
-                    && matches!(error.code(), ErrorCode::Unauthenticated | ErrorCode::Forbidden) =>
-            {
-                return error.clone();
-            }
-            (Err(error), false) => {
-                tracing::warn!(error = error.detail(), "cannot send heartbeats; what runs here keeps running")
-            }
-            (Ok(_), true) => tracing::info!("heartbeats get through again"),
-            _ => {}
-        }
-        registered.send_modify(|registered| *registered |= !is_failing);
-        tokio::time::sleep(if is_failing { PAUSE_MAX.min(interval) } else { interval }).await;
-    }
-}
-
-/// One runner for each instance that is claimed here, or that runs here.
-struct Seats {
-    cell: Arc<Cell>,
-    /// A seat is kept until both its runner and its record are gone, so that nothing is started twice.
-    orders: HashMap<String, watch::Sender<Orders>>,
-    runners: JoinSet<String>,
-}
-
-impl Seats {
-    fn start(&mut self, instance_guid: String, origin: Origin, orders: Orders) {
-        let (sender, orders) = watch::channel(orders);
-        self.orders.insert(instance_guid.clone(), sender);
-        let runner = Runner::new(self.cell.clone(), orders, origin);
-        self.runners.spawn(async move {
-            runner.run().await;
-            instance_guid
-        });
-    }
-
-    /// Tells an instance's runner what the store says now, or starts one.
-    fn pass_on(&mut self, view: &View, instance_guid: &str) {
-        let Some(orders) = view.orders(instance_guid) else { return };
-        match (self.orders.get(instance_guid), orders.record.clone()) {
-            (Some(seat), None) if seat.is_closed() => drop(self.orders.remove(instance_guid)),
-            (Some(seat), _) => drop(seat.send_replace(orders)),
-            (None, Some(record)) => self.start(instance_guid.to_owned(), Origin::Record(record), orders),
-            (None, None) => {}
-        }
-    }
-
-    async fn follow(&mut self, announce: impl FnOnce()) -> Infallible {
-        let (cell, mut announce) = (self.cell.clone(), Some(announce));
-        let mut view = View::new(&cell.options.registration.cell_id);
-        loop {
-            let mut events = match cell.client.watch(view.watch_options()).await {
-                Ok(events) => events,
-                Err(error) => {
-                    tracing::debug!(%error, "cannot follow the store");
-                    tokio::time::sleep(PAUSE_MAX).await;
-                    continue;
-                }
-            };
-            loop {
-                let concerned = tokio::select! {
-                    event = events.next() => match event {
-                        Some(Ok(event)) => view.note(&event),
-                        _ => break,
-                    },
-                    Some(Ok(ended)) = self.runners.join_next() => Some(vec![ended]),
-                };
-                let everyone = || self.orders.keys().chain(view.instances()).cloned().collect();
-                concerned.unwrap_or_else(everyone).iter().for_each(|instance| self.pass_on(&view, instance));
-                announce.take_if(|_| view.is_synced()).into_iter().for_each(|announce| announce());
-            }
-            tokio::time::sleep(PAUSE_FIRST).await;
-        }
-    }
 }

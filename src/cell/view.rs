@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use trimtab::{ActualLrp, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
+use trimtab::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
+
+use super::mark::Tag;
 
 /// What the store says of one instance.
 #[derive(Clone, Default)]
@@ -13,8 +15,14 @@ pub(super) struct Orders {
     pub(super) record: Option<Arc<ActualLrp>>,
     pub(super) server: Option<Arc<GameServer>>,
     pub(super) is_draining: bool,
-    /// The cell is ending, and its copies with it.
+    /// The cell is ending, and its instances with it.
     pub(super) is_closing: bool,
+}
+
+impl Orders {
+    pub(super) fn is_running(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.state == ActualState::Running)
+    }
 }
 
 #[derive(Default)]
@@ -22,9 +30,9 @@ pub(super) struct View {
     cell_id: String,
     /// None while a snapshot is arriving.
     store: Option<Epoch>,
-    /// Both by instance guid.
-    records: HashMap<String, Arc<ActualLrp>>,
-    servers: HashMap<String, Arc<GameServer>>,
+    /// Both by the tag of their instance, which is all that a process found by its mark tells.
+    records: HashMap<Tag, Arc<ActualLrp>>,
+    servers: HashMap<Tag, Arc<GameServer>>,
     is_draining: bool,
 }
 
@@ -47,13 +55,13 @@ impl View {
         self.store.is_some()
     }
 
-    pub(super) fn instances(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn instances(&self) -> impl Iterator<Item = &Tag> {
         self.records.keys()
     }
 
     /// None while the view is not whole.
-    pub(super) fn orders(&self, instance_guid: &str) -> Option<Orders> {
-        let (record, server) = (self.records.get(instance_guid).cloned(), self.servers.get(instance_guid).cloned());
+    pub(super) fn orders(&self, instance: Tag) -> Option<Orders> {
+        let (record, server) = (self.records.get(&instance).cloned(), self.servers.get(&instance).cloned());
         self.is_synced().then_some(Orders {
             store: self.store,
             record,
@@ -64,7 +72,7 @@ impl View {
     }
 
     /// Returns the instances that the event concerns, or none if it concerns them all.
-    pub(super) fn note(&mut self, event: &Event) -> Option<Vec<String>> {
+    pub(super) fn note(&mut self, event: &Event) -> Option<Vec<Tag>> {
         match &event.change {
             Change::ActualCreated { after, .. } => return Some(self.swap(None, Some(after))),
             Change::ActualChanged { before, after, .. } => return Some(self.swap(Some(before), Some(after))),
@@ -72,11 +80,12 @@ impl View {
             Change::GameServerCreated { after, .. } | Change::GameServerChanged { after, .. }
                 if after.status.instance.is_some() =>
             {
-                self.servers.insert(after.name.clone(), after.clone());
-                return Some(vec![after.name.clone()]);
+                let instance = Tag::of_instance(&after.name);
+                self.servers.insert(instance, after.clone());
+                return Some(vec![instance]);
             }
             Change::GameServerRemoved { before, .. } if before.status.instance.is_some() => {
-                self.servers.remove(&before.name);
+                self.servers.remove(&Tag::of_instance(&before.name));
                 return Some(Vec::new());
             }
             Change::Reset { .. } => *self = Self::new(&self.cell_id),
@@ -90,13 +99,17 @@ impl View {
         None
     }
 
-    fn swap(&mut self, before: Option<&Arc<ActualLrp>>, after: Option<&Arc<ActualLrp>>) -> Vec<String> {
+    fn swap(&mut self, before: Option<&Arc<ActualLrp>>, after: Option<&Arc<ActualLrp>>) -> Vec<Tag> {
         let ours = |record: Option<&Arc<ActualLrp>>| {
-            record.filter(|record| record.cell_id.as_ref() == Some(&self.cell_id))?.instance_guid.clone()
+            record
+                .filter(|record| record.cell_id.as_ref() == Some(&self.cell_id))?
+                .instance_guid
+                .as_deref()
+                .map(Tag::of_instance)
         };
         let (old, new) = (ours(before), ours(after));
         old.as_ref().map(|instance| self.records.remove(instance));
-        self.records.extend(new.clone().zip(after.cloned()));
+        self.records.extend(new.zip(after.cloned()));
         old.into_iter().chain(new).collect()
     }
 }

@@ -9,11 +9,11 @@ use serde::Serialize;
 use similar::TextDiff;
 use trimtab::{DesiredLrp, Effect, ErrorCode, GameServer, Group, Member, Query, Route, SchedulingStatus};
 
-use super::arguments::{Kind, namespaced};
+use super::arguments::{Files, Kind, namespaced};
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
 use super::manifest::{self, Document, Record};
-use super::output::yaml;
+use super::output::{complain, yaml};
 use super::{Context, found, objects};
 
 /// A document beside what is stored under its name.
@@ -84,9 +84,15 @@ fn replaceable<T>(stored: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
 }
 
 /// Reads and checks every file, against the store too, before anything is written. A `preview` runs `Retain` too.
-async fn compare(context: &Context, files: &[PathBuf], preview: bool) -> Outcome<Vec<Comparison>> {
+async fn compare(context: &Context, files: &Files, preview: bool) -> Outcome<Vec<Comparison>> {
+    let documents = manifest::load(&files.files)?;
+    let warnings = Vec::from_iter(documents.iter().flat_map(|document| document.warnings.clone()));
+    if files.strict && !warnings.is_empty() {
+        return Err(Failure { exit: Exit::BadInput, messages: warnings });
+    }
+    warnings.iter().for_each(|warning| complain("warning", warning));
     let mut comparisons = Vec::new();
-    for Document { record: given, place } in manifest::load(files)? {
+    for Document { record: given, place, .. } in documents {
         let mut shown = None;
         let before = match &given {
             Record::DesiredLrp(lrp) => {
@@ -158,7 +164,7 @@ async fn compare(context: &Context, files: &[PathBuf], preview: bool) -> Outcome
     Ok(comparisons)
 }
 
-pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
+pub(super) async fn apply(context: &Context, files: &Files) -> Outcome {
     let mut comparisons = compare(context, files, false).await?;
     comparisons.sort_by_key(|comparison| comparison.given.rank());
     let write = async |comparison: &Comparison| {
@@ -185,7 +191,7 @@ pub(super) async fn apply(context: &Context, files: &[PathBuf]) -> Outcome {
     change::each(context, &comparisons, write).await
 }
 
-pub(super) async fn diff(context: &Context, files: &[PathBuf]) -> Outcome {
+pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
     let mut changes = compare(context, files, true).await?;
     changes.retain(|comparison| comparison.effect() != Effect::Unchanged);
     let mut text = String::new();
@@ -201,7 +207,7 @@ pub(super) async fn diff(context: &Context, files: &[PathBuf]) -> Outcome {
 pub(super) async fn delete(context: &Context, files: &[PathBuf]) -> Outcome {
     let mut documents = manifest::load(files)?;
     documents.sort_by_key(|document| Reverse(document.record.rank()));
-    let remove = async |Document { record, place }: &Document| {
+    let remove = async |Document { record, place, .. }: &Document| {
         let kind = Kind::from_str(record.kind(), true).map_err(|cause| Failure::new(Exit::Other, cause))?;
         change::remove(context, kind, &record.name()).await.map_err(|failure| failure.at(place))
     };

@@ -114,9 +114,6 @@ pub(super) enum Command {
         #[command(flatten)]
         offer: Box<Offer>,
     },
-    /// Be the parent of one copy, for a cell
-    #[command(hide = true)]
-    Keep { folder: PathBuf },
     /// Create or update the records in manifests, after checking them all
     Apply(Files),
     /// Show what apply would change
@@ -235,6 +232,9 @@ pub(super) struct Files {
     /// A YAML or JSON manifest, or - for standard input. Repeat it for more
     #[arg(short, long = "file", value_name = "FILE", required = true)]
     pub(super) files: Vec<PathBuf>,
+    /// Refuse what would only be warned of, such as an action that a cell cannot run
+    #[arg(long)]
+    pub(super) strict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -245,6 +245,8 @@ pub(super) enum Kind {
     ActualLrps,
     #[value(aliases = ["stop-request", "stops"])]
     StopRequests,
+    #[value(aliases = ["instance-end", "ends"])]
+    InstanceEnds,
     #[value(alias = "cell")]
     Cells,
     #[value(alias = "domain")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::SignalKind;
-use trimtab::{CellRegistration, Client};
+use trimtab::{CellRegistration, Client, ErrorCode};
 use trimtab_schemas::check::{Checks, Validate};
 
 use super::access::Credentials;
@@ -104,7 +104,11 @@ pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) 
         let client = async {
             let client = credentials.own_client(&url)?;
             // A cell would try for ever, but here a refused token or certificate will not mend.
-            client.heartbeat_cell(&options.registration).await.map(|_| client)
+            match client.heartbeat_cell(&options.registration).await {
+                // The agent of an earlier run is still present. If that had this folder, the cell is that agent.
+                Err(error) if error.code() == ErrorCode::Conflict => Ok(client),
+                answer => answer.map(|_| client),
+            }
         };
         outcome = match client.await {
             Ok(client) => run_until(client, options, stop).await,

@@ -140,6 +140,9 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
         }
         Kind::Units => return instead("delete group` and `trimtab delete member"),
         Kind::ActualLrps | Kind::StopRequests => return instead("stop"),
+        Kind::InstanceEnds => {
+            return Err(Failure::new(Exit::BadInput, "ends are history, which the store trims itself"));
+        }
         Kind::Allocations => return instead("release"),
         Kind::PortHoldings => return instead("ports release"),
     };

@@ -88,6 +88,7 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
             })
         }
         Kind::ActualLrps => show(context, &client.get_all_actual_lrps(&query).await?, tables::actual),
+        Kind::InstanceEnds => show(context, &client.list_instance_ends(&query).await?, tables::ends),
         Kind::StopRequests => show(context, &client.get_all_stop_lrp_instances(&query).await?, tables::stops),
         Kind::Cells => {
             let wanted = name.map(|name| format!("the cell {name}"));

@@ -8,28 +8,33 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use trimtab_schemas::check::checked_guid;
+use trimtab_schemas::check::{checked_guid, cut};
 
+use super::arguments::namespaced;
 use super::cell::CELLS_DIR;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{joined, print};
 use super::storage::DATA_DIR;
-use crate::cell::logs::{index_of, older};
+use crate::cell::logs::{Entry, LINE_BYTES_MAX, older, owner_of};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
-/// A line with no end is shown once it is this long.
-const LINE_BYTES_MAX: usize = 64 * 1024;
 
 #[derive(Args)]
 pub(super) struct Logs {
-    /// The process
-    process_guid: String,
-    /// Only this copy. Without it, each line starts with its index
+    /// A process, or one instance or game server
+    name: String,
+    /// Only this index. Without it, each line starts with its index
     index: Option<u32>,
     /// Keep printing as more is written
     #[arg(short, long)]
     follow: bool,
-    /// Start with the last lines of each copy only
+    /// Show when each line was written
+    #[arg(short, long)]
+    timestamps: bool,
+    /// Show which instance wrote each line
+    #[arg(long)]
+    instances: bool,
+    /// Start with the last lines of each index only
     #[arg(long, value_name = "LINES")]
     tail: Option<usize>,
     /// The folder of a cell or of `trimtab dev` [default: those that they use by default]
@@ -46,13 +51,28 @@ impl Logs {
         self.data_dir.clone().map_or_else(|| vec![CELLS_DIR.into(), DATA_DIR.into()], |root| vec![root])
     }
 
-    /// Each log that is asked for, with its index.
-    fn find(&self) -> Vec<(u32, PathBuf)> {
+    /// Each log that is asked for, with its index, and `name` again if that is not a process's but an instance's.
+    fn find<'n>(&self, name: &'n str) -> (Vec<(u32, PathBuf)>, Option<&'n str>) {
         let cells = self.roots().into_iter().flat_map(|root| entries(&root).chain([root]));
-        let logs = cells
-            .flat_map(|cell| entries(&cell.join("logs")))
-            .filter_map(|log| Some((index_of(&log, &self.process_guid)?, log)));
-        logs.filter(|(index, _)| self.index.is_none_or(|wanted| wanted == *index)).collect()
+        let logs = Vec::from_iter(cells.flat_map(|cell| entries(&cell.join("logs"))));
+        let those = |accept: &dyn Fn(&str, u32) -> bool| {
+            Vec::from_iter(logs.iter().filter_map(|log| {
+                let (process_guid, index) = owner_of(log)?;
+                (accept(process_guid, index) && self.index.is_none_or(|wanted| wanted == index))
+                    .then(|| (index, log.clone()))
+            }))
+        };
+        let of_process = those(&|process_guid, _| process_guid == name);
+        // The planner names an instance after its index and the start of its process's guid.
+        let of_instance = those(&|guid, index| name.starts_with(&format!("{}-{index}-", cut(guid, 100))));
+        if of_process.is_empty() && !of_instance.is_empty() { (of_instance, Some(name)) } else { (of_process, None) }
+    }
+
+    fn show(&self, prefix: &str, line: &Line) -> String {
+        let (time, instance) = line.origin.as_ref().map_or(("-", "-"), |(time, instance)| (time, instance));
+        let asked = [(self.timestamps, time), (self.instances, instance)].into_iter().filter(|(is_asked, _)| *is_asked);
+        let text = String::from_utf8_lossy(line.text.strip_suffix(b"\r").unwrap_or(&line.text)).replace('\t', "    ");
+        format!("{prefix}{}{text}\n", asked.map(|(_, part)| format!("{part} | ")).collect::<String>())
     }
 }
 
@@ -67,63 +87,88 @@ fn prefix(cell: Option<&Path>, index: Option<u32>) -> String {
     cell.into_iter().chain(index.map(|index| index.to_string())).map(|part| part + " | ").collect()
 }
 
+/// A whole line, with its time and its instance if the log has them.
+struct Line {
+    origin: Option<(String, String)>,
+    text: Vec<u8>,
+}
+
 /// How far one log has been read.
+#[derive(Default)]
 struct Reader {
     file: Option<File>,
-    unprinted: Vec<u8>,
+    unparsed: Vec<u8>,
+    /// The lines that their instances have not finished. Two instances of an index may write at once.
+    unfinished: BTreeMap<Option<String>, Line>,
 }
 
 impl Reader {
     /// Reads the rest of the open file, and goes on in the current one if that is another by now.
     fn read_on(&mut self, path: &Path) -> std::io::Result<()> {
         let current = File::open(path).ok();
-        self.file.as_mut().map(|file| file.read_to_end(&mut self.unprinted)).transpose()?;
+        self.file.as_mut().map(|file| file.read_to_end(&mut self.unparsed)).transpose()?;
         let inode = |file: &File| file.metadata().map(|file| file.ino()).ok();
         if let Some(current) = current.filter(|current| inode(current) != self.file.as_ref().and_then(inode)) {
-            self.file.insert(current).read_to_end(&mut self.unprinted)?;
+            self.file.insert(current).read_to_end(&mut self.unparsed)?;
         }
         Ok(())
     }
 
-    fn take_lines(&mut self, all: bool) -> Vec<String> {
-        let whole = self.unprinted.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
-        let end = if all || self.unprinted.len() - whole > LINE_BYTES_MAX { self.unprinted.len() } else { whole };
-        String::from_utf8_lossy(self.unprinted.drain(..end).as_slice())
-            .lines()
-            .map(|line| line.replace('\t', "    "))
-            .collect()
+    fn take_lines(&mut self, all: bool) -> Vec<Line> {
+        let whole = self.unparsed.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        let end = if all || self.unparsed.len() - whole > 2 * LINE_BYTES_MAX { self.unparsed.len() } else { whole };
+        let mut lines = Vec::new();
+        for entry in self.unparsed.drain(..end).as_slice().split_inclusive(|byte| *byte == b'\n') {
+            let Entry { origin, text, is_whole } = Entry::parse(entry.strip_suffix(b"\n").unwrap_or(entry));
+            let origin = origin.map(|(time, instance)| (time.to_owned(), instance.to_owned()));
+            let writer = origin.as_ref().map(|(_, instance)| instance.clone());
+            let mut line = self.unfinished.remove(&writer).unwrap_or(Line { origin, text: Vec::new() });
+            line.text.extend_from_slice(text);
+            if is_whole || (!all && line.text.len() >= LINE_BYTES_MAX) {
+                lines.push(line);
+            } else {
+                self.unfinished.insert(writer, line);
+            }
+        }
+        lines.extend(self.unfinished.extract_if(.., |_, _| all).map(|(_, line)| line));
+        lines
     }
 }
 
 pub(super) async fn run(asked: Logs) -> Outcome {
-    checked_guid(&asked.process_guid)?;
+    let name = checked_guid(namespaced(&asked.name).1)?;
     let (mut readers, mut tail): (BTreeMap<(u32, PathBuf), Reader>, _) = (BTreeMap::new(), asked.tail);
     loop {
-        for (index, path) in asked.find() {
-            readers
-                .entry((index, path))
-                .or_insert_with_key(|(_, path)| Reader { file: File::open(older(path)).ok(), unprinted: Vec::new() });
-        }
-        if readers.is_empty() && !asked.follow {
-            let places = joined(asked.roots().iter().map(|root| root.display()));
-            let copy =
-                asked.index.map_or(asked.process_guid.clone(), |index| format!("{}/{index}", asked.process_guid));
-            let cause = format!(
-                "there is no log of {copy} under {places}; run this on the copy's machine, with its cell's --data-dir"
-            );
-            return Err(Failure::new(Exit::NotFound, cause));
+        let (found, instance) = asked.find(name);
+        for log in found {
+            let from_the_start =
+                |(_, path): &(u32, PathBuf)| Reader { file: File::open(older(path)).ok(), ..Reader::default() };
+            readers.entry(log).or_insert_with_key(from_the_start);
         }
         let is_mixed = readers.keys().map(|(_, path)| cell_of(path)).collect::<BTreeSet<_>>().len() > 1;
+        let mut is_known = instance.is_none() && !readers.is_empty();
         for ((index, path), reader) in &mut readers {
             reader
                 .read_on(path)
                 .map_err(|error| Failure::new(Exit::Other, format_args!("cannot read {}: {error}", path.display())))?;
-            let lines = reader.take_lines(!asked.follow);
-            let prefix = prefix(is_mixed.then(|| cell_of(path)), asked.index.is_none().then_some(*index));
+            let mut lines = reader.take_lines(!asked.follow);
+            lines.retain(|line| instance.is_none() || instance == line.origin.as_ref().map(|(_, writer)| &**writer));
+            is_known |= !lines.is_empty();
+            let prefix = match instance {
+                Some(_) => String::new(),
+                None => prefix(is_mixed.then(|| cell_of(path)), asked.index.is_none().then_some(*index)),
+            };
             let shown = &lines[lines.len().saturating_sub(tail.unwrap_or(usize::MAX))..];
-            print(&shown.iter().map(|line| format!("{prefix}{line}\n")).collect::<String>())?;
+            print(&shown.iter().map(|line| asked.show(&prefix, line)).collect::<String>())?;
         }
-        if !asked.follow {
+        if !asked.follow && !is_known {
+            let places = joined(asked.roots().iter().map(|root| root.display()));
+            let what = asked.index.map_or(name.to_owned(), |index| format!("{name}/{index}"));
+            let cause = format!(
+                "there is no log of {what} under {places}; run this on the instance's machine, with its cell's --data-dir"
+            );
+            return Err(Failure::new(Exit::NotFound, cause));
+        } else if !asked.follow {
             return Ok(());
         }
         tail = None;

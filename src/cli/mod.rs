@@ -54,7 +54,7 @@ pub async fn run(arguments: Arguments) -> ExitCode {
 }
 
 async fn dispatch(Arguments { command, server, credentials, output }: Arguments) -> Outcome {
-    if !matches!(command, Command::Serve(_) | Command::Cell(_) | Command::Dev { .. } | Command::Keep { .. }) {
+    if !matches!(command, Command::Serve(_) | Command::Cell(_) | Command::Dev { .. }) {
         Logging::FOR_COMMANDS.start();
     }
     let client = || credentials.client(listed(&server));
@@ -63,11 +63,10 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments)
         Command::Serve(options) => serve::run(*options).await,
         Command::Cell(options) => cell::run(client()?, *options).await,
         Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials).await,
-        Command::Keep { folder } => crate::cell::keeper::run(&folder).map_err(|error| Failure::new(Exit::Other, error)),
         Command::Logs(options) => logs::run(options).await,
         Command::Drain(options) => drain::run(&context()?, options).await,
-        Command::Apply(files) => apply::apply(&context()?, &files.files).await,
-        Command::Diff(files) => apply::diff(&context()?, &files.files).await,
+        Command::Apply(files) => apply::apply(&context()?, &files).await,
+        Command::Diff(files) => apply::diff(&context()?, &files).await,
         Command::Get(options) => get::run(&context()?, options).await,
         Command::Describe { target } => describe::run(&context()?, parse_target(&target)?).await,
         Command::Scale { process_guid: name, instances } if name.contains('/') => {

@@ -7,7 +7,6 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
@@ -71,9 +70,8 @@ pub(super) struct Serve {
 }
 
 pub(super) async fn run(options: Serve) -> Outcome {
-    // Under the usual 1,024 files, callers would wait unanswered long before any is refused. If this fails, that stays so.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // Under the usual 1,024 files, callers would wait unanswered long before any is refused.
+    crate::cell::machine::raise_files_max();
     run_until(&options, async |_, stop| stop.await).await
 }
 

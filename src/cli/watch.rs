@@ -52,6 +52,10 @@ fn line(event: &Event) -> String {
             format!("{process_guid}/{index}"),
             format!("{instance_guid}@{cell_id}, crash {crash_count}  {crash_reason}"),
         ),
+        Change::InstanceEnded { end, .. } => (
+            format!("{}/{}", end.instance.process_guid, end.instance.index),
+            format!("{}, {}  {}", end.instance, end.ending.cause, end.ending),
+        ),
         Change::StopRequested { request, .. } => {
             (format!("{}/{}", request.process_guid, request.index), request.instance_guid.clone())
         }
@@ -124,6 +128,7 @@ fn standing(lrp: &ActualLrp) -> String {
 
 fn server_standing(server: &GameServer) -> String {
     let why = server.status.reason.map(|reason| reason.to_string()).or(server.status.waiting.clone());
+    let why = why.or_else(|| server.status.ending.as_ref().map(ToString::to_string));
     let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
     format!("{} {}{why}", tables::server_state(server), server.status.availability)
 }

@@ -15,7 +15,7 @@ impl Client {
     /// Backs up every record, as of one revision, and checks the backup as it arrives.
     pub async fn export(&self) -> Result<Export> {
         let (mut body, timeout) =
-            (self.transport.open(&Request::get(&["export"])).await?.into_body(), self.transport.timeout);
+            (self.transport.open(&Request::get(&["export"])).await?.1.into_body(), self.transport.timeout);
         let broke_off = |cause: &str| Error::unavailable(format!("the export broke off: {cause}"));
         Ok(Export(Box::pin(try_stream! {
             let mut reader = Reader::default();

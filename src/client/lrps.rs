@@ -9,7 +9,8 @@ use super::Client;
 use super::transport::Repeat::{Harmless, Once};
 use super::transport::Request;
 use crate::{
-    ActualLrp, Applied, DesiredLrp, Evacuation, Instance, Listing, Precondition, Query, Result, RunReport, StopRequest,
+    ActualLrp, Applied, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing, Precondition, Query,
+    ReportReceipt, Result, RunReport, StopRequest,
 };
 
 fn holder(instance: &Instance) -> Result<Value> {
@@ -134,6 +135,17 @@ impl Client {
         let mut body = holder(instance)?;
         body["reason"] = json!(trimtab_schemas::cut_reason(reason));
         self.report(&instance.process_guid, instance.index, "crash", body).await
+    }
+
+    /// Says all that a cell has to say of an instance. This is sent again even if its outcome is unknown.
+    pub async fn report_instance(&self, report: &InstanceReport) -> Result<ReportReceipt> {
+        report.validate()?;
+        self.call(Request::new(Harmless, Method::POST, &["instance-reports"]).json(report)).await
+    }
+
+    /// How placed instances last ended.
+    pub async fn list_instance_ends(&self, query: &Query) -> Result<Listing<InstanceEnd>> {
+        self.call(Request::get(&["instance-ends"]).query(query)).await
     }
 
     /// Notes on an unclaimed record why no cell was found for it.

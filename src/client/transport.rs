@@ -12,6 +12,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderVa
 use rustls::RootCertStore;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use trimtab_schemas::check::quoted;
 use url::Url;
 
@@ -99,6 +100,8 @@ pub(super) struct Transport {
     servers: Arc<[Url]>,
     /// The server to try first: the last that answered.
     preferred: Arc<AtomicUsize>,
+    /// Says which server has let a call time out, whenever one does.
+    silences: watch::Sender<usize>,
     pub(super) timeout: Duration,
 }
 
@@ -111,7 +114,14 @@ impl Transport {
         }
         let has_tls = servers.iter().any(|server| server.scheme() == "https");
         let pool = connections::pool(if has_tls { connections::system_authorities() } else { RootCertStore::empty() });
-        Ok(Self { pool, authorization: None, servers, preferred: Arc::default(), timeout })
+        Ok(Self {
+            pool,
+            authorization: None,
+            servers,
+            preferred: Arc::default(),
+            silences: watch::Sender::default(),
+            timeout,
+        })
     }
 
     pub(super) fn present(&mut self, token: &str) -> Result<()> {
@@ -143,17 +153,31 @@ impl Transport {
             let (head, body) = response.into_parts();
             Ok(Reply { headers: head.headers, body: body.collect().await?.to_bytes(), wrote })
         };
-        self.exchange(&request, read).await
+        Ok(self.exchange(&request, read).await?.1)
     }
 
-    /// Returns once the headers have come, for a reply that does not end.
-    pub(super) async fn open(&self, request: &Request) -> Result<Response> {
+    /// Returns once the headers have come, for a reply that does not end. The number is its server's.
+    pub(super) async fn open(&self, request: &Request) -> Result<(usize, Response)> {
         self.exchange(request, |response| async { Ok(response) }).await
     }
 
-    /// Starts with another server next time.
-    pub(super) fn rotate(&self) {
-        self.preferred.fetch_add(1, Ordering::Relaxed);
+    /// Starts with another server next time, unless some other call has found one already.
+    pub(super) fn leave(&self, position: usize) {
+        let next = (position + 1) % self.servers.len();
+        let _ = self.preferred.compare_exchange(position, next, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// Waits until a server lets a call time out from now on, if there is another to go to.
+    pub(super) fn until_silent(&self, position: usize) -> impl Future<Output = ()> + use<> {
+        let (mut silences, has_others) = (self.silences.subscribe(), self.servers.len() > 1);
+        async move {
+            while silences.changed().await.is_ok() {
+                if has_others && *silences.borrow_and_update() == position {
+                    return;
+                }
+            }
+            std::future::pending().await
+        }
     }
 
     /// Tries each server at most once.
@@ -161,22 +185,23 @@ impl Transport {
         &self,
         request: &Request,
         read: impl Fn(Response) -> F,
-    ) -> Result<T> {
+    ) -> Result<(usize, T)> {
         let first = self.preferred.load(Ordering::Relaxed);
         let (mut failures, mut in_doubt) = (Vec::new(), false);
-        for position in (0..self.servers.len()).map(|step| first.wrapping_add(step) % self.servers.len()) {
-            let server = &self.servers[position];
-            let error = match self.attempt(server, request, &read).await {
+        for position in (0..self.servers.len()).map(|step| (first + step) % self.servers.len()) {
+            let error = match self.attempt(position, request, &read).await {
                 Err(error) if is_about_the_server(&error) => error,
                 answer => {
                     self.preferred.store(position, Ordering::Relaxed);
-                    return answer.map_err(|error| error.with_unknown_outcome(in_doubt));
+                    return answer
+                        .map(|answer| (position, answer))
+                        .map_err(|error| error.with_unknown_outcome(in_doubt));
                 }
             };
+            self.leave(position);
             in_doubt |= error.outcome_unknown();
-            failures.push((server.as_str().trim_end_matches('/'), error));
+            failures.push((self.servers[position].as_str().trim_end_matches('/'), error));
             if in_doubt && request.repeat == Repeat::Once {
-                self.preferred.store(position + 1, Ordering::Relaxed);
                 break;
             }
         }
@@ -188,13 +213,13 @@ impl Transport {
 
     async fn attempt<T, F: Future<Output = hyper::Result<T>>>(
         &self,
-        server: &Url,
+        position: usize,
         request: &Request,
         read: &impl Fn(Response) -> F,
     ) -> Result<T> {
         let writes = request.repeat != Repeat::Read;
         let failed = |cause: String, sent: bool| Error::unavailable(cause).with_unknown_outcome(sent && writes);
-        let request = self.build(server, request)?;
+        let request = self.build(&self.servers[position], request)?;
         let exchange = async {
             let response = self.pool.request(request).await.map_err(|error| match error.is_connect() {
                 true => failed(format!("cannot connect: {}", explain(&error)), false),
@@ -208,7 +233,10 @@ impl Transport {
             // A proxy's error page says nothing of what the server behind it did.
             Err(problem.unwrap_or_else(|_| failed(format!("answered {status}, and not as Trimtab does"), true)))
         };
-        let late = |_| Err(failed(format!("no answer in {:?}", self.timeout), true));
+        let late = |_| {
+            self.silences.send_replace(position);
+            Err(failed(format!("no answer in {:?}", self.timeout), true))
+        };
         tokio::time::timeout(self.timeout, exchange).await.unwrap_or_else(late)
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use sse_stream::{Sse, SseStream};
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +22,13 @@ const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
 const PAUSE_FIRST: Duration = Duration::from_millis(25);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
 
-type Messages = BoxStream<'static, Result<Sse, sse_stream::Error>>;
+/// One connection's events.
+struct Messages {
+    stream: BoxStream<'static, Result<Sse, sse_stream::Error>>,
+    server: usize,
+    /// A stream follows the client's other calls away from a server that hangs, without waiting for its own limit.
+    server_hangs: BoxFuture<'static, ()>,
+}
 
 pub(super) async fn open(transport: Transport, mut options: WatchOptions) -> Result<Watch> {
     options.validate()?;
@@ -42,6 +49,7 @@ pub(super) async fn open(transport: Transport, mut options: WatchOptions) -> Res
             delivery = match next(&mut messages).await {
                 Err(error) if is_about_the_server(&error) => {
                     tracing::warn!("{error}; reconnecting");
+                    transport.leave(messages.server);
                     let first;
                     (messages, first) = reconnect(&transport, &options).await?;
                     tracing::info!("the event stream has resumed");
@@ -67,9 +75,10 @@ async fn connect(transport: &Transport, options: &WatchOptions) -> Result<(Messa
         ("namespace", options.namespace.clone()),
         ("name", options.name.clone()),
     ];
-    let response = transport.open(&Request::get(&["events"]).query(&query)).await?;
-    let mut messages = SseStream::new(response.into_body()).boxed();
-    let first = next(&mut messages).await?;
+    let (server, response) = transport.open(&Request::get(&["events"]).query(&query)).await?;
+    let stream = SseStream::new(response.into_body()).boxed();
+    let mut messages = Messages { stream, server, server_hangs: Box::pin(transport.until_silent(server)) };
+    let first = next(&mut messages).await.inspect_err(|_| transport.leave(server))?;
     Ok((messages, first))
 }
 
@@ -77,7 +86,6 @@ async fn reconnect(transport: &Transport, options: &WatchOptions) -> Result<(Mes
     let (started, mut pause) = (Instant::now(), PAUSE_FIRST);
     loop {
         sleep(pause).await;
-        transport.rotate();
         match connect(transport, options).await {
             Err(error) if is_about_the_server(&error) && started.elapsed() < RECONNECT_LIMIT => {}
             result => return result,
@@ -88,7 +96,12 @@ async fn reconnect(transport: &Transport, options: &WatchOptions) -> Result<(Mes
 
 async fn next(messages: &mut Messages) -> Result<Delivery> {
     loop {
-        let message = match timeout(SILENCE_LIMIT, messages.next()).await {
+        let heard = tokio::select! {
+            biased;
+            heard = timeout(SILENCE_LIMIT, messages.stream.next()) => heard,
+            () = &mut messages.server_hangs => return Err(Error::unavailable("the event stream's server does not answer")),
+        };
+        let message = match heard {
             Ok(Some(Ok(message))) => message,
             Ok(Some(Err(error))) => return Err(Error::unavailable(format!("the event stream broke: {error}"))),
             Ok(None) => return Err(Error::unavailable("the server ended the event stream")),

@@ -12,6 +12,7 @@ macro_rules! require {
 }
 
 mod api;
+mod cells;
 mod checks;
 mod cluster;
 #[allow(dead_code, reason = "the other test binary uses the rest")]
@@ -27,6 +28,11 @@ mod replay;
 mod run;
 mod seeds;
 mod simulation;
+#[path = "../support/disk.rs"]
+mod small_disk;
+#[allow(dead_code, reason = "the other test binary uses the rest")]
+#[path = "../support/table.rs"]
+mod table;
 mod tally;
 mod work;
 

@@ -1,20 +1,22 @@
 //! The built binary as a cell, beside a daemon on etcd.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 use tokio::time::timeout;
-use trimtab::{ActualLrp, ActualState, DesiredLrp, Presence, Query, json};
+use trimtab::{ActualLrp, ActualState, DesiredLrp, Etcd, InstanceEnd, Presence, Query, json};
 
 use super::daemon::{Daemon, trimtab};
 use super::etcd::process::{free_port, signal};
 use super::etcd::{SHARED, fresh_prefix};
 use super::world::Site;
-use super::{PATIENCE, eventually};
+use super::{PATIENCE, eventually, table};
 
 /// A loopback address that no other test uses, so that ports cannot clash.
 pub fn fresh_host() -> String {
@@ -28,21 +30,25 @@ pub fn shell(guid: &str, instances: u32, script: &str) -> DesiredLrp {
 }
 
 pub fn is_alive(pid: u32) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat"))
-        .is_ok_and(|stat| !stat.rsplit_once(')').unwrap().1.starts_with(" Z"))
+    table::row(pid).is_some()
 }
+
+const BINARY: &str = env!("CARGO_BIN_EXE_trimtab");
 
 pub struct Cell {
     child: Child,
+    /// The binary, and whatever runs it.
+    program: Vec<String>,
     flags: Vec<String>,
     pub folder: TempDir,
 }
 
-async fn spawn(flags: &[String]) -> Child {
-    let mut command = trimtab(&flags.iter().map(String::as_str).collect::<Vec<_>>());
+async fn spawn(program: &[String], flags: &[String]) -> Child {
+    let mut command = Command::new(&program[0]);
+    command.args(&program[1..]).args(flags).kill_on_drop(true).env_clear();
     command.envs(std::env::vars().filter(|(name, _)| name == "PATH" || name == "HOME")).env("TRIMTAB_TOKEN", "secret");
-    let mut child =
-        command.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(std::process::Stdio::null()).spawn().unwrap();
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.current_dir(env!("CARGO_MANIFEST_DIR")).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     while !timeout(PATIENCE, lines.next_line())
         .await
@@ -55,22 +61,68 @@ async fn spawn(flags: &[String]) -> Child {
 }
 
 impl Cell {
-    /// Runs `command`, which is split at spaces, with a folder and an address of its own.
+    /// Runs `command`, which is split at spaces, with an address of its own, and a folder unless it names one.
     pub async fn start(command: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let own = ["--data-dir", folder.path().to_str().unwrap(), "--host", &fresh_host()].map(str::to_owned);
-        let flags: Vec<String> = command.split_whitespace().map(str::to_owned).chain(own).collect();
-        Self { child: spawn(&flags).await, flags, folder }
+        Self::start_under("", command).await
+    }
+
+    /// The same, behind a program such as `env` that ends by executing its arguments.
+    pub async fn start_under(wrapper: &str, command: &str) -> Self {
+        Self::start_as(&Vec::from_iter(wrapper.split_whitespace().chain([BINARY])), command).await
+    }
+
+    pub async fn start_as(program: &[&str], command: &str) -> Self {
+        let (folder, mut command) = (TempDir::new().unwrap(), format!("{command} --host {}", fresh_host()));
+        if !command.contains("--data-dir") {
+            command += &format!(" --data-dir {}", folder.path().display());
+        }
+        let program = Vec::from_iter(program.iter().map(|&word| word.to_owned()));
+        let flags = Vec::from_iter(command.split_whitespace().map(str::to_owned));
+        Self { child: spawn(&program, &flags).await, program, flags, folder }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(self.pid(), name);
     }
 
     /// Ends the cell alone. What it runs is left as it is.
     pub async fn end(&mut self, name: &str) {
-        signal(self.child.id().unwrap(), name);
+        self.signal(name);
         timeout(PATIENCE, self.child.wait()).await.expect("the cell did not exit").unwrap();
     }
 
     pub async fn restart(&mut self) {
-        self.child = spawn(&self.flags).await;
+        self.child = spawn(&self.program, &self.flags).await;
+    }
+
+    /// Starts it again as the binary under test.
+    pub async fn upgrade(&mut self) {
+        self.program = vec![BINARY.to_owned()];
+        self.restart().await;
+    }
+
+    /// Tries again if a shim has written a file meanwhile.
+    pub fn delete_folder(&self) {
+        while std::fs::remove_dir_all(self.folder.path())
+            .is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty)
+        {}
+    }
+
+    /// Kills the cell, and then each instance's shim and all that is below that.
+    pub fn kill_machine(&mut self) {
+        let (rows, firsts) = (table::rows(), self.first_processes());
+        let _ = self.child.start_kill();
+        let spawner = rows.iter().filter(|row| Some(row.parent) == self.child.id()).map(|row| row.pid);
+        let shims = firsts.iter().filter_map(|(_, started)| table::shim_of(started["shim"].as_u64()? as u32));
+        let mut doomed = Vec::from_iter(spawner.chain(shims).chain(self.processes().into_iter().map(|(_, pid)| pid)));
+        while let Some(below) = rows.iter().find(|row| doomed.contains(&row.parent) && !doomed.contains(&row.pid)) {
+            doomed.push(below.pid);
+        }
+        table::try_signal(Vec::from_iter(doomed.iter().map(u32::to_string)).join(" "), "KILL");
     }
 
     fn instances(&self) -> Vec<PathBuf> {
@@ -79,23 +131,26 @@ impl Cell {
         folders.flatten().flatten().map(|entry| entry.path()).collect()
     }
 
+    fn first_processes(&self) -> Vec<(String, Value)> {
+        let read = |folder: PathBuf| {
+            let started = serde_json::from_slice(&std::fs::read(folder.join("started.json")).ok()?).ok()?;
+            Some((folder.file_name()?.to_str()?.to_owned(), started))
+        };
+        self.instances().into_iter().filter_map(read).collect()
+    }
+
     /// The process of each instance that is alive here.
     pub fn processes(&self) -> Vec<(String, u32)> {
-        let process = |folder: PathBuf| {
-            let started: Value = serde_json::from_slice(&std::fs::read(folder.join("started.json")).ok()?).ok()?;
-            Some((folder.file_name()?.to_str()?.to_owned(), started["pid"].as_u64()? as u32))
-        };
-        self.instances().into_iter().filter_map(process).filter(|(_, pid)| is_alive(*pid)).collect()
+        let pids =
+            self.first_processes().into_iter().map(|(name, started)| (name, started["pid"].as_u64().unwrap() as u32));
+        pids.filter(|(_, pid)| is_alive(*pid)).collect()
     }
 }
 
-/// Copies outlive their cell, but not their test.
+/// Instances outlive their cell, but not their test.
 impl Drop for Cell {
     fn drop(&mut self) {
-        let _ = self.child.start_kill();
-        for (_, pid) in self.processes() {
-            let _ = std::process::Command::new("sh").args(["-c", &format!("kill -KILL -{pid}")]).output();
-        }
+        self.kill_machine();
     }
 }
 
@@ -104,6 +159,7 @@ pub struct Platform {
     pub cells: [Cell; 2],
     pub daemon: Daemon,
     pub site: Site,
+    prefix: String,
     flags: String,
 }
 
@@ -124,6 +180,7 @@ impl Platform {
             cells: tokio::join!(cell("ash"), cell("birch")).into(),
             daemon,
             site: Site::under(&SHARED, &prefix),
+            prefix,
             flags,
         }
     }
@@ -131,6 +188,22 @@ impl Platform {
     /// Starts the daemon again, at the same address.
     pub async fn restart_daemon(&mut self) {
         self.daemon = serve(&self.flags).await;
+    }
+
+    /// Another daemon on the same store, with the default flags.
+    pub async fn second_daemon(&self) -> Daemon {
+        Daemon::start(&["--etcd", &SHARED.urls[0], "--prefix", &self.prefix]).await
+    }
+
+    pub fn etcd(&self) -> Etcd {
+        SHARED.config(&self.prefix)
+    }
+
+    /// The oldest comes first.
+    pub async fn ends(&self, guid: &str) -> Vec<InstanceEnd> {
+        let mut ends = self.daemon.client.list_instance_ends(&Query::all().process_guid(guid)).await.unwrap().items;
+        ends.sort_by_key(|end| end.at);
+        ends
     }
 
     pub async fn desire(&self, lrp: DesiredLrp) {

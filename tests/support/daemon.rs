@@ -91,8 +91,12 @@ impl Daemon {
         Self::spawn(trimtab(&["serve", "--listen", "127.0.0.1:0"]).args(flags).stderr(log)).await
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub fn signal(&self, name: &str) {
-        signal(self.child.id().unwrap(), name);
+        signal(self.pid(), name);
     }
 
     /// Sends a signal, and waits for the exit.

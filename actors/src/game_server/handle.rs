@@ -120,7 +120,7 @@ impl GameServers {
 /// Allocations and reservations.
 impl GameServers {
     /// Takes one server that nobody else holds. Repeating a request key returns the first reply,
-    /// through any process, while that allocation lasts.
+    /// through any process, while that allocation lasts, with `ended` set once its server has.
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         request.validate()?;
         let (request, steering) = (request.clone(), self.core.steering.clone());
@@ -157,7 +157,9 @@ impl GameServers {
     /// The allocation that a request key holds.
     pub async fn get_allocation(&self, namespace: &str, request_key: &str) -> Result<Allocation> {
         let key = allocation_key(namespace, request_key)?;
-        self.core.read(&key, || missing("allocation", &key)).await
+        let snapshot = self.core.current().await?;
+        let stored = snapshot.get::<Allocation>(&key)?.ok_or_else(|| missing("allocation", &key))?;
+        Ok(allocation::as_seen(&snapshot, stored))
     }
 
     /// Allocations. Filters: `namespace`, `cell_id`, and the server's `name`.

@@ -3,6 +3,7 @@
 use trimtab_schemas::stored::{Collection, Kind, Record};
 use trimtab_schemas::{Allocation, GameServer, Query, ServerState};
 
+use super::rules::allocation::as_seen;
 use crate::listing::{Listed, passes};
 use crate::snapshot::Snapshot;
 
@@ -27,9 +28,9 @@ impl Listed for Allocation {
     const COLLECTION: Collection = Collection::Allocation;
     const FILTERS: &[&str] = &["namespace", "name", "cell_id"];
 
-    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+    fn rows(snapshot: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
         let wanted = Self::from_record(record)
             .filter(|held| passes(query.name.as_ref(), &held.name) && passes(query.cell_id.as_ref(), &held.cell_id));
-        rows.extend(wanted.map(|held| (**held).clone()));
+        rows.extend(wanted.map(|held| as_seen(snapshot, held)));
     }
 }

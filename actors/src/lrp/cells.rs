@@ -11,6 +11,7 @@ use super::rules::cell;
 use crate::Watch;
 use crate::core::Core;
 use crate::listing::list;
+use crate::tx::Tx;
 
 /// The machines that run copies.
 #[derive(Clone)]
@@ -20,12 +21,15 @@ pub struct Cells {
 
 impl Cells {
     /// Registers a cell, or keeps it present. A heartbeat that says nothing new writes nothing.
+    ///
+    /// While a cell that named its `agent` is present, a heartbeat from any other is a `Conflict`.
     pub async fn heartbeat(&self, registration: &CellRegistration) -> Result<Cell> {
         registration.validate()?;
         let ttl = registration.ttl_ms.map_or(self.core.settings.timing.cell_ttl, Duration::from_millis);
         let (key, ours) = (Key::Presence(registration.cell_id.as_str().into()), registration.clone());
         let same_ttl = |stored: &CellRegistration| stored.ttl_ms == registration.ttl_ms;
-        leased::renew(&self.core, key, ours.clone(), Some(ttl), same_ttl, move |tx| cell::record(tx, &ours)).await
+        let rule = move |tx: &mut Tx<'_>| cell::record(tx, &ours);
+        leased::renew(&self.core, key, registration.clone(), Some(ttl), same_ttl, cell::must_be_same_agent, rule).await
     }
 
     /// Makes a cell absent now, without waiting for its last heartbeat to run out. Its taints stay.

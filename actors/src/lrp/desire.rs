@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt;
 use trimtab_schemas::stored::{Id, Key, Slot, Tombstone};
-use trimtab_schemas::{Applied, DesiredLrp, ErrorCode, Presence, Result};
+use trimtab_schemas::{ActualState, Applied, DesiredLrp, ErrorCode, Presence, Result};
 
 use super::rules::desired::{self, Demand};
 use crate::commit::command::{Admission, Done};
@@ -71,7 +71,7 @@ async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>
     outcome
 }
 
-/// The wanted indices with no ordinary record, and the readable unwanted ones that may be retired.
+/// The wanted indices with no ordinary record or a crashed one, and the readable unwanted ones that may be retired.
 fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -> Vec<u32> {
     let Ok(desired) = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())) else { return Vec::new() };
     if desired.is_some_and(|desired| desired.game_server.is_some()) {
@@ -83,7 +83,7 @@ fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -
         indices.extend(unseen..index.min(wanted));
         unseen = index.saturating_add(1);
         let needs_work = |slot: &Slot| match index < wanted {
-            true => slot.get(Presence::Ordinary).is_none(),
+            true => slot.get(Presence::Ordinary).is_none_or(|record| record.state == ActualState::Crashed),
             false => may_retire(index) && slot.records.iter().any(|record| !record.stopping),
         };
         indices.extend(entry.as_kind::<Slot>().is_some_and(|slot| needs_work(slot)).then_some(index));

@@ -25,8 +25,8 @@ impl Domains {
         domain.validate()?;
         let (ttl, reply) = (Some(ttl).filter(|ttl| !ttl.is_zero()), domain.clone());
         let same_ttl = |stored: &Domain| *stored == domain;
-        leased::renew(&self.core, Key::Domain(name.into()), domain.clone(), ttl, same_ttl, move |_| Ok(reply.clone()))
-            .await
+        let key = Key::Domain(name.into());
+        leased::renew(&self.core, key, domain.clone(), ttl, same_ttl, |_, _| Ok(()), move |_| Ok(reply.clone())).await
     }
 
     /// Takes the promise back now. Says whether the domain was fresh.

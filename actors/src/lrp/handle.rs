@@ -6,15 +6,15 @@ use futures_util::StreamExt;
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, Listing, Precondition,
-    Query, Result, RunReport, StopRequest, WatchOptions,
+    ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, InstanceEnd,
+    InstanceReport, Listing, Precondition, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
 };
 
 use super::desire;
 use super::pass::{self, Scope};
 use super::rows::Representative;
 use super::rules::desired::{self, Demand};
-use super::rules::{actual, stop};
+use super::rules::{actual, report, stop};
 use crate::Watch;
 use crate::core::Core;
 use crate::listing::list;
@@ -142,6 +142,18 @@ impl Lrps {
         instance.validate()?;
         let (instance, reason) = (instance.clone(), reason.to_owned());
         self.core.decide_lrp(move |tx| actual::crash(tx, &instance, &reason)).await
+    }
+
+    /// Takes all that a cell has to say of an instance, in one write. It is safe to repeat.
+    pub async fn report_instance(&self, report: &InstanceReport) -> Result<ReportReceipt> {
+        report.validate()?;
+        let report = report.clone();
+        self.core.decide_lrp(move |tx| report::take(tx, &report)).await
+    }
+
+    /// How placed instances last ended. Filters: `process_guid`, `index`, `domain` and `cell_id`.
+    pub async fn list_instance_ends(&self, query: &Query) -> Result<Listing<InstanceEnd>> {
+        list(&self.core, query).await
     }
 
     /// Notes on an unclaimed record why no cell was found for it. Returns none if there is no record.

@@ -12,28 +12,32 @@ use crate::tx::{Lifetime, Tx};
 /// Puts `record` for `ttl` from now, or for ever without one, together with whatever `also` writes.
 ///
 /// An unchanged record only has its lease renewed, which writes nothing. `same_ttl` says whether a
-/// stored record's lease is of the length wanted.
+/// stored record's lease is of the length wanted, and `may_replace` whether it may give way to `record`.
 pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send + 'static>(
     core: &Core,
     key: Key,
     record: R,
     ttl: Option<Duration>,
     same_ttl: impl Fn(&R) -> bool,
+    may_replace: fn(&R, &R) -> Result<()>,
     mut also: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let admission = core.admit_renewal()?;
     let lease = match ttl {
         Some(ttl) => {
-            let held =
-                core.current().await?.entry(&key).and_then(|entry| {
-                    entry.lease.filter(|_| entry.as_kind::<R>().is_some_and(|stored| same_ttl(stored)))
-                });
+            let stored =
+                core.current().await?.entry(&key).and_then(|entry| Some((entry.as_kind::<R>()?.clone(), entry.lease)));
+            // A caller who is refused must not keep the lease alive.
+            stored.iter().try_for_each(|(stored, _)| may_replace(stored, &record))?;
+            let held = stored.and_then(|(stored, lease)| lease.filter(|_| same_ttl(&stored)));
             Some(live_lease(core, held, ttl).await?)
         }
         None => None,
     };
     let rule = move |tx: &mut Tx<'_>| {
-        let unchanged = tx.get::<R>(&key).is_ok_and(|stored| stored.as_deref() == Some(&record));
+        let stored = tx.get::<R>(&key).ok().flatten();
+        stored.iter().try_for_each(|stored| may_replace(stored, &record))?;
+        let unchanged = stored.as_deref() == Some(&record);
         if !unchanged || tx.world.snapshot.entry(&key).is_some_and(|entry| entry.lease != lease) {
             tx.put_for(key.clone(), record.clone(), lease.map_or(Lifetime::Durable, Lifetime::Lease));
         }

@@ -10,8 +10,8 @@ use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, RuleCounts, Sl
 use super::pass::Scope;
 use super::rules::backoff::restart_due;
 use super::rules::converge::{self, Order};
-use super::rules::desired;
 use super::rules::fleet::{self, FleetPlan};
+use super::rules::{desired, ends};
 use crate::tx::{Decision, Tx, World};
 
 /// One conditional write.
@@ -54,7 +54,8 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
         Scope::Processes(guids) => guids.iter().for_each(|guid| planner.process(guid)),
         Scope::Cells(cells) => planner.cells(cells),
         Scope::Everything => {
-            let mut guids: BTreeSet<&Id> = ids(Collection::Desired).chain(ids(Collection::Tombstone)).collect();
+            let mut guids: BTreeSet<&Id> =
+                [Collection::Desired, Collection::Tombstone, Collection::End].into_iter().flat_map(ids).collect();
             // Steps from each process to the next, without visiting its slots.
             let mut from = Collection::Slot.first_key("");
             while let Some((Key::Slot(guid, _), _)) = world.snapshot.from(from).next() {
@@ -117,7 +118,7 @@ impl<'a> Planner<'a> {
             }
             let due = slot.records.iter().filter_map(|record| match record.state {
                 ActualState::Crashed => restart_due(record, wanted?, self.world.timing),
-                _ => converge::claim_due(record, self.world.timing),
+                _ => converge::claim_due(record, self.world),
             });
             first_due = due.filter(|due| *due > self.world.now).chain(first_due).min();
         }
@@ -128,6 +129,11 @@ impl<'a> Planner<'a> {
         let mut tx = Tx::new(self.world, 0);
         desired::drop_spent_tombstone(&mut tx, guid);
         self.add(guid, tx, RuleCounts::default());
+        for keys in ends::spent(self.world, guid).chunks(self.world.step_keys) {
+            let mut tx = Tx::new(self.world, 0);
+            keys.iter().for_each(|key| tx.delete(key.clone()));
+            self.add(guid, tx, RuleCounts::default());
+        }
     }
 
     /// The count is written last, since every other step is guarded by the record that holds it.

@@ -1,7 +1,7 @@
 //! How the family's records appear in listings.
 
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Kind, Record, Slot};
-use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, Query, StopRequest};
+use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, InstanceEnd, Query, StopRequest};
 
 use crate::listing::{Listed, passes};
 use crate::snapshot::Snapshot;
@@ -54,6 +54,20 @@ impl Listed for StopRequest {
             passes(query.index, request.index) && passes(query.domain.as_ref(), request.domain.as_ref())
         });
         rows.extend(wanted.map(|request| (**request).clone()));
+    }
+}
+
+impl Listed for InstanceEnd {
+    const COLLECTION: Collection = Collection::End;
+    const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Self::from_record(record).filter(|end| {
+            passes(query.index, end.instance.index)
+                && passes(query.domain.as_ref(), &end.domain)
+                && passes(query.cell_id.as_ref(), &end.instance.cell_id)
+        });
+        rows.extend(wanted.map(|end| (**end).clone()));
     }
 }
 

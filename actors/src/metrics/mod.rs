@@ -9,7 +9,7 @@ pub use catalogue::{Catalogue, SECONDS};
 use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
 use tokio::time::Instant;
-use trimtab_schemas::RuleCounts;
+use trimtab_schemas::{EndCause, Ending, RuleCounts};
 
 const BATCH_SIZES: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0];
 
@@ -23,6 +23,7 @@ pub(crate) struct Metrics {
     pub(crate) relists: IntCounter,
     pass_duration: HistogramVec,
     changes: IntCounterVec,
+    ends: IntCounterVec,
     /// When the mirror was last shown to hold all that the backend did.
     pub(crate) current_at: Mutex<Instant>,
     /// Or when this process began to lead, if that is later.
@@ -33,6 +34,9 @@ impl Metrics {
     pub(crate) fn new() -> Self {
         let all = Catalogue::default();
         let failures = all.counters("commit_failures_total", "Batches that ended in an error", &["outcome"]);
+        let ends = all.counters("instance_ends_total", "Placed instances that ended", &["cause", "status", "signal"]);
+        // So that a sum by cause exists before the first such end.
+        EndCause::NAMES.iter().for_each(|cause| ends.with_label_values(&[cause, "", ""]).reset());
         Self {
             commit_duration: all.histogram(
                 "commit_duration_seconds",
@@ -51,6 +55,7 @@ impl Metrics {
                 SECONDS,
             ),
             changes: all.counters("convergence_changes_total", "Times that a convergence rule took effect", &["rule"]),
+            ends,
             current_at: Mutex::new(Instant::now()),
             full_pass_at: Mutex::new(Instant::now()),
             catalogue: all,
@@ -62,6 +67,12 @@ impl Metrics {
         if is_full {
             *self.full_pass_at.lock() = Instant::now();
         }
+    }
+
+    pub(crate) fn note_end(&self, ending: &Ending) {
+        let [status, signal] = [ending.exit_status, ending.signal]
+            .map(|number| number.map(|number| number.to_string()).unwrap_or_default());
+        self.ends.with_label_values(&[ending.cause.as_str(), &status, &signal]).inc();
     }
 
     pub(crate) fn note_changes(&self, rules: RuleCounts) {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use trimtab_schemas::stored::{CellRecord, Collection};
-use trimtab_schemas::{StateCounts, Status};
+use trimtab_schemas::{Allocation, GameServer, StateCounts, Status};
 
 use super::Catalogue;
 use crate::core::Core;
+use crate::game_server::has_ended;
 use crate::ports::ranges;
 use crate::snapshot::Snapshot;
-use crate::status::count_records;
+use crate::status::{count_records, withdrawals};
 
 /// After that a scrape goes without the database's size.
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -67,6 +68,14 @@ fn read_records(snapshot: &Snapshot) -> String {
     all.gauge("desired_lrps", "Desired LRPs", status.desired_lrps as f64);
     all.gauge("game_servers", "Game servers", status.game_servers as f64);
     all.gauge("game_servers_allocated", "Game servers that are Allocated", status.game_servers_allocated as f64);
+    let live = snapshot.all::<GameServer>(Collection::Server).filter(|server| !server.is_being_deleted());
+    all.gauge("game_servers_live", "Game servers that have not stopped or been deleted", live.count() as f64);
+    let mut held = [("live", 0), ("ended", 0)];
+    for allocation in snapshot.all::<Allocation>(Collection::Allocation) {
+        held[usize::from(has_ended(snapshot, allocation))].1 += 1;
+    }
+    by_state("allocations", "Allocations, by whether their server has ended", &held);
+    all.gauge("cells_withdrawn", "Present cells that can start nothing", withdrawals(snapshot).count() as f64);
     all.gauge("unreadable_values", "Stored values that cannot be read", snapshot.unreadable(|_| true).len() as f64);
 
     let cells = snapshot.all::<CellRecord>(Collection::Cell).map(|cell| cell.registration.cell_id.as_str());

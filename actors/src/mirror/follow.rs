@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use trimtab_schemas::stored::{Key, decode};
+use trimtab_schemas::stored::{Key, Record, decode};
 
 use super::load;
 use crate::backend::{Backoff, Fault, Range, Update};
@@ -147,6 +147,9 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
         }
         let bytes = before.iter().chain(&after).map(|entry| entry.bytes).sum();
         let (before, after) = (before.as_ref().map(Entry::record), after.as_ref().map(Entry::record));
+        if let Some(Record::End(end)) = after {
+            shared.metrics.note_end(&end.ending);
+        }
         let events = events_of(epoch, change.revision, &key, before, after, &snapshot);
         logged.extend(events.map(|event| Logged::new(event, bytes)));
         // A long catch-up shares this thread with lease renewals.

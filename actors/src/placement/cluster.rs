@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, Slot};
-use trimtab_schemas::{DesiredLrp, PortRange, Result, Strategy};
+use trimtab_schemas::{ActualLrp, DesiredLrp, PortRange, Result, Strategy};
 
 use super::fit::{self, Misfit};
 use super::index::Usage;
+use crate::lrp::rules::ends::failed_cells;
 use crate::ports::range_named;
 use crate::snapshot::Snapshot;
 use crate::tx::{Tx, World};
@@ -29,14 +30,17 @@ pub(super) struct Need<'a> {
     range: PortRange,
     named_ports: Vec<u16>,
     picked_ports: usize,
+    /// The cells that have lately failed to start the process. They come last.
+    failed_cells: BTreeSet<&'a str>,
 }
 
 impl<'a> Need<'a> {
-    pub(super) fn of(world: World<'_>, lrp: &'a DesiredLrp) -> Result<Self> {
+    pub(super) fn of(world: World<'a>, lrp: &'a DesiredLrp) -> Result<Self> {
         let named_ports: Vec<u16> = lrp.ports.iter().filter_map(|port| port.host_port).collect();
         let picked_ports = lrp.ports.len() - named_ports.len();
         let name = lrp.port_range.as_deref().filter(|_| picked_ports > 0);
-        Ok(Self { lrp, range: range_named(&mut Tx::new(world, 0), "port_range", name)?, named_ports, picked_ports })
+        let range = range_named(&mut Tx::new(world, 0), "port_range", name)?;
+        Ok(Self { lrp, range, named_ports, picked_ports, failed_cells: failed_cells(world, lrp) })
     }
 }
 
@@ -46,11 +50,21 @@ pub(super) struct Cluster<'a> {
     cells: Vec<Cell<'a>>,
 }
 
+/// Whether a cell runs the process or has not lately failed to start it, and then what the strategy makes of it.
+type Merit = (bool, (i64, i64));
+
 /// The cells of one zone that may still have room, best on top, and how many copies of the process the zone has.
 #[derive(Default)]
 struct Zone {
     copies: usize,
-    cells: BinaryHeap<((i64, i64), Reverse<CellNumber>)>,
+    cells: BinaryHeap<(Merit, Reverse<CellNumber>)>,
+}
+
+/// Takes the best cell out of the zones.
+fn pop_best<'z>(zones: &mut BTreeMap<Option<&'z str>, Zone>) -> Option<(Option<&'z str>, Merit, CellNumber)> {
+    let rank = |zone: &Zone| zone.cells.peek().map(|best| (best.0.0, Reverse(zone.copies), *best));
+    let (name, zone) = zones.iter_mut().max_by_key(|(_, zone)| rank(zone))?;
+    zone.cells.pop().map(|(merit, Reverse(number))| (*name, merit, number))
 }
 
 impl<'a> Cluster<'a> {
@@ -110,35 +124,49 @@ impl<'a> Cluster<'a> {
         *cell.picked_ports.entry(need.range.min).or_default() -= need.picked_ports;
     }
 
-    /// Promises places to as many as `count` copies. If there are fewer, the text says why.
-    pub(super) fn place(&mut self, need: &Need<'_>, count: usize) -> (Vec<CellNumber>, String) {
+    /// Promises places to the `waiting` copies, in order. If some get none, the text says why.
+    pub(super) fn place(&mut self, need: &Need<'_>, waiting: &[&ActualLrp]) -> (Vec<CellNumber>, String) {
         let (spreads, mut copies) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
         let slots = self.snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.as_kind::<Slot>());
         for record in slots.flat_map(|slot| &slot.records).filter(|record| !record.stopping) {
             record.cell_id.as_deref().and_then(|cell| self.find(cell)).into_iter().for_each(|cell| copies[cell] += 1);
         }
-        let merit =
-            |copies: i64, usage: Usage| if spreads { (-copies, -usage.instances) } else { (usage.instances, copies) };
+        let merit = |cell: &Cell<'_>, copies: i64| {
+            let load = if spreads { (-copies, -cell.usage.instances) } else { (cell.usage.instances, copies) };
+            (copies > 0 || !need.failed_cells.contains(&*cell.record.registration.cell_id), load)
+        };
         let mut zones: BTreeMap<Option<&str>, Zone> = BTreeMap::new();
         for (number, cell) in self.cells.iter().enumerate() {
             let zone = zones.entry(cell.record.registration.zone.as_deref().filter(|_| spreads)).or_default();
             zone.copies += copies[number] as usize;
-            zone.cells.push((merit(copies[number], cell.usage), Reverse(number)));
+            zone.cells.push((merit(cell, copies[number]), Reverse(number)));
         }
 
-        let (mut chosen, mut misfits) = (Vec::new(), BTreeSet::new());
-        while chosen.len() < count {
-            let open = zones.values_mut().filter(|zone| !zone.cells.is_empty());
-            let Some(zone) = open.max_by_key(|zone| (Reverse(zone.copies), zone.cells.peek().copied())) else { break };
-            let Some((_, Reverse(number))) = zone.cells.pop() else { break };
+        let (mut chosen, mut misfits, mut passed_over) = (Vec::new(), BTreeSet::new(), None);
+        while let Some(record) = waiting.get(chosen.len()) {
+            let failed_cell = record.retry.as_ref().and_then(|retry| self.find(retry.failed_cell.as_ref()?));
+            let (name, _, number) = match pop_best(&mut zones) {
+                Some(best) if failed_cell == Some(best.2) => {
+                    passed_over = Some(best);
+                    continue;
+                }
+                best => match best.or_else(|| passed_over.take()) {
+                    Some(best) => best,
+                    None => break,
+                },
+            };
             if let Err(misfit) = self.promise(number, need) {
                 misfits.insert(misfit);
                 continue;
             }
             chosen.push(number);
-            (zone.copies, copies[number]) = (zone.copies + 1, copies[number] + 1);
-            zone.cells.push((merit(copies[number], self.cells[number].usage), Reverse(number)));
+            copies[number] += 1;
+            zones.entry(name).or_default().copies += 1;
+            let again = (name, merit(&self.cells[number], copies[number]), number);
+            for (name, merit, number) in passed_over.take().into_iter().chain([again]) {
+                zones.entry(name).or_default().cells.push((merit, Reverse(number)));
+            }
         }
         (chosen, fit::explain(&misfits, need.lrp))
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use trimtab_schemas::stored::{CellRecord, Key};
+use trimtab_schemas::stored::{CellRecord, Collection, Key};
 use trimtab_schemas::{DesiredLrp, Error, ErrorCode, Result};
 
 use super::index::Usage;
 use crate::ports::known_cell;
+use crate::snapshot::Snapshot;
 use crate::tx::Tx;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +15,7 @@ pub(super) enum Misfit {
     Absent,
     Stack,
     Taint,
+    Withdrawn,
     Memory,
     Disk,
     Ports,
@@ -25,6 +27,7 @@ impl Misfit {
             Self::Absent => "is absent".to_owned(),
             Self::Stack => format!("has another stack than {}", lrp.stack),
             Self::Taint => "is tainted".to_owned(),
+            Self::Withdrawn => "has withdrawn, since it can start nothing".to_owned(),
             Self::Memory => format!("lacks {} MB of free memory", lrp.memory_mb),
             Self::Disk => format!("lacks {} MB of free disk", lrp.disk_mb),
             Self::Ports => "lacks free ports".to_owned(),
@@ -49,11 +52,22 @@ pub(super) fn misfit(cell: &CellRecord, usage: Usage, lrp: &DesiredLrp) -> Optio
     [
         (offer.stack != lrp.stack, Misfit::Stack),
         (!cell.taints.is_empty(), Misfit::Taint),
+        (offer.withdrawn.is_some(), Misfit::Withdrawn),
         (lacks(offer.memory_mb, usage.memory_mb, lrp.memory_mb), Misfit::Memory),
         (lacks(offer.disk_mb, usage.disk_mb, lrp.disk_mb), Misfit::Disk),
     ]
     .into_iter()
     .find_map(|(applies, misfit)| applies.then_some(misfit))
+}
+
+/// The present cells on which one more copy would fit, ports aside. Nothing guards this.
+pub(crate) fn cells_with_room<'s>(snapshot: &'s Snapshot, lrp: &'s DesiredLrp) -> impl Iterator<Item = &'s str> {
+    let fits = |cell: &CellRecord, id: &str| {
+        snapshot.is_present(id) && misfit(cell, snapshot.placement.usage(id), lrp).is_none()
+    };
+    snapshot
+        .all::<CellRecord>(Collection::Cell)
+        .filter_map(move |cell| Some(cell.registration.cell_id.as_str()).filter(|id| fits(cell, id)))
 }
 
 /// The cell's usage is guarded by its latch, which the claim rewrites.

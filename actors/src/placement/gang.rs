@@ -146,7 +146,7 @@ fn bind(planner: &mut Planner<'_>, Unbound { need, unit, group, waiting }: Unbou
     if waiting.len() < minimum {
         return;
     }
-    let (cells, why) = planner.cluster.place(&need, waiting.len());
+    let (cells, why) = planner.cluster.place(&need, &waiting);
     if cells.len() < minimum {
         cells.into_iter().for_each(|cell| planner.cluster.take_back(cell, &need));
         return planner.fail(

@@ -7,6 +7,6 @@ mod index;
 mod pass;
 mod plan;
 
-pub(crate) use fit::must_fit;
+pub(crate) use fit::{cells_with_room, must_fit};
 pub(crate) use index::PlacementIndex;
 pub(crate) use pass::run;

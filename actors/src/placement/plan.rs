@@ -71,7 +71,7 @@ impl<'a> Planner<'a> {
 
     fn process(&mut self, lrp: &DesiredLrp, waiting: &[&ActualLrp]) {
         let (cells, why) = match Need::of(self.world, lrp) {
-            Ok(need) => self.cluster.place(&need, waiting.len()),
+            Ok(need) => self.cluster.place(&need, waiting),
             Err(error) => (Vec::new(), error.to_string()),
         };
         waiting.iter().zip(&cells).for_each(|(record, cell)| self.place(record, *cell));

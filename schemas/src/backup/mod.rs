@@ -18,9 +18,9 @@ use crate::{Error, Result, Timestamp};
 const STEP_BYTES: usize = 1024 * 1024;
 const STEP_RECORDS_MAX: usize = 1_000;
 
-/// Whether a key belongs in a backup. The rest is about one store and the processes that had it open.
+/// Whether a key belongs in a backup. The rest is history, or about one store and the processes that had it open.
 pub fn is_backed_up(key: &Key) -> bool {
-    !matches!(key, Key::Identity | Key::Lane(_) | Key::Leader(_) | Key::Import | Key::Stray(_))
+    !matches!(key, Key::Identity | Key::Lane(_) | Key::Leader(_) | Key::Import | Key::End(..) | Key::Stray(_))
 }
 
 /// One key, with its value exactly as it was stored.

@@ -9,6 +9,7 @@ pub use parts::{Applied, Effect, LogConfig, PortMapping, RestartPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, json_bytes, nests_deeper_than};
 use crate::input::Input;
@@ -68,7 +69,7 @@ pub struct DesiredLrp {
     /// How the planner chooses cells.
     #[serde(default, skip_serializing_if = "is_default")]
     pub strategy: Strategy,
-    /// What a cell waits for before it reports a copy as running.
+    /// What a cell waits for before it reports a copy as running. For a fleet, only how long it waits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub readiness: Option<Readiness>,
     /// How long a copy has between SIGTERM and SIGKILL; 10 seconds by default.
@@ -204,6 +205,15 @@ impl DesiredLrp {
         if self.game_server.is_some() { 0 } else { self.instances }
     }
 
+    /// Stands for the fields that decide whether an instance can run. It is the same in every process.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> Epoch {
+        let room = (self.memory_mb, self.disk_mb, &self.ports, &self.port_range);
+        let fields = serde_json::json!([self.stack, self.actions, room, self.readiness, self.game_server]);
+        let digest = Sha256::digest(fields.to_string());
+        digest.iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte)).into()
+    }
+
     /// Who owns `instances`, in words, if the user does not.
     #[doc(hidden)]
     pub fn count_owner(&self) -> Option<String> {
@@ -317,12 +327,12 @@ impl DesiredLrp {
         checks.range("stop_grace_ms", self.stop_grace_ms.unwrap_or(0), 0..=TTL_MS_MAX);
         if let Some(readiness) = &self.readiness {
             checks.nested("readiness", readiness).require(
-                !is_fleet,
+                !is_fleet || (readiness.port.is_none() && readiness.http_path.is_none()),
                 "readiness",
-                "is not for a fleet, whose servers say when they are ready",
+                "takes only timeout_ms in a fleet, whose servers say when they are ready",
             );
             checks.require(
-                readiness.port_among(&self.ports).is_some(),
+                is_fleet || readiness.port_among(&self.ports).is_some(),
                 "readiness.port",
                 "must be one of the process's ports",
             );

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Change;
 use super::options::has_events;
 use crate::stored::{CellRecord, Key, Kind, MemberRecord, Record, Slot, UnitRecord};
-use crate::{ActualLrp, ActualState, Allocation, Member, StopRequest, Unit};
+use crate::{ActualLrp, ActualState, Allocation, InstanceEnd, Member, StopRequest, Unit};
 
 /// Opens a snapshot.
 pub const RESET: Change = Change::Reset {};
@@ -76,6 +76,7 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
             }
             _ => None,
         },
+        Key::End(..) => sides::<InstanceEnd>(before, after).1.map(|end| Change::InstanceEnded { end }),
         Key::Stop(..) => sides::<StopRequest>(before, after).1.map(|request| Change::StopRequested { request }),
         _ => None,
     };

@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, Interpreter, Member, Object, PortHolding,
-    PortRange, Rollout, Route, StopRequest, Taint, Unit, named_enum,
+    ActualLrp, Allocation, CellRegistration, Cursor, DesiredLrp, GameServer, InstanceEnd, Interpreter, Member, Object,
+    PortHolding, PortRange, Rollout, Route, StopRequest, Taint, Unit, named_enum,
 };
 
 /// One change, and its place in history.
@@ -353,5 +353,10 @@ changes! {
     Synced = "synced" {
         /// The revision of the snapshot.
         revision: u64,
+    }
+    /// A placed instance has ended, for whatever cause.
+    InstanceEnded = "instance_ended" {
+        /// Which one, and why.
+        end: Arc<InstanceEnd>,
     }
 }

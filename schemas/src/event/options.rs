@@ -72,7 +72,7 @@ impl WatchOptions {
     /// The cell, if every event that can pass is of that cell's own records, or of what it holds.
     #[doc(hidden)]
     pub fn only_of_cell(&self) -> Option<&str> {
-        let mut others = [Collection::Allocation, Collection::Member].into_iter().flat_map(kinds_of);
+        let mut others = [Collection::Allocation, Collection::Member, Collection::End].into_iter().flat_map(kinds_of);
         self.cell_id.as_deref().filter(|_| !self.kinds.is_empty() && !others.any(|kind| self.kinds.contains(kind)))
     }
 
@@ -105,7 +105,7 @@ impl WatchOptions {
                 let filter = match key {
                     Key::Cell(_) | Key::Presence(_) | Key::Holding(..) => &self.cell_id,
                     Key::Range(_) | Key::Interpreter(_) => &self.name,
-                    Key::Desired(_) | Key::Slot(..) | Key::Stop(..) => &self.process_guid,
+                    Key::Desired(_) | Key::Slot(..) | Key::Stop(..) | Key::End(..) => &self.process_guid,
                     Key::Member(_) | Key::Object(..) => &None,
                     _ => &self.namespace,
                 };
@@ -144,6 +144,7 @@ fn kinds_of(collection: Collection) -> &'static [EventKind] {
         Collection::Desired => &[DesiredCreated, DesiredChanged, DesiredRemoved],
         Collection::Slot => &[ActualCreated, ActualChanged, ActualRemoved, ActualCrashed],
         Collection::Stop => &[StopRequested],
+        Collection::End => &[InstanceEnded],
         Collection::Presence => &[CellAppeared, CellChanged, CellDisappeared],
         Collection::Cell => &[CellTainted, CellForgotten],
         Collection::Range => &[PortRangeCreated, PortRangeChanged, PortRangeRemoved],

@@ -82,6 +82,9 @@ impl Change {
             Self::ActualCrashed { process_guid, domain, cell_id, .. } => {
                 Subject::process(process_guid, Some(domain), Some(cell_id))
             }
+            Self::InstanceEnded { end } => {
+                Subject::process(&end.instance.process_guid, Some(&end.domain), Some(&end.instance.cell_id))
+            }
             Self::StopRequested { request } => {
                 Subject::process(&request.process_guid, request.domain.as_deref(), request.cell_id.as_deref())
             }
@@ -119,7 +122,8 @@ impl Change {
             | Self::RolloutChanged { after: rollout, .. }
             | Self::RolloutRemoved { before: rollout } => Subject::named(&rollout.namespace, &rollout.name, None),
             Self::Corrupt { key, .. } => {
-                let of_a_process = matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..));
+                let of_a_process =
+                    matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..) | Key::End(..));
                 Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }
             }
             Self::Reset {} | Self::Synced { .. } => Subject::default(),

@@ -197,6 +197,7 @@ impl AllocationRequest {
             ingress: if behind_balancer { status.ingress.clone() } else { Vec::new() },
             counters: self.counters.clone(),
             since: now,
+            ended: false,
         }
     }
 }
@@ -247,6 +248,9 @@ pub struct Allocation {
     pub counters: BTreeMap<String, i64>,
     /// When it was allocated, in Unix nanoseconds.
     pub since: Timestamp,
+    /// The server has stopped or is being deleted, so send no player there. Replies and listings set this; events do not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended: bool,
 }
 
 impl Allocation {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::spec::MESSAGE_BYTES_MAX;
 use super::{Counter, ServerPort, WorkloadPhase};
 use crate::check::{Checks, Validate};
-use crate::{Instance, PortMapping, Timestamp, is_default, named_enum, setters};
+use crate::{Ending, Instance, PortMapping, Timestamp, is_default, named_enum, setters};
 
 named_enum! {
     /// How far a game server has got. `Exited` and `Failed` are final.
@@ -107,6 +107,15 @@ pub struct ServerStatus {
     /// In a fleet, the copy that is its workload.
     #[serde(skip_serializing_if = "is_default")]
     pub instance: Option<Box<Instance>>,
+    /// In a fleet, why that copy ends or has ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ending: Option<Box<Ending>>,
+    /// In a fleet, the number of the last SDK call that was carried out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_call: u64,
+    /// In a fleet, a matchmaker has held it and let it go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_hosted: bool,
     /// The labels that allocations and updates added. Applying the server again keeps them.
     #[serde(skip_serializing_if = "is_default")]
     pub added_labels: BTreeSet<String>,

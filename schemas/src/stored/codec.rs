@@ -12,8 +12,8 @@ use super::{
 };
 use crate::check::{Checks, Validate, cut};
 use crate::{
-    Allocation, CellRegistration, DesiredLrp, Domain, GameServer, Interpreter, Object, PortHolding, PortRange, Rollout,
-    Route, StopRequest,
+    Allocation, CellRegistration, DesiredLrp, Domain, GameServer, InstanceEnd, Interpreter, Object, PortHolding,
+    PortRange, Rollout, Route, StopRequest,
 };
 
 /// Rises only for a change that older releases would misread. New fields do not raise it.
@@ -82,6 +82,9 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
         Key::Stop(guid, index, instance) => read(bytes, |stop: &StopRequest, checks| {
             stop.check(checks);
             *stop.process_guid == **guid && stop.index == *index && *stop.instance_guid == **instance
+        }),
+        Key::End(guid, index, name) => read(bytes, |InstanceEnd { instance, .. }: &InstanceEnd, _| {
+            *instance.process_guid == **guid && instance.index == *index && *instance.instance_guid == **name
         }),
         Key::Latch(..) => read(bytes, |_: &Latch, _| true),
         Key::Range(name) => read(bytes, |range: &PortRange, checks| {

@@ -62,6 +62,8 @@ pub enum Key {
     Rollout(Id, Id),
     /// `import`: how far the last import got.
     Import,
+    /// `end/<guid>/<index>/<instance>`
+    End(Id, u32, Id),
     /// Anything else: a malformed key, or one of a newer release.
     Stray(Id),
 }
@@ -94,6 +96,7 @@ pub enum Collection {
     Route,
     Rollout,
     Import,
+    End,
 }
 
 const SEGMENTS: &[(Collection, &str)] = &[
@@ -121,6 +124,7 @@ const SEGMENTS: &[(Collection, &str)] = &[
     (Collection::Route, "route"),
     (Collection::Rollout, "rollout"),
     (Collection::Import, "import"),
+    (Collection::End, "end"),
 ];
 
 impl Collection {
@@ -153,6 +157,7 @@ impl Collection {
             Self::Tombstone => Key::Tombstone(id),
             Self::Slot => Key::Slot(id, index),
             Self::Stop => Key::Stop(id, index, second.into()),
+            Self::End => Key::End(id, index, second.into()),
             Self::Latch => Key::Latch(id, second.into()),
             Self::Range => Key::Range(id),
             Self::Holding => Key::Holding(id, Arc::new((second.into(), third.into()))),
@@ -182,12 +187,12 @@ impl Key {
     }
 
     fn parse_known(text: &str) -> Option<Self> {
-        use Collection::{Desired, Lane, Leader, Slot, Stop, Tombstone};
+        use Collection::{Desired, End, Lane, Leader, Slot, Stop, Tombstone};
         let collection = Collection::of(text)?;
-        let dots = !matches!(collection, Lane | Leader | Desired | Tombstone | Slot | Stop);
+        let dots = !matches!(collection, Lane | Leader | Desired | Tombstone | Slot | Stop | End);
         let mut parts = text.split('/').skip(1);
         let first = parts.next();
-        let index = if matches!(collection, Slot | Stop) {
+        let index = if matches!(collection, Slot | Stop | End) {
             parts.next().filter(|digits| digits.len() == 10 && !digits.starts_with('+'))?.parse().ok()?
         } else {
             0
@@ -212,6 +217,7 @@ impl Key {
             Self::Tombstone(_) => Collection::Tombstone,
             Self::Slot(..) => Collection::Slot,
             Self::Stop(..) => Collection::Stop,
+            Self::End(..) => Collection::End,
             Self::Latch(..) => Collection::Latch,
             Self::Range(_) => Collection::Range,
             Self::Holding(..) => Collection::Holding,
@@ -250,6 +256,7 @@ impl Key {
             | Self::Interpreter(id)
             | Self::Member(id) => [Some(id), None, None],
             Self::Stop(first, _, second)
+            | Self::End(first, _, second)
             | Self::Latch(first, second)
             | Self::Server(first, second)
             | Self::SharedPorts(first, second)
@@ -273,7 +280,11 @@ impl Key {
         if let Self::Stray(text) = self {
             return text.as_bytes().to_vec();
         }
-        let index = if let Self::Slot(_, index) | Self::Stop(_, index, _) = self { Some(*index) } else { None };
+        let index = if let Self::Slot(_, index) | Self::Stop(_, index, _) | Self::End(_, index, _) = self {
+            Some(*index)
+        } else {
+            None
+        };
         let digits = index.map(|index| {
             std::array::from_fn::<u8, 10, _>(|place| b'0' + (index / 10_u32.pow(9 - place as u32) % 10) as u8)
         });
@@ -315,6 +326,7 @@ mod tests {
             (Key::Tombstone("web".into()), "tombstone/web"),
             (Key::Slot("web".into(), 12), "actual/web/0000000012"),
             (Key::Stop("web".into(), 12, "k1".into()), "stop/web/0000000012/k1"),
+            (Key::End("web".into(), 12, "k1".into()), "end/web/0000000012/k1"),
             (Key::Latch("cell".into(), "ash".into()), "latch/cell/ash"),
             (Key::Range("game".into()), "port-range/game"),
             (Key::Holding("ash".into(), Arc::new(("game".into(), "red".into()))), "port-holding/ash/game/red"),

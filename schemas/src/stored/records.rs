@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{Key, MemberRecord, Slot, UnitRecord};
 use crate::backup::BackupId;
 use crate::{
-    Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, Interpreter, Object, PortHolding, PortRange,
-    Rollout, Route, ServerPort, StopRequest, Taint, Timestamp,
+    Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, InstanceEnd, Interpreter, Object, PortHolding,
+    PortRange, Rollout, Route, ServerPort, StopRequest, Taint, Timestamp,
 };
 
 /// A type that is stored under its own keys.
@@ -75,6 +75,7 @@ records! {
     Route(Route),
     Rollout(Rollout),
     Import(ImportMark),
+    End(InstanceEnd),
 }
 
 impl Record {

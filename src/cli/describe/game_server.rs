@@ -30,6 +30,7 @@ fn render(server: &GameServer) -> String {
     facts([
         ("Server", format!("{server}, uid {}", server.uid.unwrap_or_default())),
         ("State", format!("{} for {}", tables::server_state(server), age(status.since))),
+        ("End", status.ending.as_ref().map(|ending| format!("{}: {ending}", ending.cause)).unwrap_or_default()),
         ("Availability", status.availability.to_string()),
         ("Request keys", joined(&status.request_keys)),
         ("Cell", status.cell_id.clone().unwrap_or_default()),

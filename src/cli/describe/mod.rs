@@ -49,6 +49,8 @@ async fn cell(context: &Context, id: &str) -> Outcome {
     };
     context.format.show(&machine, |Machine { cell, actual, game_servers }| {
         let taints = facts(cell.taints.iter().map(|taint| (taint.key.as_str(), taint.value.clone())));
+        let withdrawn = cell.registration.withdrawn.clone().filter(|_| cell.present).unwrap_or_default();
+        let taints = taints + &facts([("Withdrawn", withdrawn)]);
         let servers = if game_servers.is_empty() { String::new() } else { tables::servers(game_servers) };
         let parts = [tables::cells(std::slice::from_ref(cell)), taints, tables::actual(actual), servers];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")

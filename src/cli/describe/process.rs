@@ -1,7 +1,7 @@
 //! A process, its copies, and why any of them is not running.
 
 use serde::Serialize;
-use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, Presence, Query, StopRequest};
+use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, ErrorCode, InstanceEnd, Presence, Query, StopRequest};
 
 use super::with_notes;
 use crate::cli::failure::Outcome;
@@ -13,6 +13,7 @@ struct Process {
     desired: Option<DesiredLrp>,
     actual: Vec<ActualLrp>,
     stop_requests: Vec<StopRequest>,
+    ends: Vec<InstanceEnd>,
     domain_fresh: bool,
     notes: Vec<String>,
 }
@@ -34,7 +35,12 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
     let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
     notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
-    Ok(Process { desired, actual: listing.items, stop_requests, domain_fresh, notes })
+    let ends = match client.list_instance_ends(&query).await {
+        // A daemon of release 0.1.0 has no such route.
+        Err(error) if error.code() == ErrorCode::Invalid => Vec::new(),
+        ends => ends?.items,
+    };
+    Ok(Process { desired, actual: listing.items, stop_requests, ends, domain_fresh, notes })
 }
 
 /// Why a record is not simply running, and what it waits for.
@@ -44,7 +50,10 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
     let policy = desired.and_then(|desired| desired.restart_policy).unwrap_or_default();
     let unwanted = desired.is_none_or(|desired| !desired.wants(lrp.index));
     Some(match (lrp.state, lrp.presence, &lrp.placement_error) {
-        _ if lrp.stopping => format!("waiting for {cell} to stop it"),
+        _ if lrp.stopping => match &lrp.ending {
+            Some(ending) => format!("{cell} is stopping it: {ending}"),
+            None => format!("waiting for {cell} to stop it"),
+        },
         _ if lrp.draining => "draining: its game server is spoken for, and it is stopped once that is free".to_owned(),
         _ if unwanted && domain_fresh => "not wanted; the next pass retires it".to_owned(),
         _ if unwanted => format!("not wanted, but left alone while domain {} is not fresh", lrp.domain),
@@ -65,6 +74,7 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
         (ActualState::Claimed, ..) if lrp.server_namespace.is_some() => {
             format!("waiting for it to start on {cell}, and call /ready")
         }
+        (ActualState::Claimed, ..) if lrp.starting => format!("started on {cell}, and not ready yet"),
         (ActualState::Claimed, ..) => format!("waiting for {cell} to start it"),
         _ => return None,
     })
@@ -99,6 +109,9 @@ fn render(guid: &str, process: &Process) -> String {
     };
     if !process.actual.is_empty() {
         text += &format!("\n{}", tables::actual(&process.actual));
+    }
+    if !process.ends.is_empty() {
+        text += &format!("\nLast ends:\n{}", tables::ends(&process.ends));
     }
     with_notes(text, &process.notes)
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 pub(super) use record::Record;
 use serde_json::Value;
 use tree::{Content, Node};
+use trimtab::FieldError;
 
 use super::failure::{Exit, Failure, Outcome};
 use super::text::{self, Fault};
@@ -22,6 +23,8 @@ pub(super) struct Document {
     pub(super) record: Record,
     /// Its file and line.
     pub(super) place: String,
+    /// What the store would accept and a cell would refuse, each with its file and line.
+    pub(super) warnings: Vec<String>,
 }
 
 /// Reads every file, and gives all their documents or all their faults.
@@ -56,7 +59,8 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
             Ok(nodes) => (nodes, Vec::new()),
             Err(fault) => (Vec::new(), vec![fault]),
         };
-        for node in nodes {
+        for mut node in nodes {
+            keep_commands_as_typed(&mut node);
             match Record::decode(node.to_value()) {
                 Ok(record) => {
                     let place = format!("{file}:{}", node.line);
@@ -66,7 +70,9 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
                             format!("{} {} is also at {first}", record.kind(), record.name()),
                         ));
                     }
-                    documents.push(Document { record, place });
+                    let warning = |bad: &FieldError| Fault::at(node.line_of(&bad.field), bad).in_file(&file);
+                    let warnings = record.warnings().iter().take(FAULTS_SHOWN_MAX).map(warning).collect();
+                    documents.push(Document { record, place, warnings });
                 }
                 Err(error) => faults.extend(error.fields().iter().map(|bad| Fault::at(node.line_of(&bad.field), bad))),
             }
@@ -79,6 +85,20 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
         messages.push(format!("and {more} more"));
     }
     if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
+}
+
+/// A process gets its arguments and variables as text, so `1.10` there must not become `1.1`.
+fn keep_commands_as_typed(document: &mut Node) {
+    if document.field("kind").is_none_or(|kind| kind.to_value() != "DesiredLrp")
+        || document.field("apiVersion").is_some()
+    {
+        return;
+    }
+    for run in document.field("actions").into_iter().flat_map(Node::children).filter_map(|action| action.field("run")) {
+        for name in ["args", "env"] {
+            run.field(name).into_iter().flat_map(Node::children).for_each(Node::keep_as_typed);
+        }
+    }
 }
 
 fn documents_of(parsed: Vec<Node>) -> Result<Vec<Node>, Fault> {

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use trimtab::{DesiredLrp, Domain, Error, GameServer, Group, Interpreter, Member, Object, PortRange, Rollout, Route};
+use trimtab::{
+    DesiredLrp, Domain, Error, FieldError, GameServer, Group, Interpreter, Member, Object, PortRange, Rollout, Route,
+};
 use trimtab_schemas::check::cut;
 use trimtab_schemas::input;
 
@@ -59,6 +61,11 @@ impl Record {
             Self::Interpreter(interpreter) => interpreter.name().to_owned(),
             Self::Object(object) => object.key.to_string(),
         }
+    }
+
+    /// What `trimtab cell` would refuse. The store accepts it, since another agent may not.
+    pub(super) fn warnings(&self) -> Vec<FieldError> {
+        if let Self::DesiredLrp(lrp) = self { crate::cell::command::faults(&lrp.actions) } else { Vec::new() }
     }
 
     /// Records are applied in this order, and deleted in reverse.

@@ -1,21 +1,28 @@
 //! Parses YAML or JSON into values that remember their lines.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 use trimtab_schemas::check::NESTING_MAX;
 
 use crate::cli::text::{Fault, line_after};
 
 const VALUES_MAX: usize = 1_000_000;
+/// What a number that JSON cannot hold is read as, until its own text is known.
+const NOT_JSON: [&str; 3] = [".nan", ".inf", "-.inf"];
 const ALIASED_MAX: usize = 250_000;
 
 /// A value, and the line that it, or the key that names it, is on.
 pub(super) struct Node {
     pub(super) line: u64,
     pub(super) content: Content,
+    /// Where the value is written, in bytes.
+    span: Range<usize>,
+    /// The text of a scalar that is not read as text, and would print otherwise than it was typed.
+    typed: Option<String>,
 }
 
 pub(super) enum Content {
@@ -50,13 +57,47 @@ impl Node {
         step.map_or(self.line, |(node, rest)| node.line_of(rest))
     }
 
-    fn shift(&mut self, lines: u64) {
-        self.line += lines;
+    pub(super) fn field(&mut self, wanted: &str) -> Option<&mut Self> {
+        let Content::Map(fields) = &mut self.content else { return None };
+        fields.iter_mut().find(|(name, _)| name == wanted).map(|(_, node)| node)
+    }
+
+    /// The items of a list, or the values of a map.
+    pub(super) fn children(&mut self) -> Vec<&mut Self> {
         match &mut self.content {
-            Content::Scalar(_) => {}
-            Content::List(items) => items.iter_mut().for_each(|node| node.shift(lines)),
-            Content::Map(fields) => fields.iter_mut().for_each(|(_, node)| node.shift(lines)),
+            Content::Scalar(_) => Vec::new(),
+            Content::List(items) => items.iter_mut().collect(),
+            Content::Map(fields) => fields.iter_mut().map(|(_, node)| node).collect(),
         }
+    }
+
+    /// Makes a scalar text if it would otherwise lose its spelling. Any other stays as earlier releases stored it.
+    pub(super) fn keep_as_typed(&mut self) {
+        if let Some(typed) = self.typed.take() {
+            self.content = Content::Scalar(Value::String(typed));
+        }
+    }
+
+    /// Completes a node from the `source` that it was parsed from, which starts after so many `lines`.
+    fn locate(&mut self, source: &str, lines: u64) {
+        self.line += lines;
+        let typed = source.get(self.span.clone());
+        // A number that JSON cannot hold, such as the commit 12e4567, is text wherever it stands.
+        if let (Content::Scalar(Value::String(text)), Some(typed)) = (&mut self.content, typed)
+            && NOT_JSON.contains(&text.as_str())
+            && typed.starts_with(|first: char| first.is_ascii_digit() || ".+-".contains(first))
+        {
+            typed.clone_into(text);
+        }
+        self.typed = match &self.content {
+            Content::Scalar(Value::Null) => {
+                Some(typed.filter(|text| !text.contains([':', '-', ','])).unwrap_or_default().trim())
+            }
+            Content::Scalar(value) if !value.is_string() => typed.filter(|text| *text != value.to_string().as_str()),
+            _ => None,
+        }
+        .map(str::to_owned);
+        self.children().into_iter().for_each(|child| child.locate(source, lines));
     }
 }
 
@@ -68,6 +109,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
             // `no` and `on` are words, and `007` is not seven.
             strict_booleans: true,
             leading_zero_numbers_as_strings: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             reject_unsupported_tags: true,
             with_snippet: false,
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: ALIASED_MAX },
@@ -86,7 +128,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
             Fault { line: fault.line.map(|line| line + lines_before), ..fault }
         })?;
         for mut document in parsed {
-            document.shift(lines_before);
+            document.locate(part, lines_before);
             documents.push(document);
         }
         lines_before += line_after(part.as_bytes()) - 1;
@@ -134,8 +176,10 @@ fn json_values(text: &str) -> Option<Vec<&str>> {
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { value, referenced, .. } = Spanned::<Content>::deserialize(deserializer)?;
-        Ok(Self { line: referenced.line(), content: value })
+        let Spanned { value, referenced, defined } = Spanned::<Content>::deserialize(deserializer)?;
+        let [start, length] =
+            [defined.span().byte_offset(), defined.span().byte_len()].map(|bytes| bytes.unwrap_or_default() as usize);
+        Ok(Self { line: referenced.line(), content: value, span: start..start + length, typed: None })
     }
 }
 
@@ -164,6 +208,14 @@ impl<'de> Visitor<'de> for ContentVisitor {
 
     visit_scalars! { visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str) }
 
+    fn visit_i128<E>(self, _: i128) -> Result<Content, E> {
+        Ok(Content::Scalar(NOT_JSON[0].into()))
+    }
+
+    fn visit_u128<E>(self, _: u128) -> Result<Content, E> {
+        Ok(Content::Scalar(NOT_JSON[0].into()))
+    }
+
     fn visit_unit<E>(self) -> Result<Content, E> {
         Ok(Content::Scalar(Value::Null))
     }
@@ -178,8 +230,8 @@ impl<'de> Visitor<'de> for ContentVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
         let mut fields = Vec::new();
-        while let Some((name, content)) = map.next_entry::<Spanned<String>, Content>()? {
-            fields.push((name.value, Node { line: name.referenced.line(), content }));
+        while let Some((name, node)) = map.next_entry::<Spanned<String>, Node>()? {
+            fields.push((name.value, Node { line: name.referenced.line(), ..node }));
         }
         Ok(Content::Map(fields))
     }

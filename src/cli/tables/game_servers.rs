@@ -80,7 +80,8 @@ pub(in crate::cli) fn allocations(allocations: &[Allocation]) -> String {
             held.cell_id.clone(),
             held.address.clone(),
             dash_if_empty(server_ports(&held.ports)),
+            if held.ended { "ended" } else { "live" }.to_owned(),
         ]
     };
-    titled(["KEY", "SERVER", "FOR", "CELL", "ADDRESS", "PORTS"], allocations.iter().map(row))
+    titled(["KEY", "SERVER", "FOR", "CELL", "ADDRESS", "PORTS", "STATE"], allocations.iter().map(row))
 }

@@ -1,6 +1,6 @@
 //! LRPs, stop requests, cells and domains.
 
-use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, PortMapping, Presence, StopRequest};
+use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, InstanceEnd, PortMapping, Presence, StopRequest};
 
 use super::dash_if_empty;
 use crate::cli::output::{age, joined, millis, or_dash, titled};
@@ -46,6 +46,17 @@ pub(in crate::cli) fn ports(ports: &[PortMapping]) -> String {
     }))
 }
 
+/// The newest comes first.
+pub(in crate::cli) fn ends(ends: &[InstanceEnd]) -> String {
+    let mut ends = Vec::from_iter(ends);
+    ends.sort_by_key(|end| std::cmp::Reverse(end.at));
+    let row = |InstanceEnd { instance, at, ending, .. }: &InstanceEnd| {
+        let (name, cell) = (instance.instance_guid.clone(), instance.cell_id.clone());
+        [name, format!("{} ago", age(*at)), cell, ending.cause.to_string(), ending.to_string()]
+    };
+    titled(["INSTANCE", "ENDED", "CELL", "CAUSE", "REASON"], ends.into_iter().map(row))
+}
+
 pub(in crate::cli) fn stops(requests: &[StopRequest]) -> String {
     let row = |stop: &StopRequest| {
         [stop.process_guid.clone(), stop.index.to_string(), stop.instance_guid.clone(), or_dash(stop.cell_id.as_ref())]
@@ -57,7 +68,12 @@ pub(in crate::cli) fn cells(cells: &[Cell]) -> String {
     let row = |Cell { registration: cell, taints, present, .. }: &Cell| {
         [
             cell.cell_id.clone(),
-            if *present { "present" } else { "absent" }.to_owned(),
+            match (present, &cell.withdrawn) {
+                (false, _) => "absent",
+                (true, None) => "present",
+                (true, Some(_)) => "present,withdrawn",
+            }
+            .to_owned(),
             cell.stack.clone(),
             or_dash(cell.zone.as_ref()),
             or_dash(cell.host.as_ref()),

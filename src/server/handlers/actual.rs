@@ -74,6 +74,15 @@ pub(in crate::server) async fn remove(call: Call) -> Reply {
     no_content(call.store().lrps().remove_actual_lrp_for_index(guid, call.index()?, instance_guid).await?)
 }
 
+pub(in crate::server) async fn report_instance(call: Call) -> Reply {
+    let report = call.body()?;
+    ok(call.store().lrps().report_instance(&report).await?)
+}
+
+pub(in crate::server) async fn list_ends(call: Call) -> Reply {
+    ok(call.store().lrps().list_instance_ends(&call.query()?).await?)
+}
+
 pub(in crate::server) async fn list_stops(call: Call) -> Reply {
     ok(call.store().lrps().get_all_stop_lrp_instances(&call.query()?).await?)
 }

@@ -14,6 +14,10 @@ const TIMES = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
 function describe(event) {
   const record = event.after ?? event.before ?? event.request ?? event;
   const { process_guid, index, cell_id } = record;
+  if (event.kind === 'instance_ended') {
+    const { instance, ending } = event.end;
+    return joined([`${instance.process_guid}/${instance.index}`, instance.cell_id, ending.reason]);
+  }
   if (event.kind.startsWith('desired')) return joined([process_guid, `${record.instances} wanted`]);
   if (index !== undefined) {
     return joined([`${process_guid}/${index}`, event.after && instanceState(record), cell_id, event.crash_reason]);

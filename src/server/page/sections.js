@@ -52,7 +52,7 @@ function cells(model, filter) {
       return held > 0 || name === 'default' ? gauge(held, max - min + 1, name) : [];
     });
     const taints = cell.taints.map((/** @type {Stored} */ { key, value }) => (value ? `${key}: ${value}` : key));
-    const marks = note(joined([!cell.present && 'absent', ...taints]), 'trouble');
+    const marks = note(joined([!cell.present && 'absent', cell.present && cell.withdrawn && `withdrawn: ${cell.withdrawn}`, ...taints]), 'trouble');
     const columns = [
       [shape('h3', {}, cell.cell_id), note(joined([cell.zone, cell.stack, cell.host])), marks],
       number(usage.instances),
@@ -63,7 +63,7 @@ function cells(model, filter) {
     return shape('tr', {}, columns.map((content) => shape('td', {}, content)));
   };
   const entries = model.listings.cells.map((cell) => (
-    { name: cell.cell_id, isTroubled: !cell.present || cell.taints.length > 0, draw: () => row(cell) }));
+    { name: cell.cell_id, isTroubled: !cell.present || Boolean(cell.withdrawn) || cell.taints.length > 0, draw: () => row(cell) }));
   const head = shape('tr', {}, ['Cell', 'Instances', 'Memory', 'Disk', 'Ports'].map((text) => shape('th', {}, text)));
   return section('Cells', entries, filter, (rows) => shape('table', {}, [head, ...rows]));
 }

@@ -1,7 +1,10 @@
 //! The routes of LRPs, stop requests, cells and domains.
 
 use actix_web::http::Method;
-use trimtab::{ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, Listing, StopRequest, Taint};
+use trimtab::{
+    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ReportReceipt,
+    StopRequest, Taint,
+};
 
 use super::{Route, route};
 use crate::server::admission::Class;
@@ -83,6 +86,14 @@ fn actual_routes() -> Vec<Route> {
             .is("remove_actual_lrp", "Delete the record that an instance holds")
             .also(&[Role::Cell])
             .gives_nothing(204),
+        route(Method::POST, "/v1/instance-reports", actual::report_instance)
+            .is("report_instance", "Say how an instance is doing, and pass on its game server's calls")
+            .also(&[Role::Cell])
+            .takes::<InstanceReport>()
+            .gives::<ReportReceipt>(200),
+        route(Method::GET, "/v1/instance-ends", actual::list_ends)
+            .is("list_instance_ends", "List how placed instances last ended")
+            .lists::<InstanceEnd>(&["process_guid", "index", "domain", "cell_id"]),
         route(Method::GET, "/v1/stop-requests", actual::list_stops)
             .is("list_stop_requests", "List stop requests")
             .lists::<StopRequest>(&["process_guid", "index", "domain", "cell_id"]),

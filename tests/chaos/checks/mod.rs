@@ -17,6 +17,8 @@ use crate::replay::Replay;
 /// The first thing found wrong.
 pub type Verdict = Result<(), String>;
 type Checker = fn(&Replay) -> Verdict;
+/// A name, its promise and its checker.
+type Guarantee<H> = (&'static str, &'static str, fn(&H) -> Verdict);
 
 const GUARANTEES: [(&str, &str, Checker); 10] = [
     ("durable", "an acknowledged write survives", calls::durable),
@@ -32,9 +34,12 @@ const GUARANTEES: [(&str, &str, Checker); 10] = [
 ];
 
 /// Each broken guarantee, like `fenced (a deposed leader writes nothing): at revision 7 ...`.
-pub fn judge(history: &History) -> Vec<String> {
-    let replay = Replay::of(history);
+pub fn objections<H>(history: &H, guarantees: &[Guarantee<H>]) -> Vec<String> {
     let broken =
-        GUARANTEES.iter().filter_map(|(name, promise, checker)| Some((name, promise, checker(&replay).err()?)));
+        guarantees.iter().filter_map(|(name, promise, checker)| Some((name, promise, checker(history).err()?)));
     broken.map(|(name, promise, evidence)| format!("{name} ({promise}): {evidence}")).collect()
+}
+
+pub fn judge(history: &History) -> Vec<String> {
+    objections(&Replay::of(history), &GUARANTEES.map(|(name, promise, checker)| (name, promise, checker as _)))
 }

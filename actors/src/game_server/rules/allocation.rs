@@ -8,6 +8,7 @@ use trimtab_schemas::{
 use super::choice::choose;
 use super::{edit, rely_on_cell};
 use crate::game_server::Steering;
+use crate::snapshot::Snapshot;
 use crate::tx::Tx;
 
 /// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
@@ -20,6 +21,32 @@ fn lasts(tx: &mut Tx<'_>, allocation: &Allocation) -> bool {
     })
 }
 
+/// Whether the server that an allocation names has stopped, or is being deleted, or is gone.
+pub(crate) fn has_ended(snapshot: &Snapshot, allocation: &Allocation) -> bool {
+    let server = snapshot.get::<GameServer>(&Collection::Server.named(&allocation.namespace, &allocation.name));
+    server.is_ok_and(|server| server.is_none_or(|server| server.is_being_deleted()))
+}
+
+/// A stored allocation as callers see it.
+pub(in crate::game_server) fn as_seen(snapshot: &Snapshot, stored: &Allocation) -> Allocation {
+    let mut allocation = stored.clone();
+    allocation.ended = has_ended(snapshot, stored);
+    allocation
+}
+
+/// Takes a key off a server, and says whether it was there.
+pub(super) fn give_back(server: &mut GameServer, request_key: &str, allocation: Option<&Allocation>) -> bool {
+    if !server.status.request_keys.remove(request_key) {
+        return false;
+    }
+    allocation.iter().for_each(|allocation| allocation.undo_counters(server));
+    server.status.has_hosted |= server.status.instance.is_some() && request_key != server.name;
+    if server.status.request_keys.is_empty() {
+        server.status.availability = Availability::Idle;
+    }
+    true
+}
+
 pub(in crate::game_server) fn allocate(
     tx: &mut Tx<'_>,
     request: &AllocationRequest,
@@ -29,7 +56,7 @@ pub(in crate::game_server) fn allocate(
     let record = Collection::Allocation.named(&request.namespace, request_key);
     if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
         tx.may_act_on(Some(&first.cell_id))?;
-        return Ok((*first).clone());
+        return Ok(as_seen(tx.world.snapshot, &first));
     }
     let any = [ServerSelector::default()];
     for selector in if request.selectors.is_empty() { &any } else { &request.selectors[..] } {
@@ -67,12 +94,8 @@ pub(in crate::game_server) fn release(tx: &mut Tx<'_>, key: &Key, record: &Key) 
     let stale =
         || Error::new(ErrorCode::StaleAllocation, format!("the key {request_key} holds no allocation of that server"));
     let released = edit(tx, key, |tx, server| {
-        if !server.status.request_keys.remove(request_key) {
+        if !give_back(server, request_key, allocation.as_deref()) {
             return Err(stale());
-        }
-        allocation.iter().for_each(|allocation| allocation.undo_counters(server));
-        if server.status.request_keys.is_empty() {
-            server.status.availability = Availability::Idle;
         }
         tx.delete(record.clone());
         Ok(())

@@ -1,9 +1,9 @@
 //! A fleet's game servers, each of which follows the holder of an actual LRP in the same write.
 
-use trimtab_schemas::stored::{Collection, Key, Slot};
+use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Availability, ConstraintCause, DesiredLrp, Error, ErrorCode, GameServer, Ingress, Result,
-    ServerState, StateReason, UNHEALTHY, Workload, WorkloadPhase,
+    ActualLrp, ActualState, Availability, ConstraintCause, DesiredLrp, EndCause, Ending, Error, ErrorCode, GameServer,
+    Ingress, Result, ServerState, StateReason, Workload, WorkloadPhase,
 };
 
 use super::{edit, key_of, lifecycle, placement, save};
@@ -77,44 +77,68 @@ pub(crate) fn create(tx: &mut Tx<'_>, lrp: &DesiredLrp, record: &mut ActualLrp) 
     Ok(())
 }
 
-/// Brings the servers of a slot's holders into line with a write of it. One that is gone or unreadable is left.
-pub(crate) fn follow(tx: &mut Tx<'_>, before: &Slot, after: &Slot) {
-    for (old, key) in before.records.iter().filter_map(|old| Some((old, server_key(old)?))) {
-        let _ = match after.records.iter().find(|new| new.instance_guid == old.instance_guid) {
-            Some(new) if new == old => continue,
-            Some(new) => edit(tx, &key, |tx, server| {
-                carry_on(tx, server, new);
-                Ok(())
-            }),
-            None => edit(tx, &key, |tx, server| {
-                end(tx, server, old, after);
-                Ok(())
-            }),
-        };
-    }
+/// Whether a matchmaker holds a record's server, or ever did. A server that allocates itself uses its name as the key.
+pub(crate) fn has_hosted(tx: &mut Tx<'_>, record: &ActualLrp) -> bool {
+    let server = server_key(record).and_then(|key| tx.get::<GameServer>(&key).ok()?);
+    server.is_some_and(|server| {
+        server.status.has_hosted || server.status.request_keys.iter().any(|key| *key != server.name)
+    })
+}
+
+/// A server that is gone or unreadable is left as it is.
+fn edit_server(tx: &mut Tx<'_>, record: &ActualLrp, change: impl FnOnce(&mut Tx<'_>, &mut GameServer)) {
+    let Some(key) = server_key(record) else { return };
+    let _ = edit(tx, &key, |tx, server| {
+        change(tx, server);
+        Ok(())
+    });
 }
 
 fn set_phase(server: &mut GameServer, phase: WorkloadPhase) {
     server.status.workload.get_or_insert_default().phase = Some(phase);
 }
 
-fn carry_on(tx: &mut Tx<'_>, server: &mut GameServer, record: &ActualLrp) {
-    if let Some(host) = &record.host {
-        set_phase(server, WorkloadPhase::Running);
-        (server.status.address, server.status.ingress) = (Some(host.clone()), vec![Ingress::new(host)]);
+/// The phase of a workload that ended so. A server that leaves early has still left in good order.
+fn phase_after(cause: EndCause) -> WorkloadPhase {
+    match cause {
+        EndCause::Stopped | EndCause::Finished | EndCause::FinishedEarly => WorkloadPhase::Succeeded,
+        _ => WorkloadPhase::Failed,
     }
-    lifecycle::constrain(server, ConstraintCause::Fleet, record.stopping || record.draining, tx.world.now);
 }
 
-/// The ports go with the holder, as any copy's do.
-fn end(tx: &mut Tx<'_>, server: &mut GameServer, holder: &ActualLrp, slot: &Slot) {
-    let crashed = slot.records.iter().find(|record| record.last_crashed_instance == holder.instance_guid);
-    let is_reachable = holder.cell_id.as_ref().is_some_and(|cell| tx.world.snapshot.is_present(cell));
-    let uncrashed = if is_reachable { WorkloadPhase::Succeeded } else { WorkloadPhase::Gone };
-    set_phase(server, crashed.map_or(uncrashed, |_| WorkloadPhase::Failed));
-    let reason = crashed.and_then(|record| record.crash_reason.as_ref());
-    if !server.is_stopped() && reason.is_some_and(|reason| reason.starts_with(UNHEALTHY)) {
-        lifecycle::enter(server, (ServerState::Failed, Some(StateReason::Unhealthy)), tx.world.now);
+/// Puts a server in its final state, which may be before its process has gone.
+fn conclude(tx: &Tx<'_>, server: &mut GameServer, ending: &Ending) {
+    server.status.ending = Some(Box::new(ending.clone()));
+    if !server.is_stopped() {
+        let is_clean = phase_after(ending.cause) == WorkloadPhase::Succeeded;
+        let state = if is_clean { ServerState::Exited } else { ServerState::Failed };
+        let reason = (ending.cause == EndCause::Unhealthy).then_some(StateReason::Unhealthy);
+        lifecycle::enter(server, (state, reason), tx.world.now);
     }
-    placement::vacate(tx, server);
+}
+
+/// Brings a holder's server into line with a change of its record.
+pub(crate) fn carry_on(tx: &mut Tx<'_>, record: &ActualLrp) {
+    edit_server(tx, record, |tx, server| {
+        if let Some(host) = &record.host {
+            set_phase(server, WorkloadPhase::Running);
+            (server.status.address, server.status.ingress) = (Some(host.clone()), vec![Ingress::new(host)]);
+        }
+        lifecycle::constrain(server, ConstraintCause::Fleet, record.stopping || record.draining, tx.world.now);
+        record.ending.iter().for_each(|ending| conclude(tx, server, ending));
+    });
+}
+
+/// Ends the server of a holder that has left its record. The ports go with the holder, as any copy's do.
+pub(crate) fn end(tx: &mut Tx<'_>, holder: &ActualLrp, ending: &Ending, is_reported: bool) {
+    edit_server(tx, holder, |tx, server| {
+        if ending.cause == EndCause::Lost && !is_reported {
+            set_phase(server, WorkloadPhase::Gone);
+            server.status.ending = Some(Box::new(ending.clone()));
+        } else {
+            set_phase(server, phase_after(ending.cause));
+            conclude(tx, server, ending);
+        }
+        placement::vacate(tx, server);
+    });
 }

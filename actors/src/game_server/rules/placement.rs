@@ -89,7 +89,7 @@ fn cells<'a>(snapshot: &'a Snapshot, server: &GameServer) -> Vec<&'a Id> {
             .get::<CellRecord>(&Key::Cell((*cell).clone()))
             .ok()
             .flatten()
-            .is_some_and(|cell| cell.taints.is_empty())
+            .is_some_and(|cell| cell.taints.is_empty() && cell.registration.withdrawn.is_none())
     };
     let mut cells: Vec<&Id> =
         snapshot.scan(Collection::Presence).filter_map(|(key, _)| key.id()).filter(untainted).collect();

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use trimtab_schemas::ActualState::{Claimed, Crashed, Running, Unclaimed};
-use trimtab_schemas::Presence::{Evacuating, Ordinary};
+use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{
-    ActualLrp, DEFAULT_DOMAIN, DesiredLrp, Error, Evacuation, Instance, PortMapping, Result, RunReport, cut_reason,
+    ActualLrp, CellRegistration, DEFAULT_DOMAIN, DesiredLrp, EndCause, Ending, Error, Evacuation, Instance,
+    PortMapping, Result, RunReport, UNHEALTHY, cut_reason,
 };
 
-use super::backoff::{Restart, policy_of, restart};
-use super::ports;
 use super::slot::{SlotEdit, vacate};
-use super::stop::{request_stops, retire};
+use super::stop::{is_reachable, request_stops, retire};
+use super::{failure, ports};
 use crate::game_server::fleet;
 use crate::placement::must_fit;
 use crate::ports::latch_cell;
 use crate::tx::Tx;
 
-fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
+pub(super) fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
     tx.may_act_on(Some(&caller.cell_id))?;
     SlotEdit::open(tx, &caller.process_guid.as_str().into(), caller.index)
 }
@@ -74,6 +74,7 @@ fn early_answer(slot: &SlotEdit, caller: &Instance) -> Option<Result<ActualLrp>>
 
 /// Gives a record a new holder, with what that takes of its cell but for ports.
 fn hand_to(tx: &mut Tx<'_>, record: &mut ActualLrp, caller: &Instance, lrp: Option<&DesiredLrp>) {
+    lrp.map(|lrp| failure::forgive(record, lrp));
     vacate(record, Claimed);
     (record.instance_guid, record.cell_id) = (Some(caller.instance_guid.clone()), Some(caller.cell_id.clone()));
     (record.memory_mb, record.disk_mb) = lrp.map_or((0, 0), |lrp| (lrp.memory_mb, lrp.disk_mb));
@@ -126,7 +127,10 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
     // A placed copy that has been replaced keeps its record, ports and room until its cell has stopped it.
-    let lingers = |record: &ActualLrp| record.placed && record.presence == Evacuating;
+    let is_back = slot.get(Suspect).is_some_and(|suspect| suspect.placed && is_reachable(tx, suspect));
+    let lingers = |record: &ActualLrp| {
+        record.placed && (record.presence == Evacuating || (record.presence == Suspect && is_back))
+    };
     let on_this_cell = slot.records.iter().filter(|record| record.cell_id.as_ref() == Some(&caller.cell_id));
     let displaced: Vec<PortMapping> = on_this_cell
         .filter(|record| !caller.holds(record) && !lingers(record))
@@ -155,38 +159,44 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         hand_to(tx, record, caller, lrp.as_deref());
         record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
     }
-    record.state = Running;
+    (record.state, record.starting) = (Running, false);
     record.host = Some(report.host.clone());
     record.ports.clone_from(&report.ports);
     save_ordinary(tx, slot)
 }
 
+/// Takes a holder off its record, and says whether that record stays, to be tried again.
+pub(super) fn depart(tx: &mut Tx<'_>, slot: &mut SlotEdit, caller: &Instance, ending: Ending) -> Result<bool> {
+    // Or a cell could leave work for a scheduler, by reporting a copy that nobody wants and then its crash.
+    let is_unasked = tx.only_cell.is_some() && !may_be_wanted(tx, slot);
+    let is_retired = |record: &ActualLrp| record.presence != Ordinary || (record.stopping && record.ending.is_none());
+    let is_over = |record: &ActualLrp| is_retired(record) || is_unasked || !ending.cause.is_failure();
+    let stays = slot.remove(|record| caller.holds(record) && is_over(record)) == 0;
+    if stays {
+        // An unreadable desired record must not stop a crash from being recorded.
+        let lrp = desired(tx, slot).ok().flatten();
+        let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
+        if !caller.holds(record) {
+            return Err(refuse(record));
+        }
+        failure::count(tx.world, record, &ending, lrp.as_deref());
+    }
+    slot.departure = Some((caller.instance_guid.clone(), ending));
+    Ok(stays)
+}
+
 /// Returns the record that counted the crash, or none if the caller's record was just deleted.
 pub(in crate::lrp) fn crash(tx: &mut Tx<'_>, caller: &Instance, reason: &str) -> Result<Option<ActualLrp>> {
     let mut slot = open(tx, caller)?;
-    // Or a cell could leave work for a scheduler, by reporting a copy that nobody wants and then its crash.
-    let is_unasked = tx.only_cell.is_some() && !may_be_wanted(tx, &slot);
-    if slot.remove(|record| caller.holds(record) && (record.presence != Ordinary || record.stopping || is_unasked)) > 0
-    {
-        slot.save(tx);
-        return Ok(None);
-    }
     if let Some(record) = saw_crash_of(&slot, caller) {
         return Ok(Some(record.clone()));
     }
-    // An unreadable desired record must not stop a crash from being recorded.
-    let policy = policy_of(desired(tx, &slot).ok().flatten().as_deref());
-    let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
-    if !caller.holds(record) {
-        return Err(refuse(record));
+    let cause = if reason.starts_with(UNHEALTHY) { EndCause::Unhealthy } else { EndCause::Crashed };
+    if depart(tx, &mut slot, caller, Ending::new(cause, reason))? {
+        return save_ordinary(tx, slot).map(Some);
     }
-    let ran_long = record.state == Running && tx.world.now.since(record.since) > tx.world.timing.crash_reset_after;
-    record.crash_count = if ran_long { 1 } else { record.crash_count.saturating_add(1) };
-    record.crash_reason = Some(cut_reason(reason).to_owned());
-    record.last_crashed_instance = Some(caller.instance_guid.clone());
-    let at_once = restart(record.crash_count, policy, tx.world.timing) == Restart::AtOnce;
-    vacate(record, if at_once { Unclaimed } else { Crashed });
-    save_ordinary(tx, slot).map(Some)
+    slot.save(tx);
+    Ok(None)
 }
 
 pub(crate) fn fail_placement(tx: &mut Tx<'_>, guid: &Id, index: u32, reason: &str) -> Result<Option<ActualLrp>> {
@@ -213,6 +223,14 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     let mut slot = open(tx, caller)?;
     let replacement_crashed = slot.get(Ordinary).is_some_and(|record| record.state == Crashed);
     let wanted = may_be_wanted(tx, &slot);
+    // The copy that this one replaced may still be stopping, and an index has room for one that evacuates. A cell that
+    // names its agent asks again. One of release 0.1.0 would not, so for that the older record is deleted.
+    let must_wait = slot.get(Evacuating).is_some_and(|older| older.placed && older.stopping)
+        && tx
+            .world
+            .snapshot
+            .get::<CellRegistration>(&Key::Presence(caller.cell_id.as_str().into()))
+            .is_ok_and(|cell| cell.is_some_and(|cell| cell.agent.is_some()));
     let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {
         return Ok(Evacuation::Destroy);
     };
@@ -222,17 +240,17 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
             Evacuation::Keep
         }
         _ if record.stopping || !wanted || record.server_namespace.is_some() => Evacuation::Destroy,
-        (Claimed, Ordinary) => {
+        (Claimed, Ordinary) if !record.placed => {
             vacate(record, Unclaimed);
             Evacuation::Destroy
         }
         (Claimed, _) => Evacuation::Destroy,
         (_, Evacuating) if replacement_crashed => Evacuation::Destroy,
         (_, Evacuating) => Evacuation::Keep,
+        _ if must_wait => Evacuation::Keep,
         _ => {
             record.presence = Evacuating;
             let domain = record.domain.clone();
-            // The copy that this one replaced may still be stopping, and an index has room for one that evacuates.
             slot.remove(|other| other.presence == Evacuating && !caller.holds(other));
             slot.fill(tx, &domain);
             Evacuation::Keep

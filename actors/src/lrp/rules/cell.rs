@@ -1,7 +1,7 @@
 //! Cells: a durable record that operators mark, beside a leased presence that heartbeats keep.
 
 use trimtab_schemas::stored::{CellRecord, Id, Key};
-use trimtab_schemas::{Cell, CellRegistration, Error, Result, Taint};
+use trimtab_schemas::{Cell, CellRegistration, Error, ErrorCode, Result, Taint};
 
 use crate::tx::Tx;
 
@@ -9,6 +9,16 @@ const TAINTS_MAX: usize = 64;
 
 pub(in crate::lrp) fn missing(id: &str) -> Error {
     Error::not_found(format_args!("the cell {id}"))
+}
+
+/// Two agents under one id would each start everything, and each report the other's instances as lost.
+pub(in crate::lrp) fn must_be_same_agent(present: &CellRegistration, caller: &CellRegistration) -> Result<()> {
+    if present.agent.is_none() || present.agent == caller.agent {
+        return Ok(());
+    }
+    let place = present.host.as_ref().map(|host| format!(" at {host}")).unwrap_or_default();
+    let cause = format!("another agent{place} is present as the cell {}; give this one its own id", present.cell_id);
+    Err(Error::new(ErrorCode::Conflict, cause))
 }
 
 /// Brings the durable record up to date, keeping its taints. One that is unreadable may hold some, so it stays.

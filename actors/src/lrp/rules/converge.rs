@@ -1,17 +1,22 @@
 //! The convergence rules for one slot, applied in order as one write.
 
+use std::time::Duration;
+
 use trimtab_schemas::ActualState::{Claimed, Crashed, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key, Slot};
-use trimtab_schemas::{ActualLrp, DesiredLrp, Result, RuleCounts, Timestamp};
+use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Result, RuleCounts, Timestamp};
 
 use super::backoff::restart_due;
 use super::desired::tombstone;
+use super::failure;
 use super::slot::{SlotEdit, vacate};
 use super::stop::{is_reachable, request_stops, retire};
 use crate::game_server::fleet::{self, Usage};
-use crate::settings::Timing;
 use crate::tx::{Tx, World};
+
+/// After an outage, a cell gets this long to say that it has started what it was given.
+const REPORT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(in crate::lrp) struct Converged {
@@ -33,18 +38,19 @@ pub(in crate::lrp) fn is_at_rest(world: World<'_>, slot: &Slot, is_present: impl
     matches!(&slot.records[..], [only] if only.presence == Ordinary
         && only.state != Crashed
         && !(only.stopping || only.draining)
-        && claim_due(only, world.timing).is_none_or(|due| due > world.now)
+        && claim_due(only, world).is_none_or(|due| due > world.now)
         && fleet::usage_on(world.snapshot, only) != Usage::Ended
         && only.cell_id.as_deref().is_none_or(is_present))
 }
 
-/// By when a placed copy must run.
-pub(in crate::lrp) fn claim_due(record: &ActualLrp, timing: &Timing) -> Option<Timestamp> {
+/// By when its cell must have started a placed copy. From then on the cell times it.
+pub(in crate::lrp) fn claim_due(record: &ActualLrp, world: World<'_>) -> Option<Timestamp> {
     let waits = record.placed
         && record.state == Claimed
         && record.presence == Ordinary
-        && !(record.stopping || record.draining);
-    waits.then(|| record.since.plus(timing.claim_limit))
+        && !(record.starting || record.stopping || record.draining);
+    let limit = world.timing.claim_limit;
+    waits.then(|| record.since.plus(limit).max(world.in_touch_since.plus(REPORT_GRACE.min(limit))))
 }
 
 pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order) -> Result<Converged> {
@@ -79,6 +85,11 @@ fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) 
 /// An absent cell may only be cut off, so its record is set aside and not deleted.
 fn follow_cells(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
     if slot.get(Suspect).is_some_and(|suspect| !suspect.stopping && is_reachable(tx, suspect)) {
+        // A placed replacement may have started, so if the index has room it stays listed until its cell has stopped it.
+        let has_room = slot.get(Evacuating).is_none();
+        if let Some(replacement) = slot.get_mut(Ordinary).filter(|record| record.placed && has_room) {
+            (replacement.presence, replacement.stopping) = (Evacuating, true);
+        }
         slot.remove(|record| record.presence == Ordinary);
         slot.get_mut(Suspect).into_iter().for_each(|suspect| suspect.presence = Ordinary);
         rules.restored = 1;
@@ -102,13 +113,18 @@ fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, order
     rules.created =
         ((desired.game_server.is_none() || order == Order::Create) && slot.fill(tx, &desired.domain)).into();
     if let Some(record) = slot.get_mut(Ordinary)
-        && claim_due(record, tx.world.timing).is_some_and(|due| due <= tx.world.now)
+        && claim_due(record, tx.world).is_some_and(|due| due <= tx.world.now)
     {
-        vacate(record, Unclaimed);
+        let (cell, limit) = (record.cell_id.as_deref().unwrap_or_default(), tx.world.timing.claim_limit);
+        let ending = Ending::new(EndCause::NotReady, format!("its cell {cell} did not report it within {limit:?}"));
+        let instance = record.instance_guid.clone();
+        failure::count(tx.world, record, &ending, Some(desired));
+        slot.departure = instance.map(|instance| (instance, ending));
         rules.claims_expired = 1;
     }
     if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
-        && restart_due(record, desired, tx.world.timing).is_some_and(|due| due <= tx.world.now)
+        && (failure::forgive(record, desired)
+            || restart_due(record, desired, tx.world.timing).is_some_and(|due| due <= tx.world.now))
     {
         record.state = Unclaimed;
         rules.restarted = 1;

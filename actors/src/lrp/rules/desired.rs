@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use trimtab_schemas::stored::{Id, Key, Tombstone};
-use trimtab_schemas::{Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Result, Tag};
+use trimtab_schemas::{
+    ActualState, Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Presence, Result, Tag,
+};
 
+use super::failure;
 use super::slot::SlotEdit;
 use super::stop::retire_all;
 use crate::ports::range_named;
@@ -124,7 +127,7 @@ pub(super) fn tombstone(tx: &mut Tx<'_>, guid: &Id) -> Option<Tombstone> {
     tx.get::<Tombstone>(&Key::Tombstone(guid.clone())).ok().flatten().map(|tombstone| *tombstone)
 }
 
-/// Fills an index that is wanted, or retires one that is not. For indices that a call has just made so.
+/// Fills an index that is wanted, or retires one that is not, and ends the back-off of a definition that is no more.
 pub(in crate::lrp) fn settle(tx: &mut Tx<'_>, guid: &Id, index: u32, may_retire: bool) -> Result<()> {
     let desired = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?;
     let mut slot = SlotEdit::open(tx, guid, index)?;
@@ -132,6 +135,8 @@ pub(in crate::lrp) fn settle(tx: &mut Tx<'_>, guid: &Id, index: u32, may_retire:
         Some(fleet) if fleet.game_server.is_some() => {}
         Some(desired) => {
             slot.fill(tx, &desired.domain);
+            let crashed = slot.get_mut(Presence::Ordinary).filter(|record| record.state == ActualState::Crashed);
+            crashed.map(|record| failure::forgive(record, &desired));
             slot.save(tx);
         }
         None if may_retire => retire_all(tx, slot),

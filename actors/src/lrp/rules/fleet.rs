@@ -30,6 +30,8 @@ struct Row {
     stage: Stage,
     is_current: bool,
     index: Reverse<u32>,
+    /// It is not running, and its last instance failed within seconds.
+    is_retrying: bool,
 }
 
 pub(in crate::lrp) struct FleetPlan {
@@ -42,6 +44,8 @@ pub(in crate::lrp) struct FleetPlan {
 /// None for a record that is on its way out.
 fn stage_of(record: &ActualLrp, usage: Usage) -> Option<Stage> {
     Some(match (record.state, usage) {
+        // It keeps its index and its crash count, so a server at a new index would bypass its back-off.
+        _ if record.ending.as_ref().is_some_and(|ending| ending.cause.is_failure()) => Stage::Waiting,
         _ if record.stopping || usage == Usage::Ended || (record.draining && !usage.is_protected()) => return None,
         _ if record.draining => Stage::Draining,
         (_, Usage::Busy) => Stage::Busy,
@@ -65,9 +69,15 @@ pub(in crate::lrp) fn plan(snapshot: &Snapshot, guid: &Id, fleet: &DesiredLrp) -
             continue;
         }
         let is_current = record.state == ActualState::Unclaimed || record.template_id == fleet.template_id;
-        rows.extend(stage_of(record, usage).map(|stage| Row { stage, is_current, index: Reverse(index) }));
+        let has_failed = record.retry.as_ref().is_some_and(|retry| retry.failed_cell.is_some());
+        rows.extend(stage_of(record, usage).map(|stage| {
+            let is_retrying = has_failed && matches!(stage, Stage::Waiting | Stage::Starting);
+            Row { stage, is_current, index: Reverse(index), is_retrying }
+        }));
     }
-    rows.sort();
+    // A buffer's count rises and falls with each server that allocates itself and dies. If every fall retired the
+    // index that failed, no crash count would ever reach its back-off.
+    rows.sort_by_key(|row| (row.stage >= Stage::Idle, row.is_retrying && fleet.buffer.is_some(), *row));
     let in_use = u32::try_from(count(&rows, |row| row.stage >= Stage::Busy)).unwrap_or(u32::MAX);
     let instances = fleet.buffer.map_or(fleet.instances, |buffer| {
         let most = fleet.max_instances.unwrap_or(DesiredLrp::INSTANCES_MAX);

@@ -1,11 +1,12 @@
-//! Editing the records of one index. Times, tags, order and game servers are kept in step here, so that no rule can forget them.
+//! Editing the records of one index. Times, tags, order, game servers and ends are kept in step here, so that no rule can forget them.
 
 use std::sync::Arc;
 
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{Id, Key, Slot};
-use trimtab_schemas::{ActualLrp, ActualState, Presence, Result};
+use trimtab_schemas::{ActualLrp, ActualState, Ending, Instance, Presence, Result};
 
+use super::ends;
 use crate::game_server::fleet;
 use crate::tx::Tx;
 
@@ -14,6 +15,8 @@ pub(super) struct SlotEdit {
     pub(super) index: u32,
     before: Arc<Slot>,
     pub(super) records: Vec<ActualLrp>,
+    /// An instance that this edit takes off its record, and why.
+    pub(super) departure: Option<(String, Ending)>,
 }
 
 impl SlotEdit {
@@ -21,7 +24,7 @@ impl SlotEdit {
     pub(super) fn open(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<Self> {
         let before: Arc<Slot> = tx.get(&Key::Slot(guid.clone(), index))?.unwrap_or_default();
         let records = before.records.iter().map(|record| (**record).clone()).collect();
-        Ok(Self { guid: guid.clone(), index, before, records })
+        Ok(Self { guid: guid.clone(), index, before, records, departure: None })
     }
 
     pub(super) fn get(&self, presence: Presence) -> Option<&ActualLrp> {
@@ -34,6 +37,10 @@ impl SlotEdit {
 
     pub(super) fn with_instance(&mut self, instance_guid: &str) -> Option<&mut ActualLrp> {
         self.records.iter_mut().find(|record| record.instance_guid.as_deref() == Some(instance_guid))
+    }
+
+    pub(super) fn held_by(&mut self, caller: &Instance) -> Option<&mut ActualLrp> {
+        self.records.iter_mut().find(|record| caller.holds(record))
     }
 
     /// Deletes the records that `doomed` picks, and counts them.
@@ -65,7 +72,13 @@ impl SlotEdit {
         };
         let after = Slot { records: self.records.into_iter().map(stamp).collect() };
         debug_assert!(after.records.is_empty() || after.validate().is_ok(), "this would be unreadable: {after:?}");
-        fleet::follow(tx, &self.before, &after);
+        for old in self.before.records.iter().filter(|old| old.instance_guid.is_some()) {
+            match after.records.iter().find(|new| new.instance_guid == old.instance_guid) {
+                Some(new) if new == old => {}
+                Some(new) => fleet::carry_on(tx, new),
+                None => see_off(tx, old, self.departure.as_ref()),
+            }
+        }
         let key = Key::Slot(self.guid, self.index);
         if after.records.is_empty() {
             tx.delete(key);
@@ -73,6 +86,19 @@ impl SlotEdit {
             tx.put(key, after.clone());
         }
         after
+    }
+}
+
+/// Records why a holder has left, on its game server and in its process's history.
+fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, departure: Option<&(String, Ending)>) {
+    if !holder.placed && holder.server_namespace.is_none() {
+        return;
+    }
+    let told = departure.filter(|(instance, _)| holder.instance_guid.as_ref() == Some(instance));
+    let ending = told.map_or_else(|| ends::presumed(tx.world.snapshot, holder), |(_, ending)| ending.clone());
+    fleet::end(tx, holder, &ending, told.is_some());
+    if holder.placed {
+        ends::remember(tx, holder, ending);
     }
 }
 
@@ -86,4 +112,5 @@ pub(super) fn vacate(record: &mut ActualLrp, state: ActualState) {
     record.assigned_ports.clear();
     (record.memory_mb, record.disk_mb, record.server_namespace) = (0, 0, None);
     (record.stopping, record.draining, record.placed) = (false, false, false);
+    (record.starting, record.ending) = (false, None);
 }

@@ -2,13 +2,14 @@
 
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
-use trimtab::{Availability, GameServer, ServerState, Timestamp};
+use trimtab::{Availability, EndCause, GameServer, ServerState, Timestamp};
 
 /// Agones folds availability into its states.
-fn state(server: &GameServer) -> &'static str {
+fn state(server: &GameServer, end: Option<EndCause>) -> &'static str {
     match (server.status.state, server.status.availability) {
         (Some(ServerState::Failed), _) => "Unhealthy",
-        _ if server.is_being_deleted() => "Shutdown",
+        _ if end.is_some_and(|cause| matches!(cause, EndCause::Unhealthy | EndCause::NotReady)) => "Unhealthy",
+        _ if end.is_some() || server.is_being_deleted() => "Shutdown",
         (_, Availability::Allocated) => "Allocated",
         (_, Availability::Reserved) => "Reserved",
         _ if server.status.address.is_some() => "Ready",
@@ -16,7 +17,7 @@ fn state(server: &GameServer) -> &'static str {
     }
 }
 
-pub(super) fn server(server: &GameServer) -> Value {
+pub(super) fn server(server: &GameServer, end: Option<EndCause>) -> Value {
     let (status, health, tag) = (&server.status, server.spec.health, server.tag.unwrap_or_default());
     let unix_seconds = |time: Timestamp| (time.unix_nanos() / 1_000_000_000).to_string();
     let ports: Vec<Value> =
@@ -45,7 +46,7 @@ pub(super) fn server(server: &GameServer) -> Value {
             },
         },
         "status": {
-            "state": state(server),
+            "state": state(server, end),
             "address": status.address.as_deref().unwrap_or_default(),
             "ports": ports,
             "counters": Map::from_iter(counters),

@@ -1,0 +1,85 @@
+//! A cell's whole report on one instance.
+//!
+//! Its phase and its game server's calls land in one write, so a matchmaker never sees a state in between.
+
+use trimtab_schemas::{
+    ActualLrp, ActualState, EndCause, Ending, Error, ErrorCode, Instance, InstancePhase, InstanceReport, ReportReceipt,
+    Result, RunReport, StopRequest,
+};
+
+use super::failure::{SHORT_RUN, run_time};
+use super::{actual, ends, stop};
+use crate::game_server::{fleet, sdk};
+use crate::tx::Tx;
+
+pub(in crate::lrp) fn take(tx: &mut Tx<'_>, report: &InstanceReport) -> Result<ReportReceipt> {
+    let caller = &report.instance;
+    match (report.phase, &report.address) {
+        (InstancePhase::Starting, _) => start(tx, caller)?,
+        (InstancePhase::Running, Some(address)) => run(tx, caller, address)?,
+        _ => tx.may_act_on(Some(&caller.cell_id))?,
+    }
+    let receipt = sdk::carry_out(tx, report);
+    if let Some(ending) = &report.ending {
+        end(tx, caller, ending, report.phase == InstancePhase::Ended && !receipt.partial)?;
+    }
+    Ok(receipt)
+}
+
+fn start(tx: &mut Tx<'_>, caller: &Instance) -> Result<()> {
+    let mut slot = actual::open(tx, caller)?;
+    if let Some(record) = slot.held_by(caller).filter(|record| record.state == ActualState::Claimed) {
+        record.starting = true;
+    }
+    slot.save(tx);
+    Ok(())
+}
+
+/// A late report must not bring a record back. So an instance with none is listed anew only if its cell asks for
+/// that, by naming its domain, and the store has not seen it end.
+fn run(tx: &mut Tx<'_>, caller: &Instance, address: &RunReport) -> Result<()> {
+    if actual::open(tx, caller)?.held_by(caller).is_none() {
+        if address.domain.is_none() {
+            return Ok(());
+        } else if tx.exists(&ends::key_of(caller)) {
+            return Err(Error::new(ErrorCode::Refused, format!("the instance {caller} has ended")));
+        }
+    }
+    actual::run(tx, caller, address).map(drop)
+}
+
+/// A game server that leaves at once would otherwise be started again at once, for ever.
+fn judge(tx: &mut Tx<'_>, record: &ActualLrp, reported: &Ending) -> Ending {
+    let is_early = reported.cause == EndCause::Finished
+        && !record.stopping
+        && run_time(tx.world, record, reported) < SHORT_RUN
+        && !fleet::has_hosted(tx, record);
+    let ending = match is_early {
+        true => Ending::new(
+            EndCause::FinishedEarly,
+            format!("{} within {SHORT_RUN:?} of its start, with no match", reported.reason),
+        ),
+        false => Ending::new(reported.cause, &reported.reason),
+    };
+    ending.completed_by(reported)
+}
+
+/// An instance with no record has nothing left to end.
+fn end(tx: &mut Tx<'_>, caller: &Instance, reported: &Ending, is_gone: bool) -> Result<()> {
+    let mut slot = actual::open(tx, caller)?;
+    if let Some(record) = slot.held_by(caller) {
+        let announced = record.ending.as_deref().cloned();
+        let ending = announced.map_or_else(|| judge(tx, record, reported), |first| first.completed_by(reported));
+        if is_gone {
+            actual::depart(tx, &mut slot, caller, ending)?;
+        } else if !record.stopping {
+            (record.stopping, record.ending) = (true, Some(Box::new(ending)));
+        }
+        slot.save(tx);
+    }
+    if is_gone {
+        // A request that names no cell is not the caller's to resolve, and expires by itself.
+        let _ = stop::resolve(tx, &StopRequest::new(&caller.process_guid, caller.index, &caller.instance_guid));
+    }
+    Ok(())
+}

@@ -1,0 +1,276 @@
+//! The cell's hold on one instance's processes. That is its shim's while the shim lives, and the cell's own afterwards.
+//!
+//! Either way the runner sees only a [`Status`], and steers only by a [`Directive`].
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::UnixStream;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use trimtab::{ActualLrp, ActualState, EndCause, Ending, Epoch, ErrorCode, Instance};
+
+use super::fitness::{FileShare, unwritable};
+use super::launch::{Game, Launch};
+use super::link::Link;
+use super::mark::{Mark, Tag};
+use super::stage::{ANNOUNCEMENT_TIMEOUT, Directive, Stage, Status};
+use super::strays::Strays;
+use super::timer::awake_for;
+use super::{Cell, PAUSE_FIRST, PAUSE_MAX, command, logs, machine, probe};
+
+pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it";
+const STOP_GRACE_MS_DEFAULT: u64 = 10_000;
+/// How long a shim may take to come up, or to stop its instance beyond that one's grace.
+const SHIM_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) enum Origin {
+    /// The store lists it, and nothing here was started for it.
+    Listed(Arc<ActualLrp>),
+    /// An earlier run of the cell started it. Its launch is missing if the folder was deleted.
+    Found(Option<Box<Launch>>),
+}
+
+pub(super) struct Custody<'a> {
+    cell: &'a Cell,
+    mark: Mark,
+    pub(super) launch: watch::Sender<Option<Arc<Launch>>>,
+    /// None until something is known.
+    pub(super) status: watch::Sender<Option<Status>>,
+    pub(super) directive: watch::Sender<Directive>,
+}
+
+fn cell_fault(why: impl AsRef<str>) -> Ending {
+    Ending::new(EndCause::CellFault, why)
+}
+
+impl<'a> Custody<'a> {
+    pub(super) fn new(cell: &'a Cell, instance: Tag, origin: &Origin) -> Self {
+        let launch = if let Origin::Found(launch) = origin { launch.as_deref() } else { None };
+        let mark = launch.and_then(|launch| launch.mark).unwrap_or(Mark { cell: cell.folder.tag, instance });
+        let launch = watch::Sender::new(launch.map(|launch| Arc::new(Launch { mark: Some(mark), ..launch.clone() })));
+        Self { cell, mark, launch, status: watch::Sender::new(None), directive: watch::Sender::default() }
+    }
+
+    /// Whether the launch was copied or moved from another cell's folder.
+    pub(super) fn is_foreign(&self) -> bool {
+        self.mark.cell != self.cell.folder.tag
+    }
+
+    fn launch(&self) -> Option<Arc<Launch>> {
+        self.launch.borrow().clone()
+    }
+
+    fn grace(&self) -> Duration {
+        Duration::from_millis(self.launch().map_or(STOP_GRACE_MS_DEFAULT, |launch| launch.stop_grace_ms))
+    }
+
+    fn advance(&self, stage: Stage) {
+        self.status.send_modify(|status| {
+            status.get_or_insert_default().stage.advance(stage);
+        });
+    }
+
+    fn has_ended(&self) -> bool {
+        self.status.borrow().as_ref().is_some_and(|status| status.stage.has_ended())
+    }
+
+    async fn until(&self, accept: impl FnMut(&Directive) -> bool) -> Directive {
+        self.directive.subscribe().wait_for(accept).await.map(|directive| directive.clone()).unwrap_or_default()
+    }
+
+    /// Returns once nothing of the instance runs and its shim has gone.
+    pub(super) async fn hold(&self, origin: Origin, store: Option<Epoch>) {
+        let (_share, mut link) = match origin {
+            Origin::Listed(record) if record.state == ActualState::Claimed => match self.start(&record, store).await {
+                Ok((share, link)) => (share, Some(link)),
+                Err(ending) => return self.advance(Stage::Ended(ending)),
+            },
+            _ => (self.cell.fitness.share(), None),
+        };
+        let follow = async {
+            while !self.has_ended() {
+                let found = if link.is_some() { link.take() } else { self.reach().await };
+                let Some(link) = found else { break };
+                link.exchange(self.directive.subscribe(), |status| drop(self.status.send_replace(Some(status)))).await;
+            }
+        };
+        // A shim that is stuck must not keep its instance from being stopped.
+        let is_stuck = async {
+            self.until(|directive| directive.may_signal).await;
+            awake_for(self.grace() + SHIM_TIMEOUT).await;
+        };
+        tokio::select! {
+            () = follow => {}
+            () = is_stuck => {}
+        }
+        if !self.has_ended() {
+            self.stand_in().await;
+        }
+    }
+
+    async fn start(&self, record: &ActualLrp, store: Option<Epoch>) -> Result<(FileShare, Link), Ending> {
+        let cell = self.cell;
+        let prepare = async {
+            let lrp = cell.persist(|| cell.client.get_desired_lrp(&record.process_guid)).await;
+            let turn = cell.starts.acquire().await;
+            cell.presence.until_held().await;
+            (lrp, turn)
+        };
+        let (lrp, _turn) = tokio::select! {
+            biased;
+            directive = self.until(|directive| directive.ending.is_some()) => {
+                return Err(directive.ending.unwrap_or_else(stopped));
+            }
+            prepared = prepare => prepared,
+        };
+        let failed = |why: String| Ending::new(EndCause::StartFailed, why);
+        let lrp = lrp
+            .map_err(|error| if error.code() == ErrorCode::NotFound { stopped() } else { failed(error.to_string()) })?;
+        let instance: Instance = record.holder().ok_or_else(stopped)?;
+        cell.fitness.must_have_files().map_err(cell_fault)?;
+        let share = cell.fitness.share();
+        if let Some(port) = probe::port_in_use(cell.host(), &record.assigned_ports) {
+            return Err(failed(format!("cannot start: something else on this machine is using port {port}")));
+        }
+        let sdk = record.server_namespace.as_ref().map(|_| listen(0)).transpose();
+        let (sdk, sdk_port) = sdk.map_err(|error| cell_fault(format!("it cannot serve an SDK: {error}")))?.unzip();
+        let health = lrp.game_server.as_ref().map(|template| template.health).unwrap_or_default();
+        let identity = command::identity(&instance, cell.host(), &record.assigned_ports, sdk_port);
+        let game = record.server_namespace.clone().zip(sdk_port);
+        let launch = Arc::new(Launch {
+            domain: record.domain.clone(),
+            store,
+            commands: command::commands(&lrp.actions, &identity).map_err(failed)?,
+            ports: record.assigned_ports.clone(),
+            readiness: lrp.readiness,
+            stop_grace_ms: lrp.stop_grace_ms.unwrap_or(STOP_GRACE_MS_DEFAULT),
+            game: game.map(|(namespace, sdk_port)| Game { namespace, sdk_port, health }),
+            log: logs::path(&cell.folder.logs(), &instance.process_guid, instance.index),
+            log_bytes: cell.options.log_bytes,
+            has_keeper: false,
+            mark: Some(self.mark),
+            folder: cell.folder.of(&instance),
+            files_max: cell.fitness.first_files_max,
+            boot: machine::boot(),
+            instance,
+        });
+        self.launch.send_replace(Some(launch.clone()));
+        launch.save().map_err(|error| cell_fault(unwritable(cell, &error)))?;
+        let link =
+            self.spawn(&launch, sdk).await.map_err(|error| cell_fault(format!("it cannot start a shim: {error}")))?;
+        tracing::info!(instance = launch.instance.instance_guid, "started");
+        Ok((share, link))
+    }
+
+    /// The cell binds the shim's socket for it, so the name is taken from before the shim exists until it has gone.
+    ///
+    /// A shim starts nothing until its greeting has been answered. So after an error nothing runs, or ever will.
+    async fn spawn(&self, launch: &Launch, sdk: Option<TcpListener>) -> io::Result<Link> {
+        let listener = UnixListener::bind_addr(&self.mark.address()?)?;
+        let mut link = self.connect().await?;
+        self.cell.spawner.spawn(listener, sdk)?;
+        let greeting = async {
+            link.send(launch).await?;
+            link.receive::<serde::de::IgnoredAny>().await.map_err(|_| io::Error::other("it ended at once"))
+        };
+        tokio::select! {
+            biased;
+            greeting = greeting => greeting?,
+            () = awake_for(SHIM_TIMEOUT) => {
+                self.cell.spawner.discard();
+                return Err(io::Error::other("it did not answer"));
+            }
+        };
+        Ok(link)
+    }
+
+    async fn connect(&self) -> io::Result<Link> {
+        Link::new(UnixStream::connect_addr(&self.mark.address()?.into()).await?)
+    }
+
+    /// None only if the shim is known to have gone. Any other error says nothing of it.
+    async fn reach(&self) -> Option<Link> {
+        loop {
+            let greeted = async {
+                let mut link = self.connect().await?;
+                let launch = link.receive::<Launch>().await?;
+                self.launch.send_modify(|known| *known = known.take().or(Some(Arc::new(launch))));
+                io::Result::Ok(link)
+            };
+            let error = match greeted.await {
+                Ok(link) => return Some(link),
+                Err(error) if !matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::PermissionDenied) => {
+                    error
+                }
+                Err(_) => match self.adopt(&*self.launch().filter(|launch| launch.has_keeper)?).await {
+                    Ok(link) => return Some(link),
+                    Err(error) => error,
+                },
+            };
+            tracing::debug!(%error, "cannot reach a shim; trying again");
+            sleep(if machine::is_shortage(&error) { PAUSE_MAX } else { PAUSE_FIRST }).await;
+        }
+    }
+
+    /// Gives a shim to an instance whose parent is a keeper, since a keeper serves no SDK and takes no orders.
+    async fn adopt(&self, launch: &Launch) -> io::Result<Link> {
+        let _turn = self.cell.starts.acquire().await;
+        let sdk = match launch.game.as_ref().map(|game| listen(game.sdk_port)).transpose() {
+            // A match can go on without its SDK, so it is not ended for that.
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                tracing::warn!(instance = launch.instance.instance_guid, "a game server has lost its SDK port");
+                None
+            }
+            sdk => sdk?,
+        };
+        self.spawn(launch, sdk.map(|(listener, _)| listener)).await
+    }
+
+    /// Does what is left of a shim's work when that has gone: reads what it saved, and ends what it left running.
+    async fn stand_in(&self) {
+        let launch = self.launch();
+        let saved = loop {
+            match launch.as_ref().map_or(Ok(Status::default()), |launch| launch.saved_status()) {
+                Err(error) if machine::is_shortage(&error) => sleep(PAUSE_MAX).await,
+                saved => break saved.unwrap_or_default(),
+            }
+        };
+        let reason = match launch {
+            None => NO_TRACE,
+            Some(launch) if launch.boot != machine::boot() => "was lost: its machine restarted",
+            Some(_) => "was lost: its shim was killed",
+        };
+        let ending = self.directive.borrow().ending.clone().unwrap_or_else(|| Ending::new(EndCause::Lost, reason));
+        self.status.send_modify(|status| {
+            let status = status.get_or_insert_default();
+            let last = status.calls.last().map_or(0, |call| call.number);
+            status.calls.extend(saved.calls.into_iter().filter(|call| call.number > last));
+            status.stage.advance(saved.stage);
+            status.stage.advance(Stage::Condemned(ending.clone()));
+        });
+        let mut strays = Strays::new(&self.cell.processes, self.mark, self.cell.id(), None);
+        if !self.has_ended() && strays.may_exist().await {
+            tokio::select! {
+                _ = self.until(|directive| directive.may_signal) => {}
+                () = awake_for(ANNOUNCEMENT_TIMEOUT) => {}
+            }
+            self.advance(Stage::Stopping(ending.clone()));
+            strays.end(self.grace()).await;
+        }
+        self.advance(Stage::Ended(ending));
+    }
+}
+
+pub(super) fn stopped() -> Ending {
+    Ending::new(EndCause::Stopped, "was stopped")
+}
+
+/// A socket for a game server's SDK. Port 0 picks a free one.
+fn listen(port: u16) -> io::Result<(TcpListener, u16)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    listener.local_addr().map(|address| (listener, address.port()))
+}

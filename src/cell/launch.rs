@@ -1,0 +1,128 @@
+//! All that is needed to start an instance and to look after it with no daemon in reach, and the files beside it.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use trimtab::{Epoch, HealthCheck, Instance, PortMapping, Readiness, SdkCall};
+
+use super::command::Command;
+use super::folder::{make_private, read, write};
+use super::machine;
+use super::mark::Mark;
+use super::stage::{Stage, Status};
+
+pub(super) const LAUNCH: &str = "launch.json";
+const STARTED: &str = "started.json";
+const STAGE: &str = "stage.json";
+const CALL_PREFIX: &str = "call-";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Launch {
+    pub(super) instance: Instance,
+    pub(super) domain: String,
+    /// The store that last listed it.
+    pub(super) store: Option<Epoch>,
+    pub(super) commands: Vec<Command>,
+    pub(super) ports: Vec<PortMapping>,
+    pub(super) readiness: Option<Readiness>,
+    pub(super) stop_grace_ms: u64,
+    pub(super) game: Option<Game>,
+    pub(super) log: PathBuf,
+    pub(super) log_bytes: u64,
+    /// A cell of release 0.1.0 started it. Its parent is that release's keeper, and its launch has none of the rest.
+    #[serde(default = "yes")]
+    pub(super) has_keeper: bool,
+    pub(super) mark: Option<Mark>,
+    /// The instance's own folder.
+    #[serde(default)]
+    pub(super) folder: PathBuf,
+    /// The soft limit on open files that the cell had before it raised its own.
+    pub(super) files_max: Option<u64>,
+    pub(super) boot: Option<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// What a fleet's instance has besides.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Game {
+    pub(super) namespace: String,
+    pub(super) sdk_port: u16,
+    pub(super) health: HealthCheck,
+}
+
+/// The command that runs now. Its process id is its group's too.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Started {
+    pub(super) pid: i32,
+    /// It is the instance itself, and not a step before it.
+    pub(super) is_last: bool,
+    /// These tell it from a later process with the same id.
+    pub(super) boot: Option<String>,
+    pub(super) birth: Option<String>,
+    /// The shim's own id, which its name in the process table does not tie to an instance.
+    pub(super) shim: Option<u32>,
+}
+
+impl Launch {
+    pub(super) fn save(&self) -> io::Result<()> {
+        make_private(&self.folder)?;
+        write(&self.folder.join(LAUNCH), self)
+    }
+
+    /// Writes one of the instance's files, and first its launch if somebody has deleted that.
+    fn put(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        if !self.folder.join(LAUNCH).exists() {
+            self.save()?;
+        }
+        write(&self.folder.join(name), value)
+    }
+
+    pub(super) fn save_started(&self, pid: i32, is_last: bool) -> io::Result<()> {
+        let birth = machine::stat(pid)?.map(|stat| stat.birth.to_string());
+        self.put(STARTED, &Started { pid, is_last, boot: self.boot.clone(), birth, shim: Some(std::process::id()) })
+    }
+
+    pub(super) fn started(&self) -> Option<Started> {
+        read(&self.folder.join(STARTED)).ok().flatten()
+    }
+
+    pub(super) fn save_stage(&self, stage: &Stage) -> io::Result<()> {
+        self.put(STAGE, stage)
+    }
+
+    fn call_name(call: &SdkCall) -> String {
+        format!("{CALL_PREFIX}{}.json", call.number)
+    }
+
+    pub(super) fn save_call(&self, call: &SdkCall) -> io::Result<()> {
+        let name = Self::call_name(call);
+        if self.folder.join(&name).exists() { Ok(()) } else { self.put(&name, call) }
+    }
+
+    /// A call whose file stays is only sent again, and the store passes over it.
+    pub(super) fn forget_call(&self, call: &SdkCall) {
+        let _ = fs::remove_file(self.folder.join(Self::call_name(call)));
+    }
+
+    /// What the instance's shim has left on disk.
+    pub(super) fn saved_status(&self) -> io::Result<Status> {
+        let mut calls: Vec<SdkCall> = Vec::new();
+        let entries = match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Status::default()),
+            entries => entries?,
+        };
+        for entry in entries {
+            let name = entry?.file_name();
+            if name.to_str().is_some_and(|name| name.starts_with(CALL_PREFIX) && name.ends_with(".json")) {
+                calls.extend(read(&self.folder.join(name))?);
+            }
+        }
+        calls.sort_by_key(|call| call.number);
+        Ok(Status { stage: read(&self.folder.join(STAGE))?.unwrap_or_default(), calls })
+    }
+}

@@ -1,0 +1,216 @@
+//! The guarantees that concern real processes, each under its name. They read a history, and never a store.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use trimtab::{ActualState, EndCause, Ending, Presence, ServerState};
+
+use super::faults::Fault::{self, *};
+use super::history::{History, Hit, Life, Note, Time};
+use crate::checks::{Verdict, objections};
+
+/// A shim waits 10 seconds for the store to hear of an end.
+const ANNOUNCEMENT_MS: Time = 10_000;
+/// How long after a fault its effect may still reach the store, through other faults.
+const AFTERMATH_MS: Time = 30_000;
+const KILLS_SHIM: [Fault; 3] = [KillShim, KillCellAndShim, KillMachine];
+
+pub fn judge(history: &History) -> Vec<String> {
+    objections(
+        history,
+        &[
+            ("contained", "nothing outlives its record or runs unlisted", contained),
+            ("truthful", "the store hears first, ends have their causes, and calls take effect", truthful),
+            ("exclusive", "nothing runs twice, or has two holders", exclusive),
+            ("convergent", "what runs is what is desired, and then nothing is written", convergent),
+        ],
+    )
+}
+
+/// A record that went while its cell was absent is outlived until the cell is back. `convergent` sees to that.
+fn contained(history: &History) -> Verdict {
+    for sample in &history.samples {
+        for (name, pid) in &sample.processes {
+            let life = history.lives.get(name).ok_or(format!("{pid} of {name} ran, and was never listed"))?;
+            let removed = life.removed.filter(|removed| *removed <= sample.revision && !life.was_cell_absent);
+            require!(removed.is_none(), "{pid} of {name} outlived its record, which went at {removed:?}");
+        }
+    }
+    require!(history.leftovers.is_empty(), "this outlived the delete: {:?}", history.leftovers);
+    Ok(())
+}
+
+/// What the test and the instance itself did to one instance.
+struct Facts<'h> {
+    life: &'h Life,
+    notes: Vec<&'h Note>,
+    /// Those that named it, and those on its cell that named none and came shortly before its end.
+    hits: Vec<&'h Hit>,
+}
+
+impl Facts<'_> {
+    fn did(&self, what: &str) -> bool {
+        self.notes.iter().any(|note| note.what == what)
+    }
+
+    fn suffered(&self, faults: &[Fault]) -> bool {
+        self.hits.iter().any(|hit| faults.contains(&hit.fault))
+    }
+
+    fn explains(&self, ending: &Ending) -> bool {
+        let (record, left_cleanly) = (&self.life.record, self.did("exit-0") || self.suffered(&[TerminateBoth]));
+        // A cell that dies while it starts a shim cannot know afterwards how far that had got.
+        let was_starting = !self.did("started") && self.suffered(&[KillCell, KillCellAndDeleteFolder, KillSpawner]);
+        let left_no_word = self.suffered(&[DeleteFolder, KillCellAndDeleteFolder])
+            && self.suffered(&[KillCell, KillCellAndShim, KillCellAndDeleteFolder]);
+        match (ending.cause, ending.exit_status, ending.signal) {
+            (EndCause::Stopped, ..) => record.stopping,
+            (EndCause::Finished | EndCause::FinishedEarly, ..) => left_cleanly || self.did("shutdown"),
+            (EndCause::Crashed, Some(0), _) | (EndCause::Crashed, _, Some(15)) => self.suffered(&[TerminateBoth]),
+            (EndCause::Crashed, Some(3), _) => self.did("exit-3"),
+            (EndCause::Crashed, _, Some(9)) => self.suffered(&[KillInstance, KillMachine]),
+            (EndCause::Crashed, _, Some(11)) => self.did("segv"),
+            // The witness cannot start under the limit that its shim had at that moment.
+            (EndCause::Crashed, ..) => !self.did("started") && self.suffered(&[ExhaustShimsFiles]),
+            (EndCause::Unhealthy, ..) => self.did("mute") || self.suffered(&[PauseInstance]),
+            (EndCause::StartFailed, ..) => ending.reason.contains("is using port"),
+            (EndCause::CellFault, ..) => {
+                !self.did("started")
+                    && self.suffered(&[
+                        FillDisk,
+                        DeleteFolder,
+                        ExhaustCellsFiles,
+                        ExhaustShimsFiles,
+                        KillShim,
+                        KillSpawner,
+                    ])
+            }
+            (EndCause::Lost, ..) => {
+                self.life.was_cell_absent || self.suffered(&KILLS_SHIM) || was_starting || left_no_word
+            }
+            _ => false,
+        }
+    }
+
+    fn was_announced(&self) -> Verdict {
+        let decided = self.notes.iter().filter(|note| ["shutdown", "mute"].contains(&&*note.what)).map(|note| note.at);
+        let forced = self.hits.iter().filter(|hit| KILLS_SHIM.contains(&hit.fault) || hit.fault == PauseInstance);
+        let earliest = decided.chain(forced.map(|hit| *hit.during.start())).min();
+        for signal in self.notes.iter().filter(|note| note.what == "signalled-live") {
+            let has_waited = earliest.is_some_and(|decided| decided + ANNOUNCEMENT_MS <= signal.at);
+            require!(
+                has_waited || self.suffered(&[TerminateBoth]),
+                "was signalled at {} before the store knew",
+                signal.at
+            );
+        }
+        Ok(())
+    }
+
+    fn had_its_cause(&self) -> Verdict {
+        let Some((_, ending)) = &self.life.end else {
+            require!(self.life.removed.is_none(), "left its record with no cause");
+            return Ok(());
+        };
+        require!(self.explains(ending), "ended with a cause that nothing explains: {ending:?}");
+        let status = self.life.servers.last().map(|server| &server.status);
+        let is_clean =
+            !ending.cause.is_failure() || ending.cause == EndCause::FinishedEarly || self.life.record.stopping;
+        require!(
+            is_clean || status.is_none_or(|it| it.state == Some(ServerState::Failed)),
+            "failed, and its server did not"
+        );
+        Ok(())
+    }
+
+    fn had_its_calls_carried_out(&self) -> Verdict {
+        let calls = Vec::from_iter(self.notes.iter().filter(|note| note.what.starts_with("call-")));
+        let mut landed = 0;
+        for server in &self.life.servers {
+            let has = |call: &Note| server.annotations.contains_key(&format!("agones.dev/sdk-{}", call.what));
+            let count = calls.iter().take_while(|call| has(call)).count();
+            require!(
+                count >= landed && !calls[count..].iter().any(|call| has(call)),
+                "had its calls land out of order"
+            );
+            landed = count;
+        }
+        // The calls are in the shim and in the folder, and go only with both.
+        let lost_both = self.suffered(&[DeleteFolder, KillCellAndDeleteFolder])
+            && self.suffered(&[KillShim, KillCell, KillCellAndShim, KillMachine, KillCellAndDeleteFolder]);
+        require!(lost_both || landed == calls.len(), "lost the acknowledged {}", calls[landed].what);
+        let is_offered =
+            |server: &trimtab::GameServer| server.is_candidate() && server.status.availability == Default::default();
+        let took_itself = self.did("acknowledged-allocate") || self.did("acknowledged-reserve");
+        require!(
+            !(took_itself && self.life.servers.iter().any(|server| is_offered(server))),
+            "was offered after it took itself"
+        );
+        Ok(())
+    }
+}
+
+fn truthful(history: &History) -> Verdict {
+    let mut notes: BTreeMap<&str, Vec<&Note>> = BTreeMap::new();
+    history.notes.iter().for_each(|note| notes.entry(&note.instance).or_default().push(note));
+    for (name, life) in &history.lives {
+        let ended = life.end.as_ref().map_or(Time::MAX, |(at, _)| *at);
+        let notes = notes.remove(name.as_str()).unwrap_or_default();
+        let last_heard = notes.last().map_or(ended, |note| note.at.max(ended));
+        let is_near = |hit: &Hit| {
+            hit.cell == life.record.cell_id
+                && *hit.during.start() <= last_heard.saturating_add(if life.was_cell_absent { AFTERMATH_MS } else { 0 })
+                && hit.during.end() + AFTERMATH_MS >= ended
+        };
+        let concerns = |hit: &&Hit| match &hit.instance {
+            Some(other) if other == name => true,
+            Some(_) => false,
+            None => is_near(hit),
+        };
+        let cell_deaths = history.hits.iter().filter(|hit| hit.fault == KillCellAndShim && is_near(hit));
+        let cell_deaths = Vec::from_iter(cell_deaths.map(|hit| Hit { fault: KillCell, ..hit.clone() }));
+        let facts = Facts { life, notes, hits: history.hits.iter().filter(concerns).chain(&cell_deaths).collect() };
+        let verdict = facts.was_announced().and(facts.had_its_cause()).and(facts.had_its_calls_carried_out());
+        verdict.map_err(|evidence| format!("{name} {evidence}"))?;
+    }
+    Ok(())
+}
+
+fn exclusive(history: &History) -> Verdict {
+    let firsts = BTreeSet::from_iter(history.notes.iter().map(|note| (note.instance.clone(), note.pid)));
+    for sample in &history.samples {
+        let running = Vec::from_iter(sample.processes.iter().filter(|process| firsts.contains(process)));
+        for ((one, _), (other, _)) in
+            running.iter().enumerate().flat_map(|(at, one)| running[..at].iter().map(|other| (*one, *other)))
+        {
+            require!(one != other, "{one} ran twice");
+            let Some((a, b)) = history.lives.get(one).zip(history.lives.get(other)) else { continue };
+            let overlap = |until: fn(&Life) -> Option<u64>| {
+                [a, b].into_iter().all(|life| until(life).is_none_or(|until| until > a.claimed.max(b.claimed)))
+            };
+            let same_index = (&a.record.process_guid, a.record.index) == (&b.record.process_guid, b.record.index);
+            require!(!(same_index && overlap(|life| life.set_aside)), "{one} and {other} both ran as one index");
+            let same_port =
+                (&a.record.cell_id, &a.record.assigned_ports) == (&b.record.cell_id, &b.record.assigned_ports);
+            require!(!(same_port && overlap(|life| life.removed)), "{one} and {other} both had one port");
+        }
+    }
+    let mut servers = history.lives.values().flat_map(|life| &life.servers);
+    servers.try_for_each(|server| {
+        require!(server.status.request_keys.len() <= 1, "{server} was handed to two matches");
+        Ok(())
+    })
+}
+
+pub fn convergent(history: &History) -> Verdict {
+    let (records, sample) = &history.settled;
+    let runs = |it: &&trimtab::ActualLrp| {
+        it.state == ActualState::Running && it.presence == Presence::Ordinary && !it.stopping
+    };
+    let listed = BTreeSet::from_iter(records.iter().filter(runs).filter_map(|record| record.instance_guid.as_ref()));
+    let wanted = history.wanted;
+    require!(records.len() == wanted && listed.len() == wanted, "{} of {wanted} run: {records:?}", listed.len());
+    let alive = BTreeSet::from_iter(sample.processes.iter().map(|(name, _)| name));
+    require!(alive == listed, "the process table and the records differ in {:?}", &alive ^ &listed);
+    require!(!history.wrote_at_rest, "the store wrote at rest");
+    Ok(())
+}
