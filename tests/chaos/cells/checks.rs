@@ -207,8 +207,14 @@ pub fn convergent(history: &History) -> Verdict {
         it.state == ActualState::Running && it.presence == Presence::Ordinary && !it.stopping
     };
     let listed = BTreeSet::from_iter(records.iter().filter(runs).filter_map(|record| record.instance_guid.as_ref()));
-    let wanted = history.wanted;
-    require!(records.len() == wanted && listed.len() == wanted, "{} of {wanted} run: {records:?}", listed.len());
+    require!(
+        listed.len() == records.len(),
+        "some do not run: {:?}",
+        Vec::from_iter(records.iter().filter(|it| !runs(it)))
+    );
+    // A match that was made up for while its cell was absent is one too many until it ends.
+    let counts = records.iter().filter(|record| !record.draining).count()..=records.len();
+    require!(counts.contains(&history.wanted), "{counts:?} run, and {} are wanted", history.wanted);
     let alive = BTreeSet::from_iter(sample.processes.iter().map(|(name, _)| name));
     require!(alive == listed, "the process table and the records differ in {:?}", &alive ^ &listed);
     require!(!history.wrote_at_rest, "the store wrote at rest");

@@ -43,7 +43,7 @@ fn add_twin(history: &mut History, name: &str, life: &Life, change: fn(&mut trim
 type Spoiler = fn(&mut History, &str, &mut Life);
 
 pub fn each_checker_rejects_a_spoiled(sound: &History) {
-    let cases: [(&str, &str, Spoiler); 17] = [
+    let cases: [(&str, &str, Spoiler); 18] = [
         ("contained", "was never listed", |history, _, _| see(history, &[("stranger", 1)])),
         ("contained", "outlived its record", |history, name, _| see(history, &[(name, 1)])),
         ("contained", "outlived the delete", |history, _, _| history.leftovers.push("a shim".to_owned())),
@@ -73,7 +73,8 @@ pub fn each_checker_rejects_a_spoiled(sound: &History) {
         ("exclusive", "two matches", |_, _, life| {
             change_server(life, |server| server.status.request_keys.extend(["a".to_owned(), "b".to_owned()]));
         }),
-        ("convergent", "17 of 18 run", |history, _, _| history.settled.0[0].stopping = true),
+        ("convergent", "some do not run", |history, _, _| history.settled.0[0].stopping = true),
+        ("convergent", "are wanted", |history, _, _| history.wanted *= 2),
         ("convergent", "differ in", |history, name, _| history.settled.1.processes.retain(|(other, _)| other != name)),
         ("convergent", "wrote at rest", |history, _, _| history.wrote_at_rest = true),
     ];
