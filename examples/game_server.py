@@ -13,7 +13,7 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def call(method: str, path: str) -> Any:
-    """Tries until the SDK answers, which it does not while its cell restarts."""
+    """Tries until the SDK takes the call, which it does not while its cell's disk is full."""
     request = urllib.request.Request(SDK + path, data=b"{}" if method == "POST" else None, method=method)
     while True:
         try:

@@ -78,6 +78,8 @@
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
 //! | `server` | yes | The `trimtab` binary |
 
+#![forbid(unsafe_code)]
+
 mod backup;
 #[cfg(feature = "client")]
 mod client;

@@ -1,5 +1,6 @@
 //! The `trimtab` binary: the daemon, the cell, and the command line that talks to them.
 
+mod allocator;
 mod cell;
 mod cli;
 mod crypto;
@@ -7,9 +8,8 @@ mod server;
 
 use std::process::ExitCode;
 
-/// With glibc's, allocating takes a third of the store's thread.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> ExitCode {
     // Shims are forked from this process, so it must have no runtime, and each shares whatever it has not touched.

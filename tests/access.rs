@@ -314,6 +314,9 @@ async fn a_cell_can_touch_nothing_of_another_cell() {
         code(ash.report_actual_lrp_as_running(&holder(1, "k2@birch"), &address()).await),
         code(ash.crash_actual_lrp(&theirs, "").await),
         code(ash.evacuate_actual_lrp(&theirs).await),
+        code(
+            ash.report_instance(&trimtab::InstanceReport::new(theirs.clone(), trimtab::InstancePhase::Starting)).await,
+        ),
         code(ash.remove_actual_lrp_for_index("lobby", 0, "k1").await),
         code(ash.resolve_stop_lrp_instance(&stop).await),
         code(ash.allocate_ports("birch", "default", "a", "a", 1, false).await),
@@ -333,7 +336,7 @@ async fn a_cell_can_touch_nothing_of_another_cell() {
         code(ash.desire_lrp(&lobby(3)).await),
         code(ash.put_game_server(&server("new", spec("ash"))).await),
     ];
-    assert_eq!(codes, [ErrorCode::Forbidden; 24]);
+    assert_eq!(codes, [ErrorCode::Forbidden; 25]);
     // Under its own name it neither passes for the holder nor takes a claim over.
     assert_eq!(code(ash.crash_actual_lrp(&holder(0, "k1@ash"), "").await), ErrorCode::Refused);
     assert_eq!(code(ash.report_actual_lrp_as_running(&holder(1, "k3@ash"), &address()).await), ErrorCode::Refused);

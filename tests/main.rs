@@ -22,6 +22,7 @@ mod game_server_cases;
 mod game_servers;
 mod gangs;
 mod http;
+mod instance_reports;
 mod lifecycle;
 mod matchmaking;
 mod model;

@@ -91,7 +91,7 @@ async fn servers_that_leave_at_once_back_off_and_a_corrected_definition_starts_a
     }
     assert_eq!(platform.logs("exits").await.matches("| sdk ").count(), 6);
     let notes = platform.daemon.cli("describe exits").await.ok();
-    assert!(notes.contains("exited with status 0 within 10s of its start, with no match"), "{notes}");
+    assert!(notes.contains("exited with status 0 within 10s of its start, and no matchmaker had taken it"), "{notes}");
 
     let never = RestartPolicy::default().give_up_count(1);
     platform.desire(shell("web", 1, "exit 1").restart_policy(never)).await;

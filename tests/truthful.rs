@@ -96,6 +96,7 @@ async fn with_no_daemon_and_no_cell_an_end_is_signalled_anyway_and_reported_late
         (EndCause::Finished, "shut down, and was killed by signal 15".into())
     );
     assert_eq!(platform.server(&game).await.labels["agones.dev/sdk-score"], "2");
+    assert!(end.ending.ran_ms.is_some());
 }
 
 #[tokio::test]
@@ -150,7 +151,15 @@ async fn a_call_that_could_not_take_effect_is_refused() {
     let mut platform = Platform::start("--leader-ttl 2s", "--ttl 10m").await;
     platform.desire(fleet("arena", 1, "sdk ready; exec sleep 600")).await;
     let (game, copy) = (platform.games("arena", 1).await.remove(0), platform.running("arena", 1).await.remove(0));
-    game.open("GET /gameserver", json!({})).await;
+    platform.daemon.client.allocate_server(&any().request_key("m-1")).await.unwrap();
+    let mut watch = game.open("GET /watch/gameserver", json!({})).await.bytes_stream();
+    while !String::from_utf8_lossy(&watch.next().await.unwrap().unwrap()).contains("Allocated") {}
+    assert_eq!(game.open("POST /reserve", json!({})).await.status(), 400, "it would end a match");
+    game.post("/ready").await;
+    // Watches that were given up must not use up its connections.
+    for _ in 0..100 {
+        assert_eq!(game.open("GET /watch/gameserver", json!({})).await.status(), 200);
+    }
     platform.daemon.end("KILL").await;
     for number in 1..64 {
         assert_eq!(game.label(&format!("k{number}"), "v").await, 200);

@@ -22,9 +22,9 @@ use super::strays::Strays;
 use super::timer::awake_for;
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, command, logs, machine, probe};
 
-pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it";
+pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it, or another agent with that id started it";
 const STOP_GRACE_MS_DEFAULT: u64 = 10_000;
-/// How long a shim may take to come up, or to stop its instance beyond that one's grace.
+/// How long a shim may take to come up, to send a signal, or to end its instance after that one's grace.
 const SHIM_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) enum Origin {
@@ -101,7 +101,10 @@ impl<'a> Custody<'a> {
         // A shim that is stuck must not keep its instance from being stopped.
         let is_stuck = async {
             self.until(|directive| directive.may_signal).await;
-            awake_for(self.grace() + SHIM_TIMEOUT).await;
+            awake_for(SHIM_TIMEOUT).await;
+            if self.status.borrow().as_ref().is_some_and(|status| matches!(status.stage, Stage::Stopping(_))) {
+                awake_for(self.grace()).await;
+            }
         };
         tokio::select! {
             () = follow => {}
@@ -189,7 +192,7 @@ impl<'a> Custody<'a> {
     }
 
     async fn connect(&self) -> io::Result<Link> {
-        Link::new(UnixStream::connect_addr(&self.mark.address()?.into()).await?)
+        Link::new(UnixStream::connect_addr(&self.mark.address()?.into()).await?, Some(self.cell.folder.owner))
     }
 
     /// None only if the shim is known to have gone. Any other error says nothing of it.

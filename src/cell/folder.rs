@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
@@ -51,6 +51,8 @@ pub(super) struct Folder {
     seed: String,
     /// The cell's part of its instances' marks. It depends on no file.
     pub(super) tag: Tag,
+    /// Root may start a cell on the folder of another user, whose shims still run.
+    pub(super) owner: u32,
     _lock: File,
     /// A second lock, which deleting the folder does not break.
     _name: UnixDatagram,
@@ -75,7 +77,15 @@ impl Folder {
             let name = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("trimtab/{tag}"))?)
                 .map_err(|error| if error.kind() == ErrorKind::AddrInUse { io::Error::other(IN_USE) } else { error })?;
             let seed = read(&root.join(SEED))?.or_else(machine::boot).unwrap_or_default();
-            Ok(Self { root, cell_id: cell_id.to_owned(), seed, tag, _lock: lock, _name: name })
+            Ok(Self {
+                owner: root.metadata()?.uid(),
+                root,
+                cell_id: cell_id.to_owned(),
+                seed,
+                tag,
+                _lock: lock,
+                _name: name,
+            })
         };
         open().map_err(|error: io::Error| {
             io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display()))

@@ -128,7 +128,9 @@ impl Life {
 
     /// The phase to report, and whether the store lacks it.
     fn phase(&self) -> (InstancePhase, bool) {
-        let is_timed = self.orders.record.as_ref().is_none_or(|record| record.starting);
+        // The start of an instance that has a keeper is not timed here, so its claim must still be able to expire.
+        let is_timed = self.orders.record.as_ref().is_none_or(|record| record.starting)
+            || self.launch.as_ref().is_some_and(|launch| launch.has_keeper);
         match self.ending() {
             Some(_) if self.has_ended() => (InstancePhase::Ended, true),
             Some(_) => (InstancePhase::Ending, !self.directive.may_signal),

@@ -30,10 +30,10 @@ fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 impl Link {
-    /// An abstract socket has no permissions, so each side checks that the other is its own user or root.
-    pub(super) fn new(stream: UnixStream) -> io::Result<Self> {
+    /// An abstract socket has no permissions, so each side checks that the other is its own user, root or `owner`.
+    pub(super) fn new(stream: UnixStream, owner: Option<u32>) -> io::Result<Self> {
         let (theirs, ours) = (stream.peer_cred()?.uid(), rustix::process::geteuid().as_raw());
-        if theirs != ours && theirs != 0 {
+        if ![Some(ours), Some(0), owner].contains(&Some(theirs)) {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("the socket is user {theirs}'s")));
         }
         let (reader, writer) = stream.into_split();

@@ -153,7 +153,7 @@ async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> trimtab:
             sleep(PAUSE_STUCK).await;
         }
         (_, Some(ending)) if ending.cause.is_failure() => {
-            tracing::warn!(instance, why = ?ending.to_string(), "crashed")
+            tracing::warn!(instance, why = ?ending.to_string(), "failed")
         }
         (_, Some(ending)) => tracing::info!(instance, why = ?ending.to_string(), "stopped"),
         _ => {}

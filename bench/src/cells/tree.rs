@@ -107,17 +107,13 @@ impl Tree {
 
     /// Of one core, over the next ten seconds.
     pub async fn cpu_percent(&mut self) -> Result<f64> {
-        let nanoseconds = |pid: u32| {
-            let of_thread = |thread: u32| -> Option<f64> {
-                read_to_string(format!("/proc/{pid}/task/{thread}/schedstat")).ok()?.split(' ').next()?.parse().ok()
-            };
-            Some(numbered(&format!("/proc/{pid}/task")).ok()?.into_iter().filter_map(of_thread).sum())
+        // User and system time, in hundredths of a second.
+        let ticks = |pid: u32| -> Option<f64> {
+            let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
+            stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum()
         };
-        let before = self.total(nanoseconds)?;
-        if before == 0.0 {
-            return Err("this kernel does not give /proc/PID/schedstat".into());
-        }
+        let before = self.total(ticks)?;
         sleep(CPU_WINDOW).await;
-        Ok((self.total(nanoseconds)? - before) / CPU_WINDOW.as_nanos() as f64 * 100.0)
+        Ok((self.total(ticks)? - before) / CPU_WINDOW.as_secs_f64())
     }
 }

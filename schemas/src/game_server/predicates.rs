@@ -138,6 +138,14 @@ impl GameServer {
 /// For the reconciler.
 #[doc(hidden)]
 impl GameServer {
+    /// Fails if a matchmaker holds it. A server that allocates itself uses its own name as the key.
+    pub fn must_be_unmatched(&self) -> Result<()> {
+        match self.status.request_keys.iter().all(|key| *key == self.name) {
+            true => Ok(()),
+            false => Err(Error::new(ErrorCode::Refused, format!("the game server {self} is Allocated to a match"))),
+        }
+    }
+
     pub fn clear_in_place_flag(&mut self) {
         self.annotations.remove(IN_PLACE_FLAG);
     }

@@ -15,8 +15,10 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpgid, getpid, kill_process, kill_process_group,
     wait, waitid,
 };
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, timeout};
+use signal_hook::consts::SIGCHLD;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
 use trimtab::{EndCause, Ending};
 use trimtab_schemas::check::quoted;
 
@@ -32,8 +34,24 @@ const SEARCH_DELAY: Duration = Duration::from_millis(100);
 /// How often the search is made again while SIGKILL has not ended everything.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Wakes on SIGCHLD. Tokio's own listener would cost every shim a table of all the signals.
+struct Exits(UnixStream);
+
+impl Exits {
+    fn listen() -> io::Result<Self> {
+        let (ours, handlers) = UnixStream::pair()?;
+        signal_hook::low_level::pipe::register(SIGCHLD, handlers.into_std()?)?;
+        Ok(Self(ours))
+    }
+
+    async fn recv(&mut self) {
+        // The handler keeps its end open for ever, so this cannot fail.
+        let _ = self.0.read(&mut [0; 64]).await;
+    }
+}
+
 struct Children {
-    exits: tokio::signal::unix::Signal,
+    exits: Exits,
     /// The command that runs now, which leads its own group.
     leader: Option<Pid>,
     /// How the last command ended.
@@ -161,8 +179,7 @@ impl Children {
     }
 
     async fn run(&mut self, shim: &Shim, output: &Output) -> Ending {
-        let started = Instant::now();
-        let ending = self.run_commands(shim, output).await.ran(started.elapsed());
+        let ending = self.run_commands(shim, output).await;
         let is_asked = shim.is_ending();
         // A wrapper script dies of SIGTERM at once, while the server that it started is still shutting down.
         if self.reap() && (is_asked || shim.is_signalled.load(Ordering::Relaxed)) {
@@ -193,7 +210,7 @@ fn failure(error: &io::Error, reason: String) -> Ending {
 
 /// Returns once nothing of the instance runs.
 pub(super) async fn run(shim: &Shim) -> Ending {
-    let (exits, output) = match signal(SignalKind::child()).and_then(|exits| Ok((exits, Output::open()?))) {
+    let (exits, output) = match Exits::listen().and_then(|exits| Ok((exits, Output::open()?))) {
         Ok(both) => both,
         Err(error) => return Ending::new(EndCause::CellFault, format!("it cannot start a shim: {error}")),
     };

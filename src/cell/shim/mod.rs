@@ -22,7 +22,7 @@ pub(super) use spawner::Spawner;
 pub use spawner::{COMMAND, serve};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use trimtab::{EndCause, Ending};
 
 use super::PAUSE_FIRST;
@@ -46,6 +46,7 @@ struct Shim {
     directive: watch::Sender<Directive>,
     log: RefCell<CappedLog>,
     pings: Notify,
+    born: Instant,
     /// The number of the last SDK call that was accepted.
     last_call: Cell<u64>,
     /// Somebody has sent the shim SIGTERM or the like, as a system does to every process when it shuts down.
@@ -65,9 +66,14 @@ impl Shim {
         self.status.borrow().stage == Stage::Ready
     }
 
+    /// Adds how long the instance has run, which is not known of one that a keeper started.
+    fn timed(&self, ending: Ending) -> Ending {
+        if self.launch.has_keeper { ending } else { ending.ran(self.born.elapsed()) }
+    }
+
     fn condemn(&self, ending: Ending) {
         if !self.is_ending() {
-            let stage = Stage::Condemned(ending);
+            let stage = Stage::Condemned(self.timed(ending));
             // The file only matters if both the shim and the cell die before the store has heard.
             let _ = self.launch.save_stage(&stage);
             self.advance(stage);
@@ -114,7 +120,7 @@ impl Shim {
         loop {
             tokio::select! {
                 () = &mut current => {}
-                accepted = listener.accept() => match accepted.and_then(|(stream, _)| Link::new(stream)) {
+                accepted = listener.accept() => match accepted.and_then(|(stream, _)| Link::new(stream, None)) {
                     Ok(mut link) => {
                         let greeted = async move {
                             if link.send(&self.launch).await.is_ok() {
@@ -181,7 +187,7 @@ impl Shim {
             never = sdk::serve(self, sdk) => match never {},
         };
         let mut last = self.status.borrow().clone();
-        last.stage.advance(Stage::Ended(ending));
+        last.stage.advance(Stage::Ended(self.timed(ending)));
         if let Some(ending) = last.stage.ending().filter(|_| !self.launch.has_keeper) {
             self.log.borrow_mut().say(&format!("{}: {ending}", self.launch.instance.instance_guid));
         }
@@ -208,7 +214,7 @@ fn run(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_io_events_per_tick(16).build()?;
     let life = async {
         let listener = UnixListener::from_std(listener)?;
-        let mut link = Link::new(listener.accept().await?.0)?;
+        let mut link = Link::new(listener.accept().await?.0, None)?;
         let launch: Launch = link.receive().await?;
         // The cell has warned if there is no room for a mark.
         launch.mark.map(|mark| mark.apply());
@@ -220,14 +226,16 @@ fn run(
         link.send(&()).await?;
         let directive = link.receive().await?;
         let log = CappedLog::new(launch.log.clone(), launch.instance.instance_guid.clone(), launch.log_bytes);
-        let calls = if launch.has_keeper { launch.saved_status()?.calls } else { Vec::new() };
+        // An instance that has a keeper may have had another shim.
+        let status = if launch.has_keeper { launch.saved_status()? } else { Status::default() };
         let shim = Shim {
             last_call: Cell::new(sdk::first_number(launch.has_keeper)),
             launch,
-            status: watch::Sender::new(Status { stage: Stage::Preparing, calls }),
+            status: watch::Sender::new(status),
             directive: watch::Sender::default(),
             log: RefCell::new(log),
             pings: Notify::new(),
+            born: Instant::now(),
             is_signalled,
         };
         shim.obey(directive);

@@ -3,10 +3,12 @@
 //! Executing this binary anew costs about 2 MiB of relocated pages. Forked shims share one copy of those. The cell
 //! cannot fork itself, since it has threads and holds its token.
 
+use std::ffi::OsStr;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -36,7 +38,8 @@ fn start() -> io::Result<(UnixStream, Child)> {
     // This very program, even if an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
     // In a group of its own, a Ctrl-C that is meant for the cell does not reach it.
-    command.arg0("trimtab").arg(COMMAND).env_clear().process_group(0);
+    command.arg0("trimtab").arg(COMMAND).process_group(0);
+    command.env_clear().env(OsStr::from_bytes(crate::allocator::COMPACT.to_bytes()), "1");
     Ok((ours, command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
 }
 

@@ -106,3 +106,23 @@ fn deep_nesting_and_alias_bombs_are_refused() {
         assert!(messages[0].contains("is over a limit"), "{messages:?}");
     }
 }
+
+#[test]
+fn a_commands_numbers_keep_their_spelling_however_the_file_was_saved() {
+    let block = WEB.replace(
+        "{path: /bin/web, args: [no, 007]}",
+        "\n      path: /bin/web\n      args:\n        - 3.10  # new\n        -\n        - 80\n      env: {V: 12e4567, W: '.inf', X: }",
+    );
+    let run = json!({"path": "/bin/web", "args": ["3.10", "", 80], "env": {"V": "12e4567", "W": ".inf", "X": ""}});
+    let Record::DesiredLrp(mut wanted) = web("web") else { unreachable!() };
+    wanted.actions = vec![json!({"run": run})];
+    let as_json = json!(Record::DesiredLrp(wanted.clone())).to_string().replace(r#""3.10""#, "3.10");
+    let first = json!(web("api"));
+    for form in [
+        format!("\u{feff}{}", block.replace('\n', "\r\n")),
+        format!("{first}\n---\n\u{feff}{block}"),
+        format!("{first}\n{as_json}"),
+    ] {
+        assert_eq!(read(&form).unwrap().pop(), Some(Record::DesiredLrp(wanted.clone())), "{form}");
+    }
+}

@@ -77,12 +77,10 @@ pub(crate) fn create(tx: &mut Tx<'_>, lrp: &DesiredLrp, record: &mut ActualLrp) 
     Ok(())
 }
 
-/// Whether a matchmaker holds a record's server, or ever did. A server that allocates itself uses its name as the key.
+/// Whether a matchmaker holds a record's server, or ever did.
 pub(crate) fn has_hosted(tx: &mut Tx<'_>, record: &ActualLrp) -> bool {
     let server = server_key(record).and_then(|key| tx.get::<GameServer>(&key).ok()?);
-    server.is_some_and(|server| {
-        server.status.has_hosted || server.status.request_keys.iter().any(|key| *key != server.name)
-    })
+    server.is_some_and(|server| server.status.has_hosted || server.must_be_unmatched().is_err())
 }
 
 /// A server that is gone or unreadable is left as it is.

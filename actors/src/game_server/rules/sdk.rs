@@ -28,7 +28,7 @@ pub(crate) fn carry_out(tx: &mut Tx<'_>, report: &InstanceReport) -> ReportRecei
         }
         let seen = server.status.last_call;
         for call in report.calls.iter().filter(|call| call.number > seen) {
-            if matches!(call.action, SdkAction::Release | SdkAction::ReserveMs(_)) && !server.is_being_deleted() {
+            if call.action == SdkAction::Release && !server.is_being_deleted() {
                 receipt.partial = !release_all(tx, server, &mut keys_left);
                 if receipt.partial {
                     break;
@@ -83,6 +83,9 @@ fn apply(tx: &mut Tx<'_>, server: &mut GameServer, action: &SdkAction, report: &
             tx.put(allocation_key(server, &own_key), allocation);
         }
         SdkAction::ReserveMs(time) => {
+            // The server may not have seen that match yet.
+            server.must_be_unmatched()?;
+            release_all(tx, server, &mut 1);
             server.status.availability = Availability::Reserved;
             server.status.reserved_until = (*time > 0).then(|| now.plus(Duration::from_millis(*time)));
         }

@@ -168,7 +168,8 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
 /// Takes a holder off its record, and says whether that record stays, to be tried again.
 pub(super) fn depart(tx: &mut Tx<'_>, slot: &mut SlotEdit, caller: &Instance, ending: Ending) -> Result<bool> {
     // Or a cell could leave work for a scheduler, by reporting a copy that nobody wants and then its crash.
-    let is_unasked = tx.only_cell.is_some() && !may_be_wanted(tx, slot);
+    let is_stopping = slot.held_by(caller).is_some_and(|record| record.stopping);
+    let is_unasked = (tx.only_cell.is_some() || is_stopping) && !may_be_wanted(tx, slot);
     let is_retired = |record: &ActualLrp| record.presence != Ordinary || (record.stopping && record.ending.is_none());
     let is_over = |record: &ActualLrp| is_retired(record) || is_unasked || !ending.cause.is_failure();
     let stays = slot.remove(|record| caller.holds(record) && is_over(record)) == 0;

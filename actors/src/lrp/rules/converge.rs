@@ -121,8 +121,7 @@ fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, order
         failure::count(tx.world, record, &ending, Some(desired));
         slot.departure = instance.map(|instance| (instance, ending));
         rules.claims_expired = 1;
-    }
-    if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
+    } else if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
         && (failure::forgive(record, desired)
             || restart_due(record, desired, tx.world.timing).is_some_and(|due| due <= tx.world.now))
     {

@@ -28,15 +28,16 @@ fn has_untried_cell(world: World<'_>, record: &ActualLrp, lrp: &DesiredLrp) -> b
     cells_with_room(world.snapshot, lrp).any(|cell| record.cell_id.as_deref() != Some(cell) && !failed.contains(cell))
 }
 
+fn first_retry(lrp: Option<&DesiredLrp>) -> Box<Retry> {
+    let mut retry = Box::<Retry>::default();
+    retry.definition = lrp.map(DesiredLrp::fingerprint).unwrap_or_default();
+    retry
+}
+
 /// Takes a failed holder off its record, which is then unclaimed or waits out its back-off.
 pub(super) fn count(world: World<'_>, record: &mut ActualLrp, ending: &Ending, lrp: Option<&DesiredLrp>) {
     let is_short = run_time(world, record, ending) < SHORT_RUN;
-    let definition = || lrp.map(DesiredLrp::fingerprint).unwrap_or_default();
-    let mut retry = record.retry.take().unwrap_or_else(|| {
-        let mut first = Box::<Retry>::default();
-        first.definition = definition();
-        first
-    });
+    let mut retry = record.retry.take().unwrap_or_else(|| first_retry(lrp));
     let blames_cell = match ending.cause {
         EndCause::Lost => false,
         EndCause::NotReady => true,
@@ -70,6 +71,10 @@ pub(super) fn count(world: World<'_>, record: &mut ActualLrp, ending: &Ending, l
 
 /// Starts a record with no holder afresh if its failures were those of another definition. Says whether it did.
 pub(super) fn forgive(record: &mut ActualLrp, lrp: &DesiredLrp) -> bool {
+    // A crash that release 0.1.0 counted is taken to be the current definition's.
+    if record.state == Crashed && record.retry.is_none() {
+        record.retry = Some(first_retry(Some(lrp)));
+    }
     let is_corrected = record.retry.take_if(|retry| retry.definition != lrp.fingerprint()).is_some();
     if is_corrected {
         (record.state, record.crash_count, record.crash_reason) = (Unclaimed, 0, None);

@@ -57,7 +57,7 @@ fn judge(tx: &mut Tx<'_>, record: &ActualLrp, reported: &Ending) -> Ending {
     let ending = match is_early {
         true => Ending::new(
             EndCause::FinishedEarly,
-            format!("{} within {SHORT_RUN:?} of its start, with no match", reported.reason),
+            format!("{} within {SHORT_RUN:?} of its start, and no matchmaker had taken it", reported.reason),
         ),
         false => Ending::new(reported.cause, &reported.reason),
     };

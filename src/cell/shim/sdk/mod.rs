@@ -9,6 +9,7 @@ mod shapes;
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -16,7 +17,8 @@ use futures_util::stream::FuturesUnordered;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use trimtab::{EndCause, Ending, HealthCheck};
 use trimtab_schemas::UNHEALTHY;
@@ -28,6 +30,26 @@ use crate::cell::timer::awake_for;
 
 const CONNECTIONS_MAX: usize = 64;
 
+/// Serves one connection. A game that sends a call and closes its socket at once has still made the call, so only a
+/// watch ends when its client hangs up.
+async fn converse(shim: &Shim, stream: TcpStream) {
+    let (same_socket, watching) = (stream.as_fd().try_clone_to_owned(), Notify::new());
+    let hung_up = async {
+        watching.notified().await;
+        match same_socket.and_then(|socket| TcpStream::from_std(socket.into())) {
+            Ok(socket) if !matches!(socket.peek(&mut [0]).await, Ok(1..)) => {}
+            _ => pending().await,
+        }
+    };
+    let service = service_fn(|request| routes::respond(shim, request, &watching));
+    let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        biased;
+        _ = connection => {}
+        () = hung_up => {}
+    }
+}
+
 pub(super) async fn serve(shim: &Shim, listener: Option<std::net::TcpListener>) -> Infallible {
     let listener =
         listener.map(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)));
@@ -35,14 +57,9 @@ pub(super) async fn serve(shim: &Shim, listener: Option<std::net::TcpListener>) 
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
-            Some(_) = connections.next() => {}
+            Some(()) = connections.next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) if connections.len() < CONNECTIONS_MAX => {
-                    let service = service_fn(|request| routes::respond(shim, request));
-                    // A game that sends `/shutdown` and closes its socket at once has still made the call.
-                    let mut builder = http1::Builder::new();
-                    connections.push(builder.half_close(true).serve_connection(TokioIo::new(stream), service));
-                }
+                Ok((stream, _)) if connections.len() < CONNECTIONS_MAX => connections.push(converse(shim, stream)),
                 Ok(_) => {}
                 Err(_) => {
                     // The connection that we have no file for may hold a ping.

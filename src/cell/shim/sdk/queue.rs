@@ -16,16 +16,20 @@ const QUEUE_BYTES_MAX: usize = 512 * 1024;
 /// Refuses a change that the store would refuse, given the calls before it.
 fn must_fit(shim: &Shim, waiting: &[SdkCall], call: &SdkCall) -> trimtab::Result<()> {
     call.validate()?;
-    let (SdkAction::Update(last), Some(server)) = (&call.action, &shim.directive.borrow().server) else {
-        return Ok(());
-    };
-    let (mut server, now) = ((**server).clone(), Timestamp::default());
-    for call in waiting {
-        if let SdkAction::Update(update) = &call.action {
-            update.apply_to(&mut server, now)?;
+    let Some(server) = shim.directive.borrow().server.clone() else { return Ok(()) };
+    match &call.action {
+        SdkAction::ReserveMs(_) if waiting.iter().all(|call| call.action != SdkAction::Release) => {
+            server.must_be_unmatched()
         }
+        SdkAction::Update(_) => {
+            let mut server = (*server).clone();
+            waiting.iter().chain([call]).try_for_each(|call| match &call.action {
+                SdkAction::Update(update) => update.apply_to(&mut server, Timestamp::default()),
+                _ => Ok(()),
+            })
+        }
+        _ => Ok(()),
     }
-    last.apply_to(&mut server, now)
 }
 
 pub(super) fn submit(shim: &Shim, action: SdkAction) -> Result<(), Refusal> {

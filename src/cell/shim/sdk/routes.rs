@@ -10,6 +10,7 @@ use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN};
 use hyper::{Request, Response, StatusCode};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 use trimtab::{EndCause, Ending, SdkAction, ServerUpdate};
 use trimtab_schemas::check::{TTL_MS_MAX, Validate};
 use trimtab_schemas::whole_millis;
@@ -33,8 +34,13 @@ pub(super) fn bad(cause: impl ToString) -> Refusal {
     (StatusCode::BAD_REQUEST, cause.to_string())
 }
 
-pub(super) async fn respond(shim: &Shim, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-    let (status, body) = match route(shim, request).await {
+/// `watching` is told when the reply is one that never ends.
+pub(super) async fn respond(
+    shim: &Shim,
+    request: Request<Incoming>,
+    watching: &Notify,
+) -> Result<Response<Body>, Infallible> {
+    let (status, body) = match route(shim, request, watching).await {
         Ok(body) => (StatusCode::OK, body),
         Err((status, message)) => (status, whole(&shapes::error(status, &message))),
     };
@@ -44,7 +50,7 @@ pub(super) async fn respond(shim: &Shim, request: Request<Incoming>) -> Result<R
     Ok(response)
 }
 
-async fn route(shim: &Shim, request: Request<Incoming>) -> Result<Body, Refusal> {
+async fn route(shim: &Shim, request: Request<Incoming>, watching: &Notify) -> Result<Body, Refusal> {
     let (head, body) = request.into_parts();
     if head.headers.contains_key(ORIGIN) {
         return Err((StatusCode::FORBIDDEN, "this is not for web pages".to_owned()));
@@ -58,6 +64,7 @@ async fn route(shim: &Shim, request: Request<Incoming>) -> Result<Body, Refusal>
             return Ok(whole(&view));
         }
         ("GET", "/watch/gameserver") => {
+            watching.notify_one();
             let lines = views(shim).map(|view| Ok(Frame::data(format!("{}\n", json!({"result": view})).into())));
             return Ok(StreamBody::new(lines).boxed_unsync());
         }
