@@ -242,8 +242,10 @@ async fn a_cell_adopts_what_the_first_release_started() {
     assert_eq!((&after[0], after[2].crash_reason.as_deref()), (&web[0], Some("was killed by signal 9")));
     assert!(is_alive(pids[0]) && platform.logs("web").await.contains("0 | old\n"));
 
-    game.post("/allocate").await;
-    until("it is Allocated", async || platform.server(&game).await.status.availability == Availability::Allocated)
+    game.post("/reserve").await;
+    until("it is Reserved", async || platform.server(&game).await.status.availability == Availability::Reserved).await;
+    game.post("/ready").await;
+    until("it is Idle", async || platform.daemon.client.allocate_server(&AllocationRequest::new("eu")).await.is_ok())
         .await;
     game.post("/shutdown").await;
     let end = eventually("it has ended", async || platform.ends("arena").await.pop()).await;

@@ -188,15 +188,16 @@ async fn a_call_that_could_not_take_effect_is_refused() {
 
 #[tokio::test]
 async fn a_pause_of_the_cell_or_of_a_shim_ends_no_match_and_a_restart_breaks_no_stream() {
-    let mut platform = Platform::start("", "--ttl 10m").await;
-    let script = "sdk ready; while :; do sdk health; sleep 0.3; done";
+    let mut platform = Platform::start("", "--ttl 4s").await;
+    let script = "sdk allocate; while :; do sdk health; sleep 0.3; done";
     platform.desire(pinging_fleet("arena", 6, script, seconds(1))).await;
     let (game, before) = (platform.games("arena", 1).await.remove(0), platform.running("arena", 6).await);
     let mut watch = game.open("GET /watch/gameserver", json!({})).await.bytes_stream();
-    let shims = before.iter().step_by(2).map(|copy| shim_of(platform.pid(copy)).unwrap());
+    let pids = Vec::from_iter(before.iter().map(|copy| platform.pid(copy)));
+    let shims = pids.iter().step_by(2).map(|pid| shim_of(*pid).unwrap());
     let paused = Vec::from_iter(platform.cells.iter().map(Cell::pid).chain(shims));
     paused.iter().for_each(|pid| signal(*pid, "STOP"));
-    sleep(seconds(5)).await;
+    sleep(seconds(6)).await;
     paused.iter().for_each(|pid| signal(*pid, "CONT"));
     for cell in &mut platform.cells {
         cell.end("KILL").await;
@@ -204,7 +205,13 @@ async fn a_pause_of_the_cell_or_of_a_shim_ends_no_match_and_a_restart_breaks_no_
     }
     assert_eq!(game.label("still", "here").await, 200);
     while !String::from_utf8_lossy(&watch.next().await.unwrap().unwrap()).contains("sdk-still") {}
-    assert_eq!((platform.copies("arena").await, platform.processes().len()), (before, 6));
+    // Their cells were absent for a moment, so others were started in their stead. Those may be in matches too.
+    for (copy, pid) in before.iter().zip(pids) {
+        let server =
+            async || platform.daemon.client.get_game_server("eu", copy.instance_guid.as_ref().unwrap()).await.unwrap();
+        until("its match goes on", async || server().await.status.state == Some(ServerState::Running)).await;
+        assert!(is_alive(pid) && server().await.status.availability == Availability::Allocated);
+    }
 }
 
 #[tokio::test]

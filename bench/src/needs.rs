@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 
 use crate::{Result, cells};
 
+type Check = fn() -> Result<()>;
+
 pub fn on_path(program: &str) -> Result<()> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     match std::env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
@@ -29,12 +31,12 @@ pub fn check(is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
         true => Ok(()),
         false => Err("the trimtab binary is not beside this one; run make bench".into()),
     };
-    let checks: [(Option<&str>, &dyn Fn() -> Result<()>); 5] = [
-        (None, &built),
-        (None, &|| fetch("scripts/fetch-etcd").map(drop)),
-        (Some("http"), &|| fetch("scripts/fetch-routers").map(drop)),
-        (Some("page"), &|| on_path(&std::env::var("TRIMTAB_TEST_CHROMEDRIVER").unwrap_or("chromedriver".to_owned()))),
-        (Some("cells"), &cells::check_needs),
+    let checks: [(Option<&str>, Check); 5] = [
+        (None, built),
+        (None, || fetch("scripts/fetch-etcd").map(drop)),
+        (Some("http"), || fetch("scripts/fetch-routers").map(drop)),
+        (Some("page"), || on_path(&std::env::var("TRIMTAB_TEST_CHROMEDRIVER").unwrap_or("chromedriver".to_owned()))),
+        (Some("cells"), cells::check_needs),
     ];
     let needed = checks.into_iter().filter(|(table, _)| table.is_none_or(&is_wanted));
     needed.filter_map(|(table, check)| Some(format!("{}: {}", table.unwrap_or("every row"), check().err()?))).collect()

@@ -137,8 +137,14 @@ pub async fn run(
         () = stop => {}
     }
     if cell.options.stop_on_exit {
-        cell.fitness.withdraw("it is shutting down");
-        let mut closed = std::pin::pin!(seats.close());
+        let mut closed = std::pin::pin!(async {
+            // First, so that the replacements go elsewhere, and that heartbeat cannot land after the presence has ended.
+            cell.fitness.withdraw("it is shutting down");
+            if cell.presence.is_held() {
+                let _ = tokio::time::timeout(FAREWELL_TIMEOUT, cell.presence.until_withdrawn()).await;
+            }
+            seats.close().await;
+        });
         tokio::select! {
             () = &mut closed => {}
             _ = heartbeats => closed.await,
