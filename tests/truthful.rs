@@ -177,6 +177,11 @@ async fn a_call_that_could_not_take_effect_is_refused() {
         last += 1;
     }
     assert_eq!(game.label("k1", "more").await, 429);
+    let saved = folder
+        .read_dir()
+        .unwrap()
+        .filter(|file| file.as_ref().unwrap().file_name().to_string_lossy().starts_with("call-"));
+    assert_eq!(saved.count(), 256, "the calls that were deleted with the folder are saved again");
     platform.restart_daemon().await;
     let server = async || Some(platform.server(&game).await).filter(|server| server.labels.len() == 64);
     let server = eventually("the calls land", server).await;

@@ -89,7 +89,8 @@ impl Ending {
     #[doc(hidden)]
     #[must_use]
     pub fn completed_by(self, later: &Self) -> Self {
-        Self { exit_status: later.exit_status, signal: later.signal, ran_ms: self.ran_ms.or(later.ran_ms), ..self }
+        let (exit_status, signal) = (later.exit_status.or(self.exit_status), later.signal.or(self.signal));
+        Self { exit_status, signal, ran_ms: self.ran_ms.or(later.ran_ms), ..self }
     }
 }
 

@@ -12,6 +12,7 @@ use trimtab::{ActualLrp, EndCause, InstancePhase, InstanceReport, Presence, Quer
 
 use super::custody::{Custody, Origin};
 use super::life::Life;
+use super::machine::is_shortage;
 use super::mark::Tag;
 use super::presence::Undelivered;
 use super::view::Orders;
@@ -66,7 +67,10 @@ pub(super) async fn run(
         if !holding.is_terminated() {
             let _ = timeout(FAREWELL_TIMEOUT, holding).await;
         }
-        custody.launch.borrow().iter().for_each(|launch| drop(std::fs::remove_dir_all(&launch.folder)));
+        let Some(launch) = custody.launch.borrow().clone() else { return };
+        while std::fs::remove_dir_all(&launch.folder).is_err_and(|error| is_shortage(&error)) {
+            sleep(PAUSE_MAX).await;
+        }
     }
 }
 

@@ -180,6 +180,7 @@ impl Children {
 
     async fn run(&mut self, shim: &Shim, output: &Output) -> Ending {
         let ending = self.run_commands(shim, output).await;
+        let ending = self.with_exit(ending);
         let is_asked = shim.is_ending();
         // A wrapper script dies of SIGTERM at once, while the server that it started is still shutting down.
         if self.reap() && (is_asked || shim.is_signalled.load(Ordering::Relaxed)) {

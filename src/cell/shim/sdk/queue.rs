@@ -44,10 +44,11 @@ pub(super) fn submit(shim: &Shim, action: SdkAction) -> Result<(), Refusal> {
             return Err((StatusCode::TOO_MANY_REQUESTS, "too many calls are waiting for the daemon".to_owned()));
         }
         must_fit(shim, waiting, &call).map_err(bad)?;
+        // If the folder was deleted, saving this call alone could let it land without those before it.
+        let unsaved = |error| (StatusCode::SERVICE_UNAVAILABLE, format!("the call cannot be saved: {error}"));
+        waiting.iter().chain([&call]).try_for_each(|call| shim.launch.save_call(call)).map_err(unsaved)?;
         call
     };
-    let unsaved = |error| (StatusCode::SERVICE_UNAVAILABLE, format!("the call cannot be saved: {error}"));
-    shim.launch.save_call(&call).map_err(unsaved)?;
     shim.last_call.set(call.number);
     // One change, so that a first `/reserve` reaches the store together with the readiness that it implies.
     shim.status.send_modify(|status| {
