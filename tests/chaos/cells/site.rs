@@ -91,7 +91,8 @@ pub struct Machine {
 
 impl Machine {
     pub fn start(number: usize, servers: &str, log: &Path) -> Self {
-        let (id, disk) = (format!("cell-{number}"), SmallDisk::mount(4));
+        // Cells that have one id and one path take each other's processes for their own, so each run has its own ids.
+        let (id, disk) = (format!("cell-{}-{number}", std::process::id()), SmallDisk::mount(4));
         let within = disk.within();
         let mut words = within.split(' ');
         let mut command = Command::new(words.next().unwrap());
