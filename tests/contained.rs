@@ -1,9 +1,11 @@
 //! Nothing that an instance started outlives its record, and no instance runs unlisted.
 
-use std::process::Stdio;
+use std::fs::File;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tempfile::TempDir;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use trimtab::{AllocationRequest, Availability, DesiredLrp, EndCause};
 
@@ -130,6 +132,36 @@ async fn a_cell_raises_its_limit_on_files_and_withdraws_at_the_hard_one() {
     platform.daemon.cli("wait arena --for gone").await.ok();
     assert_eq!(table::with_argument(&marker), []);
     until("it is back", async || !platform.daemon.cli("status").await.ok().contains("withdrawn")).await;
+}
+
+#[tokio::test]
+async fn a_cell_that_runs_out_of_files_while_it_starts_waits_for_them() {
+    let mut platform = Platform::start("", "--ttl 10m").await;
+    platform.desire(shell("web", 1, "exec sleep 600")).await;
+    let copy = platform.running("web", 1).await.remove(0);
+    let (pid, folder) = (platform.pid(&copy), platform.cell_of(&copy).folder.path().to_owned());
+    // A pipe in the place of a file holds the cell at that point of its start: within its folder, or just past that.
+    for file in ["id.json", "seed.json"].map(|name| folder.join(name)) {
+        platform.cell_of(&copy).end("KILL").await;
+        let (kept, folder) = (file.with_extension("kept"), folder.clone());
+        std::fs::rename(&file, &kept).unwrap();
+        assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+        let starve = spawn_blocking(move || {
+            let mut pipe = File::options().write(true).open(&file).unwrap();
+            let cell = table::with_argument(folder.to_str().unwrap()).remove(0).pid;
+            table::limit_files(cell, 3);
+            std::fs::rename(&kept, &file).unwrap();
+            std::io::copy(&mut File::open(&file).unwrap(), &mut pipe).unwrap();
+            drop(pipe);
+            std::thread::sleep(Duration::from_millis(300));
+            table::limit_files(cell, 1_024);
+        });
+        tokio::join!(platform.cell_of(&copy).restart(), starve).1.unwrap();
+        assert_eq!((platform.copies("web").await, platform.pid(&copy)), (vec![copy.clone()], pid));
+    }
+    platform.daemon.cli("delete web").await.ok();
+    platform.daemon.cli("wait web --for gone").await.ok();
+    assert!(!is_alive(pid));
 }
 
 #[tokio::test]

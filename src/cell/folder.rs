@@ -59,8 +59,8 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn open(root: &Path, cell_id: &str) -> io::Result<Self> {
-        let open = || {
+    pub(super) async fn open(root: &Path, cell_id: &str) -> io::Result<Self> {
+        let open = async || {
             make_private(root)?;
             let root = root.canonicalize()?;
             let lock = File::options().create(true).append(true).open(root.join("lock"))?;
@@ -87,9 +87,9 @@ impl Folder {
                 _name: name,
             })
         };
-        open().map_err(|error: io::Error| {
-            io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display()))
-        })
+        machine::despite_shortages(open)
+            .await
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display())))
     }
 
     /// Names this agent to the store. It stays the same across restarts of the cell and of its machine.
@@ -139,8 +139,10 @@ impl Folder {
         };
         for entry in entries {
             let folder = entry?.path();
-            let unreadable =
-                |error| io::Error::other(format!("cannot read what runs in {}: {error}", folder.display()));
+            let unreadable = |error| match machine::is_shortage(&error) {
+                true => error,
+                false => io::Error::other(format!("cannot read what runs in {}: {error}", folder.display())),
+            };
             match read::<Launch>(&folder.join(LAUNCH)).map_err(unreadable)? {
                 Some(launch) => launches.push(Launch { folder, ..launch }),
                 // Whatever runs from here is found by its mark.

@@ -39,6 +39,22 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
     Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
+/// Does `step` again for as long as it fails for a shortage.
+pub(super) async fn despite_shortages<T>(step: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
+    let mut has_warned = false;
+    loop {
+        match step().await {
+            Err(error) if is_shortage(&error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(%error, "cannot start yet; trying again");
+                }
+                tokio::time::sleep(super::PAUSE_MAX).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 /// The id of every process.
 pub(super) fn pids() -> io::Result<Vec<i32>> {
     let pid = |entry: io::Result<std::fs::DirEntry>| entry.map(|entry| entry.file_name().to_str()?.parse().ok());

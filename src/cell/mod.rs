@@ -30,6 +30,7 @@ use std::time::Duration;
 
 use fitness::Fitness;
 use folder::Folder;
+use futures_util::FutureExt;
 use presence::Presence;
 use seats::Seats;
 use shim::Spawner;
@@ -104,15 +105,10 @@ fn is_transient(error: &trimtab::Error) -> bool {
     matches!(error.code(), Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated)
 }
 
-/// Runs until `stop`. `announce` is called once the cell is registered and knows its work.
-pub async fn run(
-    client: Client,
-    mut options: Options,
-    announce: impl FnOnce(),
-    stop: impl Future<Output = ()>,
-) -> io::Result<()> {
+/// Waits out a shortage, since a cell that gave up could not stop what its last run started.
+async fn start(client: Client, mut options: Options) -> io::Result<(Arc<Cell>, Seats)> {
     let fitness = Fitness::new();
-    let folder = Folder::open(&options.data_dir, &options.registration.cell_id)?;
+    let folder = Folder::open(&options.data_dir, &options.registration.cell_id).await?;
     options.registration.agent = Some(folder.agent(options.registration.host.as_deref().unwrap_or_default()));
     let cell = Arc::new(Cell {
         client: client.timeout(CALL_TIMEOUT),
@@ -125,7 +121,23 @@ pub async fn run(
         calls: Semaphore::new(CALLS_MAX),
         starts: Semaphore::new(STARTS_MAX),
     });
-    let mut seats = Seats::recover(cell.clone()).await?;
+    let seats = machine::despite_shortages(async || Seats::recover(cell.clone()).await).await?;
+    Ok((cell, seats))
+}
+
+/// Runs until `stop`. `announce` is called once the cell is registered and knows its work.
+pub async fn run(
+    client: Client,
+    options: Options,
+    announce: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let stop = stop.shared();
+    let (cell, mut seats) = tokio::select! {
+        started = start(client, options) => started?,
+        // A start that is merely under way gets to finish, so that the cell can still end its instances.
+        () = stop.clone().then(|()| tokio::time::sleep(FAREWELL_TIMEOUT)) => return Ok(()),
+    };
     let mut heartbeats = std::pin::pin!(presence::keep(&cell));
     tokio::select! {
         // A cell that starts on a full disk says so in its first heartbeat.

@@ -49,3 +49,9 @@ pub fn shim_of(pid: u32) -> Option<u32> {
 pub fn try_signal(pid: impl ToString, name: &str) {
     let _ = std::process::Command::new("sh").args(["-c", "kill -s $0 -- $1", name, &pid.to_string()]).output();
 }
+
+/// Sets the soft limit on open files of a process that may have ended by now.
+pub fn limit_files(pid: u32, files: u32) {
+    let flags = [format!("--pid={pid}"), format!("--nofile={files}:")];
+    std::process::Command::new("prlimit").args(flags).output().expect("prlimit");
+}

@@ -1,6 +1,5 @@
 //! What is done to the machines, the daemons and etcd.
 
-use std::process::Command;
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
@@ -10,7 +9,7 @@ use trimtab::{ActualLrp, ActualState, StopRequest};
 use super::Round;
 use super::history::{Hit, now};
 use super::site::{Control, Machine, instance_of};
-use crate::table::{Row, try_signal};
+use crate::table::{Row, limit_files, try_signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -69,11 +68,9 @@ async fn pause(pid: u32, random: &mut fastrand::Rng) {
 }
 
 async fn exhaust_files(pid: u32, random: &mut fastrand::Rng) {
-    let limit =
-        |files: u32| Command::new("prlimit").args([format!("--pid={pid}"), format!("--nofile={files}:")]).output();
-    limit(3).expect("prlimit");
+    limit_files(pid, 3);
     a_while(random).await;
-    limit(1_024).expect("prlimit");
+    limit_files(pid, 1_024);
 }
 
 /// Stops an instance of the machine, and waits until that stop or the next start there is under way. Says if one is.

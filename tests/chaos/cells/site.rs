@@ -113,7 +113,7 @@ impl Machine {
         self.cell = self.command.spawn().unwrap();
     }
 
-    /// A cell that cannot open its folder exits, and nothing here would start it again, so the next fault waits.
+    /// No program loads without files, and nothing here would start the cell again, so the next fault waits.
     pub async fn until_cell_runs(&self) {
         let is_up = || std::fs::read_dir(format!("/proc/{}/fd", self.cell.id())).is_ok_and(|files| files.count() > 12);
         insist("a cell's start", async || is_up().then_some(()).ok_or(&self.id)).await;
