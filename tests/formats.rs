@@ -1,29 +1,36 @@
-//! Stored data keeps opening. The fixtures were written by the first release, and must never be written again.
+//! Stored data keeps opening. The fixtures were written by the built binary of their day, and must never be written again.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
+use trimtab::{EndCause, Query};
 use trimtab_actors::backend::local::LocalBackend;
 use trimtab_actors::backend::{Backend, Range};
 use trimtab_schemas::stored::{Key, Record, decode, encode};
 
+use crate::support::cell::Cell;
 use crate::support::daemon::{Daemon, text};
 use crate::support::etcd::{SHARED, fresh_prefix};
+use crate::support::eventually;
 use crate::support::http::send;
 
 const KINDS: &str = "actual allocation cell desired domain game-server identity import interpreter lane latch leader \
                      member object ping port-holding port-range presence rollout route shared-ports stop tombstone unit";
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(name)
+/// Each has the file of a daemon that was killed.
+const FIRST: &str = "format-1";
+const WITH_CELL: &str = "format-1-cell";
+
+fn fixture(set: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(set)
 }
 
-/// The file of a daemon that was killed.
-fn local_store() -> TempDir {
+fn copy_of(set: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
-    std::fs::copy(fixture("trimtab.redb"), folder.path().join("trimtab.redb")).unwrap();
+    assert!(Command::new("cp").arg("-R").arg(fixture(set).join(".")).arg(folder.path()).status().unwrap().success());
     folder
 }
 
@@ -39,7 +46,8 @@ fn covers(now: &Value, then: &Value) -> bool {
 }
 
 async fn serves_what_the_first_release_did(daemon: &Daemon) {
-    let listings: Value = serde_json::from_slice(&std::fs::read(fixture("listings.json")).unwrap()).unwrap();
+    let listings: Value =
+        serde_json::from_slice(&std::fs::read(fixture(FIRST).join("listings.json")).unwrap()).unwrap();
     for (collection, then) in listings.as_object().unwrap() {
         let now = send(daemon, &format!("GET /v1/{collection}"), "").await.body;
         assert!(then[0].is_object() && covers(&now["items"], then), "{collection}: {now:#}");
@@ -52,9 +60,9 @@ async fn serves_what_the_first_release_did(daemon: &Daemon) {
     assert_eq!(daemon.cli("converge -o json").await.json()["unreadable"], Value::Array(Vec::new()));
 }
 
-#[tokio::test]
-async fn every_kind_of_format_1_is_read_and_loses_nothing_when_written_again() {
-    let folder = local_store();
+/// Checks that each record is read and loses nothing when written again, and gives their kinds.
+async fn kinds_kept_in(set: &str) -> Vec<String> {
+    let folder = copy_of(set);
     let page =
         LocalBackend::new(Some(folder.path().to_owned())).range(Range { limit: 1_000, ..Range::default() }).await;
     let mut kinds = BTreeSet::new();
@@ -67,12 +75,18 @@ async fn every_kind_of_format_1_is_read_and_loses_nothing_when_written_again() {
         assert!(covers(&now, &then), "{key}: {now}");
         kinds.insert(key.split('/').next().unwrap().to_owned());
     }
-    assert_eq!(Vec::from_iter(kinds).join(" "), KINDS);
+    Vec::from_iter(kinds)
+}
+
+#[tokio::test]
+async fn every_kind_of_format_1_is_read_and_loses_nothing_when_written_again() {
+    assert_eq!(kinds_kept_in(FIRST).await.join(" "), KINDS);
+    assert!(kinds_kept_in(WITH_CELL).await.contains(&"end".to_owned()));
 }
 
 #[tokio::test]
 async fn a_local_store_of_format_1_opens() {
-    let folder = local_store();
+    let folder = copy_of(FIRST);
     serves_what_the_first_release_did(&Daemon::start(&["--data-dir", text(folder.path()), "--no-converge"]).await)
         .await;
 }
@@ -80,6 +94,29 @@ async fn a_local_store_of_format_1_opens() {
 #[tokio::test]
 async fn a_backup_of_format_1_is_imported_into_etcd() {
     let daemon = Daemon::start(&["--etcd", &SHARED.urls[0], "--prefix", &fresh_prefix(), "--no-converge"]).await;
-    daemon.cli_with("import -", &std::fs::read_to_string(fixture("backup.jsonl")).unwrap()).await.ok();
+    daemon.cli_with("import -", &std::fs::read_to_string(fixture(FIRST).join("backup.jsonl")).unwrap()).await.ok();
     serves_what_the_first_release_did(&daemon).await;
+}
+
+/// With their daemon and their cell down, two game servers made calls. One then crashed, and the other's shim was killed.
+#[tokio::test]
+async fn a_cells_folder_of_format_1_gives_up_its_calls_ends_and_logs() {
+    let folder = copy_of(WITH_CELL);
+    let (daemon, cell_folder) =
+        (Daemon::start(&["--data-dir", text(folder.path()), "--no-converge"]).await, folder.path().join("cell"));
+    let _cell = Cell::start(&format!("cell --id ash --server {} --data-dir {}", daemon.url, text(&cell_folder))).await;
+    let both = async || {
+        let ends = daemon.client.list_instance_ends(&Query::all().process_guid("arena")).await.unwrap().items;
+        Some(ends).filter(|ends| ends.len() == 2)
+    };
+    let ends = eventually("both ends are reported", both).await;
+    let causes = Vec::from_iter(ends.iter().map(|end| (end.ending.cause, end.ending.signal)));
+    assert_eq!(causes, [(EndCause::Crashed, Some(11)), (EndCause::Lost, None)]);
+    for end in ends {
+        let server = daemon.client.get_game_server("eu", &end.instance.instance_guid).await.unwrap();
+        assert_eq!(server.labels["agones.dev/sdk-map"], "dunes");
+        assert_eq!(server.annotations["agones.dev/sdk-score"], "3:1");
+    }
+    let logs = daemon.cli(&format!("logs arena --timestamps --instances --data-dir {}", text(&cell_folder))).await.ok();
+    assert!(logs.contains("2026-12-29T03:26:29.949Z | arena-0-cc68b73c5fd2 | {}\n"), "{logs}");
 }
