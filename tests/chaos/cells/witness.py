@@ -43,7 +43,8 @@ def on_term(*_: Any) -> None:
     if reply:
         is_live = any(it.get("instance_guid") == INSTANCE and not it["stopping"] for it in json.loads(reply)["items"])
         note("signalled-live" if is_live else "signalled-ending", signalled)
-    print("saving", flush=True)
+    # A `print` here would raise if the signal came during another.
+    os.write(sys.stdout.fileno(), b"saving\n")
     if DICE.random() < 0.7:
         os._exit(0)
 
@@ -63,6 +64,7 @@ def end() -> None:
 
 def main() -> None:
     note("started")
+    sys.excepthook = lambda kind, *_: note(f"raised-{kind.__name__}")
     signal.signal(signal.SIGTERM, on_term)
     quiet = [(os.POSIX_SPAWN_OPEN, output, os.devnull, os.O_WRONLY, 0) for output in (1, 2)]
     os.posix_spawn("/bin/sleep", [f"escaped:{INSTANCE}", "900"], {}, setsid=True, file_actions=quiet)
