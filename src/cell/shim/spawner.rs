@@ -40,6 +40,8 @@ fn start() -> io::Result<(UnixStream, Child)> {
     // In a group of its own, a Ctrl-C that is meant for the cell does not reach it.
     command.arg0("trimtab").arg(COMMAND).process_group(0);
     command.env_clear().env(OsStr::from_bytes(crate::allocator::COMPACT.to_bytes()), "1");
+    // Without glibc's cache of freed blocks, those merge and are used again, so a shim dirties fewer pages.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     Ok((ours, command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
 }
 
