@@ -236,12 +236,8 @@ impl<'a> Custody<'a> {
     /// Does what is left of a shim's work when that has gone: reads what it saved, and ends what it left running.
     async fn stand_in(&self) {
         let launch = self.launch();
-        let saved = loop {
-            match launch.as_ref().map_or(Ok(Status::default()), |launch| launch.saved_status()) {
-                Err(error) if machine::is_shortage(&error) => sleep(PAUSE_MAX).await,
-                saved => break saved.unwrap_or_default(),
-            }
-        };
+        let read = || async { launch.as_ref().map_or(Ok(Status::default()), |launch| launch.saved_status()) };
+        let saved = machine::despite_shortages(read, drop).await.unwrap_or_default();
         let reason = match launch {
             None => NO_TRACE,
             Some(launch) if launch.boot != machine::boot() => "was lost: its machine restarted",

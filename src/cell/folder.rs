@@ -87,7 +87,7 @@ impl Folder {
                 _name: name,
             })
         };
-        machine::despite_shortages(open)
+        machine::despite_shortages(open, super::warn_of_late_start)
             .await
             .map_err(|error| io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display())))
     }

@@ -39,19 +39,18 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
     Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
-/// Does `step` again for as long as it fails for a shortage.
-pub(super) async fn despite_shortages<T>(step: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
-    let mut has_warned = false;
+/// Does `step` again for as long as it fails for a shortage. `tell` is given the first such error.
+pub(super) async fn despite_shortages<T, F: Future<Output = io::Result<T>>>(
+    step: impl Fn() -> F,
+    tell: fn(io::Error),
+) -> io::Result<T> {
+    let mut tell = Some(tell);
     loop {
         match step().await {
-            Err(error) if is_shortage(&error) => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(%error, "cannot start yet; trying again");
-                }
-                tokio::time::sleep(super::PAUSE_MAX).await;
-            }
+            Err(error) if is_shortage(&error) => tell.take().unwrap_or(drop)(error),
             outcome => return outcome,
         }
+        tokio::time::sleep(super::PAUSE_MAX).await;
     }
 }
 

@@ -105,6 +105,10 @@ fn is_transient(error: &trimtab::Error) -> bool {
     matches!(error.code(), Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated)
 }
 
+fn warn_of_late_start(error: io::Error) {
+    tracing::warn!(%error, "cannot start yet; trying again");
+}
+
 /// Waits out a shortage, since a cell that gave up could not stop what its last run started.
 async fn start(client: Client, mut options: Options) -> io::Result<(Arc<Cell>, Seats)> {
     let fitness = Fitness::new();
@@ -121,7 +125,7 @@ async fn start(client: Client, mut options: Options) -> io::Result<(Arc<Cell>, S
         calls: Semaphore::new(CALLS_MAX),
         starts: Semaphore::new(STARTS_MAX),
     });
-    let seats = machine::despite_shortages(async || Seats::recover(cell.clone()).await).await?;
+    let seats = machine::despite_shortages(|| Seats::recover(cell.clone()), warn_of_late_start).await?;
     Ok((cell, seats))
 }
 

@@ -12,7 +12,7 @@ use trimtab::{ActualLrp, EndCause, InstancePhase, InstanceReport, Presence, Quer
 
 use super::custody::{Custody, Origin};
 use super::life::Life;
-use super::machine::is_shortage;
+use super::machine::despite_shortages;
 use super::mark::Tag;
 use super::presence::Undelivered;
 use super::view::Orders;
@@ -68,9 +68,7 @@ pub(super) async fn run(
             let _ = timeout(FAREWELL_TIMEOUT, holding).await;
         }
         let Some(launch) = custody.launch.borrow().clone() else { return };
-        while std::fs::remove_dir_all(&launch.folder).is_err_and(|error| is_shortage(&error)) {
-            sleep(PAUSE_MAX).await;
-        }
+        let _ = despite_shortages(|| async { std::fs::remove_dir_all(&launch.folder) }, drop).await;
     }
 }
 
