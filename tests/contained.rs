@@ -1,11 +1,12 @@
 //! Nothing that an instance started outlives its record, and no instance runs unlisted.
 
 use std::fs::File;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep;
 use trimtab::{AllocationRequest, Availability, DesiredLrp, EndCause};
 
@@ -134,29 +135,61 @@ async fn a_cell_raises_its_limit_on_files_and_withdraws_at_the_hard_one() {
     until("it is back", async || !platform.daemon.cli("status").await.ok().contains("withdrawn")).await;
 }
 
+/// Holds the next cell on `folder` at the point of its start where it reads `file`, by a pipe in that file's place.
+/// `meanwhile` is given the cell's process id, which is returned once the cell has been let go.
+fn hold_start(folder: &Path, file: &str, meanwhile: impl FnOnce(u32) + Send + 'static) -> JoinHandle<u32> {
+    let (file, kept, folder) = (folder.join(file), folder.join("kept"), folder.to_owned());
+    std::fs::rename(&file, &kept).unwrap();
+    assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+    spawn_blocking(move || {
+        let mut pipe = File::options().write(true).open(&file).unwrap();
+        let cell = table::with_argument(text(&folder)).remove(0).pid;
+        meanwhile(cell);
+        std::fs::rename(&kept, &file).unwrap();
+        std::io::copy(&mut File::open(&file).unwrap(), &mut pipe).unwrap();
+        cell
+    })
+}
+
+#[tokio::test]
+async fn a_cell_that_is_stopped_while_it_starts_ends_its_instances_or_says_that_it_could_not() {
+    let mut platform = Platform::start("", "--ttl 10m").await;
+    platform.desire(shell("web", 1, "exec sleep 600")).await;
+    let copy = platform.running("web", 1).await.remove(0);
+    let (pid, folder) = (platform.pid(&copy), platform.cell_of(&copy).folder.path().to_owned());
+    platform.cell_of(&copy).end("KILL").await;
+    let line = format!("cell --stop-on-exit --id {} --data-dir {}", copy.cell_id.unwrap(), text(&folder));
+    let stopped_with = async |file: &str, files: u32| {
+        let held = hold_start(&folder, file, move |cell| {
+            table::limit_files(cell, files);
+            signal(cell, "TERM");
+        });
+        tokio::join!(platform.daemon.cli(&line), held).0
+    };
+    for file in ["id.json", "seed.json"] {
+        stopped_with(file, 3).await.fails(7, "has stopped no instance");
+        assert!(is_alive(pid));
+    }
+    stopped_with("id.json", 1_024).await.ok();
+    assert!(!is_alive(pid));
+}
+
 #[tokio::test]
 async fn a_cell_that_runs_out_of_files_while_it_starts_waits_for_them() {
     let mut platform = Platform::start("", "--ttl 10m").await;
     platform.desire(shell("web", 1, "exec sleep 600")).await;
     let copy = platform.running("web", 1).await.remove(0);
     let (pid, folder) = (platform.pid(&copy), platform.cell_of(&copy).folder.path().to_owned());
-    // A pipe in the place of a file holds the cell at that point of its start: within its folder, or just past that.
-    for file in ["id.json", "seed.json"].map(|name| folder.join(name)) {
+    // After the first of these the cell has more to open in its folder, and after the second it looks for its instances.
+    for file in ["id.json", "seed.json"] {
         platform.cell_of(&copy).end("KILL").await;
-        let (kept, folder) = (file.with_extension("kept"), folder.clone());
-        std::fs::rename(&file, &kept).unwrap();
-        assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
-        let starve = spawn_blocking(move || {
-            let mut pipe = File::options().write(true).open(&file).unwrap();
-            let cell = table::with_argument(folder.to_str().unwrap()).remove(0).pid;
-            table::limit_files(cell, 3);
-            std::fs::rename(&kept, &file).unwrap();
-            std::io::copy(&mut File::open(&file).unwrap(), &mut pipe).unwrap();
-            drop(pipe);
-            std::thread::sleep(Duration::from_millis(300));
+        let held = hold_start(&folder, file, |cell| table::limit_files(cell, 3));
+        let starve = async {
+            let cell = held.await.unwrap();
+            sleep(Duration::from_millis(300)).await;
             table::limit_files(cell, 1_024);
-        });
-        tokio::join!(platform.cell_of(&copy).restart(), starve).1.unwrap();
+        };
+        tokio::join!(platform.cell_of(&copy).restart(), starve);
         assert_eq!((platform.copies("web").await, platform.pid(&copy)), (vec![copy.clone()], pid));
     }
     platform.daemon.cli("delete web").await.ok();

@@ -59,37 +59,32 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) async fn open(root: &Path, cell_id: &str) -> io::Result<Self> {
-        let open = async || {
-            make_private(root)?;
-            let root = root.canonicalize()?;
-            let lock = File::options().create(true).append(true).open(root.join("lock"))?;
-            lock.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other(IN_USE),
-                TryLockError::Error(error) => error,
-            })?;
-            if let Some(owner) = read::<String>(&root.join(ID))?.filter(|owner| owner != cell_id) {
-                return Err(io::Error::other(format!("it belongs to the cell {owner}")));
-            }
-            // Cells in two containers may share an id, a path and a network.
-            let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-            let tag = Tag::of(&[cell_id.as_bytes(), root.as_os_str().as_bytes(), namespace.as_os_str().as_bytes()]);
-            let name = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("trimtab/{tag}"))?)
-                .map_err(|error| if error.kind() == ErrorKind::AddrInUse { io::Error::other(IN_USE) } else { error })?;
-            let seed = read(&root.join(SEED))?.or_else(machine::boot).unwrap_or_default();
-            Ok(Self {
-                owner: root.metadata()?.uid(),
-                root,
-                cell_id: cell_id.to_owned(),
-                seed,
-                tag,
-                _lock: lock,
-                _name: name,
-            })
-        };
-        machine::despite_shortages(open, super::warn_of_late_start)
-            .await
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display())))
+    pub(super) fn open(root: &Path, cell_id: &str) -> io::Result<Self> {
+        make_private(root)?;
+        let root = root.canonicalize()?;
+        let lock = File::options().create(true).append(true).open(root.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other(IN_USE),
+            TryLockError::Error(error) => error,
+        })?;
+        if let Some(owner) = read::<String>(&root.join(ID))?.filter(|owner| owner != cell_id) {
+            return Err(io::Error::other(format!("it belongs to the cell {owner}")));
+        }
+        // Cells in two containers may share an id, a path and a network.
+        let namespace = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+        let tag = Tag::of(&[cell_id.as_bytes(), root.as_os_str().as_bytes(), namespace.as_os_str().as_bytes()]);
+        let name = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("trimtab/{tag}"))?)
+            .map_err(|error| if error.kind() == ErrorKind::AddrInUse { io::Error::other(IN_USE) } else { error })?;
+        let seed = read(&root.join(SEED))?.or_else(machine::boot).unwrap_or_default();
+        Ok(Self {
+            owner: root.metadata()?.uid(),
+            root,
+            cell_id: cell_id.to_owned(),
+            seed,
+            tag,
+            _lock: lock,
+            _name: name,
+        })
     }
 
     /// Names this agent to the store. It stays the same across restarts of the cell and of its machine.

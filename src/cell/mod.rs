@@ -30,7 +30,7 @@ use std::time::Duration;
 
 use fitness::Fitness;
 use folder::Folder;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use presence::Presence;
 use seats::Seats;
 use shim::Spawner;
@@ -105,14 +105,25 @@ fn is_transient(error: &trimtab::Error) -> bool {
     matches!(error.code(), Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated)
 }
 
-fn warn_of_late_start(error: io::Error) {
-    tracing::warn!(%error, "cannot start yet; trying again");
+/// Does one step of a cell's start. It waits out a shortage unless the cell has been told to stop, since a cell that
+/// gave up could not stop what its last run started.
+async fn start_step<T, F: Future<Output = io::Result<T>>>(
+    step: impl Fn() -> F,
+    is_stopped: impl Fn() -> bool,
+) -> io::Result<T> {
+    let give_up_if_stopped = |error| match machine::is_shortage(&error) && is_stopped() {
+        true => io::Error::other(format!("{error}; the cell was told to stop meanwhile, and has stopped no instance")),
+        false => error,
+    };
+    let warn = |error| tracing::warn!(%error, "cannot start yet; trying again");
+    machine::despite_shortages(|| step().map_err(give_up_if_stopped), warn).await
 }
 
-/// Waits out a shortage, since a cell that gave up could not stop what its last run started.
-async fn start(client: Client, mut options: Options) -> io::Result<(Arc<Cell>, Seats)> {
-    let fitness = Fitness::new();
-    let folder = Folder::open(&options.data_dir, &options.registration.cell_id).await?;
+async fn start(client: Client, mut options: Options, is_stopped: impl Fn() -> bool) -> io::Result<(Arc<Cell>, Seats)> {
+    let (fitness, root) = (Fitness::new(), &options.data_dir);
+    let folder = start_step(|| async { Folder::open(root, &options.registration.cell_id) }, &is_stopped)
+        .await
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display())))?;
     options.registration.agent = Some(folder.agent(options.registration.host.as_deref().unwrap_or_default()));
     let cell = Arc::new(Cell {
         client: client.timeout(CALL_TIMEOUT),
@@ -125,7 +136,7 @@ async fn start(client: Client, mut options: Options) -> io::Result<(Arc<Cell>, S
         calls: Semaphore::new(CALLS_MAX),
         starts: Semaphore::new(STARTS_MAX),
     });
-    let seats = machine::despite_shortages(|| Seats::recover(cell.clone()), warn_of_late_start).await?;
+    let seats = start_step(|| Seats::recover(cell.clone()), is_stopped).await?;
     Ok((cell, seats))
 }
 
@@ -137,11 +148,8 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let stop = stop.shared();
-    let (cell, mut seats) = tokio::select! {
-        started = start(client, options) => started?,
-        // A start that is merely under way gets to finish, so that the cell can still end its instances.
-        () = stop.clone().then(|()| tokio::time::sleep(FAREWELL_TIMEOUT)) => return Ok(()),
-    };
+    // A start that is under way gets to finish, however slow, so that the cell can still end its instances.
+    let (cell, mut seats) = start(client, options, || stop.clone().now_or_never().is_some()).await?;
     let mut heartbeats = std::pin::pin!(presence::keep(&cell));
     tokio::select! {
         // A cell that starts on a full disk says so in its first heartbeat.
