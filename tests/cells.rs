@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 use trimtab::{ActualState, Change, DesiredLrp, Epoch, PortMapping, Readiness, RestartPolicy, WatchOptions, json};
 
 use crate::support::cell::{Platform, is_alive, shell};
 use crate::support::daemon::{Daemon, run, trimtab};
 use crate::support::etcd::process::signal;
-use crate::support::{eventually, next_item, seconds, until};
+use crate::support::{PATIENCE, eventually, next_item, seconds, until};
 
 const SLEEP: &str = "exec sleep 600";
 
@@ -60,6 +62,29 @@ async fn logs_name_their_cell_if_there_are_several() {
     assert_eq!(logs(&[]).await, "ash | 0 | before\noak | 0 | after\noak | 1 | alone\n");
     assert_eq!(logs(&["0"]).await, "ash | before\noak | after\n");
     assert_eq!(logs(&["1"]).await, "alone\n");
+}
+
+#[tokio::test]
+async fn following_a_log_reads_every_file_that_is_left_and_warns_of_those_that_may_not_be() {
+    let root = tempfile::TempDir::new().unwrap();
+    let [current, older, warnings] = ["logs/web.0.log", "logs/web.0.log.1", "err"].map(|name| root.path().join(name));
+    std::fs::create_dir(root.path().join("logs")).unwrap();
+    std::fs::write(&current, "0\n").unwrap();
+    let mut command = trimtab(&["logs", "web", "0", "-f", "--data-dir"]);
+    let mut follower = command.arg(root.path()).stderr(std::fs::File::create(&warnings).unwrap()).spawn().unwrap();
+    let (pid, mut lines) = (follower.id().unwrap(), BufReader::new(follower.stdout.take().unwrap()).lines());
+    for (written, shown, gaps) in [("", "0", 0), ("1", "1", 0), ("23", "23", 1), ("456", "56", 2), ("7", "7", 2)] {
+        signal(pid, "STOP");
+        for line in written.chars() {
+            std::fs::rename(&current, &older).unwrap();
+            std::fs::write(&current, format!("{line}\n")).unwrap();
+        }
+        signal(pid, "CONT");
+        for line in shown.chars() {
+            assert_eq!(timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap(), Some(line.to_string()));
+        }
+        assert_eq!(std::fs::read_to_string(&warnings).unwrap().matches("lines may be missing").count(), gaps);
+    }
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use trimtab_schemas::check::{checked_guid, cut};
 use super::arguments::namespaced;
 use super::cell::CELLS_DIR;
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{joined, print};
+use super::output::{complain, joined, print};
 use super::storage::DATA_DIR;
 use crate::cell::logs::{Entry, LINE_BYTES_MAX, older, owner_of};
 
@@ -102,16 +102,36 @@ struct Reader {
     unfinished: BTreeMap<Option<String>, Line>,
 }
 
-impl Reader {
-    /// Reads the rest of the open file, and goes on in the current one if that is another by now.
-    fn read_on(&mut self, path: &Path) -> std::io::Result<()> {
-        let current = File::open(path).ok();
-        self.file.as_mut().map(|file| file.read_to_end(&mut self.unparsed)).transpose()?;
-        let inode = |file: &File| file.metadata().map(|file| file.ino()).ok();
-        if let Some(current) = current.filter(|current| inode(current) != self.file.as_ref().and_then(inode)) {
-            self.file.insert(current).read_to_end(&mut self.unparsed)?;
+fn inode(file: &File) -> Option<u64> {
+    file.metadata().map(|file| file.ino()).ok()
+}
+
+/// A log's older and current file, with no rotation between the opening of the one and of the other.
+fn open_both(path: &Path) -> [Option<File>; 2] {
+    loop {
+        let [before, current, after] = [&older(path), path, &older(path)].map(|path| File::open(path).ok());
+        if before.as_ref().and_then(inode) == after.as_ref().and_then(inode) {
+            return [before, current];
         }
-        Ok(())
+    }
+}
+
+impl Reader {
+    /// Reads the rest of the open file, and the files that have followed it. If rotation has dropped the open file,
+    /// others may have gone with it: then it stops at that gap and returns true, and the next call goes on after it.
+    fn read_on(&mut self, path: &Path) -> std::io::Result<bool> {
+        let files = open_both(path);
+        self.file.as_mut().map(|file| file.read_to_end(&mut self.unparsed)).transpose()?;
+        let is_open =
+            |file: &Option<File>| file.as_ref().zip(self.file.as_ref()).is_some_and(|(a, b)| inode(a) == inode(b));
+        let position = files.iter().position(is_open);
+        if position.is_none() && files[0].is_some() && self.file.take().is_some() {
+            return Ok(true);
+        }
+        for file in files.into_iter().skip(position.map_or(0, |position| position + 1)).flatten() {
+            self.file.insert(file).read_to_end(&mut self.unparsed)?;
+        }
+        Ok(false)
     }
 
     fn take_lines(&mut self, all: bool) -> Vec<Line> {
@@ -141,17 +161,15 @@ pub(super) async fn run(asked: Logs) -> Outcome {
     loop {
         let (found, instance) = asked.find(name);
         for log in found {
-            let from_the_start =
-                |(_, path): &(u32, PathBuf)| Reader { file: File::open(older(path)).ok(), ..Reader::default() };
-            readers.entry(log).or_insert_with_key(from_the_start);
+            readers.entry(log).or_default();
         }
         let is_mixed = readers.keys().map(|(_, path)| cell_of(path)).collect::<BTreeSet<_>>().len() > 1;
         let mut is_known = instance.is_none() && !readers.is_empty();
         for ((index, path), reader) in &mut readers {
-            reader
+            let is_at_gap = reader
                 .read_on(path)
                 .map_err(|error| Failure::new(Exit::Other, format_args!("cannot read {}: {error}", path.display())))?;
-            let mut lines = reader.take_lines(!asked.follow);
+            let mut lines = reader.take_lines(is_at_gap || !asked.follow);
             lines.retain(|line| instance.is_none() || instance == line.origin.as_ref().map(|(_, writer)| &**writer));
             is_known |= !lines.is_empty();
             let prefix = match instance {
@@ -160,6 +178,11 @@ pub(super) async fn run(asked: Logs) -> Outcome {
             };
             let shown = &lines[lines.len().saturating_sub(tail.unwrap_or(usize::MAX))..];
             print(&shown.iter().map(|line| asked.show(&prefix, line)).collect::<String>())?;
+            if is_at_gap {
+                let cause =
+                    "was rotated faster than it was read, so lines may be missing here; see the cell's --log-kb";
+                complain("warning", &format!("{} {cause}", path.display()));
+            }
         }
         if !asked.follow && !is_known {
             let places = joined(asked.roots().iter().map(|root| root.display()));
