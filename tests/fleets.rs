@@ -20,6 +20,7 @@ on_both_backends!(
     only_a_forced_stop_ends_a_match,
     a_gate_protects_as_a_match_does,
     a_match_on_a_lost_cell_keeps_its_record_and_ports,
+    servers_that_go_missing_in_an_outage_get_time_to_return,
     no_server_is_both_allocated_and_stopped,
     the_daemon_refills_a_buffer_on_events,
 );
@@ -250,6 +251,23 @@ async fn a_match_on_a_lost_cell_keeps_its_record_and_ports(on: On) {
     world.clock.advance(seconds(3_600));
     world.settle().await;
     assert_eq!((world.fleet().await, world.held(&held.cell_id).await), (["Idle"; 6].join(", "), vec![]));
+}
+
+async fn servers_that_go_missing_in_an_outage_get_time_to_return(on: On) {
+    let world = with(on, arena(6)).await;
+    world.clock.advance(seconds(60));
+    let restarted = world.site.open(Store::builder().clock(world.clock.clone())).await.0;
+    world.disappear("ash").await;
+    world.pass().await;
+    assert_eq!(restarted.place().await.unwrap(), 0);
+    world.appear("ash").await;
+    assert_eq!(restarted.place().await.unwrap(), 0, "they are back, though no pass has seen that yet");
+    world.disappear("ash").await;
+    world.lrps.scale_lrp("lobby", 7).await.unwrap();
+    world.pass().await;
+    assert_eq!(restarted.place().await.unwrap(), 1, "growth does not wait");
+    world.clock.advance(seconds(3));
+    assert_eq!(restarted.place().await.unwrap(), 2);
 }
 
 async fn no_server_is_both_allocated_and_stopped(on: On) {

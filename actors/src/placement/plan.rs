@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use trimtab_schemas::check::cut;
-use trimtab_schemas::stored::{Key, Slot};
+use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{
     ActualLrp, ActualState, Binding, DesiredLrp, Group, Instance, Member, Presence, UnitKey, cut_reason,
 };
@@ -49,7 +49,8 @@ pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
         let desired = slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
         if let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) {
             let slots = slots.iter().filter_map(|key| snapshot.get::<Slot>(key).ok()?);
-            let waiting: Vec<&ActualLrp> = slots.filter_map(|slot| planner.unclaimed(lrp, slot)).collect();
+            let mut waiting: Vec<&ActualLrp> = slots.filter_map(|slot| planner.unclaimed(lrp, slot)).collect();
+            planner.hold_back_spares(lrp, &mut waiting);
             planner.process(lrp, &waiting);
         }
     }
@@ -64,9 +65,33 @@ impl<'a> Planner<'a> {
             .filter(|record| record.state == ActualState::Unclaimed && lrp.wants(record.index))?;
         let Some(suspect) = slot.get(Presence::Suspect) else { return Some(record) };
         let is_back = suspect.cell_id.as_ref().is_some_and(|cell| self.world.snapshot.is_present(cell));
-        let may_come_back = self.world.now.since(self.world.in_touch_since) < RETURN_GRACE;
-        self.plan.is_waiting |= may_come_back;
-        (!is_back && !may_come_back).then_some(record)
+        self.plan.is_waiting |= self.cells_may_come_back();
+        (!is_back && !self.cells_may_come_back()).then_some(record)
+    }
+
+    fn cells_may_come_back(&self) -> bool {
+        self.world.now.since(self.world.in_touch_since) < RETURN_GRACE
+    }
+
+    /// A fleet makes up for an absent cell's servers at other indices, so no suspect record marks those as replacements.
+    fn hold_back_spares(&mut self, lrp: &DesiredLrp, waiting: &mut Vec<&ActualLrp>) {
+        if lrp.game_server.is_none() || !self.cells_may_come_back() {
+            return;
+        }
+        let World { snapshot, in_touch_since, .. } = self.world;
+        let serves = |record: &ActualLrp| {
+            // A cell that has reported since the outage did not go missing because of it.
+            record.cell_id.as_ref().is_some_and(|cell| snapshot.is_present(cell) || record.since < in_touch_since)
+                && record.template_id == lrp.template_id
+                && record.presence != Presence::Evacuating
+                && !(record.stopping || record.draining)
+        };
+        let guid = Id::from(lrp.process_guid.as_str());
+        let slots = snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.as_kind::<Slot>());
+        let placed = slots.filter(|slot| slot.records.iter().any(|record| serves(record))).count();
+        let room = (lrp.instances as usize).saturating_sub(placed);
+        self.plan.is_waiting |= waiting.len() > room;
+        waiting.truncate(room);
     }
 
     fn process(&mut self, lrp: &DesiredLrp, waiting: &[&ActualLrp]) {
