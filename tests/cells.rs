@@ -121,7 +121,14 @@ async fn what_cannot_run_shows_its_cause_and_disturbs_nothing() {
     let _also =
         std::net::TcpListener::bind((fine[1].host.clone().unwrap(), taken.local_addr().unwrap().port())).unwrap();
     let clash = shell("clash", 1, SLEEP).ports([PortMapping::new(80).host_port(taken.local_addr().unwrap().port())]);
+    let scripts = tempfile::TempDir::new().unwrap();
+    let write = format!(r"printf '#!/bin/sh\r\n' >{0}/run; chmod +x {0}/run", scripts.path().display());
     for (lrp, cause) in [
+        (with("homeless", json!({"run": {"path": "true", "dir": "/no/such"}})), "that folder does not exist"),
+        (
+            shell("windows", 1, &write).action(json!({"run": {"path": "./run", "dir": scripts.path()}})),
+            "its interpreter does not exist",
+        ),
         (
             with("missing", json!({"run": {"path": "/no/such/program"}})),
             r#"cannot start "/no/such/program": No such file"#,

@@ -4,8 +4,9 @@
 //! shim reaps it, so no signal can reach a stranger, and once the shim has no child nothing is left.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -149,10 +150,7 @@ impl Children {
             let is_last = position + 1 == commands.len();
             let group = match self.start(command, output) {
                 Ok(leader) => leader,
-                Err(error) => {
-                    let place = command.dir.as_deref().map(|dir| format!(" in {}", quoted(dir))).unwrap_or_default();
-                    return failure(&error, format!("cannot start {:?}{place}: {error}", command.path));
-                }
+                Err(error) => return failure(command, &error),
             };
             // The file is for operators. The cell finds the process without it.
             let _ = shim.launch.save_started(group.as_raw_pid(), is_last);
@@ -205,7 +203,19 @@ impl Children {
     }
 }
 
-fn failure(error: &io::Error, reason: String) -> Ending {
+/// The system gives one error for a missing program, folder and interpreter alike.
+fn failure(command: &Command, error: &io::Error) -> Ending {
+    let dir = Path::new(command.dir.as_deref().unwrap_or("."));
+    let cause = match error.kind() {
+        ErrorKind::NotFound if !dir.exists() => "that folder does not exist".to_owned(),
+        ErrorKind::NotFound if command.path.contains('/') && dir.join(&command.path).exists() => {
+            "its interpreter does not exist; if it is a script, check its #! line, and that its lines do not end in CRLF"
+                .to_owned()
+        }
+        _ => error.to_string(),
+    };
+    let place = command.dir.as_deref().map(|dir| format!(" in {}", quoted(dir))).unwrap_or_default();
+    let reason = format!("cannot start {:?}{place}: {cause}", command.path);
     Ending::new(if machine::is_shortage(error) { EndCause::CellFault } else { EndCause::StartFailed }, reason)
 }
 
