@@ -103,6 +103,56 @@ async fn a_deleted_folder_ends_no_match_and_a_frozen_shim_blocks_no_stop() {
     platform.daemon.cli("delete arena").await.ok();
     platform.daemon.cli("wait arena --for gone").await.ok();
     assert_eq!(table::with_argument(&marker), []);
+    let reason = "was stopped; its shim did not answer, so how and when it exited is not known";
+    assert_eq!(platform.ends("arena").await[0].ending.reason, reason);
+}
+
+#[tokio::test]
+async fn a_cell_with_another_folder_takes_over_what_ran_under_its_id_but_not_another_stores() {
+    let (mut platform, mut other) = tokio::join!(Platform::start("", "--ttl 2s"), Platform::start("", "--ttl 2s"));
+    let [replaced, playing, foreign] = [marker(), marker(), marker()];
+    for platform in [&mut platform, &mut other] {
+        platform.cells[1].end("TERM").await;
+        platform.daemon.client.forget_cell("birch").await.unwrap();
+    }
+    other.desire(shell("web", 1, &format!("exec sleep {foreign}"))).await;
+    platform.desire(escapers("web", &replaced)).await;
+    platform.desire(fleet("arena", 1, &format!("sdk ready; exec sleep {playing}"))).await;
+    let (game, copy) = (platform.games("arena", 1).await.remove(0), platform.running("arena", 1).await.remove(0));
+    platform.daemon.client.allocate_server(&AllocationRequest::new("eu")).await.unwrap();
+    until("all run", async || (sleepers(&replaced), sleepers(&foreign)) == (4, 1)).await;
+    other.cells[0].end("TERM").await;
+    platform.cells[0].end("TERM").await;
+    platform.daemon.cli("delete web").await.ok();
+    platform.daemon.cli("wait web --for gone").await.ok();
+
+    let _moved = Cell::start(&format!("cell --id ash --server {}", platform.daemon.url)).await;
+    until("what is not listed has gone", async || table::with_argument(&replaced).is_empty()).await;
+    assert_eq!(game.label("map", "dunes").await, 200);
+    until("it is heard", async || platform.server(&game).await.labels.contains_key("agones.dev/sdk-map")).await;
+    assert_eq!(platform.running("arena", 1).await[0].instance_guid, copy.instance_guid);
+    game.post("/shutdown").await;
+    until("the match has ended", async || !platform.processes().iter().any(|(name, _)| *name == game.name)).await;
+    assert_eq!((sleepers(&foreign), platform.copies("web").await), (1, vec![]));
+}
+
+#[tokio::test]
+async fn an_instance_keeps_its_own_grace_when_its_shim_and_its_files_are_gone() {
+    let (mut platform, saves) = (Platform::start("", "--ttl 10m").await, TempDir::new().unwrap());
+    let save = saves.path().join("save");
+    // It takes longer over its save than the default grace allows.
+    let script = format!("trap 'sleep 11; echo saved >{}; exit 0' TERM; echo listening; sleep 600 & wait", text(&save));
+    platform.desire(shell("web", 1, &script).stop_grace(seconds(600))).await;
+    let copy = platform.running("web", 1).await.remove(0);
+    until("it traps the signal", async || platform.logs("web").await.contains("listening")).await;
+    let shim = shim_of(platform.pid(&copy)).unwrap();
+    platform.cell_of(&copy).end("KILL").await;
+    signal(shim, "KILL");
+    platform.cell_of(&copy).delete_folder();
+    platform.cell_of(&copy).restart().await;
+    platform.running_as("web", 1, |copy| copy.crash_count == 1).await;
+    assert_eq!(std::fs::read_to_string(save).unwrap(), "saved\n");
+    assert_eq!(platform.ends("web").await[0].ending.reason, "was lost: its shim and its files are gone");
 }
 
 #[tokio::test]

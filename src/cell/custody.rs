@@ -8,7 +8,6 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use trimtab::{ActualLrp, ActualState, EndCause, Ending, Epoch, ErrorCode, Instance};
@@ -20,6 +19,7 @@ use super::mark::{Mark, Tag};
 use super::stage::{ANNOUNCEMENT_TIMEOUT, Directive, Stage, Status};
 use super::strays::Strays;
 use super::timer::awake_for;
+use super::view::Orders;
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, command, logs, machine, probe};
 
 pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it, or another agent with that id started it";
@@ -30,7 +30,7 @@ const SHIM_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) enum Origin {
     /// The store lists it, and nothing here was started for it.
     Listed(Arc<ActualLrp>),
-    /// An earlier run of the cell started it. Its launch is missing if the folder was deleted.
+    /// An earlier agent with the cell's id started it. Its launch is missing if the folder was deleted.
     Found(Option<Box<Launch>>),
 }
 
@@ -55,7 +55,7 @@ impl<'a> Custody<'a> {
         Self { cell, mark, launch, status: watch::Sender::new(None), directive: watch::Sender::default() }
     }
 
-    /// Whether the launch was copied or moved from another cell's folder.
+    /// Whether an agent with another folder started it.
     pub(super) fn is_foreign(&self) -> bool {
         self.mark.cell != self.cell.folder.tag
     }
@@ -83,7 +83,8 @@ impl<'a> Custody<'a> {
     }
 
     /// Returns once nothing of the instance runs and its shim has gone.
-    pub(super) async fn hold(&self, origin: Origin, store: Option<Epoch>) {
+    pub(super) async fn hold(&self, origin: Origin, orders: &watch::Receiver<Orders>) {
+        let (store, is_listed) = (orders.borrow().store, matches!(origin, Origin::Listed(_)));
         let (_share, mut link) = match origin {
             Origin::Listed(record) if record.state == ActualState::Claimed => match self.start(&record, store).await {
                 Ok((share, link)) => (share, Some(link)),
@@ -96,6 +97,10 @@ impl<'a> Custody<'a> {
                 let found = if link.is_some() { link.take() } else { self.reach().await };
                 let Some(link) = found else { break };
                 link.exchange(self.directive.subscribe(), |status| drop(self.status.send_replace(Some(status)))).await;
+                // Two agents that both know a shim take it from each other, which must not become a busy loop.
+                if !self.has_ended() {
+                    sleep(PAUSE_FIRST).await;
+                }
             }
         };
         // A shim that is stuck must not keep its instance from being stopped.
@@ -106,12 +111,17 @@ impl<'a> Custody<'a> {
                 awake_for(self.grace()).await;
             }
         };
-        tokio::select! {
-            () = follow => {}
-            () = is_stuck => {}
-        }
+        let loss = tokio::select! {
+            () = follow => match self.launch() {
+                None if is_listed => None,
+                None => Some("its shim and its files are gone"),
+                Some(launch) if launch.boot != machine::boot() => Some("its machine restarted"),
+                Some(_) => Some("its shim was killed"),
+            },
+            () = is_stuck => Some("its shim did not answer"),
+        };
         if !self.has_ended() {
-            self.stand_in().await;
+            self.stand_in(loss, orders).await;
         }
     }
 
@@ -192,7 +202,7 @@ impl<'a> Custody<'a> {
     }
 
     async fn connect(&self) -> io::Result<Link> {
-        Link::new(UnixStream::connect_addr(&self.mark.address()?.into()).await?, Some(self.cell.folder.owner))
+        Link::connect(self.mark, self.cell.folder.owner).await
     }
 
     /// None only if the shim is known to have gone. Any other error says nothing of it.
@@ -234,15 +244,13 @@ impl<'a> Custody<'a> {
     }
 
     /// Does what is left of a shim's work when that has gone: reads what it saved, and ends what it left running.
-    async fn stand_in(&self) {
+    ///
+    /// `loss` says what became of the shim, if one is known to have run here.
+    async fn stand_in(&self, loss: Option<&str>, orders: &watch::Receiver<Orders>) {
         let launch = self.launch();
         let read = || async { launch.as_ref().map_or(Ok(Status::default()), |launch| launch.saved_status()) };
         let saved = machine::despite_shortages(read, drop).await.unwrap_or_default();
-        let reason = match launch {
-            None => NO_TRACE,
-            Some(launch) if launch.boot != machine::boot() => "was lost: its machine restarted",
-            Some(_) => "was lost: its shim was killed",
-        };
+        let reason = loss.map_or(NO_TRACE.to_owned(), |loss| format!("was lost: {loss}"));
         let ending = self.directive.borrow().ending.clone().unwrap_or_else(|| Ending::new(EndCause::Lost, reason));
         self.status.send_modify(|status| {
             let status = status.get_or_insert_default();
@@ -258,9 +266,24 @@ impl<'a> Custody<'a> {
                 () = awake_for(ANNOUNCEMENT_TIMEOUT) => {}
             }
             self.advance(Stage::Stopping(ending.clone()));
-            strays.end(self.grace()).await;
+            strays.end(self.grace_despite_loss(orders).await).await;
         }
-        self.advance(Stage::Ended(ending));
+        self.status.send_modify(|status| {
+            let stage = &mut status.get_or_insert_default().stage;
+            if stage.advance(Stage::Ended(ending))
+                && let (Stage::Ended(ending @ Ending { cause: EndCause::Stopped, .. }), Some(loss)) = (stage, loss)
+            {
+                ending.reason += &format!("; {loss}, so how and when it exited is not known");
+            }
+        });
+    }
+
+    /// With the launch gone, only the instance's definition still says how long its grace is.
+    async fn grace_despite_loss(&self, orders: &watch::Receiver<Orders>) -> Duration {
+        let record = orders.borrow().record.clone().filter(|_| self.launch().is_none());
+        let Some(record) = record else { return self.grace() };
+        let lrp = self.cell.call(self.cell.client.get_desired_lrp(&record.process_guid)).await;
+        lrp.ok().and_then(|lrp| lrp.stop_grace_ms).map_or(self.grace(), Duration::from_millis)
     }
 }
 

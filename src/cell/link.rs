@@ -9,6 +9,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::watch;
 
+use super::mark::Mark;
+
 /// A cell has thousands of links, and most messages are short.
 const BUFFER_BYTES: usize = 512;
 
@@ -38,6 +40,11 @@ impl Link {
         }
         let (reader, writer) = stream.into_split();
         Ok(Self { reader: BufReader::with_capacity(BUFFER_BYTES, reader), writer })
+    }
+
+    /// Reaches an instance's shim. `owner` is the user who owns the cell's folder.
+    pub(super) async fn connect(shim: Mark, owner: u32) -> io::Result<Self> {
+        Self::new(UnixStream::connect_addr(&shim.address()?.into()).await?, Some(owner))
     }
 
     pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {

@@ -3,6 +3,7 @@
 //! A mark is kept in two soft resource limits that Linux has not enforced since 2.4. Every descendant inherits them,
 //! through `setsid`, `env -i` and a rewritten process title alike, and setting them takes no privilege.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
@@ -40,7 +41,7 @@ impl std::fmt::Display for Tag {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Mark {
     pub(super) cell: Tag,
     pub(super) instance: Tag,
@@ -69,13 +70,25 @@ impl Mark {
     pub(super) fn address(self) -> io::Result<SocketAddr> {
         SocketAddr::from_abstract_name(format!("trimtab/{}/{}", self.cell, self.instance))
     }
+}
 
-    /// The instances of a cell whose shims listen now.
-    pub(super) fn listening(cell: Tag) -> io::Result<Vec<Tag>> {
-        let (sockets, prefix) = (std::fs::read("/proc/net/unix")?, format!(" @trimtab/{cell}/"));
-        Ok(String::from_utf8_lossy(&sockets)
-            .lines()
-            .filter_map(|line| Tag::parse(line.split_once(&prefix)?.1))
-            .collect())
+/// Who holds a socket's name on this machine now.
+#[derive(Default)]
+pub(super) struct Names {
+    /// The cells that run.
+    pub(super) agents: Vec<Tag>,
+    pub(super) shims: HashSet<Mark>,
+}
+
+impl Names {
+    pub(super) fn read() -> io::Result<Self> {
+        let (sockets, mut names) = (std::fs::read("/proc/net/unix")?, Self::default());
+        for (_, name) in String::from_utf8_lossy(&sockets).lines().filter_map(|line| line.split_once(" @trimtab/")) {
+            match name.split_once('/').map(|(cell, instance)| Tag::parse(cell).zip(Tag::parse(instance))) {
+                Some(tags) => names.shims.extend(tags.map(|(cell, instance)| Mark { cell, instance })),
+                None => names.agents.extend(Tag::parse(name)),
+            }
+        }
+        Ok(names)
     }
 }

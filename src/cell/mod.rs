@@ -13,6 +13,7 @@ mod link;
 pub mod logs;
 pub mod machine;
 mod mark;
+mod orphans;
 mod presence;
 mod probe;
 mod runner;

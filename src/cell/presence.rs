@@ -15,6 +15,8 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_millis(1_500);
 /// What the last heartbeat that got through has earned.
 #[derive(Clone, Copy)]
 struct Lease {
+    /// It has not lapsed since then.
+    since: Instant,
     until: Instant,
     is_withdrawn: bool,
 }
@@ -38,9 +40,19 @@ impl Presence {
         is_current(&self.lease.borrow())
     }
 
+    /// Since when the id has been held with no break, if it is held now.
+    pub(super) fn held_since(&self) -> Option<Instant> {
+        Some(*self.lease.borrow()).filter(is_current)?.map(|lease| lease.since)
+    }
+
     pub(super) async fn until_held(&self) {
-        // The sender is ours, so this cannot fail.
-        let _ = self.lease.subscribe().wait_for(is_current).await;
+        self.until_held_anew(None).await;
+    }
+
+    /// Waits until the id is held since another time than `known`, and returns that time.
+    pub(super) async fn until_held_anew(&self, known: Option<Instant>) -> Option<Instant> {
+        let is_new = |lease: &Option<Lease>| is_current(lease) && lease.map(|lease| lease.since) != known;
+        self.lease.subscribe().wait_for(is_new).await.ok()?.map(|lease| lease.since)
     }
 
     /// Waits until the store knows that the cell has withdrawn.
@@ -80,7 +92,8 @@ pub(super) async fn keep(cell: &Cell) -> trimtab::Error {
         match (answer, code) {
             (Ok(()), _) => {
                 trouble.inspect(|_| tracing::info!("heartbeats get through again"));
-                let lease = Lease { until: sent + ttl, is_withdrawn: registration.withdrawn.is_some() };
+                let since = cell.presence.held_since().unwrap_or(sent);
+                let lease = Lease { since, until: sent + ttl, is_withdrawn: registration.withdrawn.is_some() };
                 cell.presence.lease.send_replace(Some(lease));
                 is_new = false;
             }

@@ -39,16 +39,14 @@ pub(super) async fn run(
 ) {
     let (custody, is_listed) = (Custody::new(cell, instance, &origin), matches!(origin, Origin::Listed(_)));
     // While another agent has the cell's id, what the store lists under that id is the other's.
-    if is_listed || custody.is_foreign() {
+    if custody.is_foreign() {
         tokio::select! {
             biased;
             () = until(&orders, |orders| orders.is_closing && !cell.presence.is_held()) => return,
-            () = until(&orders, |orders| orders.record.is_none()), if is_listed => return,
             () = cell.presence.until_held() => {}
         }
     }
-    let store = orders.borrow().store;
-    let mut holding = std::pin::pin!(custody.hold(origin, store).fuse());
+    let mut holding = std::pin::pin!(custody.hold(origin, &orders).fuse());
     let mut driving = std::pin::pin!(async {
         tokio::select! {
             () = drive(cell, &custody, orders.clone(), undelivered, is_listed) => {}

@@ -5,33 +5,39 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use trimtab::StreamExt;
 
 use super::custody::Origin;
-use super::mark::{Mark, Tag};
+use super::launch::Launch;
+use super::mark::{Names, Tag};
 use super::view::{Orders, View};
-use super::{Cell, PAUSE_FIRST, PAUSE_MAX, runner};
+use super::{Cell, PAUSE_FIRST, PAUSE_MAX, orphans, runner};
 
 pub(super) struct Seats {
     cell: Arc<Cell>,
     /// A seat is kept until both its runner and its record are gone, so that nothing is started twice.
     orders: HashMap<Tag, watch::Sender<Orders>>,
     runners: JoinSet<Tag>,
+    /// The start of the presence in which orphans were last taken over.
+    tenure: Option<Instant>,
 }
 
 impl Seats {
     /// Seats what an earlier run of the cell started. The folder may have been deleted, so the machine is asked too.
     pub(super) async fn recover(cell: Arc<Cell>) -> io::Result<Self> {
-        let (listening, processes) = (Mark::listening(cell.folder.tag)?, cell.processes.read().await?);
-        let marks = processes.iter().filter_map(|process| process.mark).filter(|mark| mark.cell == cell.folder.tag);
+        let (shims, processes) = (Names::read()?.shims, cell.processes.read().await?);
+        let marks = processes.iter().filter_map(|process| process.mark).chain(shims);
         let mut found: HashMap<_, _> =
-            marks.map(|mark| mark.instance).chain(listening).map(|tag| (tag, None)).collect();
+            marks.filter(|mark| mark.cell == cell.folder.tag).map(|mark| (mark.instance, None)).collect();
         for launch in cell.folder.left_behind()? {
             found.insert(Tag::of_instance(&launch.instance.instance_guid), Some(Box::new(launch)));
         }
-        let mut seats = Self { cell, orders: HashMap::new(), runners: JoinSet::new() };
+        let mut seats = Self { cell, orders: HashMap::new(), runners: JoinSet::new(), tenure: None };
         found.into_iter().for_each(|(tag, launch)| seats.start(tag, Origin::Found(launch), Orders::default()));
         Ok(seats)
     }
@@ -48,6 +54,24 @@ impl Seats {
         });
     }
 
+    /// Seats the orphans that are this store's, whether it still lists them or has replaced them.
+    fn take_over(&mut self, view: &View, tenure: Option<Instant>, orphans: Vec<Launch>) {
+        for launch in orphans {
+            let instance = Tag::of_instance(&launch.instance.instance_guid);
+            let orders = view.orders(instance).filter(|orders| orders.record.is_some() || orders.store == launch.store);
+            if let Some(orders) = orders.filter(|_| !self.orders.contains_key(&instance)) {
+                tracing::info!(instance = launch.instance.instance_guid, folder = ?launch.folder, "adopted from another folder");
+                self.start(instance, Origin::Found(Some(Box::new(launch))), orders);
+            }
+        }
+        self.tenure = tenure;
+    }
+
+    /// Until then, what the store lists under the cell's id may be another agent's, or an orphan.
+    fn has_taken_over(&self) -> bool {
+        self.tenure.is_some() && self.tenure == self.cell.presence.held_since()
+    }
+
     /// Tells an instance's runner what the store says now, or starts one.
     fn pass_on(&mut self, view: &View, instance: Tag) {
         let Some(orders) = view.orders(instance) else { return };
@@ -60,14 +84,14 @@ impl Seats {
         }
         match (self.orders.get(&instance), orders.record.clone()) {
             (Some(seat), _) => drop(seat.send_replace(orders)),
-            (None, Some(record)) => self.start(instance, Origin::Listed(record), orders),
-            (None, None) => {}
+            (None, Some(record)) if self.has_taken_over() => self.start(instance, Origin::Listed(record), orders),
+            (None, _) => {}
         }
     }
 
     pub(super) async fn follow(&mut self, announce: impl FnOnce()) -> Infallible {
         let (cell, mut announce) = (self.cell.clone(), Some(announce));
-        let mut view = View::new(cell.id());
+        let (mut view, mut search) = (View::new(cell.id()), Fuse::terminated());
         loop {
             let mut events = match cell.client.watch(view.watch_options()).await {
                 Ok(events) => events,
@@ -84,9 +108,15 @@ impl Seats {
                         _ => break,
                     },
                     Some(Ok(ended)) = self.runners.join_next() => Some(vec![ended]),
-                    () = cell.presence.until_held(), if announce.is_some() && view.is_synced() => {
-                        announce.take().into_iter().for_each(|announce| announce());
+                    tenure = cell.presence.until_held_anew(self.tenure), if search.is_terminated() => {
+                        let orphans = orphans::find(&cell, self.orders.keys().copied().collect());
+                        search = orphans.map(move |orphans| (tenure, orphans)).boxed().fuse();
                         continue;
+                    }
+                    (tenure, orphans) = &mut search, if view.is_synced() => {
+                        self.take_over(&view, tenure, orphans);
+                        announce.take().into_iter().for_each(|announce| announce());
+                        None
                     }
                 };
                 let everyone = || self.orders.keys().chain(view.instances()).copied().collect();

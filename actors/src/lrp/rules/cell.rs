@@ -17,7 +17,8 @@ pub(in crate::lrp) fn must_be_same_agent(present: &CellRegistration, caller: &Ce
         return Ok(());
     }
     let place = present.host.as_ref().map(|host| format!(" at {host}")).unwrap_or_default();
-    let cause = format!("another agent{place} is present as the cell {}; give this one its own id", present.cell_id);
+    let advice = "if that one still runs, give this one its own id";
+    let cause = format!("another agent{place} is present as the cell {}; {advice}", present.cell_id);
     Err(Error::new(ErrorCode::Conflict, cause))
 }
 
