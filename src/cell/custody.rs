@@ -111,16 +111,18 @@ impl<'a> Custody<'a> {
                 awake_for(self.grace()).await;
             }
         };
-        let loss = tokio::select! {
-            () = follow => match self.launch() {
+        let was_stuck = tokio::select! {
+            () = follow => false,
+            () = is_stuck => true,
+        };
+        if !self.has_ended() {
+            let loss = match self.launch() {
+                _ if was_stuck => Some("its shim did not answer"),
                 None if is_listed => None,
                 None => Some("its shim and its files are gone"),
                 Some(launch) if launch.boot != machine::boot() => Some("its machine restarted"),
                 Some(_) => Some("its shim was killed"),
-            },
-            () = is_stuck => Some("its shim did not answer"),
-        };
-        if !self.has_ended() {
+            };
             self.stand_in(loss, orders).await;
         }
     }
