@@ -1,10 +1,10 @@
 //! The examples, fleets and gangs, on real cells.
 
 #[allow(dead_code, reason = "the test stands in for its main")]
-#[path = "../examples/scheduler.rs"]
+#[path = "../../examples/scheduler.rs"]
 mod scheduler;
 #[allow(dead_code, reason = "the test stands in for its main")]
-#[path = "../examples/subscriber.rs"]
+#[path = "../../examples/subscriber.rs"]
 mod subscriber;
 
 use std::cell::RefCell;
@@ -22,7 +22,7 @@ use crate::support::daemon::{run, trimtab};
 use crate::support::etcd::process::{free_port, signal};
 use crate::support::{PATIENCE, eventually, seconds, take, until};
 
-const FLEET: &str = include_str!("../examples/fleet.yaml");
+const FLEET: &str = include_str!("../../examples/fleet.yaml");
 
 fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().build().unwrap()
@@ -46,7 +46,7 @@ async fn dev_serves_the_web_example_and_stops_it_when_it_ends() {
     let address = format!("{}:{}", fresh_host(), free_port());
     let mut dev = Cell::start(&format!("dev --listen {address}")).await;
     let mut apply = trimtab(&["apply", "-f", "-", "--server", &address]);
-    run(&mut apply, include_str!("../examples/web.yaml")).await.ok();
+    run(&mut apply, include_str!("../../examples/web.yaml")).await.ok();
 
     let (client, addresses) = (Client::new([&address]).unwrap(), RefCell::new(Vec::new()));
     tokio::select! {
@@ -252,7 +252,7 @@ async fn the_cell_fails_a_game_server_that_stops_pinging() {
 async fn two_gangs_never_both_start_in_part_and_the_second_runs_when_the_first_is_removed() {
     let platform = Platform::start("", "--memory-mb 768").await;
     let mut events = platform.daemon.client.watch(WatchOptions::new().kinds([EventKind::ActualChanged])).await.unwrap();
-    let example = include_str!("../examples/gang.yaml");
+    let example = include_str!("../../examples/gang.yaml");
     let apply = async |guid: &str| platform.daemon.cli_with("apply -f -", &example.replace("render", guid)).await.ok();
     tokio::join!(apply("one"), apply("two"));
     let first =

@@ -7,13 +7,13 @@ use trimtab::{
     HeaderRule, Instance, Openshift, OpenshiftTrafficRouting, Pause, RolloutPhase, Router, Step, Store, Verification,
 };
 
+use super::weights::{Place, all_cases};
 use crate::support::daemon::{Daemon, trimtab};
 use crate::support::routers::Kube;
 use crate::support::traffic::{cart, qa, shadow};
 use crate::support::{address, code, process, until};
-use crate::weights::{Place, all_cases};
 
-const OUR_DEFINITION: &str = include_str!("support/route-crd.yaml");
+const OUR_DEFINITION: &str = include_str!("../support/route-crd.yaml");
 
 #[tokio::test]
 async fn bad_settings_and_rules_are_refused_before_the_cluster_is_asked() {

@@ -136,7 +136,7 @@ async fn a_daemon_cut_off_from_etcd_is_unready_alive_and_still_scraped() {
 
     let served =
         BTreeSet::from_iter(whole.lines().filter_map(|line| line.strip_prefix("# TYPE trimtab_")?.split(' ').next()));
-    let rows = include_str!("../docs/monitoring.md").lines().filter_map(|line| line.strip_prefix("| `trimtab_"));
+    let rows = include_str!("../../docs/monitoring.md").lines().filter_map(|line| line.strip_prefix("| `trimtab_"));
     assert_eq!(BTreeSet::from_iter(rows.filter_map(|row| row.split(['`', '{']).next())), served);
 
     cluster.signal(0, "STOP");

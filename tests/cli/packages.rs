@@ -80,11 +80,11 @@ async fn the_trial_secrets_serve_etcd_the_daemon_and_its_client() {
 async fn the_readme_reaches_processes_on_etcd_with_tls_though_etcd_is_slow_to_fetch() {
     let folder = TempDir::new().unwrap();
     let (daemon, etcd) = (format!("127.0.0.1:{}", free_port()), format!("127.0.0.1:{}", free_port()));
-    let section = include_str!("../README.md").split_once("## On etcd, with TLS").unwrap().1;
+    let section = include_str!("../../README.md").split_once("## On etcd, with TLS").unwrap().1;
     let block = section.split_once("```sh").unwrap().1.split_once("```").unwrap().0;
     let block =
         block.replace("127.0.0.1:2379", &etcd).replace("--id ash", &format!("--id ash --host {}", fresh_host()));
-    let secrets = include_str!("../scripts/make-secrets").replace("127.0.0.1:7460", &daemon);
+    let secrets = include_str!("../../scripts/make-secrets").replace("127.0.0.1:7460", &daemon);
     // A checkout that is built, on ports of its own. The fetch outlasts a daemon's patience.
     let fetch = format!("#!/bin/sh\nsleep 7; echo '{}'", BINARY.display());
     let checkout = r#"cp -R examples "$1"; cd "$1"; mkdir -p scripts target/debug; ln -s "$2" target/debug/trimtab

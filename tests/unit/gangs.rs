@@ -329,7 +329,7 @@ async fn the_largest_gang_is_none_or_all_in_another_process_though_its_writer_is
 #[tokio::test]
 async fn describe_says_why_a_gang_waits() {
     let daemon = Daemon::local().await;
-    let cli = async |line: &str| daemon.cli_with(line, include_str!("../examples/group.yaml")).await;
+    let cli = async |line: &str| daemon.cli_with(line, include_str!("../../examples/group.yaml")).await;
     let says = async |words: &str| {
         let text = cli("describe group lab/render").await.ok();
         assert!(text.contains(words), "{text}");

@@ -72,7 +72,7 @@ impl Secured {
 
 /// Those that a role may call, by name, and those that are open.
 async fn callable(daemon: &Daemon, authorization: &str) -> BTreeSet<String> {
-    let document: serde_json::Value = serde_json::from_str(include_str!("../schemas/json/openapi.json")).unwrap();
+    let document: serde_json::Value = serde_json::from_str(include_str!("../../schemas/json/openapi.json")).unwrap();
     let mut names = BTreeSet::new();
     for (path, operations) in document["paths"].as_object().unwrap() {
         let path = path.split('/').map(|part| match part {

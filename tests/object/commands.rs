@@ -39,7 +39,8 @@ async fn the_example_drives_a_process_and_gathers_two_reporters() {
         assert_eq!(daemon.cli_with("apply -f -", &printed).await.ok().matches("unchanged").count(), count);
     }
 
-    let changed = include_str!("../examples/own-kind.yaml").replace("crew.spec.shifts * (crew.spec.hands or 1)", "1");
+    let changed =
+        include_str!("../../examples/own-kind.yaml").replace("crew.spec.shifts * (crew.spec.hands or 1)", "1");
     daemon.cli_with("apply -f -", changed.split("---").next().unwrap()).await.ok();
     platform.running("hands", 1).await;
     daemon.cli("delete object configmap/weekdays").await.ok();
@@ -77,7 +78,7 @@ async fn interpret_runs_on_files_with_no_server() {
     let bare = file("bare.yaml", "apiVersion: works.example/v1\nkind: Crew");
     example(&format!("GetReplicas --object {bare}")).await.fails(2, "InterpretReplica: line 3: attempt to index nil");
 
-    let source = include_str!("../examples/own-kind.yaml");
+    let source = include_str!("../../examples/own-kind.yaml");
     let broken = file("broken.yaml", &source.replace("return desired", "goto out"));
     interpret(&format!("-f {broken}"))
         .await

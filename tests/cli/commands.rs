@@ -8,7 +8,7 @@ use crate::support::daemon::{Daemon, run, trimtab};
 use crate::support::etcd::process::free_port;
 use crate::support::{seconds, until};
 
-const EXAMPLE: &str = include_str!("../examples/web.yaml");
+const EXAMPLE: &str = include_str!("../../examples/web.yaml");
 
 async fn with_the_example() -> Daemon {
     let daemon = Daemon::local().await;

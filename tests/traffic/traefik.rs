@@ -14,7 +14,7 @@ use crate::support::cell::Platform;
 use crate::support::routers::Traefik;
 use crate::support::until;
 
-const EXAMPLE: &str = include_str!("../examples/rollout.yaml");
+const EXAMPLE: &str = include_str!("../../examples/rollout.yaml");
 const REQUESTS_MAX: usize = 50_000;
 
 /// The example with a second route, on which [`under_load`] disturbs nobody's count.

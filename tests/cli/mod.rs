@@ -1,0 +1,4 @@
+//! The command line, and the packages that ship it.
+
+mod commands;
+mod packages;

@@ -1,0 +1,12 @@
+//! The engine: backends, the read and write paths, events, elections and backups.
+
+mod backend;
+mod backup;
+mod daemons;
+mod etcd;
+mod events;
+mod faults;
+mod formats;
+mod leader;
+mod model;
+mod opening;

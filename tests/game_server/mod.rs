@@ -1,0 +1,6 @@
+//! Game servers and allocations.
+
+mod allocation;
+mod cases;
+mod matchmaking;
+mod servers;

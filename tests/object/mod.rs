@@ -1,0 +1,4 @@
+//! Users' own kinds.
+
+mod commands;
+mod objects;

@@ -1,0 +1,4 @@
+//! Placement, and the fleets that it fills.
+
+mod fleets;
+mod planner;

@@ -1,0 +1,4 @@
+//! Host ports.
+
+mod allocator;
+mod pools;

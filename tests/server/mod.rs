@@ -1,0 +1,7 @@
+//! The HTTP API, the client and the live page.
+
+mod access;
+mod http;
+mod observability;
+mod overload;
+mod page;

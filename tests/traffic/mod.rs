@@ -1,0 +1,9 @@
+//! Routes, rollouts and routers.
+
+mod commands;
+mod openshift;
+mod own_routers;
+mod rollouts;
+mod routes;
+mod traefik;
+mod weights;

@@ -1,0 +1,4 @@
+//! Scheduling units and gangs.
+
+mod gangs;
+mod units;
