@@ -6,13 +6,11 @@
 #![allow(unsafe_code, reason = "an allocator cannot be written without it")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::sync::LazyLock;
 
 use mimalloc::MiMalloc;
-
-/// Set in the environment of a process that should use the C library's allocator.
-pub const COMPACT: &CStr = c"TRIMTAB_COMPACT_HEAP";
+use trimtab::cell::COMPACT_HEAP;
 
 unsafe extern "C" {
     fn getenv(name: *const c_char) -> *const c_char;
@@ -20,7 +18,7 @@ unsafe extern "C" {
 
 /// Decided at the first allocation, so `std::env`, which allocates, cannot be asked.
 // SAFETY: the name ends with a NUL, and this program never changes its environment.
-static IS_COMPACT: LazyLock<bool> = LazyLock::new(|| unsafe { !getenv(COMPACT.as_ptr()).is_null() });
+static IS_COMPACT: LazyLock<bool> = LazyLock::new(|| unsafe { !getenv(COMPACT_HEAP.as_ptr()).is_null() });
 
 pub struct Allocator;
 

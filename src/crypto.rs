@@ -31,6 +31,6 @@ pub(crate) fn items<T: PemObject>(field: &str, path: &Path, what: &str) -> Resul
     Err(Error::invalid(field, cause))
 }
 
-pub(crate) fn certificates(field: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(field: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     items(field, path, "certificate")
 }

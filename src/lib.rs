@@ -73,60 +73,73 @@
 //! | Feature | Default | Adds |
 //! |---|---|---|
 //! | `etcd` | yes | The etcd backend. Building it needs `protoc` |
-//! | `lua` | yes | `LuaPool`, and the store's `objects`. Building it needs a C++ compiler |
+//! | `lua` | yes | `LuaPool`, and interpreters' scripts. Building it needs a C++ compiler |
 //! | `openshift` | yes | `Openshift`, the router for a cluster's Routes |
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
-//! | `server` | yes | The `trimtab` binary |
+//! | `http` | yes | `server::serve`: the HTTP API and the live page |
+//! | `cell` | yes | `cell::run`: runs instances as processes, on Linux |
+//! | `server` | yes | The `trimtab` binary, and all of the above but `etcd` and `openshift` |
 
 #![forbid(unsafe_code)]
 
 mod backup;
+mod builder;
+#[cfg(feature = "cell")]
+pub mod cell;
 #[cfg(feature = "client")]
 mod client;
-#[cfg(feature = "client")]
-mod crypto;
+mod connection;
+#[cfg(any(feature = "client", feature = "http"))]
+#[doc(hidden)]
+pub mod crypto;
 #[cfg(feature = "openshift")]
 mod openshift;
+#[cfg(feature = "http")]
+pub mod server;
 mod store;
+mod typed;
 
 pub use backup::Export;
+pub use builder::StoreBuilder;
 #[cfg(feature = "client")]
 pub use client::Client;
+pub use connection::Connection;
 #[doc(no_inline)]
 pub use futures_util::{Stream, StreamExt};
 #[cfg(feature = "openshift")]
 pub use openshift::Openshift;
 #[doc(no_inline)]
 pub use serde_json::{Value, json};
-pub use store::{Store, StoreBuilder};
-#[cfg(feature = "lua")]
-pub use trimtab_actors::Objects;
-#[cfg(feature = "etcd")]
-pub use trimtab_actors::backend::etcd::Etcd;
+pub use store::Store;
 pub use trimtab_actors::{
-    Allocator, Cells, Clock, Domains, GameServers, Limits, Lrps, ManualClock, MinMaxAllocator, Ports, Router, Timing,
-    Traffic, UnitConfig, UnitSnapshot, Units, Watch,
+    Allocator, Cells, Domains, GameServers, Kind, Lrps, Metadata, MinMaxAllocator, Objects, Ports, Resource, Router,
+    Traffic, Transaction, UnitConfig, UnitSnapshot, Units, View,
 };
+#[cfg(feature = "etcd")]
+pub use trimtab_engine::backend::etcd::Etcd;
+pub use trimtab_engine::{Clock, ManualClock, Watch};
 #[cfg(feature = "lua")]
 pub use trimtab_lua::{LuaPool, LuaSettings, ScriptCall};
 pub use trimtab_schemas::backup::Backup;
 pub use trimtab_schemas::{
     ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
     CanaryScale, Cell, CellRegistration, Change, Component, Condition, ConditionStatus, Constraint, ConstraintCause,
-    ConstraintType, Container, ContainerRestart, ConvergenceReport, Counter, CounterUpdate, Cursor, DRAINING_TAINT,
-    Dependency, DesiredLrp, Destination, Domain, Effect, EndCause, Ending, Epoch, Error, ErrorCode, Evacuation, Event,
-    EventKind, FieldError, GameServer, Gang, Group, GroupPhase, HeaderMatch, HeaderRule, Health, HealthCheck, HeldPort,
-    Ingress, Instance, InstanceEnd, InstancePhase, InstanceReport, InterpretRequest, Interpretation, Interpreter,
-    InterpreterSet, Judgement, Labels, Listing, LogConfig, Member, MirrorMatch, MirrorRule, NodeClaim, Object,
-    ObjectKey, Observation, OpenshiftTrafficRouting, Operation, PORT_RANGE_TYPE, PORT_TYPE, Pause, Place, Placement,
-    PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange, PortSpan, Precondition, Presence, ProcessSize,
-    Protocol, Query, Readiness, ReportReceipt, Requirements, Resolution, RestartPolicy, Result, Retry, RoleCounts,
-    Rollout, RolloutPhase, RolloutStatus, Route, RouteBackend, RouteRule, RuleCounts, RunReport, ScaledBy, Scheduling,
-    SchedulingStatus, SdkAction, SdkCall, Selector, ServerPort, ServerSelector, ServerSpec, ServerState, ServerStatus,
-    ServerTemplate, ServerUpdate, SlotId, Split, StateCounts, StateReason, Status, StatusItem, Step, StepDuration,
-    StopRequest, Strategy, StringMatch, TO_BE_DELETED_TAINT, Tag, Taint, Timestamp, Unit, UnitKey, UnitStatus,
-    Unreadable, Verdict, Verification, WatchOptions, Workload, WorkloadPhase, WorkloadReport,
+    ConstraintType, Container, ContainerRestart, ControllerStatus, ConvergenceReport, Counter, CounterUpdate, Cursor,
+    DRAINING_TAINT, Dependency, DesiredLrp, Destination, Domain, Effect, EndCause, Ending, Epoch, Error, ErrorCode,
+    Evacuation, Event, EventKind, FieldError, GameServer, Gang, Group, GroupPhase, HeaderMatch, HeaderRule, Health,
+    HealthCheck, HeldPort, Ingress, Instance, InstanceEnd, InstancePhase, InstanceReport, InterpretRequest,
+    Interpretation, Interpreter, InterpreterSet, Judgement, Labels, Limits, Listing, LogConfig, Member, MirrorMatch,
+    MirrorRule, NodeClaim, Object, ObjectKey, Observation, OpenshiftTrafficRouting, Operation, Owner, PORT_RANGE_TYPE,
+    PORT_TYPE, Pause, Place, Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange, PortSpan,
+    Precondition, Presence, ProcessSize, Protocol, Query, Readiness, ReportReceipt, Requirements, Resolution,
+    RestartPolicy, Result, Retry, RoleCounts, Rollout, RolloutPhase, RolloutStatus, Route, RouteBackend, RouteRule,
+    RuleCounts, RunReport, ScaledBy, Scheduling, SchedulingStatus, SdkAction, SdkCall, Selector, ServerPort,
+    ServerSelector, ServerSpec, ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId, Split, StateCounts,
+    StateReason, Status, StatusItem, Step, StepDuration, StopRequest, Strategy, StringMatch, TO_BE_DELETED_TAINT, Tag,
+    Taint, Timestamp, Timing, Unit, UnitKey, UnitStatus, Unreadable, Verdict, Verification, WatchOptions, Workload,
+    WorkloadPhase, WorkloadReport,
 };
+pub use typed::{Api, BoxError, Controller, Requeue, ResourceEvent, ResourceWatch};
 
 /// The manual's programs are compiled and run with the other examples.
 #[cfg(doctest)]

@@ -1,25 +1,20 @@
 //! The `trimtab` binary: the daemon, the cell, and the command line that talks to them.
 
 mod allocator;
-mod cell;
 mod cli;
-mod crypto;
-mod server;
 
 use std::process::ExitCode;
+
+use trimtab::cell::Shims;
 
 #[global_allocator]
 static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> ExitCode {
-    // Shims are forked from this process, so it must have no runtime, and each shares whatever it has not touched.
-    if std::env::args_os().skip(1).eq([cell::shim::COMMAND]) {
-        return cell::shim::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
-    }
-    run()
+    run(Shims::this_program().expect("no runtime has been started"))
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn run() -> ExitCode {
-    cli::run(cli::Arguments::read()).await
+async fn run(shims: Shims) -> ExitCode {
+    cli::run(cli::Arguments::read(), shims).await
 }

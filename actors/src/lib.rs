@@ -1,55 +1,33 @@
-//! Trimtab's engine: backends, mirror, committer and event log, and the owners that stand on them.
+//! The families of records that Trimtab builds on its engine, each with its actor, rules, indexes and handle.
+//!
+//! A family uses only those before it: `ports`, `room`, `game_server`, `lrp`, `unit`, `placement`, `object`,
+//! `traffic`. The other modules hold what they share, or put them together.
 //!
 //! This crate is internal and has no stable interface: depend on `trimtab`.
 
-pub mod backend;
+mod assembly;
 mod backup;
-mod clock;
-mod commit;
-mod core;
-mod daemon;
-mod events;
+mod converge;
 mod game_server;
-mod health;
-mod lifecycle;
 mod listing;
 mod lrp;
-pub mod metrics;
-mod mirror;
+mod metrics;
 mod object;
+mod owners;
 mod placement;
 mod ports;
-mod reconcile;
-mod settings;
-pub mod simulation;
-mod snapshot;
+mod reads;
+mod room;
 mod status;
 mod traffic;
-mod turns;
-mod tx;
+mod typed;
 mod unit;
 
-use std::hash::{BuildHasher, RandomState};
-
-pub use clock::{Clock, ManualClock};
-pub use events::{Delivery, Watch};
+pub use assembly::{Families, Settings};
 pub use game_server::GameServers;
 pub use lrp::{Cells, Domains, Lrps};
-#[cfg(feature = "lua")]
-pub use object::Objects;
+pub use object::{Objects, OwnerCollector, owners_of};
 pub use ports::{Allocator, MinMaxAllocator, Ports};
-pub use settings::{Limits, Settings, Timing};
 pub use traffic::{Router, Traffic};
+pub use typed::{Kind, KindIndex, Metadata, Resource, Transaction, View, key_of, timed};
 pub use unit::{UnitConfig, UnitSnapshot, Units};
-
-pub use self::core::Core;
-
-/// A number that no other process will draw, from the operating system's entropy.
-fn random_seed() -> u64 {
-    simulation::draw().unwrap_or_else(|| RandomState::new().hash_one(std::process::id()))
-}
-
-/// A request key that nobody else will make.
-pub fn random_key() -> String {
-    format!("{:016x}{:016x}", random_seed(), random_seed())
-}

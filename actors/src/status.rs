@@ -1,102 +1,79 @@
-//! Gathers the store's account of itself.
+//! The families' part of the store's account of itself.
 
-use trimtab_schemas::stored::{Candidate, Collection, Key, Slot};
-use trimtab_schemas::{CellRegistration, Result, Status};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::backend::{Fault, Range};
-use crate::core::Core;
-use crate::daemon::{self, election};
-use crate::snapshot::Snapshot;
+use trimtab_engine::Snapshot;
+use trimtab_schemas::stored::{Collection, Slot};
+use trimtab_schemas::{CellRegistration, Object, Result, Rollout, Status, Timestamp};
 
-/// How full a database may be before `status` warns.
-const QUOTA_PERCENT_MAX: u64 = 80;
+use crate::game_server::ServerIndex;
+use crate::lrp::LrpFamily;
+use crate::{Families, object, placement, traffic};
+
+/// How long an object may wait for its finalizers before `status` warns.
+const FINALIZING_LIMIT: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) fn count_records(snapshot: &Snapshot, status: &mut Status) {
     status.desired_lrps = snapshot.scan(Collection::Desired).count() as u64;
-    for slot in snapshot.all::<Slot>(Collection::Slot) {
+    for slot in snapshot.all::<Slot>() {
         slot.records.iter().for_each(|record| status.actual_lrps.count(record.state));
     }
     status.game_servers = snapshot.scan(Collection::Server).count() as u64;
-    status.game_servers_allocated = snapshot.servers.allocated();
+    status.game_servers_allocated = snapshot.index::<ServerIndex>().allocated();
     status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
 }
 
 /// The present cells that can start nothing, each with its reason.
 pub(crate) fn withdrawals(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
-    let cells = snapshot.all::<CellRegistration>(Collection::Presence);
+    let cells = snapshot.all::<CellRegistration>();
     cells.filter_map(|cell| Some((cell.cell_id.as_str(), cell.withdrawn.as_deref()?)))
 }
 
-impl Core {
-    pub(crate) fn is_leader(&self, snapshot: &Snapshot) -> bool {
-        election::leader(snapshot)
-            .is_some_and(|(key, _)| self.term.lock().as_ref().is_some_and(|term| term.key == *key))
+/// The duties that have work, and no leader.
+fn neglected(snapshot: &Snapshot, status: &Status) -> Vec<String> {
+    let is_led = |duty: &str| status.duties.get(duty).is_some_and(Option::is_some);
+    let mut warnings = Vec::new();
+    if !is_led(placement::DUTY) {
+        warnings.push("no process leads placement, so only a scheduler of your own can place instances".to_owned());
     }
-
-    /// Not counting the leader's own streams.
-    pub(crate) fn subscribers(&self, snapshot: &Snapshot) -> usize {
-        let own = if self.is_leader(snapshot) { daemon::STREAMS + usize::from(self.settings.place) } else { 0 };
-        self.log.subscribers().saturating_sub(own)
+    if !is_led(object::SCRIPTS_DUTY) && snapshot.scan(Collection::Interpreter).next().is_some() {
+        warnings.push(
+            "no process that has Lua leads scripts, so a changed interpreter is not run on stored objects".to_owned(),
+        );
     }
+    let driven =
+        snapshot.all::<Rollout>().filter(|rollout| !rollout.is_manual()).flat_map(|rollout| rollout.routers.keys());
+    let undriven = BTreeSet::from_iter(driven).into_iter().filter(|router| !is_led(&traffic::duty_of(router)));
+    // The first release drives whichever routers it has, and does not say which.
+    let undriven = undriven.filter(|_| !trimtab_engine::election::is_led_by_first_release(snapshot));
+    warnings.extend(undriven.map(|router| format!("no candidate has the router {router}, so rollouts wait for it")));
+    warnings
+}
 
+fn stuck_deletions(snapshot: &Snapshot, now: Timestamp) -> Option<String> {
+    let mut stuck =
+        snapshot.all::<Object>().filter(|one| one.deletion_time.is_some_and(|at| now.since(at) > FINALIZING_LIMIT));
+    let (first, others) = (stuck.next()?, stuck.count());
+    let (key, finalizers) = (&first.key, Vec::from_iter(first.finalizers.iter().map(String::as_str)).join(", "));
+    Some(format!("deleted objects that still wait for finalizers: {}; {key} waits for {finalizers}", others + 1))
+}
+
+impl Families {
     /// The state of the store, as this process sees it.
     pub async fn status(&self) -> Result<Status> {
-        let snapshot = self.current_or_partial().await?;
-        let backend = self.ask(|backend| async move { backend.describe().await }).await?;
-        let leader = election::leader(&snapshot);
-        let candidate = leader.and_then(|(_, entry)| entry.as_kind::<Candidate>());
-
-        let mut status = Status::default();
-        status.version = env!("CARGO_PKG_VERSION").to_owned();
-        status.name = self.settings.name.clone();
-        status.backend = backend.summary;
-        status.database_bytes = backend.database_bytes;
-        status.revision = snapshot.revision;
-        status.leader = candidate.map(|candidate| candidate.name.clone());
-        status.is_leader = self.is_leader(&snapshot);
-        status.subscribers = self.subscribers(&snapshot) as u64;
+        let (mut status, snapshot) = self.core.status().await?;
         count_records(&snapshot, &mut status);
-        status.last_pass = self.last_pass.lock().clone();
+        status.last_pass = self.core.controller::<LrpFamily>().last_pass();
 
-        let mut warnings = backend.warnings;
-        if let Some((size, quota)) = backend.database_bytes.zip(backend.quota_bytes)
-            && let percent @ QUOTA_PERCENT_MAX.. = size.saturating_mul(100) / quota.max(1)
-        {
-            warnings
-                .push(format!("the database is at {percent}% of a quota of {quota} bytes; compact and defragment it"));
-        }
-        warnings.extend(snapshot.must_be_whole().err().map(|error| error.to_string()));
-        if leader.is_none() {
-            warnings.push("no process is converging".to_owned());
-        }
-        let compacting = candidate.is_some_and(|candidate| candidate.compacts)
-            || (self.compacts() && self.backend.traits().exclusive);
-        if !compacting && !self.ever_compacted().await? {
-            warnings.push(
-                "nobody has compacted history, so the database will fill: serve with --compact, or turn on \
-                 etcd's auto-compaction"
-                    .to_owned(),
-            );
-        }
+        let mut warnings = if status.leader.is_some() { neglected(&snapshot, &status) } else { Vec::new() };
         warnings.extend(withdrawals(&snapshot).map(|(cell, why)| format!("the cell {cell} has withdrawn: {why}")));
-        if let count @ 1.. = snapshot.unreadable(|_| true).len() {
-            warnings.push(format!("unreadable values: {count}; a dry run of convergence lists them"));
-        }
         if let Some(pass) = status.last_pass.as_ref().filter(|pass| pass.held_back > 0) {
             let (count, domains) = (pass.held_back, pass.stale_domains.join(", "));
             warnings.push(format!("unwanted instances left running: {count}; these domains are not fresh: {domains}"));
         }
-        status.warnings = warnings;
+        warnings.extend(stuck_deletions(&snapshot, self.core.settings.clock.now()));
+        status.warnings.extend(warnings);
         Ok(status)
-    }
-
-    async fn ever_compacted(&self) -> Result<bool> {
-        self.ask(|backend| async move {
-            match backend.range(Range { revision: Some(1), ..Range::key(Key::Identity) }).await {
-                Err(Fault::Compacted(_)) => Ok(true),
-                read => read.map(|_| false),
-            }
-        })
-        .await
     }
 }

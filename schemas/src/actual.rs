@@ -133,6 +133,13 @@ pub struct ActualLrp {
 }
 
 impl ActualLrp {
+    /// The instance by which the record can be removed.
+    #[doc(hidden)]
+    pub fn removable_instance(&self) -> crate::Result<&str> {
+        let unheld = || crate::Error::invalid("instance_guid", "is required; retire a record that has no holder");
+        self.instance_guid.as_deref().ok_or_else(unheld)
+    }
+
     #[doc(hidden)]
     pub fn unclaimed(process_guid: &str, index: u32, domain: &str, epoch: Epoch, now: Timestamp) -> Self {
         Self {

@@ -26,6 +26,12 @@ pub struct Listing<T> {
 }
 
 impl<T> Listing<T> {
+    /// The same listing, with each item converted.
+    #[doc(hidden)]
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Listing<U> {
+        Listing::new(self.revision, self.items.into_iter().map(convert).collect(), self.unreadable, self.next)
+    }
+
     #[doc(hidden)]
     pub fn new(revision: u64, items: Vec<T>, unreadable: Vec<Unreadable>, next: Option<String>) -> Self {
         Self { revision, items, unreadable, next }
@@ -74,6 +80,9 @@ pub struct Query {
     pub api_version: Option<String>,
     /// Only objects of this `kind`, or interpreters of them.
     pub kind: Option<String>,
+    /// Only objects of this kind, in any case, or of this `Kind.version.group`.
+    #[serde(rename = "type")]
+    pub object_type: Option<String>,
     /// Only records whose labels match.
     pub labels: Option<Selector>,
     /// Only this availability.
@@ -141,6 +150,7 @@ impl Query {
             ("name", self.name.is_some()),
             ("api_version", self.api_version.is_some()),
             ("kind", self.kind.is_some()),
+            ("type", self.object_type.is_some()),
             ("labels", self.labels.is_some()),
             ("availability", self.availability.is_some()),
         ] {
@@ -150,6 +160,15 @@ impl Query {
             checks.fail("state", format!("must be one of {}", states.join(", ")));
         }
         checks.include(self).finish()
+    }
+
+    /// The same query, for running actual LRPs alone.
+    #[doc(hidden)]
+    pub fn only_running(&self) -> crate::Result<Self> {
+        if !self.wants_state(ActualState::Running.as_str()) {
+            return Err(crate::Error::invalid("state", "must be running, or unset"));
+        }
+        Ok(self.clone().state(ActualState::Running))
     }
 
     fn is_state_among(&self, states: &[&str]) -> bool {

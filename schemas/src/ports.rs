@@ -77,12 +77,22 @@ pub struct PortHolding {
     pub ports: Vec<u16>,
     /// The ports are freed when the last of these leaves.
     pub holders: BTreeSet<String>,
+    /// The object that the ports are freed with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owned_by: Option<Box<crate::Owner>>,
 }
 
 impl PortHolding {
     #[doc(hidden)]
     pub fn new(cell_id: &str, range: &str, ref_id: &str, ports: Vec<u16>) -> Self {
-        Self { cell_id: cell_id.into(), range: range.into(), ref_id: ref_id.into(), ports, holders: BTreeSet::new() }
+        Self {
+            cell_id: cell_id.into(),
+            range: range.into(),
+            ref_id: ref_id.into(),
+            ports,
+            holders: BTreeSet::new(),
+            owned_by: None,
+        }
     }
 }
 

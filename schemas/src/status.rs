@@ -1,5 +1,7 @@
 //! The store's account of itself.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,11 @@ pub struct Status {
     pub leader: Option<String>,
     /// Whether that is this process.
     pub is_leader: bool,
+    /// The name of the process that leads each duty, or none. Each of users' elections is a duty named
+    /// `controller/<name>`.
+    pub duties: BTreeMap<String, Option<String>>,
+    /// The controllers of this process.
+    pub controllers: Vec<ControllerStatus>,
     /// How many desired LRPs there are.
     pub desired_lrps: u64,
     /// How many actual LRPs there are.
@@ -40,4 +47,23 @@ pub struct Status {
     pub last_pass: Option<ConvergenceReport>,
     /// What an operator should look into.
     pub warnings: Vec<String>,
+}
+
+/// One controller's account of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ControllerStatus {
+    /// Its name.
+    pub name: String,
+    /// The duty that this process must lead for it to run.
+    pub duty: String,
+    /// Whether it runs now.
+    pub is_leading: bool,
+    /// How many keys wait for it to look at them now.
+    pub queued: u64,
+    /// How many keys failed when it last looked at them, and will be tried again.
+    pub failing: u64,
+    /// The newest failure that has not been put right.
+    pub error: Option<String>,
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::{FieldError, Instance, PortMapping};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab::{FieldError, Instance, PortMapping};
 use trimtab_schemas::check::{Checks, Validate, cut, quoted};
 use trimtab_schemas::input::{self, Input};
 

@@ -8,9 +8,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
+use crate::Instance;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use trimtab::Instance;
 
 use super::launch::{LAUNCH, Launch};
 use super::machine;

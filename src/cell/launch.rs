@@ -4,8 +4,8 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
+use crate::{Epoch, HealthCheck, Instance, PortMapping, Readiness, SdkCall};
 use serde::{Deserialize, Serialize};
-use trimtab::{Epoch, HealthCheck, Instance, PortMapping, Readiness, SdkCall};
 
 use super::command::Command;
 use super::folder::{make_private, read, write};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trimtab::{
+use crate::{
     EndCause, Ending, Epoch, ErrorCode, GameServer, InstancePhase, InstanceReport, Readiness, ReportReceipt, RunReport,
     Tag,
 };
@@ -168,7 +168,7 @@ impl Life {
     }
 
     /// Takes the answer to a report that was made at `version`.
-    pub(super) fn hear(&mut self, report: &InstanceReport, version: Version, answer: trimtab::Result<ReportReceipt>) {
+    pub(super) fn hear(&mut self, report: &InstanceReport, version: Version, answer: crate::Result<ReportReceipt>) {
         match answer {
             Ok(receipt) => {
                 self.note_server(receipt.server.map(Arc::new));

@@ -1,8 +1,24 @@
 //! The cell: runs what is claimed for it as plain processes, and reports on them.
 //!
-//! Each instance has a *shim*, a small process that is its parent, serves its SDK and outlives the cell. Here it has a
-//! *runner*, which carries the shim's word to the store and the store's to the shim. [`stage`] names the states of its life.
+//! [`run`] is `trimtab cell` as a call, on a [`Store`](crate::Store) or through a client.
+//!
+//! ```no_run
+//! use trimtab::cell::{self, Options, Shims};
+//! use trimtab::{CellRegistration, Store};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let shims = Shims::this_program()?;
+//!     tokio::runtime::Runtime::new()?.block_on(async {
+//!         let store = Store::builder().converge(true).place(true).open_local("data").await?;
+//!         let options = Options::new(CellRegistration::new("ash", "linux").memory_mb(4096), "data/cell", shims);
+//!         Ok(cell::run(&store, options, async { drop(tokio::signal::ctrl_c().await) }).await?)
+//!     })
+//! }
+//! ```
 
+// Each instance has a shim, a small process that is its parent, serves its SDK and outlives the cell. Here it has a
+// runner, which carries the shim's word to the store and the store's to the shim. `stage` names the states of its life.
+#[doc(hidden)]
 pub mod command;
 mod custody;
 mod fitness;
@@ -10,38 +26,49 @@ mod folder;
 mod launch;
 mod life;
 mod link;
+#[doc(hidden)]
 pub mod logs;
+#[doc(hidden)]
 pub mod machine;
 mod mark;
+mod options;
 mod orphans;
 mod presence;
 mod probe;
 mod runner;
 mod seats;
-pub mod shim;
+mod shim;
 mod stage;
 mod strays;
 mod timer;
 mod view;
 
 use std::io;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use fitness::Fitness;
 use folder::Folder;
 use futures_util::{FutureExt, TryFutureExt};
+pub use options::{Options, Shims};
 use presence::Presence;
 use seats::Seats;
+#[doc(hidden)]
+pub use shim::COMPACT_HEAP;
 use shim::Spawner;
 use strays::ProcessTable;
 use tokio::sync::Semaphore;
-use trimtab::{CellRegistration, Client};
+use trimtab_engine::Backoff;
+use trimtab_schemas::check::Validate;
+
+use crate::Connection;
+use crate::connection::Endpoint;
 
 const PAUSE_FIRST: Duration = Duration::from_millis(50);
 /// Short, so that a cell is back before a daemon that has just returned replaces its instances.
 const PAUSE_MAX: Duration = Duration::from_millis(500);
+const RETRIES: Backoff = Backoff::new(PAUSE_FIRST, PAUSE_MAX);
 /// How long a cell that is ending its instances waits for each answer from the store.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Short enough that a second daemon hears of an ending before a shim stops waiting for that.
@@ -50,18 +77,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 const CALLS_MAX: usize = 16;
 const STARTS_MAX: usize = 8;
 
-pub struct Options {
-    pub registration: CellRegistration,
-    pub data_dir: PathBuf,
-    /// How much output is kept of each index.
-    pub log_bytes: u64,
-    /// End every instance when the cell ends, instead of leaving them for its next start.
-    pub stop_on_exit: bool,
-}
-
 /// What every runner shares.
 struct Cell {
-    client: Client,
+    client: Endpoint,
     options: Options,
     folder: Folder,
     presence: Presence,
@@ -81,28 +99,27 @@ impl Cell {
         self.options.registration.host.as_deref().unwrap_or_default()
     }
 
-    async fn call<T>(&self, call: impl Future<Output = trimtab::Result<T>>) -> trimtab::Result<T> {
+    async fn call<T>(&self, call: impl Future<Output = crate::Result<T>>) -> crate::Result<T> {
         let _turn = self.calls.acquire().await;
         call.await
     }
 
     /// Makes a call until the store gives an answer.
-    async fn persist<T, F: Future<Output = trimtab::Result<T>>>(&self, call: impl Fn() -> F) -> trimtab::Result<T> {
-        let mut pause = PAUSE_FIRST;
+    async fn persist<T, F: Future<Output = crate::Result<T>>>(&self, call: impl Fn() -> F) -> crate::Result<T> {
+        let mut backoff = RETRIES;
         loop {
             match self.call(call()).await {
                 Err(error) if is_transient(&error) => tracing::debug!(%error, "trying again"),
                 answer => return answer,
             }
-            tokio::time::sleep(pause).await;
-            pause = PAUSE_MAX.min(pause * 2);
+            backoff.pause().await;
         }
     }
 }
 
 /// Whether an error is no answer from the store. A daemon that does not know our token yet has given none.
-fn is_transient(error: &trimtab::Error) -> bool {
-    use trimtab::ErrorCode::{Contention, Lagged, NoSpace, Overloaded, Unauthenticated, Unavailable};
+fn is_transient(error: &crate::Error) -> bool {
+    use crate::ErrorCode::{Contention, Lagged, NoSpace, Overloaded, Unauthenticated, Unavailable};
     matches!(error.code(), Unavailable | Overloaded | Lagged | NoSpace | Contention | Unauthenticated)
 }
 
@@ -120,19 +137,24 @@ async fn start_step<T, F: Future<Output = io::Result<T>>>(
     machine::despite_shortages(|| step().map_err(give_up_if_stopped), warn).await
 }
 
-async fn start(client: Client, mut options: Options, is_stopped: impl Fn() -> bool) -> io::Result<(Arc<Cell>, Seats)> {
+async fn start(
+    client: Endpoint,
+    mut options: Options,
+    is_stopped: impl Fn() -> bool,
+) -> io::Result<(Arc<Cell>, Seats)> {
     let (fitness, root) = (Fitness::new(), &options.data_dir);
     let folder = start_step(|| async { Folder::open(root, &options.registration.cell_id) }, &is_stopped)
         .await
         .map_err(|error| io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display())))?;
     options.registration.agent = Some(folder.agent(options.registration.host.as_deref().unwrap_or_default()));
     let cell = Arc::new(Cell {
-        client: client.timeout(CALL_TIMEOUT),
+        client: client.with_timeout(CALL_TIMEOUT),
+        spawner: Spawner::new(options.shims.clone()),
         options,
         folder,
         presence: Presence::default(),
         fitness,
-        spawner: Spawner::default(),
+
         processes: ProcessTable::default(),
         calls: Semaphore::new(CALLS_MAX),
         starts: Semaphore::new(STARTS_MAX),
@@ -141,16 +163,25 @@ async fn start(client: Client, mut options: Options, is_stopped: impl Fn() -> bo
     Ok((cell, seats))
 }
 
-/// Runs until `stop`. `announce` is called once the cell is registered and knows its work.
-pub async fn run(
-    client: Client,
+/// Runs a cell until `stop`. It fails if its options or its folder cannot be used, or the daemon refuses its token.
+///
+/// It raises the process's limit on open files, and needs a runtime with I/O and timers.
+pub async fn run(connection: &impl Connection, options: Options, stop: impl Future<Output = ()>) -> io::Result<()> {
+    run_announcing(connection, options, || (), stop).await
+}
+
+/// `announce` is called once the cell is registered and knows its work.
+#[doc(hidden)]
+pub async fn run_announcing(
+    connection: &impl Connection,
     options: Options,
     announce: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
+    options.validate().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
     let stop = stop.shared();
     // A start that is under way gets to finish, however slow, so that the cell can still end its instances.
-    let (cell, mut seats) = start(client, options, || stop.clone().now_or_never().is_some()).await?;
+    let (cell, mut seats) = start(connection.endpoint(), options, || stop.clone().now_or_never().is_some()).await?;
     let mut heartbeats = std::pin::pin!(presence::keep(&cell));
     tokio::select! {
         // A cell that starts on a full disk says so in its first heartbeat.

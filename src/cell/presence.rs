@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use crate::{CellRegistration, ErrorCode};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use trimtab::{CellRegistration, ErrorCode};
 
 use super::{Cell, PAUSE_MAX};
+use crate::Connection;
 
 const TTL_DEFAULT: Duration = Duration::from_secs(15);
 /// How long a returning cell holds its heartbeat back for undelivered calls. A daemon waits 3 seconds for its cells.
@@ -65,7 +66,7 @@ impl Presence {
     }
 }
 
-async fn beat(cell: &Cell, client: &trimtab::Client, registration: &CellRegistration) -> trimtab::Result<()> {
+async fn beat(cell: &Cell, client: &impl Connection, registration: &CellRegistration) -> crate::Result<()> {
     let Presence { undelivered, .. } = &cell.presence;
     if !cell.presence.is_held() && !undelivered.is_closed() {
         // The calls get their time only once a daemon answers.
@@ -78,17 +79,17 @@ async fn beat(cell: &Cell, client: &trimtab::Client, registration: &CellRegistra
 }
 
 /// Ends only if the cell is shut out from its start, which waiting would hide and not mend.
-pub(super) async fn keep(cell: &Cell) -> trimtab::Error {
+pub(super) async fn keep(cell: &Cell) -> crate::Error {
     let (mut registration, mut faults) = (cell.options.registration.clone(), cell.fitness.faults());
     let ttl = registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis);
     let interval = ttl / 3;
     // A daemon that hangs must not use up the whole time to live before the next one is tried.
-    let client = cell.client.clone().timeout(interval.clamp(Duration::from_secs(1), Duration::from_secs(10)));
+    let client = cell.client.clone().with_timeout(interval.clamp(Duration::from_secs(1), Duration::from_secs(10)));
     let (mut trouble, mut is_new) = (None, true);
     loop {
         registration.withdrawn.clone_from(&faults.borrow_and_update());
         let (sent, answer) = (Instant::now(), beat(cell, &client, &registration).await);
-        let code = answer.as_ref().err().map(trimtab::Error::code);
+        let code = answer.as_ref().err().map(crate::Error::code);
         match (answer, code) {
             (Ok(()), _) => {
                 trouble.inspect(|_| tracing::info!("heartbeats get through again"));

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::time::Duration;
 
+use crate::{PortMapping, Readiness};
 use http_body_util::Empty;
 use hyper::Request;
 use hyper::body::Bytes;
@@ -12,7 +13,6 @@ use hyper::header::HOST;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
-use trimtab::{PortMapping, Readiness};
 use trimtab_schemas::check::root_cause;
 use url::{Position, Url};
 
@@ -62,7 +62,7 @@ pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &R
     let port =
         readiness.port_among(ports).and_then(|port| port.host_port).ok_or("has no port for its readiness check")?;
     let limit = Duration::from_millis(readiness.timeout_ms);
-    let (mut left, mut pause) = (limit, PAUSE_FIRST);
+    let (mut left, mut backoff) = (limit, trimtab_engine::Backoff::new(PAUSE_FIRST, PAUSE_MAX));
     loop {
         let (started, allowed) = (Instant::now(), left.clamp(PAUSE_MAX, TRY_TIMEOUT));
         let error = match timeout(allowed, try_once(host, port, readiness.http_path.as_deref())).await {
@@ -70,6 +70,7 @@ pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &R
             Ok(Err(error)) => error,
             Err(_) => io::Error::other("no answer"),
         };
+        let pause = backoff.step();
         let is_fair = !is_shortage(&error) && started.elapsed() <= allowed + PAUSE_MAX;
         if is_fair && left.is_zero() {
             let (limit, last) = (humantime::format_duration(limit), root_cause(&error));
@@ -78,6 +79,5 @@ pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &R
             left = left.saturating_sub(started.elapsed() + pause);
         }
         sleep(pause).await;
-        pause = PAUSE_MAX.min(pause * 2);
     }
 }

@@ -4,11 +4,11 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{ActualLrp, EndCause, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use trimtab::{ActualLrp, EndCause, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
 
 use super::custody::{Custody, Origin};
 use super::life::Life;
@@ -16,7 +16,8 @@ use super::machine::despite_shortages;
 use super::mark::Tag;
 use super::presence::Undelivered;
 use super::view::Orders;
-use super::{Cell, FAREWELL_TIMEOUT, PAUSE_FIRST, PAUSE_MAX, is_transient, probe};
+use super::{Cell, FAREWELL_TIMEOUT, PAUSE_MAX, RETRIES, is_transient, probe};
+use crate::Connection;
 
 /// Most instances are ready sooner, and so cost the store one write and not two.
 const SLOW_START: Duration = Duration::from_secs(1);
@@ -78,7 +79,7 @@ async fn drive(
     mut undelivered: Option<Undelivered>,
     is_listed: bool,
 ) {
-    let (mut life, mut status, mut pause) = (Life::new(is_listed), custody.status.subscribe(), PAUSE_FIRST);
+    let (mut life, mut status, mut backoff) = (Life::new(is_listed), custody.status.subscribe(), RETRIES);
     let mut sending: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let mut probing: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let (mut slow, mut farewell) = (sleep(SLOW_START).boxed().fuse(), Fuse::terminated());
@@ -104,6 +105,7 @@ async fn drive(
         }
         if let Some(report) = life.report(cell.host()).filter(|_| sending.is_terminated()) {
             let version = life.version();
+            let pause = backoff.step();
             sending = async move { (send(cell, &report, pause).await, report, version) }.boxed().fuse();
         }
         match life.probe().cloned().zip(life.launch.clone()) {
@@ -122,7 +124,7 @@ async fn drive(
         }
         tokio::select! {
             (answer, report, version) = &mut sending => {
-                pause = if answer.is_ok() { PAUSE_FIRST } else { PAUSE_MAX.min(pause * 2) };
+                if answer.is_ok() { backoff = RETRIES; }
                 life.hear(&report, version, answer);
             }
             result = &mut probing => life.probed(result),
@@ -138,7 +140,7 @@ async fn drive(
 }
 
 /// Makes one attempt, and pauses if that fails. The next one says what is so by then.
-async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> trimtab::Result<ReportReceipt> {
+async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> crate::Result<ReportReceipt> {
     // Or the index would be placed here again at once.
     if let Some(fault) = report.ending.as_ref().filter(|ending| ending.cause == EndCause::CellFault) {
         cell.fitness.withdraw(&fault.reason);
@@ -147,7 +149,7 @@ async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> trimtab:
     let (instance, answer) = (&report.instance.instance_guid, cell.call(cell.client.report_instance(report)).await);
     match (&answer, report.ending.as_ref().filter(|_| report.phase == InstancePhase::Ended)) {
         (Err(error), _) if is_transient(error) => sleep(pause).await,
-        (Err(error), _) if error.code() == trimtab::ErrorCode::Refused => tracing::warn!(instance, %error, "refused"),
+        (Err(error), _) if error.code() == crate::ErrorCode::Refused => tracing::warn!(instance, %error, "refused"),
         (Err(error), _) => {
             tracing::warn!(instance, %error, "cannot report on an instance; trying again");
             sleep(PAUSE_STUCK).await;

@@ -5,18 +5,19 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use crate::StreamExt;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use trimtab::StreamExt;
 
 use super::custody::Origin;
 use super::launch::Launch;
 use super::mark::{Names, Tag};
 use super::view::{Orders, View};
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, orphans, runner};
+use crate::Connection;
 
 pub(super) struct Seats {
     cell: Arc<Cell>,

@@ -11,8 +11,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Ending, GameServer, SdkCall};
 use serde::{Deserialize, Serialize};
-use trimtab::{Ending, GameServer, SdkCall};
 
 /// How long a condemned instance waits for the store to hear of that, before it is signalled anyway.
 pub(super) const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -99,7 +99,7 @@ pub(super) struct Directive {
 
 #[cfg(test)]
 mod tests {
-    use trimtab::EndCause;
+    use crate::EndCause;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use trimtab::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
+use crate::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
 
 use super::mark::Tag;
 

@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use trimtab::{Client, Error, Result};
 
 use super::text;
-use crate::crypto;
-use crate::server::{Tokens, tls};
+use trimtab::crypto;
+use trimtab::server::{Tokens, tls};
 
 #[derive(Args)]
 #[command(next_help_heading = "Access options")]

@@ -204,12 +204,12 @@ pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
     if changes.is_empty() { Ok(()) } else { Err(Failure::silent(Exit::No)) }
 }
 
-pub(super) async fn delete(context: &Context, files: &[PathBuf]) -> Outcome {
+pub(super) async fn delete(context: &Context, files: &[PathBuf], force: bool) -> Outcome {
     let mut documents = manifest::load(files)?;
     documents.sort_by_key(|document| Reverse(document.record.rank()));
     let remove = async |Document { record, place, .. }: &Document| {
         let kind = Kind::from_str(record.kind(), true).map_err(|cause| Failure::new(Exit::Other, cause))?;
-        change::remove(context, kind, &record.name()).await.map_err(|failure| failure.at(place))
+        change::remove(context, kind, &record.name(), force).await.map_err(|failure| failure.at(place))
     };
     change::each(context, &documents, remove).await
 }

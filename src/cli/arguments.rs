@@ -158,6 +158,9 @@ pub(super) enum Command {
         /// Remove the records in this manifest
         #[arg(short, long = "file", value_name = "FILE", conflicts_with = "target")]
         files: Vec<PathBuf>,
+        /// Remove an object without waiting for its finalizers, so that their clean-up never happens
+        #[arg(long)]
+        force: bool,
     },
     /// Print the output of a process's copies on this machine
     Logs(Logs),
@@ -203,7 +206,7 @@ pub(super) enum Command {
     Watch(Watch),
     /// Wait for a process to reach a state
     Wait(Wait),
-    /// Show counts, the leader and warnings
+    /// Show counts, each duty's leader and warnings
     Status,
     /// Run one convergence pass now
     Converge {
@@ -317,6 +320,12 @@ pub(super) struct Watch {
     /// Only records of this name, such as one game server
     #[arg(long)]
     pub(super) name: Option<String>,
+    /// Only objects of this kind, such as Job, and their interpreters
+    #[arg(long, value_name = "KIND")]
+    pub(super) object_kind: Option<String>,
+    /// Only objects, interpreters and game servers whose labels match, as in fleet=arena
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub(super) selector: Option<Selector>,
     /// Only these kinds of event, separated by commas
     #[arg(long, value_delimiter = ',')]
     pub(super) kinds: Vec<EventKind>,

@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::SignalKind;
 use trimtab::{CellRegistration, Client, ErrorCode};
-use trimtab_schemas::check::{Checks, Validate};
+use trimtab_schemas::check::Validate;
 
 use super::access::Credentials;
 use super::arguments::parse_duration;
@@ -15,7 +15,7 @@ use super::failure::{Exit, Failure, Outcome};
 use super::logging::Logging;
 use super::output::print;
 use super::serve::{self, Serve, stop_signal};
-use crate::cell::{self, machine};
+use trimtab::cell::{self, Shims, machine};
 
 pub(super) const CELLS_DIR: &str = "trimtab-cells";
 
@@ -63,7 +63,7 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    fn options(&self, id: &str, data_dir: PathBuf, stop_on_exit: bool) -> Outcome<cell::Options> {
+    fn options(&self, id: &str, data_dir: PathBuf, shims: Shims) -> Outcome<(CellRegistration, cell::Options)> {
         let unknown = |flag: &str| {
             Failure::new(Exit::BadInput, format_args!("this system does not say how much there is, so give {flag}"))
         };
@@ -73,25 +73,34 @@ impl Offer {
             .disk_mb(self.disk_mb.or_else(|| machine::disk_mb(&data_dir)).ok_or_else(|| unknown("--disk-mb"))?);
         registration.zone.clone_from(&self.zone);
         let registration = self.ttl.into_iter().fold(registration, CellRegistration::ttl);
-        registration.validate().and(Checks::default().name("host", &self.host).finish())?;
-        Ok(cell::Options { registration, data_dir, log_bytes: u64::from(self.log_kb) * 1024, stop_on_exit })
+        let options =
+            cell::Options::new(registration.clone(), data_dir, shims).log_bytes(u64::from(self.log_kb) * 1024);
+        options.validate()?;
+        Ok((registration, options))
     }
 }
 
-async fn run_until(client: Client, options: cell::Options, stop: impl Future<Output = ()>) -> Outcome {
-    let line = format!("cell {} is ready", options.registration.cell_id);
+async fn run_until(client: Client, id: &str, options: cell::Options, stop: impl Future<Output = ()>) -> Outcome {
+    let line = format!("cell {id} is ready");
     // A cell whose output nobody reads works all the same.
-    cell::run(client, options, || drop(print(&line)), stop).await.map_err(|error| Failure::new(Exit::Other, error))
+    cell::run_announcing(&client, options, || drop(print(&line)), stop)
+        .await
+        .map_err(|error| Failure::new(Exit::Other, error))
 }
 
-pub(super) async fn run(client: Client, Cell { id, data_dir, stop_on_exit, offer, logging }: Cell) -> Outcome {
+pub(super) async fn run(
+    client: Client,
+    Cell { id, data_dir, stop_on_exit, offer, logging }: Cell,
+    shims: Shims,
+) -> Outcome {
     logging.start();
     let data_dir = data_dir.unwrap_or_else(|| [CELLS_DIR, &id].iter().collect());
-    run_until(client, offer.options(&id, data_dir, stop_on_exit)?, stop_signal()?).await
+    run_until(client, &id, offer.options(&id, data_dir, shims)?.1.stop_on_exit(stop_on_exit), stop_signal()?).await
 }
 
-pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) -> Outcome {
-    let (options, mut outcome) = (offer.options("dev", daemon.storage.data_dir().join("cell"), true)?, Ok(()));
+pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials, shims: Shims) -> Outcome {
+    let ((registration, options), mut outcome) =
+        (offer.options("dev", daemon.storage.data_dir().join("cell"), shims)?, Ok(()));
     let mut hang_up = serve::listen(SignalKind::hangup())?;
     let work = async |url: String, stop| {
         // It is run by hand, so it ends with its terminal.
@@ -104,14 +113,14 @@ pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials) 
         let client = async {
             let client = credentials.own_client(&url)?;
             // A cell would try for ever, but here a refused token or certificate will not mend.
-            match client.heartbeat_cell(&options.registration).await {
+            match client.heartbeat_cell(&registration).await {
                 // The agent of an earlier run is still present. If that had this folder, the cell is that agent.
                 Err(error) if error.code() == ErrorCode::Conflict => Ok(client),
                 answer => answer.map(|_| client),
             }
         };
         outcome = match client.await {
-            Ok(client) => run_until(client, options, stop).await,
+            Ok(client) => run_until(client, "dev", options.stop_on_exit(true), stop).await,
             Err(error) => Err(Failure::from(error).at("the built-in cell")),
         };
     };

@@ -5,7 +5,7 @@ use trimtab::{Error, Query, StopRequest, Taint};
 
 use super::arguments::{Kind, namespaced};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::table;
+use super::output::{complain, table};
 use super::{Context, found, objects, tables};
 
 /// What a command did to one record.
@@ -98,11 +98,14 @@ pub(super) async fn taint(context: &Context, cell_id: &str, key: &str, value: Op
     context.format.show(&cell, |cell| tables::cells(std::slice::from_ref(cell)))
 }
 
-pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
-    show(context, vec![remove(context, kind, name).await?])
+pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str), force: bool) -> Outcome {
+    if force && kind != Kind::Objects {
+        complain("warning", "--force is only for objects, and does nothing here");
+    }
+    show(context, vec![remove(context, kind, name, force).await?])
 }
 
-pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome<Done> {
+pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: bool) -> Outcome<Done> {
     let client = &context.client;
     let instead = |advice: &str| {
         Err(Failure::new(Exit::BadInput, format_args!("that cannot be deleted; use `trimtab {advice}`")))
@@ -126,10 +129,7 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str) -> Outcome
         }
         Kind::Members => ("Member", client.delete_member(name).await?),
         Kind::Interpreters => ("Interpreter", client.delete_interpreter(name).await?),
-        Kind::Objects => match objects::key(context, name, None).await? {
-            Some(key) => ("Object", client.delete_object(&key).await?),
-            None => ("Object", false),
-        },
+        Kind::Objects => return Ok(Done::new("Object", name, objects::delete(context, name, force).await?)),
         Kind::Routes => {
             let (namespace, name) = namespaced(name);
             ("Route", client.delete_route(namespace, name).await?)

@@ -7,8 +7,8 @@ use trimtab::{Error, Etcd, Result};
 
 use super::access::read_text;
 use super::arguments::listed;
-use crate::crypto;
-use crate::server::tls;
+use trimtab::crypto;
+use trimtab::server::tls;
 
 #[derive(Args)]
 pub(super) struct EtcdOptions {

@@ -48,7 +48,7 @@ pub(super) struct Allocate {
 
 pub(super) async fn allocate(context: &Context, mut asked: Allocate) -> Outcome {
     // Made here, so that it can be shown if the outcome is unknown.
-    let key = asked.key.unwrap_or_else(trimtab_actors::random_key);
+    let key = asked.key.unwrap_or_else(trimtab_engine::random_key);
     let mut request = AllocationRequest::new(asked.namespace).order(asked.order).request_key(&key);
     asked.selectors.extend(asked.selectors.is_empty().then(Selector::default));
     for labels in asked.selectors {

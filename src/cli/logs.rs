@@ -15,7 +15,7 @@ use super::cell::CELLS_DIR;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{complain, joined, print};
 use super::storage::DATA_DIR;
-use crate::cell::logs::{Entry, LINE_BYTES_MAX, older, owner_of};
+use trimtab::cell::logs::{Entry, LINE_BYTES_MAX, older, owner_of};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 

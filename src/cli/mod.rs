@@ -37,6 +37,7 @@ use arguments::{Command, Format, Kind, listed};
 use clap::{CommandFactory, ValueEnum};
 use failure::{Exit, Failure, Outcome};
 use logging::Logging;
+use trimtab::cell::Shims;
 use trimtab::{Client, UnitKey};
 use trimtab_schemas::check::quoted;
 
@@ -47,13 +48,13 @@ struct Context {
 }
 
 /// Runs a command, and reports its failure.
-pub async fn run(arguments: Arguments) -> ExitCode {
-    let Err(failure) = dispatch(arguments).await else { return ExitCode::SUCCESS };
+pub async fn run(arguments: Arguments, shims: Shims) -> ExitCode {
+    let Err(failure) = dispatch(arguments, shims).await else { return ExitCode::SUCCESS };
     failure.messages.iter().for_each(|message| logging::report_failure(message));
     ExitCode::from(failure.exit as u8)
 }
 
-async fn dispatch(Arguments { command, server, credentials, output }: Arguments) -> Outcome {
+async fn dispatch(Arguments { command, server, credentials, output }: Arguments, shims: Shims) -> Outcome {
     if !matches!(command, Command::Serve(_) | Command::Cell(_) | Command::Dev { .. }) {
         Logging::FOR_COMMANDS.start();
     }
@@ -61,8 +62,8 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments)
     let context = || client().map(|client| Context { client, format: output });
     match command {
         Command::Serve(options) => serve::run(*options).await,
-        Command::Cell(options) => cell::run(client()?, *options).await,
-        Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials).await,
+        Command::Cell(options) => cell::run(client()?, *options, shims).await,
+        Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials, shims).await,
         Command::Logs(options) => logs::run(options).await,
         Command::Drain(options) => drain::run(&context()?, options).await,
         Command::Apply(files) => apply::apply(&context()?, &files).await,
@@ -76,10 +77,10 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments)
         Command::Stop { process_guid, indices, all, force } => {
             change::stop(&context()?, &process_guid, indices, all, force).await
         }
-        Command::Delete { target, files } if files.is_empty() => {
-            change::delete(&context()?, parse_target(&target)?).await
+        Command::Delete { target, files, force } if files.is_empty() => {
+            change::delete(&context()?, parse_target(&target)?, force).await
         }
-        Command::Delete { files, .. } => apply::delete(&context()?, &files).await,
+        Command::Delete { files, force, .. } => apply::delete(&context()?, &files, force).await,
         Command::Taint { cell_id, key, value, remove } => {
             change::taint(&context()?, &cell_id, &key, (!remove).then(|| value.unwrap_or_default())).await
         }

@@ -9,11 +9,11 @@ use trimtab::{
     Query,
 };
 use trimtab_schemas::check::quoted;
-use trimtab_schemas::{DEFAULT_NAMESPACE, look_alike, type_id, with_status_of};
+use trimtab_schemas::{DEFAULT_NAMESPACE, ObjectWrite, Precondition, look_alike, type_id, with_status_of};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{complain, joined};
-use super::{Context, manifest, tables};
+use super::{Context, found, manifest, tables};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("what").required(true).multiple(true))]
@@ -36,7 +36,13 @@ pub(super) struct Report {
 
 /// `kind` is a kind in any case, or a whole `Kind.version.group`.
 pub(super) async fn of_kind(context: &Context, kind: Option<&str>, query: Query) -> Outcome<Listing<Object>> {
-    let mut listing = context.client.list_objects(&query).await?;
+    let mut narrow = query.clone();
+    narrow.object_type = kind.map(str::to_owned);
+    let mut listing = match context.client.list_objects(&narrow).await {
+        // A daemon of the first release lacks that filter.
+        Err(error) if error.fields().iter().any(|bad| bad.field == "type") => context.client.list_objects(&query).await,
+        listing => listing,
+    }?;
     listing.items.retain(|Object { key, .. }| {
         kind.is_none_or(|kind| key.kind().eq_ignore_ascii_case(kind) || type_id(key.api_version(), key.kind()) == kind)
     });
@@ -65,6 +71,25 @@ async fn existing_key(context: &Context, text: &str, namespace: Option<&str>) ->
 
 pub(super) async fn find(context: &Context, text: &str, namespace: Option<&str>) -> Outcome<Object> {
     Ok(context.client.get_object(&existing_key(context, text, namespace).await?).await?)
+}
+
+/// Deletes an object, and says what became of it.
+pub(super) async fn delete(context: &Context, name: &str, force: bool) -> Outcome<&'static str> {
+    let client = &context.client;
+    let Some(key) = key(context, name, None).await? else { return Ok("absent") };
+    if !client.delete_object(&key).await? {
+        return Ok("absent");
+    }
+    match found(client.get_object(&key).await)?.filter(|object| object.deletion_time.is_some()) {
+        None => Ok("deleted"),
+        Some(Object { document, owned_by, tag, .. }) if force => {
+            let write =
+                ObjectWrite { document, owned_by: owned_by.map(|owner| *owner), finalizers: Default::default() };
+            found(client.write_object(&write, Precondition::Tag(tag.unwrap_or_default())).await)?;
+            Ok("deleted")
+        }
+        Some(_) => Ok("deleting"),
+    }
 }
 
 pub(super) fn warn_of_errors(applied: Applied<Object>) -> Effect {

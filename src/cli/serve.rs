@@ -17,7 +17,7 @@ use super::failure::{Exit, Failure, Outcome};
 use super::logging::Logging;
 use super::output::print;
 use super::storage::Storage;
-use crate::server::{self, Guard};
+use trimtab::server;
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -36,7 +36,7 @@ pub(super) struct Serve {
     /// Serve the API only, and leave convergence to other daemons
     #[arg(long, env = "TRIMTAB_NO_CONVERGE", value_parser = BoolishValueParser::new())]
     no_converge: bool,
-    /// Leave unclaimed copies for your own scheduler. Give every daemon of a store the same
+    /// Do not offer to place instances. If no daemon does, that is left to your own scheduler
     #[arg(long, env = "TRIMTAB_NO_PLACEMENT", value_parser = BoolishValueParser::new())]
     no_placement: bool,
     /// The time between full convergence passes [default: 30s]
@@ -48,7 +48,7 @@ pub(super) struct Serve {
     /// How much history compaction leaves [default: 10m]
     #[arg(long, env = "TRIMTAB_RETENTION", value_parser = parse_duration, value_name = "TIME")]
     retention: Option<Duration>,
-    /// Compact etcd's history while leading. That reaches every user of the cluster. A local store always compacts
+    /// Offer to compact etcd's history. That reaches every user of the cluster. A local store always compacts
     #[arg(long, env = "TRIMTAB_COMPACT", value_parser = BoolishValueParser::new())]
     compact: bool,
     /// How long a rollout keeps instances after their traffic has left [default: 30s]
@@ -71,7 +71,7 @@ pub(super) struct Serve {
 
 pub(super) async fn run(options: Serve) -> Outcome {
     // Under the usual 1,024 files, callers would wait unanswered long before any is refused.
-    crate::cell::machine::raise_files_max();
+    trimtab::cell::machine::raise_files_max();
     run_until(&options, async |_, stop| stop.await).await
 }
 
@@ -105,19 +105,27 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let _ = print(&format!("listening on {scheme}://{address}"));
     let nearby =
         if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
-    let guard = Guard::new(address.ip(), listed(&options.allow_host));
-    let serving = server::Options { guard, tls, tokens, requests_max: options.max_requests.into() };
+    let serving = listed(&options.allow_host).fold(server::Options::default(), server::Options::allow_host);
+    // The address has been checked, in the words of the flags.
+    let serving = serving.secrets(tls, tokens).max_requests(options.max_requests).insecure(true);
     let reload = async {
         while hang_up.recv().await.is_some() {
             options.access.reload(&secrets);
         }
         std::future::pending().await
     };
-    tokio::select! {
-        served = server::serve(store, listener, serving, work(format!("{scheme}://{nearby}"), stop)) => served,
+    let until_stopped = async {
+        work(format!("{scheme}://{nearby}"), stop).await;
+        store.shutdown().await;
+        std::future::pending().await
+    };
+    let served = tokio::select! {
+        served = server::serve(store.clone(), listener, serving) => served,
+        never = until_stopped => never,
         never = reload => never,
-    }
-    .map_err(|error| Failure::new(Exit::Other, error))?;
+    };
+    store.shutdown().await;
+    served.map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
     Ok(())
 }

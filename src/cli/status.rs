@@ -1,6 +1,8 @@
 //! `trimtab status` and `trimtab converge`.
 
-use trimtab::{ConvergenceReport, StateCounts};
+use std::collections::BTreeMap;
+
+use trimtab::{ControllerStatus, ConvergenceReport, StateCounts, Status};
 
 use super::Context;
 use super::failure::Outcome;
@@ -22,6 +24,8 @@ pub(super) async fn status(context: &Context) -> Outcome {
             ),
             ("Revision", status.revision.to_string()),
             ("Leader", leader.unwrap_or_else(|| "none".to_owned())),
+            ("Duties", duties(status)),
+            ("Controllers", joined(status.controllers.iter().filter(|one| one.is_leading).map(controller))),
             ("Desired LRPs", status.desired_lrps.to_string()),
             ("Actual LRPs", totals(status.actual_lrps)),
             ("Game servers", format!("{}, {} Allocated", status.game_servers, status.game_servers_allocated)),
@@ -31,6 +35,21 @@ pub(super) async fn status(context: &Context) -> Outcome {
         ];
         facts(all.into_iter().chain(status.warnings.iter().map(|warning| ("Warning", warning.clone()))))
     })
+}
+
+/// Like `convergence, scripts led by ash; placement led by nobody`.
+fn duties(status: &Status) -> String {
+    let mut by_leader: BTreeMap<Option<&str>, Vec<&str>> = BTreeMap::new();
+    status.duties.iter().for_each(|(duty, leader)| by_leader.entry(leader.as_deref()).or_default().push(duty));
+    let groups = by_leader
+        .into_iter()
+        .rev()
+        .map(|(leader, duties)| format!("{} led by {}", joined(duties), leader.unwrap_or("nobody")));
+    Vec::from_iter(groups).join("; ")
+}
+
+fn controller(ControllerStatus { name, queued, failing, .. }: &ControllerStatus) -> String {
+    if queued + failing == 0 { name.clone() } else { format!("{name} ({queued} queued, {failing} failing)") }
 }
 
 pub(super) async fn converge(context: &Context, dry_run: bool) -> Outcome {

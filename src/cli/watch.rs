@@ -17,6 +17,7 @@ pub(super) async fn run(context: &Context, asked: Watch) -> Outcome {
     (options.domain, options.cell_id) = (asked.filters.domain, asked.filters.cell);
     (options.namespace, options.name) = (asked.filters.namespace, asked.name);
 
+    (options.kind, options.labels) = (asked.object_kind, asked.selector);
     let mut events = context.client.watch(options).await?.take(asked.count.unwrap_or(usize::MAX));
     if context.format == Format::Table {
         print(&row("EVENT", "SUBJECT", "DETAIL"))?;

@@ -32,9 +32,13 @@ impl Client {
         self.apply(put(server)?).await
     }
 
-    /// The same, if the stored server meets `demand`.
-    pub async fn put_game_server_if(&self, server: &GameServer, demand: Precondition) -> Result<Applied<GameServer>> {
-        self.apply(put(server)?.demanding(demand)).await
+    /// The same, if the stored server meets the precondition.
+    pub async fn put_game_server_if(
+        &self,
+        server: &GameServer,
+        precondition: Precondition,
+    ) -> Result<Applied<GameServer>> {
+        self.apply(put(server)?.only_if(precondition)).await
     }
 
     /// Changes labels, annotations, conditions, counters and the like, all or none.
@@ -47,9 +51,9 @@ impl Client {
         self.delete_game_server_if(namespace, name, Precondition::None).await
     }
 
-    /// The same, if the stored server meets `demand`.
-    pub async fn delete_game_server_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
-        self.remove(about(Once, Method::DELETE, namespace, name, &[])?.demanding(demand)).await
+    /// The same, if the stored server meets the precondition.
+    pub async fn delete_game_server_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
+        self.remove(about(Once, Method::DELETE, namespace, name, &[])?.only_if(precondition)).await
     }
 
     /// Says how a server's workload is doing.
@@ -75,7 +79,7 @@ impl Client {
     /// Takes one server. A request with no key is given one first, so that trying another daemon cannot take two.
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         let mut request = request.clone();
-        request.request_key.get_or_insert_with(trimtab_actors::random_key);
+        request.request_key.get_or_insert_with(trimtab_engine::random_key);
         self.call(Request::new(Harmless, Method::POST, &["allocations"]).json(&request)).await
     }
 

@@ -24,11 +24,13 @@ impl Client {
         self.desire_lrp_if(lrp, Precondition::None).await
     }
 
-    /// The same, if the stored record meets `demand`.
-    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, demand: Precondition) -> Result<Applied<DesiredLrp>> {
+    /// The same, if the stored record meets the precondition.
+    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, precondition: Precondition) -> Result<Applied<DesiredLrp>> {
         lrp.validate()?;
-        self.apply(Request::new(Once, Method::PUT, &["desired-lrps", &lrp.process_guid]).json(lrp).demanding(demand))
-            .await
+        self.apply(
+            Request::new(Once, Method::PUT, &["desired-lrps", &lrp.process_guid]).json(lrp).only_if(precondition),
+        )
+        .await
     }
 
     /// Swaps, creates (no `before`) or removes (no `after`) a desired LRP, if the stored one is `before`.
@@ -45,10 +47,10 @@ impl Client {
         // The server compares tags only, so the fields are compared here, on the version that the tag names.
         let stored = self.get_desired_lrp(&before.process_guid).await?;
         stored.must_match(before)?;
-        let demand = Precondition::Tag(stored.tag.unwrap_or_default());
+        let precondition = Precondition::Tag(stored.tag.unwrap_or_default());
         match after {
-            Some(after) => self.desire_lrp_if(after, demand).await.map(Some),
-            None => self.remove_desired_lrp_if(&before.process_guid, demand).await.map(|_| None),
+            Some(after) => self.desire_lrp_if(after, precondition).await.map(Some),
+            None => self.remove_desired_lrp_if(&before.process_guid, precondition).await.map(|_| None),
         }
     }
 
@@ -57,15 +59,15 @@ impl Client {
         self.scale_lrp_if(process_guid, instances, Precondition::None).await
     }
 
-    /// The same, if the stored record meets `demand`.
+    /// The same, if the stored record meets the precondition.
     pub async fn scale_lrp_if(
         &self,
         process_guid: &str,
         instances: u32,
-        demand: Precondition,
+        precondition: Precondition,
     ) -> Result<Applied<DesiredLrp>> {
         let request = Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "scale"]);
-        self.apply(request.json(&json!({"instances": instances})).demanding(demand)).await
+        self.apply(request.json(&json!({"instances": instances})).only_if(precondition)).await
     }
 
     /// Removes a desired LRP and retires its copies. Says whether there was one.
@@ -73,10 +75,10 @@ impl Client {
         self.remove_desired_lrp_if(process_guid, Precondition::None).await
     }
 
-    /// The same, if the stored record meets `demand`.
-    pub async fn remove_desired_lrp_if(&self, process_guid: &str, demand: Precondition) -> Result<bool> {
+    /// The same, if the stored record meets the precondition.
+    pub async fn remove_desired_lrp_if(&self, process_guid: &str, precondition: Precondition) -> Result<bool> {
         self.remove(
-            Request::new(Once, Method::DELETE, &["desired-lrps", checked_guid(process_guid)?]).demanding(demand),
+            Request::new(Once, Method::DELETE, &["desired-lrps", checked_guid(process_guid)?]).only_if(precondition),
         )
         .await
     }
@@ -167,6 +169,11 @@ impl Client {
         self.report(process_guid, index, "retire", json!({})).await
     }
 
+    /// Deletes a record that has a holder.
+    pub async fn remove_actual_lrp(&self, lrp: &ActualLrp) -> Result<()> {
+        self.remove_actual_lrp_for_index(&lrp.process_guid, lrp.index, lrp.removable_instance()?).await
+    }
+
     /// Deletes the record that an instance holds.
     pub async fn remove_actual_lrp_for_index(&self, process_guid: &str, index: u32, instance_guid: &str) -> Result<()> {
         self.delete_instance("actual-lrps", process_guid, index, instance_guid).await
@@ -177,9 +184,37 @@ impl Client {
         self.call(Request::get(&["actual-lrps"]).query(query)).await
     }
 
+    /// One process's actual LRPs, or only those at one index.
+    pub async fn get_actual_lrps_by_process_guid(
+        &self,
+        process_guid: &str,
+        index: Option<u32>,
+    ) -> Result<Listing<ActualLrp>> {
+        self.get_all_actual_lrps(
+            &index.into_iter().fold(Query::all().process_guid(checked_guid(process_guid)?), Query::index),
+        )
+        .await
+    }
+
+    /// Running actual LRPs, suspect and evacuating ones included.
+    pub async fn get_running_actual_lrps(&self, query: &Query) -> Result<Listing<ActualLrp>> {
+        self.get_all_actual_lrps(&query.only_running()?).await
+    }
+
+    /// One process's running actual LRPs.
+    pub async fn get_running_actual_lrps_by_process_guid(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
+        self.get_running_actual_lrps(&Query::all().process_guid(checked_guid(process_guid)?)).await
+    }
+
     /// One record for each index of a process.
     pub async fn instance_status(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
         self.call(Request::get(&["desired-lrps", checked_guid(process_guid)?, "instances"])).await
+    }
+
+    /// Asks an instance's cell to stop it.
+    pub async fn request_stop_lrp_instance(&self, request: &StopRequest) -> Result<()> {
+        request.validate()?;
+        self.request_stop_lrp_instances(std::slice::from_ref(request)).await
     }
 
     /// Asks cells to stop these instances.

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use transport::Repeat::{Harmless, Read};
 use transport::{Reply, Request, Transport};
 
-use crate::{Applied, ConvergenceReport, Effect, Result, Status, Watch, WatchOptions};
+use crate::{Api, Applied, Connection, ConvergenceReport, Effect, Kind, Query, Result, Status, Watch, WatchOptions};
 
 /// Talks to one or more daemons of one store. Clones share connections.
 ///
@@ -88,6 +88,25 @@ impl Client {
         watch::open(self.transport.clone(), options).await
     }
 
+    /// The resources of one of your own kinds in a namespace.
+    pub fn api<K: Kind>(&self, namespace: impl Into<String>) -> Api<K> {
+        Connection::api(self, namespace)
+    }
+
+    /// The current revision. It is cheap, and proves that a server is in touch with the backend.
+    pub async fn revision(&self) -> Result<u64> {
+        Ok(self.list_domains(&Query::all().limit(1)).await?.revision)
+    }
+
+    /// Finds cells for what is unclaimed now, and says how many instances it placed.
+    pub async fn place(&self) -> Result<u64> {
+        #[derive(serde::Deserialize)]
+        struct Answer {
+            placed: u64,
+        }
+        Ok(self.call::<Answer>(Request::new(Harmless, Method::POST, &["place"])).await?.placed)
+    }
+
     /// The state of the store, as the server that answers sees it.
     pub async fn status(&self) -> Result<Status> {
         self.call(Request::get(&["status"])).await
@@ -101,5 +120,16 @@ impl Client {
     /// Reports what a pass would do now.
     pub async fn converge_dry_run(&self) -> Result<ConvergenceReport> {
         self.call(Request::new(Read, Method::POST, &["converge"]).query(&[("dry_run", true)])).await
+    }
+
+    /// Runs one convergence pass over LRPs alone.
+    pub async fn converge_lrps(&self) -> Result<ConvergenceReport> {
+        self.call(Request::new(Harmless, Method::POST, &["converge"]).query(&[("lrps_only", true)])).await
+    }
+
+    /// Reports what such a pass would do now.
+    pub async fn converge_lrps_dry_run(&self) -> Result<ConvergenceReport> {
+        self.call(Request::new(Read, Method::POST, &["converge"]).query(&[("lrps_only", true), ("dry_run", true)]))
+            .await
     }
 }

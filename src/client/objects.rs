@@ -3,7 +3,7 @@
 use hyper::Method;
 use serde_json::{Value, json};
 use trimtab_schemas::check::{Validate, checked_dotted_id};
-use trimtab_schemas::type_id;
+use trimtab_schemas::{ObjectWrite, type_id};
 
 use super::Client;
 use super::transport::Repeat::{self, Once, Read};
@@ -34,10 +34,10 @@ impl Client {
     pub async fn put_interpreter_if(
         &self,
         document: &Interpreter,
-        demand: Precondition,
+        precondition: Precondition,
     ) -> Result<Applied<Interpreter>> {
         document.validate()?;
-        self.apply(interpreter(Once, Method::PUT, document.name())?.json(document).demanding(demand)).await
+        self.apply(interpreter(Once, Method::PUT, document.name())?.json(document).only_if(precondition)).await
     }
 
     /// Deletes an interpreter, and says whether there was one.
@@ -46,8 +46,8 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_interpreter_if(&self, name: &str, demand: Precondition) -> Result<bool> {
-        self.remove(interpreter(Once, Method::DELETE, name)?.demanding(demand)).await
+    pub async fn delete_interpreter_if(&self, name: &str, precondition: Precondition) -> Result<bool> {
+        self.remove(interpreter(Once, Method::DELETE, name)?.only_if(precondition)).await
     }
 
     /// One interpreter.
@@ -71,8 +71,18 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap. With a tag, `Retain` does not run.
-    pub async fn put_object_if(&self, document: &Value, demand: Precondition) -> Result<Applied<Object>> {
-        self.apply(object(Once, Method::PUT, &ObjectKey::of(document)?, &[])?.json(document).demanding(demand)).await
+    pub async fn put_object_if(&self, document: &Value, precondition: Precondition) -> Result<Applied<Object>> {
+        self.apply(object(Once, Method::PUT, &ObjectKey::of(document)?, &[])?.json(document).only_if(precondition))
+            .await
+    }
+
+    /// Stores a document as it is, with its owner and finalizers.
+    #[doc(hidden)]
+    pub async fn write_object(&self, write: &ObjectWrite, precondition: Precondition) -> Result<Applied<Object>> {
+        self.apply(
+            object(Once, Method::PUT, &ObjectKey::of(&write.document)?, &["record"])?.json(write).only_if(precondition),
+        )
+        .await
     }
 
     /// Has `ReviseReplica` write a count into an object.
@@ -97,8 +107,8 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_object_if(&self, key: &ObjectKey, demand: Precondition) -> Result<bool> {
-        self.remove(object(Once, Method::DELETE, key, &[])?.demanding(demand)).await
+    pub async fn delete_object_if(&self, key: &ObjectKey, precondition: Precondition) -> Result<bool> {
+        self.remove(object(Once, Method::DELETE, key, &[])?.only_if(precondition)).await
     }
 
     /// One object.

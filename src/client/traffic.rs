@@ -22,9 +22,9 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn put_route_if(&self, route: &Route, demand: Precondition) -> Result<Applied<Route>> {
+    pub async fn put_route_if(&self, route: &Route, precondition: Precondition) -> Result<Applied<Route>> {
         let request = request(Once, Method::PUT, ["routes", &route.namespace, &route.name], &[])?;
-        self.apply(request.json(route).demanding(demand)).await
+        self.apply(request.json(route).only_if(precondition)).await
     }
 
     /// Deletes a route, and says whether there was one.
@@ -33,8 +33,8 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_route_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
-        self.remove(request(Once, Method::DELETE, ["routes", namespace, name], &[])?.demanding(demand)).await
+    pub async fn delete_route_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
+        self.remove(request(Once, Method::DELETE, ["routes", namespace, name], &[])?.only_if(precondition)).await
     }
 
     /// One route.
@@ -58,9 +58,9 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn put_rollout_if(&self, rollout: &Rollout, demand: Precondition) -> Result<Applied<Rollout>> {
+    pub async fn put_rollout_if(&self, rollout: &Rollout, precondition: Precondition) -> Result<Applied<Rollout>> {
         let request = request(Once, Method::PUT, ["rollouts", &rollout.namespace, &rollout.name], &[])?;
-        self.apply(request.json(&rollout.as_given()).demanding(demand)).await
+        self.apply(request.json(&rollout.as_given()).only_if(precondition)).await
     }
 
     /// Deletes a rollout, and says whether there was one.
@@ -69,8 +69,8 @@ impl Client {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_rollout_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
-        self.remove(request(Once, Method::DELETE, ["rollouts", namespace, name], &[])?.demanding(demand)).await
+    pub async fn delete_rollout_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
+        self.remove(request(Once, Method::DELETE, ["rollouts", namespace, name], &[])?.only_if(precondition)).await
     }
 
     /// One rollout.

@@ -62,8 +62,8 @@ impl Request {
         self
     }
 
-    pub(super) fn demanding(self, demand: Precondition) -> Self {
-        match demand {
+    pub(super) fn only_if(self, precondition: Precondition) -> Self {
+        match precondition {
             Precondition::Absent => self.header(IF_NONE_MATCH, "*".to_owned()),
             Precondition::Tag(tag) => self.header(IF_MATCH, tag.etag()),
             _ => self,

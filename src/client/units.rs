@@ -100,6 +100,11 @@ impl Client {
         self.call(about_unit(Once, Method::PUT, key, &["status"])?.json(&json!({"status": status}))).await
     }
 
+    /// A unit's status; `Unknown` if nothing is stored.
+    pub async fn get_unit_scheduling_status(&self, key: &UnitKey) -> Result<SchedulingStatus> {
+        Ok(self.get_unit_status(key).await?.unit.status)
+    }
+
     /// A unit's status and placed members, from one revision.
     pub async fn get_unit_status(&self, key: &UnitKey) -> Result<UnitStatus> {
         self.call(about_unit(Read, Method::GET, key, &[])?).await

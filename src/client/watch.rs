@@ -8,10 +8,13 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use sse_stream::{Sse, SseStream};
-use tokio::time::{Instant, sleep, timeout};
-use trimtab_actors::Delivery;
+use tokio::time::{Instant, timeout};
+use trimtab_engine::{Backoff, Delivery};
 use trimtab_schemas::check::Validate;
+use trimtab_schemas::event::streams;
+use trimtab_schemas::stored::Collection;
 
+use super::Client;
 use super::transport::{Request, Transport, is_about_the_server};
 use crate::{Error, ErrorCode, EventKind, Result, Watch, WatchOptions};
 
@@ -19,8 +22,32 @@ use crate::{Error, ErrorCode, EventKind, Result, Watch, WatchOptions};
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// Long enough for every daemon to be restarted.
 const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
-const PAUSE_FIRST: Duration = Duration::from_millis(25);
-const PAUSE_MAX: Duration = Duration::from_secs(1);
+const RECONNECTS: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
+
+/// Declares each family's own watch.
+macro_rules! watches {
+    ($($name:ident: $collections:expr, $what:literal;)+) => {
+        /// The families' streams.
+        impl Client {$(
+            #[doc = concat!("Follows ", $what, ".")]
+            pub async fn $name(&self, options: WatchOptions) -> Result<Watch> {
+                self.watch(options.within($collections)?).await
+            }
+        )+}
+    };
+}
+
+watches! {
+    watch_desired_lrp_changes: &[Collection::Desired], "desired LRPs";
+    watch_actual_lrp_changes: &[Collection::Slot], "actual LRPs";
+    watch_stop_lrp_instances: &[Collection::Stop], "stop requests";
+    watch_cells: streams::CELLS, "cells";
+    watch_ports: streams::PORTS, "port ranges and holdings";
+    watch_game_servers: streams::GAME_SERVERS, "game servers and allocations";
+    watch_units: streams::UNITS, "members and units";
+    watch_objects: streams::OBJECTS, "interpreters and objects";
+    watch_traffic: streams::TRAFFIC, "routes and rollouts";
+}
 
 /// One connection's events.
 struct Messages {
@@ -74,6 +101,9 @@ async fn connect(transport: &Transport, options: &WatchOptions) -> Result<(Messa
         ("cell_id", options.cell_id.clone()),
         ("namespace", options.namespace.clone()),
         ("name", options.name.clone()),
+        ("api_version", options.api_version.clone()),
+        ("kind", options.kind.clone()),
+        ("labels", options.labels.as_ref().map(ToString::to_string)),
     ];
     let (server, response) = transport.open(&Request::get(&["events"]).query(&query)).await?;
     let stream = SseStream::new(response.into_body()).boxed();
@@ -83,14 +113,13 @@ async fn connect(transport: &Transport, options: &WatchOptions) -> Result<(Messa
 }
 
 async fn reconnect(transport: &Transport, options: &WatchOptions) -> Result<(Messages, Delivery)> {
-    let (started, mut pause) = (Instant::now(), PAUSE_FIRST);
+    let (started, mut backoff) = (Instant::now(), RECONNECTS);
     loop {
-        sleep(pause).await;
+        backoff.pause().await;
         match connect(transport, options).await {
             Err(error) if is_about_the_server(&error) && started.elapsed() < RECONNECT_LIMIT => {}
             result => return result,
         }
-        pause = PAUSE_MAX.min(pause * 2);
     }
 }
 

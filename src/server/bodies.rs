@@ -1,12 +1,12 @@
 //! The bodies and queries that are not records.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use trimtab::{
+use crate::{
     Cursor, Destination, Epoch, Error, Evacuation, FieldError, HeaderRule, MirrorRule, PortMapping, Result,
     WatchOptions,
 };
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use trimtab_schemas::check::{Checks, Validate};
 use trimtab_schemas::input::{self, Input};
 
@@ -129,6 +129,9 @@ plain_inputs! {
     }
 
     ConvergeQuery {
+        /// Look only at LRPs.
+        #[serde(default)]
+        lrps_only: bool,
         /// Report what would be done, and write nothing.
         #[serde(default)]
         dry_run: bool,
@@ -158,6 +161,12 @@ plain_inputs! {
         namespace: Option<String>,
         /// Only records of this name.
         name: Option<String>,
+        /// Only objects of this `apiVersion`, and interpreters of them.
+        api_version: Option<String>,
+        /// Only objects of this `kind`, and interpreters of them.
+        kind: Option<String>,
+        /// Only objects, interpreters and game servers whose labels match, before the change or after it.
+        labels: Option<crate::Selector>,
     }
 }
 
@@ -186,6 +195,7 @@ impl EventsQuery {
         options.cell_id = self.cell_id;
         options.namespace = self.namespace;
         options.name = self.name;
+        (options.api_version, options.kind, options.labels) = (self.api_version, self.kind, self.labels);
         Ok(options)
     }
 }
@@ -201,6 +211,13 @@ pub(super) struct EvacuationAnswer {
 pub(super) struct PoolAnswer {
     /// Ascending.
     pub(super) ports: Vec<u16>,
+}
+
+/// What a pass of placement did.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Placed {
+    /// How many instances it found cells for.
+    pub(super) placed: u64,
 }
 
 /// The server is up, or ready.

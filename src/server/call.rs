@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::{Error, Result, Store};
 use actix_web::HttpRequest;
 use actix_web::http::header::HeaderName;
 use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
-use trimtab::{Error, Result, Store};
 use trimtab_schemas::check::{cut, quoted};
 use trimtab_schemas::input::{self, Input};
 
@@ -15,7 +15,7 @@ use super::tokens::Caller;
 
 /// Query parameters that are not text.
 const NUMBERS: [&str; 2] = ["limit", "index"];
-const FLAGS: [&str; 4] = ["stale", "snapshot", "dry_run", "forget"];
+const FLAGS: [&str; 5] = ["lrps_only", "stale", "snapshot", "dry_run", "forget"];
 
 pub(super) struct Call {
     pub(super) state: Arc<State>,

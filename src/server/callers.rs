@@ -1,9 +1,9 @@
 //! Who sent a request, and whether a new token file has shut them out since.
 
+use crate::{Error, ErrorCode, Result};
 use actix_web::HttpRequest;
 use actix_web::http::header::{AUTHORIZATION, HeaderValue};
 use tokio::sync::watch;
-use trimtab::{Error, ErrorCode, Result};
 
 use super::tokens::{Caller, Tokens};
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use crate::Error;
 use actix_web::http::Method;
 use actix_web::web::Payload;
 use actix_web::{HttpRequest, HttpResponse};
 use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
-use trimtab::Error;
 use trimtab_schemas::check::{cut, may_act_on};
 
 use super::call::Call;

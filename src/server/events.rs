@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
 use actix_web::HttpResponse;
 use actix_web::http::Method;
 use actix_web::http::header::{CACHE_CONTROL, HeaderName};
@@ -13,8 +14,7 @@ use async_stream::stream;
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
-use trimtab::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
-use trimtab_schemas::stored::Collection;
+use trimtab_schemas::event::streams;
 
 use super::bodies::EventsQuery;
 use super::call::Call;
@@ -37,7 +37,7 @@ pub(super) async fn follow(call: Call) -> Reply {
     }
     if call.caller.role == Role::Allocator {
         let beyond = |_| Error::new(ErrorCode::Forbidden, "an allocator may follow only game servers and allocations");
-        options = options.within(&[Collection::Server, Collection::Allocation]).map_err(beyond)?;
+        options = options.within(streams::GAME_SERVERS).map_err(beyond)?;
     }
     let mut watch = call.store().watch(options).await?;
     let start = watch.cursor().clone();

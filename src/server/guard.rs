@@ -5,9 +5,9 @@
 
 use std::net::IpAddr;
 
+use crate::{Error, ErrorCode, Result};
 use actix_web::HttpRequest;
 use actix_web::http::header::{HOST, ORIGIN};
-use trimtab::{Error, ErrorCode, Result};
 use trimtab_schemas::check::quoted;
 
 /// The hosts that this listener answers for.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use crate::Error;
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use actix_web::web::Payload;
 use futures_util::StreamExt;
-use trimtab::Error;
 
 use super::admission::Charge;
 use super::call::header;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use prometheus::{HistogramVec, IntCounterVec};
-use trimtab_actors::metrics::{Catalogue, SECONDS};
+use trimtab_engine::metrics::{Catalogue, SECONDS};
 
 pub(super) struct Metrics {
     catalogue: Catalogue,

@@ -1,4 +1,15 @@
-//! The HTTP API.
+//! The HTTP API and the live page.
+//!
+//! [`serve`] is `trimtab serve` as a call, so that the command line, the page and cells reach your program's store.
+//!
+//! ```no_run
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let store = trimtab::Store::builder().converge(true).place(true).open_local("data").await?;
+//! let listener = std::net::TcpListener::bind("127.0.0.1:7460")?;
+//! trimtab::server::serve(store, listener, trimtab::server::Options::default()).await?;
+//! # Ok(()) }
+//! ```
 
 mod admission;
 mod bodies;
@@ -11,26 +22,32 @@ mod handlers;
 mod intake;
 mod metrics;
 mod openapi;
+mod options;
 mod page;
 mod problem;
 mod routes;
+#[doc(hidden)]
 pub mod tls;
 mod tokens;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Store;
+use actix_web::dev::ServerHandle;
 use actix_web::web::{self, Payload, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpServer, Resource};
 use admission::Admission;
-pub use guard::Guard;
+use guard::Guard;
 use metrics::Metrics;
+pub use options::Options;
 use routes::Route;
+#[doc(hidden)]
 pub use tokens::Tokens;
 use tokio::sync::watch;
-use trimtab::Store;
 
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
 /// By then the store has answered every call, so this only has to cover writing the replies.
@@ -38,15 +55,6 @@ const SHUTDOWN_TIMEOUT_S: u64 = 2;
 /// For each HTTP/2 connection, so that replies which nobody reads cannot pile up.
 const STREAMS_MAX: u32 = 250;
 const HEADERS_BYTES_MAX: u32 = 64 * 1024;
-
-/// How a listener is reached, and by whom.
-pub struct Options {
-    pub guard: Guard,
-    pub tls: Option<watch::Receiver<tls::Identity>>,
-    /// With none, every caller is an admin.
-    pub tokens: Option<watch::Receiver<Tokens>>,
-    pub requests_max: usize,
-}
 
 /// What every request shares.
 struct State {
@@ -57,13 +65,16 @@ struct State {
     metrics: Metrics,
 }
 
-/// Serves until `stop`, then finishes the writes in flight and shuts the store down.
-pub async fn serve(
-    store: Store,
-    listener: TcpListener,
-    Options { guard, tls, tokens, requests_max }: Options,
-    stop: impl Future<Output = ()>,
-) -> std::io::Result<()> {
+/// Serves the store until that is [shut down](Store::shutdown), and then finishes the replies in flight. Dropping the
+/// future stops serving at once, and leaves the store open.
+///
+/// It starts a thread for each core, and handles no signal. It refuses a listener beyond loopback unless the options
+/// have TLS and tokens, or allow that.
+pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io::Result<()> {
+    let address = listener.local_addr()?;
+    options.must_suit(address).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+    let Options { allowed_hosts, tls, tokens, requests_max, .. } = options;
+    let guard = Guard::new(address.ip(), allowed_hosts.iter().map(String::as_str));
     let (admission, metrics) = (Admission::new(requests_max), Metrics::new());
     let state = Arc::new(State { store: store.clone(), guard, tokens, admission, metrics });
     let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
@@ -79,18 +90,23 @@ pub async fn serve(
         Some(identity) => server.listen_rustls_0_23(listener, tls::config(identity))?.run(),
         None => server.listen(listener)?.run(),
     };
-    let handle = server.handle();
+    let stopper = Stopper(server.handle());
     let mut running = tokio::spawn(server);
-    let ended = tokio::select! {
-        ended = &mut running => Some(ended),
-        () = stop => None,
-    };
-    // From here calls get a 503 that says they were not applied, and event streams end.
-    store.shutdown().await;
-    handle.stop(true).await;
-    match ended {
-        Some(ended) => ended?,
-        None => running.await?,
+    tokio::select! {
+        ended = &mut running => return ended?,
+        // While the store closes, calls get a 503 that says they were not applied, and event streams end.
+        () = store.core().until_closed() => stopper.0.stop(true).await,
+    }
+    running.await?
+}
+
+/// Stops the server's threads when it is dropped.
+struct Stopper(ServerHandle);
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        // The order is sent at once. The future only tells when it has been carried out.
+        drop(self.0.stop(false));
     }
 }
 

@@ -94,11 +94,11 @@ mod tests {
     use std::collections::BTreeMap;
     use std::path::Path;
 
-    use schemars::schema_for;
-    use trimtab::{
+    use crate::{
         ActualLrp, Allocation, AllocationRequest, Cell, ConvergenceReport, DesiredLrp, Domain, Event, GameServer,
         Group, Interpreter, Member, Object, PortRange, Rollout, StopRequest, UnitStatus,
     };
+    use schemars::schema_for;
 
     use super::*;
 
@@ -122,7 +122,7 @@ mod tests {
                 ("unit-status", schema_for!(UnitStatus).to_value()),
                 ("interpreter", schema_for!(Interpreter).to_value()),
                 ("object", schema_for!(Object).to_value()),
-                ("route", schema_for!(trimtab::Route).to_value()),
+                ("route", schema_for!(crate::Route).to_value()),
                 ("rollout", schema_for!(Rollout).to_value()),
                 ("event", schema_for!(Event).to_value()),
                 ("convergence-report", schema_for!(ConvergenceReport).to_value()),

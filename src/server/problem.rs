@@ -1,11 +1,11 @@
 //! Errors as `application/problem+json` (RFC 9457).
 
+use crate::{Error, ErrorCode};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpRequest, HttpResponse};
 use schemars::JsonSchema;
 use serde::Serialize;
-use trimtab::{Error, ErrorCode};
 use trimtab_schemas::check::quoted;
 
 use super::routes::Route;

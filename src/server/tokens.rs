@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use crate::{Error, ErrorCode, Result};
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use subtle::ConstantTimeEq;
-use trimtab::{Error, ErrorCode, Result};
 use trimtab_schemas::check::is_id;
 
 const FIELD: &str = "token-file";
@@ -87,6 +87,7 @@ impl Hash for Fingerprint {
     }
 }
 
+/// The callers of a token file.
 pub struct Tokens(HashMap<Fingerprint, Caller>);
 
 impl Tokens {

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use trimtab::*;
-use trimtab_actors::Core;
 
 #[derive(Clone)]
 pub enum Api {
     /// The second client has the other daemons too, and resumes its watches on them.
     Daemon(Client, Client),
     /// The token is cancelled when the store's process dies, and its callers with it.
-    Embedded(Core, CancellationToken),
+    Embedded(Store, CancellationToken),
     Absent,
 }
 
@@ -28,14 +27,13 @@ async fn unless_dead<T>(dead: &CancellationToken, call: impl Future<Output = Res
     }
 }
 
-/// Each line is the client's call, and the handle and call that an embedder would use.
 macro_rules! calls {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $reply:ty = $handle:ident.$method:ident;)+) => {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $reply:ty;)+) => {
         impl Api {$(
             pub async fn $name(&self, $($argument: $type),*) -> Result<$reply> {
                 match self {
                     Self::Daemon(client, _) => Box::pin(client.$name($($argument),*)).await,
-                    Self::Embedded(core, dead) => unless_dead(dead, Box::pin(core.$handle().$method($($argument),*))).await,
+                    Self::Embedded(store, dead) => unless_dead(dead, Box::pin(store.$name($($argument),*))).await,
                     Self::Absent => Err(absent()),
                 }
             }
@@ -48,56 +46,67 @@ fn absent() -> Error {
 }
 
 calls! {
-    heartbeat_cell(cell: &CellRegistration) -> Cell = cells.heartbeat;
-    set_cell_taint(cell: &str, taint: &Taint) -> Cell = cells.set_taint;
-    remove_cell_taint(cell: &str, key: &str) -> Cell = cells.remove_taint;
-    upsert_domain(name: &str, ttl: Duration) -> Domain = domains.upsert;
+    converge() -> ConvergenceReport;
+    heartbeat_cell(cell: &CellRegistration) -> Cell;
+    set_cell_taint(cell: &str, taint: &Taint) -> Cell;
+    remove_cell_taint(cell: &str, key: &str) -> Cell;
+    upsert_domain(name: &str, ttl: Duration) -> Domain;
 
-    desire_lrp(lrp: &DesiredLrp) -> Applied<DesiredLrp> = lrps.desire_lrp;
-    change_desired_lrp(old: Option<&DesiredLrp>, new: Option<&DesiredLrp>) -> Option<Applied<DesiredLrp>> = lrps.change_desired_lrp;
-    remove_desired_lrp(guid: &str) -> bool = lrps.remove_desired_lrp;
-    get_desired_lrp(guid: &str) -> DesiredLrp = lrps.get_desired_lrp;
-    get_all_desired_lrps(query: &Query) -> Listing<DesiredLrp> = lrps.get_all_desired_lrps;
-    get_all_actual_lrps(query: &Query) -> Listing<ActualLrp> = lrps.get_all_actual_lrps;
-    report_actual_lrp_as_starting(who: &Instance) -> ActualLrp = lrps.report_actual_lrp_as_starting;
-    report_actual_lrp_as_running(who: &Instance, report: &RunReport) -> ActualLrp = lrps.report_actual_lrp_as_running;
-    crash_actual_lrp(who: &Instance, reason: &str) -> Option<ActualLrp> = lrps.crash_actual_lrp;
-    evacuate_actual_lrp(who: &Instance) -> Evacuation = lrps.evacuate_actual_lrp;
-    retire_actual_lrp(guid: &str, index: u32) -> () = lrps.retire_actual_lrp;
-    remove_actual_lrp_for_index(guid: &str, index: u32, instance: &str) -> () = lrps.remove_actual_lrp_for_index;
+    desire_lrp(lrp: &DesiredLrp) -> Applied<DesiredLrp>;
+    change_desired_lrp(old: Option<&DesiredLrp>, new: Option<&DesiredLrp>) -> Option<Applied<DesiredLrp>>;
+    remove_desired_lrp(guid: &str) -> bool;
+    get_desired_lrp(guid: &str) -> DesiredLrp;
+    get_all_desired_lrps(query: &Query) -> Listing<DesiredLrp>;
+    get_all_actual_lrps(query: &Query) -> Listing<ActualLrp>;
+    report_actual_lrp_as_starting(who: &Instance) -> ActualLrp;
+    report_actual_lrp_as_running(who: &Instance, report: &RunReport) -> ActualLrp;
+    crash_actual_lrp(who: &Instance, reason: &str) -> Option<ActualLrp>;
+    evacuate_actual_lrp(who: &Instance) -> Evacuation;
+    retire_actual_lrp(guid: &str, index: u32) -> ();
+    remove_actual_lrp_for_index(guid: &str, index: u32, instance: &str) -> ();
 
-    put_port_range(range: &PortRange) -> Applied<PortRange> = ports.put_range;
-    allocate_ports(cell: &str, range: &str, owner: &str, id: &str, count: usize, block: bool) -> Vec<u16> = ports.allocate;
-    release_ports(cell: &str, range: &str, owner: &str, id: &str) -> () = ports.release;
-    list_port_holdings(query: &Query) -> Listing<PortHolding> = ports.list_holdings;
+    put_port_range(range: &PortRange) -> Applied<PortRange>;
+    allocate_ports(cell: &str, range: &str, owner: &str, id: &str, count: usize, block: bool) -> Vec<u16>;
+    release_ports(cell: &str, range: &str, owner: &str, id: &str) -> ();
+    list_port_holdings(query: &Query) -> Listing<PortHolding>;
 
-    allocate_server(request: &AllocationRequest) -> Allocation = game_servers.allocate_server;
-    release_server(namespace: &str, name: &str, key: &str) -> () = game_servers.release_server;
-    list_allocations(query: &Query) -> Listing<Allocation> = game_servers.list_allocations;
+    allocate_server(request: &AllocationRequest) -> Allocation;
+    release_server(namespace: &str, name: &str, key: &str) -> ();
+    list_allocations(query: &Query) -> Listing<Allocation>;
 
-    add_group(group: &Group) -> Applied<Group> = units.add_group;
-    delete_group(namespace: &str, name: &str) -> bool = units.delete_group;
-    bind_gang(binding: &Binding) -> Unit = units.bind_gang;
-    get_unit_status(key: &UnitKey) -> UnitStatus = units.get_unit_status;
+    add_group(group: &Group) -> Applied<Group>;
+    delete_group(namespace: &str, name: &str) -> bool;
+    bind_gang(binding: &Binding) -> Unit;
+    get_unit_status(key: &UnitKey) -> UnitStatus;
 
-    put_interpreter(interpreter: &Interpreter) -> Applied<Interpreter> = objects.put_interpreter;
-    put_object_if(document: &Value, demand: Precondition) -> Applied<Object> = objects.put_if;
-    delete_object_if(key: &ObjectKey, demand: Precondition) -> bool = objects.delete_if;
-    get_object(key: &ObjectKey) -> Object = objects.get;
+    put_interpreter(interpreter: &Interpreter) -> Applied<Interpreter>;
+    put_object_if(document: &Value, demand: Precondition) -> Applied<Object>;
+    delete_object_if(key: &ObjectKey, demand: Precondition) -> bool;
+    get_object(key: &ObjectKey) -> Object;
 
-    put_route_if(route: &Route, demand: Precondition) -> Applied<Route> = traffic.put_route_if;
-    delete_route_if(namespace: &str, name: &str, demand: Precondition) -> bool = traffic.delete_route_if;
-    get_route(namespace: &str, name: &str) -> Route = traffic.get_route;
-    put_rollout(rollout: &Rollout) -> Applied<Rollout> = traffic.put_rollout;
-    abort_rollout(namespace: &str, name: &str) -> Applied<Rollout> = traffic.abort_rollout;
-    set_rollout_weight(namespace: &str, name: &str, weight: i32, extras: &[Destination]) -> Applied<Rollout> = traffic.set_rollout_weight;
+    put_route_if(route: &Route, demand: Precondition) -> Applied<Route>;
+    delete_route_if(namespace: &str, name: &str, demand: Precondition) -> bool;
+    get_route(namespace: &str, name: &str) -> Route;
+    put_rollout(rollout: &Rollout) -> Applied<Rollout>;
+    abort_rollout(namespace: &str, name: &str) -> Applied<Rollout>;
+    set_rollout_weight(namespace: &str, name: &str, weight: i32, extras: &[Destination]) -> Applied<Rollout>;
 }
 
 impl Api {
-    pub async fn converge(&self) -> Result<ConvergenceReport> {
+    /// Makes calls on one of a user's kinds.
+    pub async fn typed<K: Kind, T>(&self, namespace: &str, calls: impl AsyncFnOnce(trimtab::Api<K>) -> Result<T>) -> Result<T> {
         match self {
-            Self::Daemon(client, _) => client.converge().await,
-            Self::Embedded(core, dead) => unless_dead(dead, Box::pin(core.converge(false))).await,
+            Self::Daemon(client, _) => Box::pin(calls(client.api(namespace))).await,
+            Self::Embedded(store, dead) => unless_dead(dead, Box::pin(calls(store.api(namespace)))).await,
+            Self::Absent => Err(absent()),
+        }
+    }
+
+    /// Gives none through a daemon, which has no transactions.
+    pub async fn transact<T: Send + 'static>(&self, body: impl FnMut(&mut Transaction<'_, '_>) -> Result<T> + Send + 'static) -> Result<Option<T>> {
+        match self {
+            Self::Daemon(client, _) => client.revision().await.map(|_| None),
+            Self::Embedded(store, dead) => unless_dead(dead, Box::pin(store.transact(body))).await.map(Some),
             Self::Absent => Err(absent()),
         }
     }
@@ -105,7 +114,7 @@ impl Api {
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
         match self {
             Self::Daemon(_, everyone) => everyone.watch(options).await,
-            Self::Embedded(core, dead) => unless_dead(dead, core.watch(options)).await,
+            Self::Embedded(store, dead) => unless_dead(dead, store.watch(options)).await,
             Self::Absent => Err(absent()),
         }
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
+use trimtab::Store;
 use trimtab::{ErrorCode, Timing};
-use trimtab_actors::backend::local::LocalBackend;
-use trimtab_actors::{Core, Settings};
+use trimtab_engine::backend::local::LocalBackend;
 
 use crate::api::Api;
 use crate::ledger::dump;
@@ -23,9 +23,8 @@ async fn fill_and_free(disk: &SmallDisk, tally: &mut Tally) {
     let backend = Arc::new(LocalBackend::new(Some(disk.path().join("store"))));
     let timing =
         Timing::default().leader_ttl(LEADER_TTL).pass_interval(PASS_INTERVAL).retire_delay(Duration::from_secs(1));
-    let settings = Settings { converge: true, place: true, timing, ..Settings::default() };
-    let core = Core::open(backend.clone(), settings).await.unwrap();
-    let apis = Rc::new(RefCell::new(vec![Api::Embedded(core.clone(), CancellationToken::new())]));
+    let store = Store::builder().converge(true).place(true).timing(timing).controller(crate::work::Clerk).open_backend(backend.clone()).await.unwrap();
+    let apis = Rc::new(RefCell::new(vec![Api::Embedded(store.clone(), CancellationToken::new())]));
     let (subscribers, run) = (Subscribers::start(&apis, 0), Run::start(&apis, backend, Scale::REAL, 0, 0).await);
     for _ in 0..2 + setting("FAULTS").unwrap_or(0) / 20 {
         tokio::time::sleep(Duration::from_secs(2)).await;
@@ -37,7 +36,7 @@ async fn fill_and_free(disk: &SmallDisk, tally: &mut Tally) {
         tally.add("faults", 1);
     }
     let history = run.finish(&subscribers).await;
-    core.shutdown().await;
+    store.shutdown().await;
     tally.judge("disk", &history).unwrap();
 
     let reopened = dump(&LocalBackend::new(Some(disk.path().join("store")))).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab::{Cursor, DesiredLrp, Error, ErrorCode, Event};
-use trimtab_actors::backend::{KeyChange, Value};
+use trimtab_engine::backend::{KeyChange, Value};
 
 /// The order in which the test saw things happen.
 pub type Tick = u64;

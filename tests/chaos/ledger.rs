@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
-use trimtab_actors::backend::{Backend, Fault, KeyChange, Range};
+use trimtab_engine::backend::{Backend, Fault, KeyChange, Range};
 
 use crate::history::Dump;
 use crate::insist;

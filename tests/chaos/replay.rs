@@ -1,25 +1,25 @@
-//! The store at each revision of a history, worked out without its mirror, indices or event log.
+//! The store at each revision of a history, worked out without its cache, indexes or event log.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use trimtab::Change;
-use trimtab_actors::backend::{KeyChange, Value};
+use trimtab_engine::backend::{KeyChange, Value};
 use trimtab_schemas::cursor::{Position, Within};
 use trimtab_schemas::event::{derive, of_published, publishes};
-use trimtab_schemas::stored::{Collection, Decoded, Key, Kind, MemberRecord, Record, decode};
+use trimtab_schemas::stored::{Collection, Decoded, Key, MemberRecord, Record, Stored, decode};
 
 use crate::history::{Dump, History, Token};
 use crate::work::token_change;
 
-pub struct Stored {
+pub struct Held {
     pub decoded: Decoded,
     pub value: Value,
 }
 
 #[derive(Clone, Default)]
-pub struct State(pub OrdMap<Key, Arc<Stored>>);
+pub struct State(pub OrdMap<Key, Arc<Held>>);
 
 fn key_of(bytes: &[u8]) -> Key {
     Key::parse(&String::from_utf8_lossy(bytes))
@@ -34,7 +34,7 @@ impl State {
 
     pub fn set(&mut self, key: &[u8], value: Option<&Value>) {
         let key = key_of(key);
-        match value.map(|value| Stored { decoded: decode(&key, &value.bytes), value: value.clone() }) {
+        match value.map(|value| Held { decoded: decode(&key, &value.bytes), value: value.clone() }) {
             Some(stored) => self.0.insert(key, Arc::new(stored)),
             None => self.0.remove(&key),
         };
@@ -44,29 +44,31 @@ impl State {
         self.0.get(key).map(|stored| &stored.decoded.record)
     }
 
-    pub fn get<T: Kind>(&self, key: &Key) -> Option<&T> {
+    pub fn get<T: Stored>(&self, key: &Key) -> Option<&T> {
         self.record(key).and_then(T::from_record).map(|record| &**record)
     }
 
-    pub fn scan(&self, collection: Collection) -> impl Iterator<Item = (&Key, &Stored)> {
+    pub fn scan(&self, collection: Collection) -> impl Iterator<Item = (&Key, &Held)> {
         let all = self.0.range(collection.first_key("")..).map(|(key, stored)| (key, &**stored));
         all.take_while(move |(key, _)| key.is_in(collection))
     }
 
-    pub fn all<T: Kind + 'static>(&self, collection: Collection) -> impl Iterator<Item = &T> {
+    pub fn all<T: Stored + 'static>(&self, collection: Collection) -> impl Iterator<Item = &T> {
         self.scan(collection).filter_map(|(_, stored)| T::from_record(&stored.decoded.record)).map(|record| &**record)
     }
 
     /// The oldest candidate.
-    pub fn leader(&self) -> Option<(&Key, &Stored)> {
-        self.scan(Collection::Leader).min_by_key(|(_, stored)| stored.value.revision)
-    }
+    pub fn leader(&self) -> Option<(&Key, &Held)> {
+        self.scan(Collection::Leader).min_by_key(|(_, stored)| stored.value.revision) }
+
+/// The oldest candidate in the election of the user's controller.
+pub fn clerk(&self) -> Option<(&Key, &Held)> { self.scan(Collection::Controller).min_by_key(|(_, stored)| stored.value.revision) }
 }
 
 /// One revision.
 pub struct Step {
     pub revision: u64,
-    /// The process whose lane sent it. None for a lease's end, a sweep, or the test's own write.
+    /// The process whose commit worker sent it. None for a lease's end, a sweep, or the test's own write.
     pub author: Option<String>,
     pub keys: Vec<Key>,
     pub events: Vec<(Position, Change)>,
@@ -80,7 +82,7 @@ impl Step {
         changes.iter().for_each(|change| after.set(&change.key, change.after.as_ref()));
         let keys = Vec::from_iter(BTreeSet::from_iter(changes.iter().map(|change| key_of(&change.key))));
         let author = keys.iter().find_map(|key| match key {
-            Key::Lane(id) if after.record(key).is_some() => Some(id.split_once('-')?.0.to_owned()),
+            Key::Sequence(id) if after.record(key).is_some() => Some(id.split_once('-')?.0.to_owned()),
             _ => None,
         });
         let mut events = Vec::new();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use trimtab::ErrorCode;
-use trimtab_actors::backend::{Backend, Range as Keys, Txn};
+use trimtab_engine::backend::{Backend, Range as Keys, Txn};
 use trimtab_schemas::stored::Collection;
 
 use crate::api::Apis;
@@ -35,7 +35,8 @@ impl Run {
     pub async fn start(apis: &Apis, backend: Arc<dyn Backend>, scale: Scale, era: u32, seed: u64) -> Self {
         let work = Work::new(apis.clone(), Ledger::open(backend).await, scale, era, seed);
         // So that every candidacy is in the history, which says whose it is.
-        for lease in work.ledger.state().scan(Collection::Leader).filter_map(|(_, stored)| stored.value.lease) {
+        let state = work.ledger.state();
+for lease in state.scan(Collection::Leader).chain(state.scan(Collection::Controller)).filter_map(|(_, stored)| stored.value.lease) {
             insist("ending a candidacy", async || work.ledger.backend.revoke(lease).await).await;
         }
         let cells = work.start_cells();

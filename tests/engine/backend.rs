@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab_actors::backend::{Batch, Expect, Fault, Feed, Guard, KeyChange, LeaseId, Range, Txn, Write};
+use trimtab_engine::backend::{Batch, Expect, Fault, Feed, Guard, KeyChange, LeaseId, Range, Txn, Write};
 
 use crate::support::world::{On, Site};
 use crate::support::{PATIENCE, seconds, until};

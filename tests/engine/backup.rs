@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use tempfile::TempDir;
 use trimtab::{Backup, ErrorCode, Store, StreamExt, Timing, WatchOptions, json};
-use trimtab_actors::backend::Fault;
+use trimtab_engine::backend::Fault;
 
 use crate::support::backup::{exported, records};
 use crate::support::daemon::{Daemon, run, text, trimtab};

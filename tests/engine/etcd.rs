@@ -7,8 +7,8 @@ use etcd_client::{
 };
 use futures_util::future::join_all;
 use trimtab::{DesiredLrp, ErrorCode, Etcd, Query, Store, Timing, WatchOptions, json};
-use trimtab_actors::backend::etcd::EtcdBackend;
-use trimtab_actors::backend::{Backend, Fault};
+use trimtab_engine::backend::etcd::EtcdBackend;
+use trimtab_engine::backend::{Backend, Fault};
 
 use crate::support::authority::Authority;
 use crate::support::daemon::{Daemon, run, text, trimtab};

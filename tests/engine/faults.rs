@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use trimtab::ErrorCode::{AlreadyExists, Compacted, Internal, NotFound, Overloaded, Refused, Unavailable};
 use trimtab::{CellRegistration, Clock, Effect, Limits, Query, StopRequest, Store, Timestamp, Timing, WatchOptions};
-use trimtab_actors::backend::Fault;
+use trimtab_engine::backend::Fault;
 
 use crate::support::world::{On, Site, World};
 use crate::support::{address, code, holder, lobby, next_item, process, seconds, until};
@@ -145,7 +145,7 @@ async fn readers_share_a_barrier_and_writers_a_batch(on: On) {
     // The periodic probe may add a round, or take some readers into its own.
     assert!(*world.faulty.revision_reads.lock().unwrap() <= 4);
 
-    let mut busy: Vec<_> = (0..world.site.raw.traits().lanes).map(|_| world.faulty.hold_next_commit()).collect();
+    let mut busy: Vec<_> = (0..world.site.raw.traits().workers).map(|_| world.faulty.hold_next_commit()).collect();
     let mut claims: Vec<_> = (0..100).map(|index| world.claim(index, "k@ash").boxed_local()).collect();
     for (claim, held) in claims.iter_mut().zip(&mut busy) {
         assert!(claim.now_or_never().is_none());
@@ -155,9 +155,9 @@ async fn readers_share_a_barrier_and_writers_a_batch(on: On) {
     // An owner takes commands in order, so the claims are all queued once this is answered.
     world.lrps.remove_desired_lrp("ghost").await.unwrap();
     world.faulty.commits.lock().unwrap().clear();
-    let lanes = std::mem::take(&mut busy).len();
+    let workers = std::mem::take(&mut busy).len();
     assert!(join_all(claims).await.iter().all(Result::is_ok));
-    assert_eq!(*world.faulty.commits.lock().unwrap(), [100 - lanes + 1]);
+    assert_eq!(*world.faulty.commits.lock().unwrap(), [100 - workers + 1]);
 }
 
 async fn commands_on_one_key_never_share_a_batch(on: On) {

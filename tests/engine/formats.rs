@@ -7,8 +7,8 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 use trimtab::{EndCause, Query};
-use trimtab_actors::backend::local::LocalBackend;
-use trimtab_actors::backend::{Backend, Range};
+use trimtab_engine::backend::local::LocalBackend;
+use trimtab_engine::backend::{Backend, Range};
 use trimtab_schemas::stored::{Key, Record, decode, encode};
 
 use crate::support::cell::Cell;

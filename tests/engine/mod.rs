@@ -7,6 +7,7 @@ mod etcd;
 mod events;
 mod faults;
 mod formats;
+mod isolation;
 mod leader;
 mod model;
 mod opening;

@@ -11,7 +11,7 @@ use trimtab::{
     PortMapping, Precondition, Query, Scheduling, ServerPort, ServerSpec, ServerState, ServerUpdate, Store,
     TO_BE_DELETED_TAINT, Taint, WorkloadReport,
 };
-use trimtab_actors::backend::Fault;
+use trimtab_engine::backend::Fault;
 
 use crate::support::servers::{doom, host_ports, imaged, met, phase, request, server, spec, start};
 use crate::support::world::{On, Site, World};

@@ -8,7 +8,7 @@ use trimtab::{
     CellRegistration, Effect, PortMapping, Query, RestartPolicy, RuleCounts, RunReport, StopRequest, Store, Taint,
     Timing, json,
 };
-use trimtab_actors::backend::Fault;
+use trimtab_engine::backend::Fault;
 
 use crate::support::world::{On, Site, World, summary};
 use crate::support::{address, bad_fields, code, holder, lobby, seconds, until};
@@ -215,7 +215,7 @@ async fn many_stop_requests_are_validated_first_and_share_leases(on: On) {
     assert_eq!(of_ash.iter().map(|stop| (stop.index, stop.domain.as_deref())).collect::<Vec<_>>(), [(3, Some("eu"))]);
     let stops = world.site.dump().await.into_iter().filter(|(key, _)| key.starts_with("stop/"));
     let leases: std::collections::HashSet<_> = stops.map(|(_, value)| value.lease.unwrap()).collect();
-    assert!(leases.len() <= world.site.raw.traits().lanes, "{leases:?}");
+    assert!(leases.len() <= world.site.raw.traits().workers, "{leases:?}");
 }
 
 async fn stop_requests_expire(on: On) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 use trimtab::{ErrorCode, Instance, PortRange, Store, Timing, WatchOptions, json};
-use trimtab_actors::backend::Fault;
+use trimtab_engine::backend::Fault;
 
 use crate::support::daemon::{Daemon, run, text, trimtab};
 use crate::support::etcd::Cluster;

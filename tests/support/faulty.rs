@@ -1,13 +1,14 @@
 //! A real backend behind a layer that loses, delays and refuses calls on request.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use tokio::sync::{oneshot, watch};
-use trimtab_actors::backend::{
+use trimtab_engine::backend::{
     Backend, Batch, Committed, Description, Fault, Feed, Lease, LeaseId, Page, Range, Traits,
 };
 
@@ -35,6 +36,10 @@ pub struct Faulty {
     inner: Mutex<Arc<dyn Backend>>,
     mishaps: Mutex<VecDeque<Mishap>>,
     link: watch::Sender<Link>,
+    /// Commits that write a key with this prefix are rejected.
+    forbidden: Mutex<Option<&'static str>>,
+    /// The next check of the connection panics.
+    ready_panics: AtomicBool,
     /// How many keys each commit wrote, or would have.
     pub commits: Mutex<Vec<usize>>,
     pub revision_reads: Mutex<usize>,
@@ -59,6 +64,8 @@ impl Faulty {
             inner: Mutex::new(inner),
             mishaps,
             link,
+            forbidden: Mutex::default(),
+            ready_panics: AtomicBool::new(false),
             commits: Mutex::default(),
             revision_reads: Mutex::default(),
         })
@@ -90,6 +97,15 @@ impl Faulty {
 
     pub fn panic_in_next_commit(&self) {
         self.plan(Mishap::Panic);
+    }
+
+    pub fn panic_before_next_commit(&self) {
+        self.ready_panics.store(true, Ordering::SeqCst);
+    }
+
+    /// As etcd does for a user who has no right to those keys.
+    pub fn forbid(&self, prefix: Option<&'static str>) {
+        *self.forbidden.lock().unwrap() = prefix;
     }
 
     pub fn set_down(&self, down: bool) {
@@ -129,12 +145,22 @@ impl Backend for Faulty {
     }
 
     async fn ready(&self) -> Result<(), Fault> {
+        assert!(!self.ready_panics.swap(false, Ordering::SeqCst), "a panic that the test asked for");
         self.up()?.ready().await
     }
 
     async fn commit(&self, batch: &Batch) -> Result<Committed, Fault> {
         let inner = self.up()?;
         self.commits.lock().unwrap().push(batch.inner.iter().chain([&batch.outer]).map(|txn| txn.writes.len()).sum());
+        let mut writes = batch.inner.iter().flat_map(|txn| &txn.writes);
+        if self
+            .forbidden
+            .lock()
+            .unwrap()
+            .is_some_and(|prefix| writes.any(|write| write.key.starts_with(prefix.as_bytes())))
+        {
+            return Err(Fault::Rejected("permission denied".into()));
+        }
         let mishap = self.mishaps.lock().unwrap().pop_front();
         match mishap {
             None => return inner.commit(batch).await,

@@ -9,9 +9,9 @@ use trimtab::{
     ActualLrp, CellRegistration, ConvergenceReport, Event, Lrps, ManualClock, Presence, Query, Result, Store,
     StoreBuilder, StreamExt, Watch, WatchOptions,
 };
-use trimtab_actors::backend::etcd::EtcdBackend;
-use trimtab_actors::backend::local::LocalBackend;
-use trimtab_actors::backend::{Backend, Range, Txn, Value, Write};
+use trimtab_engine::backend::etcd::EtcdBackend;
+use trimtab_engine::backend::local::LocalBackend;
+use trimtab_engine::backend::{Backend, Range, Txn, Value, Write};
 
 use super::etcd::{Cluster, SHARED, fresh_prefix};
 use super::faulty::Faulty;

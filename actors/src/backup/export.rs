@@ -5,22 +5,22 @@ use futures_util::Stream;
 use trimtab_schemas::Result;
 use trimtab_schemas::backup::{Writer, is_backed_up};
 
-use crate::core::Core;
-use crate::mirror::load;
-use crate::snapshot::known_key;
+use crate::Families;
+use trimtab_engine::known_key;
+use trimtab_engine::load;
 
 const PIECE_BYTES: usize = 64 * 1024;
 
-impl Core {
+impl Families {
     /// The bytes of a backup, in pieces.
     pub async fn export(&self) -> Result<impl Stream<Item = Result<Vec<u8>>> + Send + use<>> {
-        let (revision, core) = (self.revision().await?, self.clone());
-        let mut writer = Writer::new(revision, self.settings.clock.now());
+        let (revision, core) = (self.core.revision().await?, self.core.clone());
+        let mut writer = Writer::new(revision, self.core.settings.clock.now());
         Ok(try_stream! {
             let mut next = Some(load::first_page(b"", Some(revision)));
             while let Some(range) = next {
-                let (backend, patience) = (core.backend.clone(), core.settings.timing.call_timeout);
-                let page = core.on_store_thread(async move { Ok(load::fetch(&*backend, range, patience).await?) }).await?;
+                let (backend, timeout) = (core.backend.clone(), core.settings.timing.call_timeout);
+                let page = core.on_store_thread(async move { Ok(load::fetch(&*backend, range, timeout).await?) }).await?;
                 next = load::after(&page, b"");
                 let mut bytes = 0;
                 for (key, value) in page.items {

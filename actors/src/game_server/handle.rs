@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
+use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
     Allocation, AllocationRequest, Applied, Epoch, GameServer, Listing, Precondition, Query, Result, ServerUpdate,
     WatchOptions, WorkloadReport, whole_millis,
 };
 
+use super::ServerFamily;
 use super::rules::{allocation, calls, missing};
-use crate::core::Core;
 use crate::listing::list;
-use crate::tx::Tx;
-use crate::{Watch, random_key};
+use trimtab_engine::Core;
+use trimtab_engine::Tx;
+use trimtab_engine::{Watch, random_key};
 
 /// Game servers, and the allocations that hold them.
 ///
@@ -21,14 +23,7 @@ use crate::{Watch, random_key};
 /// a cell (health, the end of a reservation, taints, lost cells) needs convergence.
 #[derive(Clone)]
 pub struct GameServers {
-    core: Core,
-}
-
-impl Core {
-    /// The handle for game servers and allocations.
-    pub fn game_servers(&self) -> GameServers {
-        GameServers { core: self.clone() }
-    }
+    pub(crate) core: Core,
 }
 
 fn server_key(namespace: &str, name: &str) -> Result<Key> {
@@ -47,7 +42,7 @@ impl GameServers {
         &self,
         rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.core.decide(&self.core.owners.game_servers, rule).await
+        self.core.decide::<ServerFamily, _>(rule).await
     }
 
     /// Creates a server, or replaces the users' parts of one. It gets its cell and ports in the same
@@ -56,12 +51,12 @@ impl GameServers {
         self.put_if(server, Precondition::None).await
     }
 
-    /// The same, if the stored server meets `demand`.
-    pub async fn put_if(&self, server: &GameServer, demand: Precondition) -> Result<Applied<GameServer>> {
+    /// The same, if the stored server meets the precondition.
+    pub async fn put_if(&self, server: &GameServer, precondition: Precondition) -> Result<Applied<GameServer>> {
         server.validate()?;
         let server = server.clone();
-        self.core.mirror.see_own_writes().await;
-        self.decide(move |tx| calls::put(tx, &server, demand)).await
+        self.core.cache.see_own_writes().await;
+        self.decide(move |tx| calls::put(tx, &server, precondition)).await
     }
 
     /// Changes labels, annotations, conditions, counters and the like, all or none.
@@ -77,10 +72,10 @@ impl GameServers {
         self.delete_if(namespace, name, Precondition::None).await
     }
 
-    /// The same, if the stored server meets `demand`. With the tag of an Idle one, it cannot end a match that has just begun.
-    pub async fn delete_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
+    /// The same, if the stored server meets the precondition. With the tag of an Idle one, it cannot end a match that has just begun.
+    pub async fn delete_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
         let key = server_key(namespace, name)?;
-        self.decide(move |tx| calls::delete(tx, &key, demand)).await
+        self.decide(move |tx| calls::delete(tx, &key, precondition)).await
     }
 
     /// Says how a server's workload is doing. After `Refused` or `NotFound` the workload must not run.
@@ -95,9 +90,7 @@ impl GameServers {
     /// With a `uid`, an old process cannot keep a later server of the same name healthy.
     pub async fn ping(&self, namespace: &str, name: &str, uid: Option<Epoch>) -> Result<()> {
         let (key, core) = (server_key(namespace, name)?, &self.core);
-        core.submit(&core.owners.game_servers, core.admit_renewal()?, move |tx| calls::ping(tx, &key, uid))
-            .await
-            .map(drop)
+        core.submit::<ServerFamily, _>(core.admit_renewal()?, move |tx| calls::ping(tx, &key, uid)).await.map(drop)
     }
 
     /// One server.
@@ -113,7 +106,7 @@ impl GameServers {
 
     /// Follows servers and allocations.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(&[Collection::Server, Collection::Allocation])?).await
+        self.core.watch(options.within(streams::GAME_SERVERS)?).await
     }
 }
 
@@ -123,14 +116,15 @@ impl GameServers {
     /// through any process, while that allocation lasts, with `ended` set once its server has.
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         request.validate()?;
-        let (request, steering) = (request.clone(), self.core.steering.clone());
+        let family = self.core.controller::<ServerFamily>();
+        let (request, ours) = (request.clone(), family.clone());
         let request_key = request.request_key.clone().unwrap_or_else(random_key);
         let rule = move |tx: &mut Tx<'_>| {
-            Ok((allocation::allocate(tx, &request, &request_key, &steering)?, tx.attempt.losses))
+            Ok((allocation::allocate(tx, &request, &request_key, &ours.steering)?, tx.attempt.losses))
         };
-        self.core.mirror.see_own_writes().await;
+        self.core.cache.see_own_writes().await;
         let (allocation, losses) = self.decide(rule).await?;
-        self.core.steering.note_success(losses);
+        family.steering.note_success(losses);
         Ok(allocation)
     }
 

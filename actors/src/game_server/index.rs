@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
 use imbl::{OrdMap, OrdSet};
-use trimtab_schemas::stored::{Id, Key, Kind, Record};
+use trimtab_engine::Index;
+use trimtab_schemas::stored::{Decoded, Id, Key, Stored};
 use trimtab_schemas::{AllocationOrder, Availability, Counter, GameServer};
 
 const AVAILABILITIES: [Availability; 3] = [Availability::Idle, Availability::Reserved, Availability::Allocated];
@@ -70,8 +71,8 @@ struct Card<'a> {
 }
 
 impl<'a> Card<'a> {
-    fn of(record: Option<&'a Record>) -> Option<Self> {
-        let server = GameServer::from_record(record?).filter(|server| !server.is_being_deleted())?;
+    fn of(value: Option<&'a Decoded>) -> Option<Self> {
+        let server = GameServer::from_record(&value?.record).filter(|server| !server.is_being_deleted())?;
         let (cell, availability) = (server.status.cell_id.as_deref()?, server.status.availability);
         let labels = server.labels.iter().map(|(key, value)| Trait::Label(key, value));
         let room = |(name, counter): (&'a String, &Counter)| {
@@ -91,8 +92,16 @@ pub(crate) struct ServerIndex {
     ranking: OrdSet<(Availability, i32, i32, Id)>,
 }
 
-impl ServerIndex {
-    pub(crate) fn update(&mut self, key: &Key, before: Option<&Record>, after: Option<&Record>) {
+impl Index for ServerIndex {
+    fn name(&self) -> &str {
+        "game-servers"
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        matches!(key, Key::Server(..))
+    }
+
+    fn update(&mut self, key: &Key, before: Option<&Decoded>, after: Option<&Decoded>) {
         let Key::Server(_, name) = key else { return };
         let (before, after) = (Card::of(before), Card::of(after));
         if before != after {
@@ -100,7 +109,9 @@ impl ServerIndex {
             after.into_iter().for_each(|card| self.file(name, &card, 1));
         }
     }
+}
 
+impl ServerIndex {
     /// Adds a server, or with a `sign` of -1 takes it out.
     fn file(&mut self, name: &Id, card: &Card<'_>, sign: i32) {
         let known = self.loads.get_key_value(card.cell).map(|(cell, load)| (cell.clone(), *load));

@@ -6,7 +6,7 @@ use trimtab_schemas::{AllocationRequest, ServerSelector};
 
 use super::index::{Filed, ROOM_LEVELS, ServerIndex, Trait, room_level, shelf};
 
-/// Further demands are only checked on the servers that these find.
+/// Further conditions are only checked on the servers that these find.
 const GROUPS_MAX: usize = 8;
 
 /// A cell and a name.

@@ -7,57 +7,63 @@ mod rows;
 mod rules;
 mod steering;
 
-use actix::Addr;
 pub use handle::GameServers;
 pub(crate) use index::ServerIndex;
 pub(crate) use rules::allocation::has_ended;
 pub(crate) use rules::{fleet, sdk};
-pub(crate) use steering::Steering;
-use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Change, EventKind, Result};
+use steering::Steering;
+use trimtab_engine::controller::{Next, Spec, Triggers};
+use trimtab_engine::election::Duty;
+use trimtab_engine::reconcile::{Depth, Reconciler};
+use trimtab_engine::{Blueprint, Snapshot, Tx};
+use trimtab_schemas::stored::{Collection, Key, Ping, SharedPorts};
+use trimtab_schemas::{Allocation, Change, EventKind, GameServer, Result, Timing};
 
-use crate::commit::owner::Owner;
-use crate::core::Core;
-use crate::reconcile::{Family, Next};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::reads::Reads;
 
-pub(crate) struct ServerFamily;
+trimtab_engine::owns!(GameServer, Allocation, Ping, SharedPorts);
 
-impl Family for ServerFamily {
-    const RULE: &str = "game_servers";
-    const TRIGGERS: &[EventKind] = &[
-        EventKind::GameServerCreated,
-        EventKind::GameServerChanged,
-        EventKind::GameServerRemoved,
-        EventKind::CellAppeared,
-        EventKind::CellDisappeared,
-        EventKind::CellTainted,
-        EventKind::CellForgotten,
+pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing) {
+    use EventKind::*;
+    let triggers = [
+        GameServerCreated,
+        GameServerChanged,
+        GameServerRemoved,
+        CellAppeared,
+        CellDisappeared,
+        CellTainted,
+        CellForgotten,
     ];
+    let spec = Spec::new("game-servers", Duty::convergence(), timing.pass_interval).triggers(&triggers);
+    blueprint.index(ServerIndex::default()).controller(ServerFamily::default(), spec);
+}
 
-    fn owner(core: &Core) -> &Addr<Owner> {
-        &core.owners.game_servers
-    }
+#[derive(Default)]
+pub(crate) struct ServerFamily {
+    steering: Steering,
+}
+
+impl Reconciler for ServerFamily {
+    const RULE: &str = "game_servers";
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
         snapshot.scan(Collection::Server).map(|(key, _)| key.clone()).collect()
     }
 
-    fn affected(snapshot: &Snapshot, change: &Change, keys: &mut Vec<Key>) {
+    fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
         match change {
             Change::GameServerCreated { after: server, .. }
             | Change::GameServerChanged { after: server, .. }
-            | Change::GameServerRemoved { before: server, .. } => keys.push(rules::key_of(server)),
+            | Change::GameServerRemoved { before: server, .. } => triggers.now([rules::key_of(server)]),
             _ => {
                 let on_cell =
                     change.cell_id().into_iter().flat_map(|cell| snapshot.on_cell(cell.into(), Collection::Server));
-                keys.extend(on_cell.map(|(key, _)| key.clone()));
+                triggers.now(on_cell.map(|(key, _)| key.clone()));
             }
         }
     }
 
-    fn reconcile(tx: &mut Tx<'_>, key: &Key, _full: bool) -> Result<Next> {
+    fn reconcile(tx: &mut Tx<'_>, key: &Key, _: Depth) -> Result<Next> {
         rules::reconcile(tx, key)
     }
 }

@@ -1,14 +1,15 @@
 //! How the family's records appear in listings.
 
-use trimtab_schemas::stored::{Collection, Kind, Record};
+use trimtab_schemas::stored::{Collection, Record, Stored};
 use trimtab_schemas::{Allocation, GameServer, Query, ServerState};
 
 use super::rules::allocation::as_seen;
-use crate::listing::{Listed, passes};
-use crate::snapshot::Snapshot;
+use crate::listing::{KeyedBy, Listed, passes};
+use trimtab_engine::Snapshot;
 
 impl Listed for GameServer {
     const COLLECTION: Collection = Collection::Server;
+    const KEYED_BY: KeyedBy = KeyedBy::NamespaceAndName;
     const FILTERS: &[&str] = &["namespace", "name", "cell_id", "labels", "state", "availability"];
     const STATES: &[&str] = ServerState::NAMES;
 
@@ -26,6 +27,7 @@ impl Listed for GameServer {
 
 impl Listed for Allocation {
     const COLLECTION: Collection = Collection::Allocation;
+    const KEYED_BY: KeyedBy = KeyedBy::Namespace;
     const FILTERS: &[&str] = &["namespace", "name", "cell_id"];
 
     fn rows(snapshot: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {

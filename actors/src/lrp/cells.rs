@@ -3,20 +3,22 @@
 use std::time::Duration;
 
 use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
-use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
+use trimtab_schemas::event::streams;
+use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{Cell, CellRegistration, Listing, Query, Result, Taint, WatchOptions};
 
+use super::LrpFamily;
 use super::leased;
 use super::rules::cell;
-use crate::Watch;
-use crate::core::Core;
 use crate::listing::list;
-use crate::tx::Tx;
+use trimtab_engine::Core;
+use trimtab_engine::Tx;
+use trimtab_engine::Watch;
 
 /// The machines that run copies.
 #[derive(Clone)]
 pub struct Cells {
-    pub(super) core: Core,
+    pub(crate) core: Core,
 }
 
 impl Cells {
@@ -35,28 +37,28 @@ impl Cells {
     /// Makes a cell absent now, without waiting for its last heartbeat to run out. Its taints stay.
     pub async fn end_presence(&self, cell_id: &str) -> Result<()> {
         let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
-        self.core.decide_lrp(move |tx| cell::end_presence(tx, &id)).await
+        self.core.decide::<LrpFamily, _>(move |tx| cell::end_presence(tx, &id)).await
     }
 
     /// Makes a cell absent and deletes its record and taints, and says whether it had registered.
     /// A later heartbeat registers it anew.
     pub async fn forget(&self, cell_id: &str) -> Result<bool> {
         let id = Id::from(checked_dotted_id("cell_id", cell_id)?);
-        self.core.decide_lrp(move |tx| cell::forget(tx, &id)).await
+        self.core.decide::<LrpFamily, _>(move |tx| cell::forget(tx, &id)).await
     }
 
     /// Adds a taint, or replaces the one with its key.
     pub async fn set_taint(&self, cell_id: &str, taint: &Taint) -> Result<Cell> {
         Checks::default().dotted_id("cell_id", cell_id).include(taint).finish()?;
         let (id, taint) = (Id::from(cell_id), taint.clone());
-        self.core.decide_lrp(move |tx| cell::set_taint(tx, &id, &taint.key, Some(&taint))).await
+        self.core.decide::<LrpFamily, _>(move |tx| cell::set_taint(tx, &id, &taint.key, Some(&taint))).await
     }
 
     /// Removes a taint. An absent one is fine.
     pub async fn remove_taint(&self, cell_id: &str, key: &str) -> Result<Cell> {
         Checks::default().dotted_id("cell_id", cell_id).dotted_id("key", key).finish()?;
         let (id, key) = (Id::from(cell_id), key.to_owned());
-        self.core.decide_lrp(move |tx| cell::set_taint(tx, &id, &key, None)).await
+        self.core.decide::<LrpFamily, _>(move |tx| cell::set_taint(tx, &id, &key, None)).await
     }
 
     /// One cell, present or not.
@@ -74,6 +76,6 @@ impl Cells {
 
     /// Follows cells as they appear, change, are tainted, disappear and are forgotten.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(&[Collection::Presence, Collection::Cell])?).await
+        self.core.watch(options.within(streams::CELLS)?).await
     }
 }

@@ -4,60 +4,72 @@ use futures_util::StreamExt;
 use trimtab_schemas::stored::{Id, Key, Slot, Tombstone};
 use trimtab_schemas::{ActualState, Applied, DesiredLrp, ErrorCode, Presence, Result};
 
-use super::rules::desired::{self, Demand};
-use crate::commit::command::{Admission, Done};
-use crate::core::{Core, even_when_full};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use super::LrpFamily;
+use super::rules::desired::{self, Expected};
+use crate::reads::Reads;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
+use trimtab_engine::{Core, even_when_full};
+use trimtab_engine::{Done, Permit};
 
 pub(super) async fn write(
     core: &Core,
     guid: Id,
     rule: impl FnMut(&mut Tx<'_>) -> Result<Applied<DesiredLrp>> + Send + 'static,
 ) -> Result<Applied<DesiredLrp>> {
-    let admission = core.admit()?;
-    let done = core.submit(&core.owners.lrps, admission.clone(), rule).await?;
-    follow_up(core, &admission, &guid, &done, false).await;
+    let permit = core.admit()?;
+    let done = core.submit::<LrpFamily, _>(permit.clone(), rule).await?;
+    follow_up(core, &permit, &guid, &done, false).await;
     Ok(done.reply)
 }
 
 /// Says whether there was a record.
-pub(super) async fn remove(core: &Core, guid: Id, demand: Demand) -> Result<bool> {
-    let admission = core.admit()?;
+pub(super) async fn remove(core: &Core, guid: Id, precondition: Expected) -> Result<bool> {
+    let permit = core.admit()?;
     let attempt = |leave_tombstone: bool| {
-        let (guid, demand) = (guid.clone(), demand.clone());
-        core.submit(&core.owners.lrps, admission.clone(), move |tx| {
-            desired::remove(tx, &guid, &demand, leave_tombstone)
+        let (guid, precondition) = (guid.clone(), precondition.clone());
+        core.submit::<LrpFamily, _>(permit.clone(), move |tx| {
+            desired::remove(tx, &guid, &precondition, leave_tombstone)
         })
     };
     let done = even_when_full(attempt).await?;
-    follow_up(core, &admission, &guid, &done, true).await;
+    follow_up(core, &permit, &guid, &done, true).await;
     Ok(done.reply)
 }
 
+/// The processes whose desired LRPs a transaction writes, each with whether it removes that.
+pub(crate) fn written(tx: &Tx<'_>) -> Vec<(Id, bool)> {
+    let writes = tx.decision().writes.iter();
+    writes
+        .filter_map(|(key, put)| if let Key::Desired(guid) = key { Some((guid.clone(), put.is_none())) } else { None })
+        .collect()
+}
+
 /// The desired write stands whatever happens here: convergence finishes what is left.
-pub(crate) async fn follow_up<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>, removed: bool) {
-    if let Err(error) = settle(core, admission, guid, done, removed).await {
+pub(crate) async fn follow_up<T>(core: &Core, permit: &Permit, guid: &Id, done: &Done<T>, removed: bool) {
+    if !core.is_dry_run()
+        && let Err(error) = settle(core, permit, guid, done, removed).await
+    {
         tracing::warn!(%guid, %error, "left some indices for convergence to settle");
     }
 }
 
-async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>, removed: bool) -> Result<()> {
+async fn settle<T>(core: &Core, permit: &Permit, guid: &Id, done: &Done<T>, removed: bool) -> Result<()> {
     let snapshot = core.after(done).await?;
     let tombstone = snapshot.get::<Tombstone>(&Key::Tombstone(guid.clone())).ok().flatten().map(|found| **found);
     let may_retire = |index: u32| removed || tombstone.is_some_and(|tombstone| tombstone.covers(index));
     let rules = unsettled(&snapshot, guid, may_retire).into_iter().map(|index| {
         let (guid, may_retire) = (guid.clone(), may_retire(index));
-        move |tx: &mut Tx<'_>| desired::settle(tx, &guid, index, may_retire)
+        ((), move |tx: &mut Tx<'_>| desired::settle(tx, &guid, index, may_retire))
     });
-    let mut results = core.submit_each(&core.owners.lrps, admission, rules.collect());
+    let mut results = core.submit_each::<LrpFamily, _, _>(permit, rules.collect());
     drop(snapshot);
     let mut outcome = Ok(());
-    while let Some(result) = results.next().await {
+    while let Some(((), result)) = results.next().await {
         match result {
             // The rest would only wait out their own deadlines.
             Err(error) if error.code() == ErrorCode::Unavailable => return Err(error),
-            result => outcome = outcome.and(result.map(drop)),
+            result => outcome = outcome.and(result),
         }
     }
     if tombstone.is_some() {
@@ -66,7 +78,7 @@ async fn settle<T>(core: &Core, admission: &Admission, guid: &Id, done: &Done<T>
             desired::drop_spent_tombstone(tx, &guid);
             Ok(())
         };
-        core.submit(&core.owners.lrps, admission.clone(), tidy).await?;
+        core.submit::<LrpFamily, _>(permit.clone(), tidy).await?;
     }
     outcome
 }
@@ -86,7 +98,7 @@ fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -
             true => slot.get(Presence::Ordinary).is_none_or(|record| record.state == ActualState::Crashed),
             false => may_retire(index) && slot.records.iter().any(|record| !record.stopping),
         };
-        indices.extend(entry.as_kind::<Slot>().is_some_and(|slot| needs_work(slot)).then_some(index));
+        indices.extend(entry.record_as::<Slot>().is_some_and(|slot| needs_work(slot)).then_some(index));
     }
     indices.extend(unseen..wanted);
     indices

@@ -6,15 +6,17 @@ use trimtab_schemas::check::{Validate, checked_dotted_id};
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{Domain, Listing, Query, Result};
 
+use super::LrpFamily;
 use super::leased;
-use crate::core::Core;
 use crate::listing::list;
+use crate::lrp::Writes;
+use trimtab_engine::Core;
 
 /// Freshness. Convergence stops an unwanted copy only while its domain is fresh, so that losing the
 /// desired state cannot stop a fleet. Explicit calls, such as scaling down, do not need it.
 #[derive(Clone)]
 pub struct Domains {
-    pub(super) core: Core,
+    pub(crate) core: Core,
 }
 
 impl Domains {
@@ -32,12 +34,12 @@ impl Domains {
     /// Takes the promise back now. Says whether the domain was fresh.
     pub async fn delete(&self, name: &str) -> Result<bool> {
         let key = Key::Domain(checked_dotted_id("name", name)?.into());
-        let rule = move |tx: &mut crate::tx::Tx<'_>| {
+        let rule = move |tx: &mut trimtab_engine::Tx<'_>| {
             let was_fresh = tx.exists(&key);
             tx.delete(key.clone());
             Ok(was_fresh)
         };
-        self.core.decide_lrp(rule).await
+        self.core.decide::<LrpFamily, _>(rule).await
     }
 
     /// The fresh domains. Filter: `domain`.

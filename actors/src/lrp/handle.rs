@@ -6,19 +6,20 @@ use futures_util::StreamExt;
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Applied, ConvergenceReport, DesiredLrp, Error, Evacuation, Instance, InstanceEnd,
-    InstanceReport, Listing, Precondition, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
+    ActualLrp, Applied, ConvergenceReport, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing,
+    Precondition, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
 };
 
+use super::LrpFamily;
 use super::desire;
-use super::pass::{self, Scope};
+
 use super::rows::Representative;
-use super::rules::desired::{self, Demand};
+use super::rules::desired::{self, Expected};
 use super::rules::{actual, report, stop};
-use crate::Watch;
-use crate::core::Core;
 use crate::listing::list;
-use crate::tx::Tx;
+use trimtab_engine::Core;
+use trimtab_engine::Tx;
+use trimtab_engine::Watch;
 
 /// Long-running processes: what should run, what does, and what should stop.
 ///
@@ -26,7 +27,7 @@ use crate::tx::Tx;
 /// nothing and emits no event. Dropping a call's future leaves its outcome unknown.
 #[derive(Clone)]
 pub struct Lrps {
-    pub(super) core: Core,
+    pub(crate) core: Core,
 }
 
 /// What should run. Before each write returns, missing indices are filled and those that it made
@@ -37,10 +38,10 @@ impl Lrps {
         self.desire_lrp_if(lrp, Precondition::None).await
     }
 
-    /// The same, if the stored record meets `demand`.
-    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, demand: Precondition) -> Result<Applied<DesiredLrp>> {
+    /// The same, if the stored record meets the precondition.
+    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, precondition: Precondition) -> Result<Applied<DesiredLrp>> {
         lrp.validate()?;
-        self.put(lrp, Demand::Meets(demand)).await
+        self.put(lrp, Expected::Meets(precondition)).await
     }
 
     /// Swaps, creates (no `before`) or removes (no `after`) a desired LRP, if the stored one is `before`.
@@ -53,20 +54,21 @@ impl Lrps {
         after: Option<&DesiredLrp>,
     ) -> Result<Option<Applied<DesiredLrp>>> {
         trimtab_schemas::validate_change(before, after)?;
-        let demand =
-            before.map_or(Demand::Meets(Precondition::Absent), |before| Demand::Equal(Arc::new(before.clone())));
+        let precondition =
+            before.map_or(Expected::Meets(Precondition::Absent), |before| Expected::Equal(Arc::new(before.clone())));
         match (before, after) {
-            (_, Some(after)) => self.put(after, demand).await.map(Some),
+            (_, Some(after)) => self.put(after, precondition).await.map(Some),
             (Some(before), None) => {
-                desire::remove(&self.core, before.process_guid.as_str().into(), demand).await.map(|_| None)
+                desire::remove(&self.core, before.process_guid.as_str().into(), precondition).await.map(|_| None)
             }
             (None, None) => Ok(None),
         }
     }
 
-    async fn put(&self, lrp: &DesiredLrp, demand: Demand) -> Result<Applied<DesiredLrp>> {
+    async fn put(&self, lrp: &DesiredLrp, precondition: Expected) -> Result<Applied<DesiredLrp>> {
         let lrp = lrp.clone();
-        desire::write(&self.core, lrp.process_guid.as_str().into(), move |tx| desired::put(tx, &lrp, &demand)).await
+        desire::write(&self.core, lrp.process_guid.as_str().into(), move |tx| desired::put(tx, &lrp, &precondition))
+            .await
     }
 
     /// Changes only how many copies should run.
@@ -74,17 +76,17 @@ impl Lrps {
         self.scale_lrp_if(process_guid, instances, Precondition::None).await
     }
 
-    /// The same, if the stored record meets `demand`.
+    /// The same, if the stored record meets the precondition.
     pub async fn scale_lrp_if(
         &self,
         process_guid: &str,
         instances: u32,
-        demand: Precondition,
+        precondition: Precondition,
     ) -> Result<Applied<DesiredLrp>> {
         let bounds = 0..=DesiredLrp::INSTANCES_MAX.into();
         Checks::default().id("process_guid", process_guid).range("instances", instances, bounds).finish()?;
         let guid = Id::from(process_guid);
-        desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances, demand)).await
+        desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances, precondition)).await
     }
 
     /// Removes a desired LRP, readable or not, and retires its copies. Says whether there was one.
@@ -92,9 +94,9 @@ impl Lrps {
         self.remove_desired_lrp_if(process_guid, Precondition::None).await
     }
 
-    /// The same, if the stored record meets `demand`.
-    pub async fn remove_desired_lrp_if(&self, process_guid: &str, demand: Precondition) -> Result<bool> {
-        desire::remove(&self.core, Id::from(checked_guid(process_guid)?), Demand::Meets(demand)).await
+    /// The same, if the stored record meets the precondition.
+    pub async fn remove_desired_lrp_if(&self, process_guid: &str, precondition: Precondition) -> Result<bool> {
+        desire::remove(&self.core, Id::from(checked_guid(process_guid)?), Expected::Meets(precondition)).await
     }
 
     /// One desired LRP, or `NotFound` or `Corrupt`.
@@ -118,7 +120,7 @@ impl Lrps {
     pub async fn report_actual_lrp_as_starting(&self, instance: &Instance) -> Result<ActualLrp> {
         instance.validate()?;
         let instance = instance.clone();
-        self.core.decide_lrp(move |tx| actual::claim(tx, &instance, false)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::claim(tx, &instance, false)).await
     }
 
     /// Claims an index as the planner does: only if the cell is present, untainted, of the process's stack and
@@ -126,14 +128,14 @@ impl Lrps {
     pub async fn place_actual_lrp(&self, instance: &Instance) -> Result<ActualLrp> {
         instance.validate()?;
         let instance = instance.clone();
-        self.core.decide_lrp(move |tx| actual::claim(tx, &instance, true)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::claim(tx, &instance, true)).await
     }
 
     /// Says that an instance runs. It takes the index over from a mere claim, and creates the record if there is none.
     pub async fn report_actual_lrp_as_running(&self, instance: &Instance, report: &RunReport) -> Result<ActualLrp> {
         Checks::default().include(instance).include(report).finish()?;
         let (instance, report) = (instance.clone(), report.clone());
-        self.core.decide_lrp(move |tx| actual::run(tx, &instance, &report)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::run(tx, &instance, &report)).await
     }
 
     /// Says that an instance died. Returns the record with the crash counted, or none if the
@@ -141,14 +143,14 @@ impl Lrps {
     pub async fn crash_actual_lrp(&self, instance: &Instance, reason: &str) -> Result<Option<ActualLrp>> {
         instance.validate()?;
         let (instance, reason) = (instance.clone(), reason.to_owned());
-        self.core.decide_lrp(move |tx| actual::crash(tx, &instance, &reason)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::crash(tx, &instance, &reason)).await
     }
 
     /// Takes all that a cell has to say of an instance, in one write. It is safe to repeat.
     pub async fn report_instance(&self, report: &InstanceReport) -> Result<ReportReceipt> {
         report.validate()?;
         let report = report.clone();
-        self.core.decide_lrp(move |tx| report::take(tx, &report)).await
+        self.core.decide::<LrpFamily, _>(move |tx| report::take(tx, &report)).await
     }
 
     /// How placed instances last ended. Filters: `process_guid`, `index`, `domain` and `cell_id`.
@@ -159,14 +161,14 @@ impl Lrps {
     /// Notes on an unclaimed record why no cell was found for it. Returns none if there is no record.
     pub async fn fail_placement(&self, process_guid: &str, index: u32, reason: &str) -> Result<Option<ActualLrp>> {
         let (guid, reason) = (Id::from(checked_guid(process_guid)?), reason.to_owned());
-        self.core.decide_lrp(move |tx| actual::fail_placement(tx, &guid, index, &reason)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::fail_placement(tx, &guid, index, &reason)).await
     }
 
     /// Asks for a replacement for an instance on a draining cell. Ask every 10 seconds until told to destroy it.
     pub async fn evacuate_actual_lrp(&self, instance: &Instance) -> Result<Evacuation> {
         instance.validate()?;
         let instance = instance.clone();
-        self.core.decide_lrp(move |tx| actual::evacuate(tx, &instance)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::evacuate(tx, &instance)).await
     }
 
     /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one copy.
@@ -174,21 +176,19 @@ impl Lrps {
     /// A fleet's server that is spoken for only drains; a stop request ends it at once.
     pub async fn retire_actual_lrp(&self, process_guid: &str, index: u32) -> Result<()> {
         let guid = Id::from(checked_guid(process_guid)?);
-        self.core.decide_lrp(move |tx| stop::retire_slot(tx, &guid, index)).await
+        self.core.decide::<LrpFamily, _>(move |tx| stop::retire_slot(tx, &guid, index)).await
     }
 
     /// Deletes a record that has a holder. One that is gone already is fine.
     pub async fn remove_actual_lrp(&self, lrp: &ActualLrp) -> Result<()> {
-        let unheld = || Error::invalid("instance_guid", "is required; retire a record that has no holder");
-        let instance_guid = lrp.instance_guid.as_deref().ok_or_else(unheld)?;
-        self.remove_actual_lrp_for_index(&lrp.process_guid, lrp.index, instance_guid).await
+        self.remove_actual_lrp_for_index(&lrp.process_guid, lrp.index, lrp.removable_instance()?).await
     }
 
     /// Deletes the record that an instance holds, whatever its presence. No such record is fine.
     pub async fn remove_actual_lrp_for_index(&self, process_guid: &str, index: u32, instance_guid: &str) -> Result<()> {
         Checks::default().id("process_guid", process_guid).id("instance_guid", instance_guid).finish()?;
         let (guid, instance_guid) = (Id::from(process_guid), instance_guid.to_owned());
-        self.core.decide_lrp(move |tx| actual::remove(tx, &guid, index, &instance_guid)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::remove(tx, &guid, index, &instance_guid)).await
     }
 
     /// Actual LRPs of every presence. All of a query's filters apply.
@@ -209,10 +209,7 @@ impl Lrps {
 
     /// Running actual LRPs, suspect and evacuating ones included.
     pub async fn get_running_actual_lrps(&self, query: &Query) -> Result<Listing<ActualLrp>> {
-        if !query.wants_state(ActualState::Running.as_str()) {
-            return Err(Error::invalid("state", "must be running, or unset"));
-        }
-        list(&self.core, &query.clone().state(ActualState::Running)).await
+        list(&self.core, &query.only_running()?).await
     }
 
     /// One process's running actual LRPs.
@@ -222,8 +219,7 @@ impl Lrps {
 
     /// One record for each index: the running one if there is one, else the ordinary one, else the suspect.
     pub async fn instance_status(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
-        let all = list::<Representative>(&self.core, &Query::all().process_guid(process_guid)).await?;
-        Ok(Listing::new(all.revision, all.items.into_iter().map(|row| row.0).collect(), all.unreadable, None))
+        Ok(list::<Representative>(&self.core, &Query::all().process_guid(process_guid)).await?.map(|row| row.0))
     }
 }
 
@@ -233,17 +229,17 @@ impl Lrps {
     pub async fn request_stop_lrp_instance(&self, request: &StopRequest) -> Result<()> {
         request.validate()?;
         let request = request.clone();
-        self.core.decide_lrp(move |tx| stop::request(tx, &request)).await
+        self.core.decide::<LrpFamily, _>(move |tx| stop::request(tx, &request)).await
     }
 
     /// Validates every request, then writes each. This is not atomic: after an error with an unknown
     /// outcome some may have been written, and it is safe to repeat them all.
     pub async fn request_stop_lrp_instances(&self, requests: &[StopRequest]) -> Result<()> {
         Checks::default().each("", requests).finish()?;
-        let admission = self.core.admit()?;
-        let rules = requests.iter().cloned().map(|request| move |tx: &mut Tx<'_>| stop::request(tx, &request));
-        let mut results = self.core.submit_each(&self.core.owners.lrps, &admission, rules.collect());
-        while let Some(result) = results.next().await {
+        let permit = self.core.admit()?;
+        let rules = requests.iter().cloned().map(|request| ((), move |tx: &mut Tx<'_>| stop::request(tx, &request)));
+        let mut results = self.core.submit_each::<LrpFamily, _, _>(&permit, rules.collect());
+        while let Some(((), result)) = results.next().await {
             result.map_err(|error| error.with_unknown_outcome(requests.len() > 1))?;
         }
         Ok(())
@@ -253,7 +249,7 @@ impl Lrps {
     pub async fn resolve_stop_lrp_instance(&self, request: &StopRequest) -> Result<()> {
         request.validate()?;
         let request = request.clone();
-        self.core.decide_lrp(move |tx| stop::resolve(tx, &request)).await
+        self.core.decide::<LrpFamily, _>(move |tx| stop::resolve(tx, &request)).await
     }
 
     /// Requests that have not expired. Filters: `process_guid`, `index`, `domain` and `cell_id`.
@@ -281,11 +277,11 @@ impl Lrps {
 
     /// Runs one convergence pass over LRPs now. It is safe beside the daemon's, since every write is conditional.
     pub async fn converge_lrps(&self) -> Result<ConvergenceReport> {
-        Ok(pass::run(&self.core, &self.core.admit()?, Scope::Everything, None).await?.report)
+        self.core.request::<LrpFamily>(false).await
     }
 
     /// Reports what a pass would do now, and writes nothing.
     pub async fn converge_lrps_dry_run(&self) -> Result<ConvergenceReport> {
-        pass::dry_run(&self.core).await
+        self.core.request::<LrpFamily>(true).await
     }
 }

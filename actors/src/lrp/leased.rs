@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use trimtab_schemas::Result;
-use trimtab_schemas::stored::{Key, Kind};
+use trimtab_schemas::stored::Key;
 
-use crate::backend::{Fault, LeaseId};
-use crate::core::Core;
-use crate::tx::{Lifetime, Tx};
+use crate::lrp::{LrpFamily, Owned, Writes};
+use trimtab_engine::Core;
+use trimtab_engine::backend::{Fault, LeaseId};
+use trimtab_engine::{Lifetime, Tx};
 
 /// Puts `record` for `ttl` from now, or for ever without one, together with whatever `also` writes.
 ///
 /// An unchanged record only has its lease renewed, which writes nothing. `same_ttl` says whether a
 /// stored record's lease is of the length wanted, and `may_replace` whether it may give way to `record`.
-pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send + 'static>(
+pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send + 'static>(
     core: &Core,
     key: Key,
     record: R,
@@ -22,11 +23,14 @@ pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send 
     may_replace: fn(&R, &R) -> Result<()>,
     mut also: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let admission = core.admit_renewal()?;
+    let permit = core.admit_renewal()?;
     let lease = match ttl {
         Some(ttl) => {
-            let stored =
-                core.current().await?.entry(&key).and_then(|entry| Some((entry.as_kind::<R>()?.clone(), entry.lease)));
+            let stored = core
+                .current()
+                .await?
+                .entry(&key)
+                .and_then(|entry| Some((entry.record_as::<R>()?.clone(), entry.lease)));
             // A caller who is refused must not keep the lease alive.
             stored.iter().try_for_each(|(stored, _)| may_replace(stored, &record))?;
             let held = stored.and_then(|(stored, lease)| lease.filter(|_| same_ttl(&stored)));
@@ -38,12 +42,12 @@ pub(super) async fn renew<R: Kind + Clone + PartialEq + Send + 'static, T: Send 
         let stored = tx.get::<R>(&key).ok().flatten();
         stored.iter().try_for_each(|stored| may_replace(stored, &record))?;
         let unchanged = stored.as_deref() == Some(&record);
-        if !unchanged || tx.world.snapshot.entry(&key).is_some_and(|entry| entry.lease != lease) {
+        if !unchanged || tx.unguarded().entry(&key).is_some_and(|entry| entry.lease != lease) {
             tx.put_for(key.clone(), record.clone(), lease.map_or(Lifetime::Durable, Lifetime::Lease));
         }
         also(tx)
     };
-    Ok(core.submit(&core.owners.lrps, admission, rule).await?.reply)
+    Ok(core.submit::<LrpFamily, _>(permit, rule).await?.reply)
 }
 
 /// Renews `held`, or grants a new lease if there is none or it has ended.

@@ -5,14 +5,25 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use trimtab_schemas::stored::{Collection, Id, Key, Slot};
-use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, RuleCounts, SlotId, Timestamp};
+use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, Error, RuleCounts, SlotId, Timestamp};
 
-use super::pass::Scope;
 use super::rules::backoff::restart_due;
 use super::rules::converge::{self, Order};
 use super::rules::fleet::{self, FleetPlan};
 use super::rules::{desired, ends};
-use crate::tx::{Decision, Tx, World};
+use crate::lrp::Writes;
+use crate::reads::Reads;
+use trimtab_engine::panics;
+use trimtab_engine::{Decision, Tx, World};
+
+/// What a pass looks at.
+#[derive(PartialEq, Eq)]
+pub(super) enum Scope {
+    Everything,
+    /// What these cells hold.
+    Cells(BTreeSet<Id>),
+    Processes(BTreeSet<Id>),
+}
 
 /// One conditional write.
 pub(super) struct Step {
@@ -28,6 +39,8 @@ pub(super) struct Plan {
     pub(super) report: ConvergenceReport,
     /// For each process with a restart or the end of a claim to come, when the first is due.
     pub(super) restarts: Vec<(Id, Timestamp)>,
+    /// The processes for which a rule failed.
+    pub(super) failures: Vec<(Id, Error)>,
 }
 
 struct Planner<'a> {
@@ -84,7 +97,7 @@ impl<'a> Planner<'a> {
         };
         let is_claimed = |slot: &Arc<Slot>| slot.records.iter().any(|record| record.state == ActualState::Claimed);
         let whole = held.iter().filter_map(|(key, entry)| {
-            key.id().filter(|guid| entry.as_kind().is_some_and(is_claimed) || is_fleet(guid))
+            key.id().filter(|guid| entry.record_as().is_some_and(is_claimed) || is_fleet(guid))
         });
         let whole = BTreeSet::from_iter(whole);
         for key in held.keys() {
@@ -97,6 +110,12 @@ impl<'a> Planner<'a> {
     }
 
     fn process(&mut self, guid: &Id) {
+        if let Err(panic) = panics::catch(|| self.whole_process(guid)) {
+            self.plan.failures.push((guid.clone(), panic));
+        }
+    }
+
+    fn whole_process(&mut self, guid: &Id) {
         let snapshot = self.world.snapshot;
         let stored = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
         let desired = stored.as_ref().ok().copied().flatten();
@@ -109,9 +128,9 @@ impl<'a> Planner<'a> {
         for (index, entry) in snapshot.slots(guid, 0) {
             (unseen..index.min(dense)).for_each(|missing| self.slot(guid, missing, Order::Keep));
             unseen = index.saturating_add(1);
-            let Some(slot) = entry.as_kind::<Slot>() else { continue };
+            let Some(slot) = entry.record_as::<Slot>() else { continue };
             let wanted = desired.filter(|desired| desired.wants(index));
-            self.survey(slot, wanted.is_some());
+            self.report_on(slot, wanted.is_some());
             let kept = wanted.is_some() && order(index) == Order::Keep;
             if stored.is_ok() && !(kept && converge::is_at_rest(self.world, slot, |cell| !self.is_known_absent(cell))) {
                 self.slot(guid, index, order(index));
@@ -154,7 +173,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Notes what the report says of a slot as it was found.
-    fn survey(&mut self, slot: &'a Slot, wanted: bool) {
+    fn report_on(&mut self, slot: &'a Slot, wanted: bool) {
         for record in &slot.records {
             self.absent.extend(record.cell_id.as_deref().filter(|cell| self.is_known_absent(cell)));
             let report = &mut self.plan.report;
@@ -168,8 +187,10 @@ impl<'a> Planner<'a> {
 
     fn slot(&mut self, guid: &Id, index: u32, order: Order) {
         let mut tx = Tx::new(self.world, self.random.u64(..));
-        // Unreadable slots and desired records are the only errors, and are left alone.
-        let Ok(converged) = converge::slot(&mut tx, guid, index, order) else { return };
+        let converged = match converge::slot(&mut tx, guid, index, order) {
+            Ok(converged) => converged,
+            Err(error) => return self.plan.failures.push((guid.clone(), error)),
+        };
         self.plan.report.held_back += u64::from(converged.held_back_by.is_some());
         self.stale_domains.extend(converged.held_back_by);
         self.add(guid, tx, converged.rules);

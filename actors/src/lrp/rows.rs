@@ -1,13 +1,14 @@
 //! How the family's records appear in listings.
 
-use trimtab_schemas::stored::{CellRecord, Collection, Key, Kind, Record, Slot};
+use trimtab_schemas::stored::{CellRecord, Collection, Key, Record, Slot, Stored};
 use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, InstanceEnd, Query, StopRequest};
 
-use crate::listing::{Listed, passes};
-use crate::snapshot::Snapshot;
+use crate::listing::{KeyedBy, Listed, passes};
+use trimtab_engine::Snapshot;
 
 impl Listed for DesiredLrp {
     const COLLECTION: Collection = Collection::Desired;
+    const KEYED_BY: KeyedBy = KeyedBy::Process;
     const FILTERS: &[&str] = &["process_guid", "domain"];
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
@@ -18,6 +19,7 @@ impl Listed for DesiredLrp {
 
 impl Listed for ActualLrp {
     const COLLECTION: Collection = Collection::Slot;
+    const KEYED_BY: KeyedBy = KeyedBy::Process;
     const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id", "state", "presence"];
     const STATES: &[&str] = ActualState::NAMES;
 
@@ -38,6 +40,7 @@ pub(super) struct Representative(pub(super) ActualLrp);
 
 impl Listed for Representative {
     const COLLECTION: Collection = Collection::Slot;
+    const KEYED_BY: KeyedBy = KeyedBy::Process;
     const FILTERS: &[&str] = &["process_guid"];
 
     fn rows(_: &Snapshot, record: &Record, _: &Query, rows: &mut Vec<Self>) {
@@ -47,6 +50,7 @@ impl Listed for Representative {
 
 impl Listed for StopRequest {
     const COLLECTION: Collection = Collection::Stop;
+    const KEYED_BY: KeyedBy = KeyedBy::Process;
     const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id"];
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
@@ -59,6 +63,7 @@ impl Listed for StopRequest {
 
 impl Listed for InstanceEnd {
     const COLLECTION: Collection = Collection::End;
+    const KEYED_BY: KeyedBy = KeyedBy::Process;
     const FILTERS: &[&str] = &["process_guid", "index", "domain", "cell_id"];
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
@@ -73,6 +78,7 @@ impl Listed for InstanceEnd {
 
 impl Listed for Cell {
     const COLLECTION: Collection = Collection::Cell;
+    const KEYED_BY: KeyedBy = KeyedBy::Other;
     const FILTERS: &[&str] = &["cell_id"];
 
     fn rows(snapshot: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
@@ -86,6 +92,7 @@ impl Listed for Cell {
 
 impl Listed for Domain {
     const COLLECTION: Collection = Collection::Domain;
+    const KEYED_BY: KeyedBy = KeyedBy::Other;
     const FILTERS: &[&str] = &["domain"];
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {

@@ -4,26 +4,28 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
-use trimtab_lua::LuaPool;
+
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
     Applied, Error, ErrorCode, Interpreter, Object, ObjectKey, Observation, Precondition, Result, with_status_of,
 };
 
+use super::ObjectFamily;
+use super::rules::{self, called};
 use super::scripts::Scripts;
-use super::{interpreters, rules};
-use crate::backend::Expect;
-use crate::commit::command::Admission;
-use crate::core::Core;
-use crate::daemon::election::{Term, fenced};
+use super::{LuaPool, interpreters};
 use crate::lrp::desire::follow_up;
-use crate::snapshot::Snapshot;
+use trimtab_engine::Permit;
+use trimtab_engine::Snapshot;
+use trimtab_engine::backend::Expect;
+use trimtab_engine::{Core, Tx};
 
 /// Each lost attempt means that another process's write landed, and costs the scripts again.
 const ATTEMPTS_MAX: usize = 64;
 
 /// What a store's edits share.
-pub(crate) struct Scripting {
+pub(super) struct Scripting {
+    pub(super) pool: LuaPool,
     /// This process's edits of one object take turns, so that only other processes can make them run scripts twice.
     turns: DashMap<Key, Arc<Mutex<()>>>,
     /// Convergence leaves most of the pool to callers.
@@ -37,8 +39,8 @@ struct Turn<'a> {
 }
 
 impl Scripting {
-    pub(crate) fn new(pool: &LuaPool) -> Self {
-        Self { turns: DashMap::new(), background: Semaphore::new(pool.size().div_ceil(3)) }
+    pub(super) fn new(pool: LuaPool) -> Self {
+        Self { turns: DashMap::new(), background: Semaphore::new(pool.size().div_ceil(3)), pool }
     }
 
     async fn turn<'a>(&'a self, key: &'a Key) -> Turn<'a> {
@@ -66,10 +68,6 @@ pub(super) enum Edit {
     Refresh,
 }
 
-pub(super) fn called(key: &ObjectKey) -> String {
-    format!("the object {key}")
-}
-
 /// `stored` with the document of `other`.
 fn with_document(stored: &Object, other: Object) -> Object {
     let mut new = stored.clone();
@@ -81,6 +79,7 @@ async fn edited(scripts: &Scripts<'_>, stored: &Object, edit: &Edit) -> Result<O
     let mut new = stored.clone();
     match edit {
         Edit::Put(given, Precondition::None) => {
+            rules::must_not_be_deleted(stored)?;
             let desired = Object::new(with_status_of(&stored.document, given.document.clone()))?;
             new = with_document(stored, scripts.retain(&desired, stored).await?.unwrap_or(desired));
         }
@@ -102,7 +101,7 @@ async fn prepare(
 ) -> Result<(Option<Arc<Object>>, Object)> {
     let stored = snapshot.get::<Object>(&key.stored()).map(|stored| stored.cloned());
     let stored = match edit {
-        Edit::Put(given, demand) => match demand.admit(stored, called(key))? {
+        Edit::Put(given, precondition) => match precondition.admit(stored, called(key))? {
             Some(stored) => stored,
             None => {
                 let mut new = (**given).clone();
@@ -123,32 +122,31 @@ async fn prepare(
     Ok((Some(stored), new))
 }
 
-/// With a `term`, the write depends on this process still leading.
-pub(super) async fn run(
-    core: &Core,
-    admission: &Admission,
-    key: &ObjectKey,
-    edit: Edit,
-    term: Option<&Term>,
-) -> Result<Applied<Object>> {
-    let stored_key = key.stored();
-    let turn = core.within_deadline(async { Ok(core.scripting.turn(&stored_key).await) }).await?;
+pub(super) async fn run(core: &Core, permit: &Permit, key: &ObjectKey, edit: Edit) -> Result<Applied<Arc<Object>>> {
+    let (stored_key, scripting) = (key.stored(), &core.controller::<ObjectFamily>().scripting);
+    let turn = core.within_deadline(async { Ok(scripting.turn(&stored_key).await) }).await?;
+    // The leader's next pass over processes settles what its own refreshes change.
+    let is_leaders_own = matches!(edit, Edit::Refresh) && core.term().is_some();
     for _ in 0..ATTEMPTS_MAX {
         let snapshot = core.current().await?;
         let scripts =
-            Scripts { pool: &core.settings.lua, set: interpreters::of_kind(&snapshot, key.api_version(), key.kind()) };
+            Scripts { pool: &scripting.pool, set: interpreters::of_kind(&snapshot, key.api_version(), key.kind()) };
+        #[cfg(not(feature = "lua"))]
+        if scripts.set.iter().next().is_some() {
+            return Err(super::no_lua::unsupported());
+        }
         let (old, new) = core.within_deadline(prepare(&snapshot, &scripts, key, &edit)).await?;
         let inputs = interpreters::witnesses(&scripts.set).chain([stored_key.clone()]);
         let seen: Vec<(Expect, Key)> = inputs.map(|key| (Expect::Revision(snapshot.revision_of(&key)), key)).collect();
-        let rule = fenced(term, move |tx| {
+        let rule = move |tx: &mut Tx<'_>| {
             let stands = seen.iter().all(|(expect, key)| tx.check(key, *expect));
-            Ok(stands.then(|| (rules::save(tx, old.as_deref(), new.clone()), tx.has_writes())))
-        });
-        let mut done = core.submit(&core.owners.objects, admission.clone(), rule).await?;
+            Ok(stands.then(|| (rules::save(tx, old.as_ref(), new.clone()), tx.has_writes())))
+        };
+        let mut done = core.submit::<ObjectFamily, _>(permit.clone(), rule).await?;
         if let Some((applied, wrote)) = done.reply.take() {
             drop(turn);
-            if let Some(guid) = applied.record.process_guid.as_deref().filter(|_| wrote && term.is_none()) {
-                follow_up(core, admission, &guid.into(), &done, false).await;
+            if let Some(guid) = applied.record.process_guid.as_deref().filter(|_| wrote && !is_leaders_own) {
+                follow_up(core, permit, &guid.into(), &done, false).await;
             }
             return Ok(applied);
         }

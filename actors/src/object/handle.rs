@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use trimtab_schemas::check::{Validate, checked_dotted_id};
-use trimtab_schemas::stored::{Collection, Kind, Record};
+use trimtab_schemas::event::streams;
 use trimtab_schemas::{
-    Applied, Error, InterpretRequest, Interpretation, Interpreter, Labels, Listing, Object, ObjectKey, Observation,
-    Precondition, Query, Result, WatchOptions,
+    Applied, Error, InterpretRequest, Interpretation, Interpreter, Listing, Object, ObjectKey, ObjectWrite,
+    Observation, Precondition, Query, Result, WatchOptions,
 };
 
+use super::ObjectFamily;
 use super::edit::{self, Edit};
 use super::{interpreters, rules};
-use crate::Watch;
-use crate::core::Core;
-use crate::listing::{Listed, list, passes};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::listing::list;
+use trimtab_engine::Watch;
+use trimtab_engine::{Core, even_when_full};
+
+use crate::object::Writes;
+use trimtab_engine::Tx;
 
 /// Users' own kinds: the interpreters that explain them, and their objects.
 ///
@@ -24,14 +26,7 @@ use crate::tx::Tx;
 /// call, and nothing is written. Any other marks the object, in [`Object::errors`].
 #[derive(Clone)]
 pub struct Objects {
-    core: Core,
-}
-
-impl Core {
-    /// The handle for interpreters and users' objects.
-    pub fn objects(&self) -> Objects {
-        Objects { core: self.clone() }
-    }
+    pub(crate) core: Core,
 }
 
 /// Interpreters. Every later call, in any process, uses a changed one; convergence runs it on the stored objects.
@@ -45,12 +40,12 @@ impl Objects {
     pub async fn put_interpreter_if(
         &self,
         interpreter: &Interpreter,
-        demand: Precondition,
+        precondition: Precondition,
     ) -> Result<Applied<Interpreter>> {
-        let (core, admission) = (&self.core, self.core.admit()?);
-        core.within_deadline(core.settings.lua.check_interpreter(interpreter)).await?;
+        let (core, permit) = (&self.core, self.core.admit()?);
+        core.within_deadline(self.pool().check_interpreter(interpreter)).await?;
         let new = Arc::new(interpreter.clone());
-        Ok(core.submit(&core.owners.objects, admission, move |tx| interpreters::put(tx, &new, demand)).await?.reply)
+        Ok(core.submit::<ObjectFamily, _>(permit, move |tx| interpreters::put(tx, &new, precondition)).await?.reply)
     }
 
     /// Deletes an interpreter, and says whether there was one.
@@ -59,9 +54,9 @@ impl Objects {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_interpreter_if(&self, name: &str, demand: Precondition) -> Result<bool> {
+    pub async fn delete_interpreter_if(&self, name: &str, precondition: Precondition) -> Result<bool> {
         let (key, what) = (interpreters::key(checked_dotted_id("name", name)?), interpreters::called(name));
-        self.core.decide(&self.core.owners.objects, move |tx| tx.delete_if::<Interpreter>(&key, demand, &what)).await
+        self.core.decide::<ObjectFamily, _>(move |tx| tx.delete_if::<Interpreter>(&key, precondition, &what)).await
     }
 
     /// One interpreter, or `NotFound` or `Corrupt`.
@@ -79,11 +74,11 @@ impl Objects {
     /// Runs one operation with the stored scripts, on an object that need not be stored. It writes nothing.
     pub async fn interpret(&self, request: &InterpretRequest) -> Result<Interpretation> {
         request.validate()?;
-        let (core, _admission) = (&self.core, self.core.admit()?);
+        let (core, _permit) = (&self.core, self.core.admit()?);
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| request.object[field].as_str().unwrap_or_default());
         let set = interpreters::of_kind(&*core.current().await?, api_version, kind);
-        core.within_deadline(core.settings.lua.interpret(&set, request)).await
+        core.within_deadline(self.pool().interpret(&set, request)).await
     }
 }
 
@@ -95,9 +90,9 @@ impl Objects {
     }
 
     /// The same, as a compare-and-swap. With a tag the document is stored as it is, and `Retain` does not run.
-    pub async fn put_if(&self, document: &Value, demand: Precondition) -> Result<Applied<Object>> {
+    pub async fn put_if(&self, document: &Value, precondition: Precondition) -> Result<Applied<Object>> {
         let given = Object::new(document.clone())?;
-        self.edit(&given.key.clone(), Edit::Put(Box::new(given), demand)).await
+        self.edit(&given.key.clone(), Edit::Put(Box::new(given), precondition)).await
     }
 
     /// Has `ReviseReplica` write a count into the document, or fails with `NotConfigured`.
@@ -118,79 +113,69 @@ impl Objects {
 
     async fn edit(&self, key: &ObjectKey, edit: Edit) -> Result<Applied<Object>> {
         key.validate()?;
-        edit::run(&self.core, &self.core.admit()?, key, edit, None).await
+        let Applied { record, effect, .. } = edit::run(&self.core, &self.core.admit()?, key, edit).await?;
+        Ok(Applied::new(Arc::unwrap_or_clone(record), effect))
     }
 
-    /// Deletes an object, and says whether there was one. Its process keeps its count, which is the user's again.
+    fn pool(&self) -> &super::LuaPool {
+        &self.core.controller::<ObjectFamily>().scripting.pool
+    }
+
+    /// Deletes an object with what it owns, and says whether there was one. One that has finalizers is only marked,
+    /// and goes when the last is removed. A process that it only scales keeps its count, which is the user's again.
     pub async fn delete(&self, key: &ObjectKey) -> Result<bool> {
         self.delete_if(key, Precondition::None).await
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_if(&self, key: &ObjectKey, demand: Precondition) -> Result<bool> {
+    pub async fn delete_if(&self, key: &ObjectKey, precondition: Precondition) -> Result<bool> {
         key.validate()?;
-        let (stored, what) = (key.stored(), edit::called(key));
-        let rule = move |tx: &mut Tx<'_>| {
-            let process = tx.get::<Object>(&stored).ok().flatten().and_then(|object| object.process_guid.clone());
-            Ok((tx.delete_if::<Object>(&stored, demand, &what)?, process))
+        let (core, stored) = (&self.core, key.stored());
+        let rule = move |tx: &mut Tx<'_>| rules::delete(tx, &stored, precondition);
+        // On a full database only the object goes, and the controllers do the rest.
+        let attempt = |cascades: bool| {
+            let rule = rule.clone();
+            async move {
+                match cascades {
+                    true => super::commit(core, core.admit()?, rule).await,
+                    false => core.decide::<ObjectFamily, _>(rule).await,
+                }
+            }
         };
-        let (existed, process) = self.core.decide(&self.core.owners.objects, rule).await?;
-        // A step of its own, so that deleting works on a full database. If it fails, convergence does it.
-        if let Some(guid) = process {
-            let _ = self
-                .core
-                .decide(&self.core.owners.objects, move |tx| rules::free_if_forsaken(tx, &guid.as_str().into()))
-                .await;
-        }
-        Ok(existed)
+        even_when_full(attempt).await
     }
 
     /// One object, or `NotFound` or `Corrupt`.
     pub async fn get(&self, key: &ObjectKey) -> Result<Object> {
         key.validate()?;
-        self.core.read(&key.stored(), || Error::not_found(edit::called(key))).await
+        self.get_shared(key).await.map(Arc::unwrap_or_clone)
     }
 
-    /// Objects. Filters: `api_version`, `kind`, `namespace`, `name`, `labels` and `process_guid`.
+    /// Objects. Filters: `api_version`, `kind`, `object_type`, `namespace`, `name`, `labels` and `process_guid`.
     pub async fn list(&self, query: &Query) -> Result<Listing<Object>> {
-        list(&self.core, query).await
+        Ok(self.list_shared(query).await?.map(Arc::unwrap_or_clone))
     }
 
     /// Follows interpreters and objects.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(&[Collection::Interpreter, Collection::Object])?).await
+        self.core.watch(options.within(streams::OBJECTS)?).await
     }
 }
 
-fn is_wanted(query: &Query, (api_version, kind): (&str, &str), name: &str, labels: impl FnOnce() -> Labels) -> bool {
-    passes(query.api_version.as_deref(), api_version)
-        && passes(query.kind.as_deref(), kind)
-        && passes(query.name.as_deref(), name)
-        && query.labels.as_ref().is_none_or(|selector| selector.matches(&labels()))
-}
-
-impl Listed for Interpreter {
-    const COLLECTION: Collection = Collection::Interpreter;
-    const FILTERS: &[&str] = &["name", "labels", "api_version", "kind"];
-
-    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
-        let wanted =
-            Self::from_record(record).filter(|one| is_wanted(query, one.target(), one.name(), || one.labels()));
-        rows.extend(wanted.map(|one| (**one).clone()));
+/// What typed kinds are built on. These copy no document.
+#[doc(hidden)]
+impl Objects {
+    pub async fn write(&self, write: ObjectWrite, precondition: Precondition) -> Result<Applied<Arc<Object>>> {
+        let (core, new) = (&self.core, write.into_object()?);
+        super::commit(core, core.admit()?, move |tx| rules::write(tx, new.clone(), precondition)).await
     }
-}
 
-impl Listed for Object {
-    const COLLECTION: Collection = Collection::Object;
-    const FILTERS: &[&str] = &["api_version", "kind", "namespace", "name", "labels", "process_guid"];
+    /// The key must be valid.
+    pub async fn get_shared(&self, key: &ObjectKey) -> Result<Arc<Object>> {
+        self.core.current().await?.get(&key.stored())?.cloned().ok_or_else(|| Error::not_found(rules::called(key)))
+    }
 
-    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
-        let wanted = Self::from_record(record).filter(|one| {
-            passes(query.namespace.as_deref(), one.key.namespace())
-                && passes(query.process_guid.as_ref(), one.process_guid.as_ref())
-        });
-        let wanted = wanted
-            .filter(|one| is_wanted(query, (one.key.api_version(), one.key.kind()), one.key.name(), || one.labels()));
-        rows.extend(wanted.map(|one| (**one).clone()));
+    pub async fn list_shared(&self, query: &Query) -> Result<Listing<Arc<Object>>> {
+        list(&self.core, query).await
     }
 }

@@ -1,11 +1,18 @@
-//! Stores an object with all that follows from its scripts' answers: missing dependencies, and its process's count.
+//! Writes and deletes objects, with all that follows from their scripts' answers: missing dependencies, and a process's count.
 
+use std::sync::Arc;
+
+use crate::owners;
+use trimtab_engine::owns::next_version;
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{Applied, Dependency, Object, ObjectKey, Operation, Result, ScaledBy};
+use trimtab_schemas::{
+    Applied, Dependency, Effect, Error, ErrorCode, Object, ObjectKey, Operation, Precondition, Result, ScaledBy, Tag,
+};
 
 use crate::lrp::rules::scaler::Scaler;
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::object::Writes;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 fn scaler(key: &ObjectKey) -> Scaler {
     Scaler { by: ScaledBy::Object, key: key.to_string() }
@@ -20,7 +27,7 @@ fn is_met(snapshot: &Snapshot, dependency: &Dependency, namespace: &str) -> bool
         let neighbours = snapshot
             .from(place.clone())
             .take_while(|(key, _)| matches!(key, Key::Object(..)) && key.ids()[..2] == place.ids()[..2]);
-        neighbours.filter_map(|(_, entry)| entry.as_kind::<Object>()).any(|other| dependency.selects(&other.labels()))
+        neighbours.filter_map(|(_, entry)| entry.record_as::<Object>()).any(|other| dependency.selects(&other.labels()))
     })
 }
 
@@ -41,14 +48,70 @@ fn scale_process(tx: &mut Tx<'_>, object: &Object, guid: &str) -> Result<(), Str
     }
 }
 
-pub(super) fn save(tx: &mut Tx<'_>, old: Option<&Object>, mut new: Object) -> Applied<Object> {
-    let is_missing = |dependency: &&Dependency| !is_met(tx.world.snapshot, dependency, new.key.namespace());
+pub(super) fn save(tx: &mut Tx<'_>, old: Option<&Arc<Object>>, mut new: Object) -> Applied<Arc<Object>> {
+    let is_missing = |dependency: &&Dependency| !is_met(tx.unguarded(), dependency, new.key.namespace());
     new.missing_dependencies = new.dependencies.iter().filter(is_missing).cloned().collect();
-    if let Some(guid) = old.and_then(claimed_process).filter(|guid| claimed_process(&new) != Some(guid)) {
+    if let Some(guid) = old.and_then(|old| claimed_process(old)).filter(|guid| claimed_process(&new) != Some(guid)) {
         scaler(&new.key).release(tx, guid);
     }
     new.waiting = new.process_guid.as_ref().and_then(|guid| scale_process(tx, &new, guid).err());
-    tx.put_version(new.key.stored(), old, new)
+    // A document can be large, so the record that is written is shared with the caller, not copied.
+    let Applied { record, effect, .. } = next_version(tx, old.map(|old| &**old), new);
+    if let (Some(old), Effect::Unchanged) = (old, effect) {
+        return Applied::new(old.clone(), effect);
+    }
+    let key = record.key.stored();
+    tx.put(key.clone(), record);
+    Applied::new(tx.get(&key).ok().flatten().expect("it was just written"), effect)
+}
+
+pub(super) fn called(key: &ObjectKey) -> String {
+    format!("the object {key}")
+}
+
+/// A write that has not seen an object's deletion would seem to succeed, and then vanish with it.
+pub(super) fn must_not_be_deleted(stored: &Object) -> Result<()> {
+    let cause = || format!("{} is deleted, and waits for its finalizers", called(&stored.key));
+    stored.deletion_time.map_or(Ok(()), |_| Err(Error::new(ErrorCode::Conflict, cause())))
+}
+
+/// Stores a document as it is, and runs no script. With a tag it also replaces the owner and the finalizers.
+/// Without one it has not seen those, so it only adds to them.
+pub(crate) fn write(tx: &mut Tx<'_>, mut new: Object, precondition: Precondition) -> Result<Applied<Arc<Object>>> {
+    let (key, has_seen) = (new.key.stored(), matches!(precondition, Precondition::Tag(_)));
+    let old = precondition.admit(tx.get::<Object>(&key), format_args!("the object {}", new.key))?;
+    let owner = old.as_ref().and_then(|old| old.owned_by.as_deref()).filter(|_| !has_seen || new.owned_by.is_some());
+    new.owned_by = owners::after_write(tx, owner, new.owned_by.as_deref(), precondition, || called(&new.key))?;
+    let Some(old) = old else { return Ok(save(tx, None, new)) };
+
+    if !has_seen || !new.finalizers.is_subset(&old.finalizers) {
+        must_not_be_deleted(&old)?;
+    }
+    if !has_seen {
+        new.finalizers.extend(old.finalizers.iter().cloned());
+    }
+    new.keep_answers_of(&old);
+    if new.document != old.document {
+        // No interpreter has this version, so the leader of scripts runs them again.
+        new.interpreted_by.values_mut().for_each(|version| *version = Tag::default());
+    }
+    if new.deletion_time.is_some() && new.finalizers.is_empty() {
+        tx.delete(key);
+        return Ok(Applied::new(Arc::new(new), Effect::Changed));
+    }
+    Ok(save(tx, Some(&old), new))
+}
+
+/// Deletes an object, readable or not, or only marks it if it has finalizers. Says whether there was one.
+pub(crate) fn delete(tx: &mut Tx<'_>, key: &Key, precondition: Precondition) -> Result<bool> {
+    let what = ObjectKey::of_stored(key).map(|key| called(&key)).unwrap_or_default();
+    let Some(old) = precondition.admit(tx.get::<Object>(key), &what)?.filter(|old| !old.finalizers.is_empty()) else {
+        return tx.delete_if::<Object>(key, precondition, &what);
+    };
+    let mut new = (*old).clone();
+    new.deletion_time.get_or_insert(tx.now());
+    save(tx, Some(&old), new);
+    Ok(true)
 }
 
 /// Gives a count back to the user if the object that owns it is gone, or no longer names the process.

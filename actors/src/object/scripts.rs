@@ -1,7 +1,7 @@
 //! What a kind's scripts make of an object.
 
+use super::LuaPool;
 use serde_json::Value;
-use trimtab_lua::LuaPool;
 use trimtab_schemas::{
     Error, ErrorCode, Health, InterpretRequest, Interpretation, InterpreterSet, Object, ObjectKey, Observation,
     Operation, Result, StatusItem, look_alike,
@@ -27,6 +27,9 @@ pub(super) fn timed_out(object: &Object) -> bool {
 
 impl Scripts<'_> {
     async fn ask(&self, request: InterpretRequest) -> Result<Interpretation> {
+        if self.set.iter().next().is_none() {
+            return Ok(Interpretation::default());
+        }
         self.pool.interpret(&self.set, &request).await
     }
 

@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, DesiredLrp, PortRange, Result, Strategy};
 
-use super::fit::{self, Misfit};
-use super::index::Usage;
 use crate::lrp::rules::ends::failed_cells;
+use crate::ports::PortIndex;
 use crate::ports::range_named;
-use crate::snapshot::Snapshot;
-use crate::tx::{Tx, World};
+use crate::reads::Reads;
+use crate::room::UsageIndex;
+use crate::room::{self, Misfit, Usage};
+use trimtab_engine::Snapshot;
+use trimtab_engine::{Tx, World};
 
 /// A cell's position in the model.
 pub(super) type CellNumber = usize;
@@ -73,7 +75,7 @@ impl<'a> Cluster<'a> {
             let record = snapshot.get::<CellRecord>(&Key::Cell(id.clone())).ok()??;
             Some(Cell {
                 record,
-                usage: snapshot.placement.usage(id),
+                usage: snapshot.index::<UsageIndex>().of(id),
                 named_ports: BTreeSet::new(),
                 picked_ports: BTreeMap::new(),
             })
@@ -91,8 +93,8 @@ impl<'a> Cluster<'a> {
 
     fn misfit(&self, number: CellNumber, need: &Need<'_>) -> Option<Misfit> {
         let (cell, range) = (&self.cells[number], need.range.min..=need.range.max);
-        let held = |ports| self.snapshot.ports.held(self.id(number), ports);
-        fit::misfit(cell.record, cell.usage, need.lrp).or_else(|| {
+        let held = |ports| self.snapshot.index::<PortIndex>().held(self.id(number), ports);
+        room::misfit(cell.record, cell.usage, need.lrp).or_else(|| {
             let clashes = need
                 .named_ports
                 .iter()
@@ -128,7 +130,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn place(&mut self, need: &Need<'_>, waiting: &[&ActualLrp]) -> (Vec<CellNumber>, String) {
         let (spreads, mut copies) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
-        let slots = self.snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.as_kind::<Slot>());
+        let slots = self.snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>());
         for record in slots.flat_map(|slot| &slot.records).filter(|record| !record.stopping) {
             record.cell_id.as_deref().and_then(|cell| self.find(cell)).into_iter().for_each(|cell| copies[cell] += 1);
         }
@@ -168,6 +170,6 @@ impl<'a> Cluster<'a> {
                 zones.entry(name).or_default().cells.push((merit, Reverse(number)));
             }
         }
-        (chosen, fit::explain(&misfits, need.lrp))
+        (chosen, room::explain(&misfits, need.lrp))
     }
 }

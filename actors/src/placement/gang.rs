@@ -13,6 +13,8 @@ use trimtab_schemas::{
 
 use super::cluster::Need;
 use super::plan::{Action, Planner, short_name};
+use crate::placement::PlacementIndex;
+use crate::reads::Reads;
 use crate::unit::reads;
 
 /// Our groups' uids are this, the tag of the desired LRP that they were made for, and a random part.
@@ -34,7 +36,7 @@ struct Unbound<'a> {
 pub(super) fn plan_all(planner: &mut Planner<'_>) {
     let snapshot = planner.world.snapshot;
     let mut unbound = Vec::new();
-    for key in &snapshot.placement.gangs {
+    for key in &snapshot.index::<PlacementIndex>().gangs {
         if let Some(unit) = UnitKey::of_stored(key) {
             let desired = snapshot.get::<DesiredLrp>(&Key::Desired(unit.name().into()));
             if desired.is_ok_and(|lrp| lrp.is_none_or(|lrp| lrp.gang.is_none() || lrp.domain != unit.namespace())) {
@@ -78,7 +80,7 @@ fn follow_binding<'a>(planner: &mut Planner<'a>, lrp: &'a DesiredLrp, gang: Gang
     let (snapshot, guid) = (planner.world.snapshot, Id::from(lrp.process_guid.as_str()));
     let key = UnitKey::group(&lrp.domain, &lrp.process_guid).stored();
     let slots: Vec<&Slot> =
-        snapshot.slots(&guid, 0).filter_map(|(_, entry)| Some(&**entry.as_kind::<Slot>()?)).collect();
+        snapshot.slots(&guid, 0).filter_map(|(_, entry)| Some(&**entry.record_as::<Slot>()?)).collect();
     let unit = snapshot.get::<UnitRecord>(&key).ok()?.map(|unit| &**unit);
     let group = unit.and_then(|record| record.unit.group.as_ref());
     let need = match Need::of(planner.world, lrp) {

@@ -1,12 +1,12 @@
-//! Placement: a pure planner that finds cells for unclaimed copies, and the loop that carries its plans out.
+//! Placement: a pure planner that finds cells for unclaimed instances, and the controller that carries its plans out.
+//!
+//! It owns no records. It makes the calls that any scheduler could.
 
 mod cluster;
-mod fit;
+mod controller;
 mod gang;
 mod index;
-mod pass;
 mod plan;
 
-pub(crate) use fit::{cells_with_room, must_fit};
-pub(crate) use index::PlacementIndex;
-pub(crate) use pass::run;
+pub(crate) use controller::{DUTY, Placer, add_to};
+use index::PlacementIndex;

@@ -10,7 +10,10 @@ use trimtab_schemas::{
 
 use super::cluster::{CellNumber, Cluster, Need};
 use super::gang;
-use crate::tx::World;
+use crate::placement::PlacementIndex;
+use crate::reads::Reads;
+use trimtab_engine::World;
+use trimtab_engine::election::is_led_by_first_release;
 
 /// Cells lose their presence while no daemon can be reached. They get this long to come back before their copies are replaced.
 const RETURN_GRACE: Duration = Duration::from_secs(3);
@@ -44,7 +47,7 @@ pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
     let (snapshot, random) = (world.snapshot, fastrand::Rng::with_seed(seed));
     let mut planner = Planner { world, cluster: Cluster::of(snapshot), random, plan: Plan::default() };
     gang::plan_all(&mut planner);
-    let slots: Vec<&Key> = snapshot.placement.unclaimed.iter().collect();
+    let slots: Vec<&Key> = snapshot.index::<PlacementIndex>().unclaimed.iter().collect();
     for slots in slots.chunk_by(|a, b| a.id() == b.id()) {
         let desired = slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
         if let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) {
@@ -87,7 +90,7 @@ impl<'a> Planner<'a> {
                 && !(record.stopping || record.draining)
         };
         let guid = Id::from(lrp.process_guid.as_str());
-        let slots = snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.as_kind::<Slot>());
+        let slots = snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>());
         let placed = slots.filter(|slot| slot.records.iter().any(|record| serves(record))).count();
         let room = (lrp.instances as usize).saturating_sub(placed);
         self.plan.is_waiting |= waiting.len() > room;
@@ -110,7 +113,12 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn fail(&mut self, records: &[&ActualLrp], why: &str) {
-        for record in records.iter().filter(|record| record.placement_error.as_deref() != Some(cut_reason(why))) {
+        // A leader of the first release may word the same reason differently, and the two would rewrite it for ever.
+        let may_reword = !is_led_by_first_release(self.world.snapshot);
+        let is_due = |record: &&&ActualLrp| {
+            record.placement_error.as_ref().is_none_or(|old| may_reword && old != cut_reason(why))
+        };
+        for record in records.iter().filter(is_due) {
             let (process_guid, reason) = (record.process_guid.clone(), why.to_owned());
             self.plan.actions.push(Action::Fail { process_guid, index: record.index, reason });
         }

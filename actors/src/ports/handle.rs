@@ -1,16 +1,18 @@
 //! The handle for port ranges and pools.
 
-use trimtab_schemas::check::{Checks, NAME_BYTES_MAX, Validate, checked_dotted_id};
-use trimtab_schemas::stored::{Collection, Id, Kind, Record};
-use trimtab_schemas::{Applied, ErrorCode, Listing, PortHolding, PortPool, PortRange, Query, Result, WatchOptions};
+use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
+use trimtab_schemas::event::streams;
+use trimtab_schemas::stored::{Collection, Id, Record, Stored};
+use trimtab_schemas::{Applied, Listing, PortHolding, PortPool, PortRange, Query, Result, WatchOptions};
 
+use super::PortFamily;
 use super::pool::Wish;
 use super::rules::{self, Holder};
-use crate::Watch;
-use crate::core::Core;
-use crate::listing::{Listed, list, passes};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::listing::{KeyedBy, Listed, list, passes};
+use trimtab_engine::Core;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
+use trimtab_engine::Watch;
 
 /// Durable host ports: one pool for each cell and named range.
 ///
@@ -18,22 +20,7 @@ use crate::tx::Tx;
 /// all of its pools. The pool calls follow the rules of [`Allocator`](crate::Allocator).
 #[derive(Clone)]
 pub struct Ports {
-    core: Core,
-}
-
-impl Core {
-    /// The handle for port ranges and pools.
-    pub fn ports(&self) -> Ports {
-        Ports { core: self.clone() }
-    }
-}
-
-fn holder(cell_id: &str, range: &str, ref_id: &str, id: &str) -> Result<Holder> {
-    let mut checks = Checks::default();
-    checks.typed(ErrorCode::InvalidRequest).dotted_id("cell_id", cell_id).dotted_id("range", range);
-    checks.dotted_id("ref_id", ref_id).require(!id.is_empty(), "id", "must not be empty");
-    checks.bytes("id", id.len(), NAME_BYTES_MAX).finish()?;
-    Ok(Holder { cell: cell_id.into(), range: range.into(), owner: ref_id.into(), id: id.to_owned() })
+    pub(crate) core: Core,
 }
 
 impl Ports {
@@ -41,13 +28,13 @@ impl Ports {
     pub async fn put_range(&self, range: &PortRange) -> Result<Applied<PortRange>> {
         range.validate()?;
         let range = range.clone();
-        self.core.decide(&self.core.owners.ports, move |tx| rules::put_range(tx, &range)).await
+        self.core.decide::<PortFamily, _>(move |tx| rules::put_range(tx, &range)).await
     }
 
     /// Removes a range, or resets `default`, and says whether it was stored. Held ports stay held.
     pub async fn delete_range(&self, name: &str) -> Result<bool> {
         let name = Id::from(checked_dotted_id("name", name)?);
-        self.core.decide(&self.core.owners.ports, move |tx| rules::delete_range(tx, &name)).await
+        self.core.decide::<PortFamily, _>(move |tx| rules::delete_range(tx, &name)).await
     }
 
     /// One range, or `UnknownRange`.
@@ -71,7 +58,7 @@ impl Ports {
         count: usize,
         contiguous: bool,
     ) -> Result<Vec<u16>> {
-        self.grant(holder(cell_id, range, ref_id, id)?, Wish::Any { count, contiguous }).await
+        self.grant(Holder::new(cell_id, range, ref_id, id)?, Wish::Any { count, contiguous }).await
     }
 
     /// Records ports that were chosen elsewhere, and returns them in order.
@@ -83,20 +70,20 @@ impl Ports {
         id: &str,
         ports: &[u16],
     ) -> Result<Vec<u16>> {
-        self.grant(holder(cell_id, range, ref_id, id)?, Wish::these(ports)).await
+        self.grant(Holder::new(cell_id, range, ref_id, id)?, Wish::these(ports)).await
     }
 
     async fn grant(&self, holder: Holder, wish: Wish) -> Result<Vec<u16>> {
         wish.check(&holder.owner, &holder.id)?;
-        // Freeing moves no latch, so only a current read shows which free ports are the lowest.
+        // Freeing moves no guard key, so only a current read shows which free ports are the lowest.
         self.core.current().await?;
-        self.core.decide(&self.core.owners.ports, move |tx| rules::grant(tx, &holder, &wish)).await
+        self.core.decide::<PortFamily, _>(move |tx| rules::grant(tx, &holder, &wish, None)).await
     }
 
     /// Drops a holder, and with the last one frees the owner's ports. An unknown owner or holder is fine.
     pub async fn release(&self, cell_id: &str, range: &str, ref_id: &str, id: &str) -> Result<()> {
-        let holder = holder(cell_id, range, ref_id, id)?;
-        self.core.decide(&self.core.owners.ports, move |tx| rules::release(tx, &holder)).await
+        let holder = Holder::new(cell_id, range, ref_id, id)?;
+        self.core.decide::<PortFamily, _>(move |tx| rules::release(tx, &holder)).await
     }
 
     /// What is free in one pool, and which record holds each of the rest.
@@ -112,7 +99,7 @@ impl Ports {
 
     /// Follows ranges and holdings. The ports of claims and game servers are in those records' events.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(&[Collection::Range, Collection::Holding])?).await
+        self.core.watch(options.within(streams::PORTS)?).await
     }
 
     async fn look<T>(&self, rule: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
@@ -123,6 +110,7 @@ impl Ports {
 
 impl Listed for PortRange {
     const COLLECTION: Collection = Collection::Range;
+    const KEYED_BY: KeyedBy = KeyedBy::Other;
     const FILTERS: &[&str] = &["name"];
     /// The default range may have no key, so all are rows of the one key that every store has.
     const SOURCE: Collection = Collection::Identity;
@@ -134,6 +122,7 @@ impl Listed for PortRange {
 
 impl Listed for PortHolding {
     const COLLECTION: Collection = Collection::Holding;
+    const KEYED_BY: KeyedBy = KeyedBy::Other;
     const FILTERS: &[&str] = &["cell_id"];
 
     fn rows(_: &Snapshot, record: &Record, _: &Query, rows: &mut Vec<Self>) {

@@ -3,14 +3,23 @@
 use std::ops::RangeInclusive;
 
 use imbl::OrdMap;
-use trimtab_schemas::stored::{Decoded, Id};
+use trimtab_engine::Index;
+use trimtab_schemas::stored::{Decoded, Id, Key};
 
 /// Counts each port's holders, because one revision may give a port to one key before it takes it from another.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PortIndex(OrdMap<Id, OrdMap<u16, u32>>);
 
-impl PortIndex {
-    pub(crate) fn update(&mut self, before: Option<&Decoded>, after: Option<&Decoded>) {
+impl Index for PortIndex {
+    fn name(&self) -> &str {
+        "ports"
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        matches!(key, Key::Slot(..) | Key::Server(..) | Key::Holding(..))
+    }
+
+    fn update(&mut self, _: &Key, before: Option<&Decoded>, after: Option<&Decoded>) {
         let [before, after] = [before, after].map(|value| value.map(Decoded::held_ports).unwrap_or_default());
         if before == after {
             return;
@@ -28,7 +37,9 @@ impl PortIndex {
             }
         }
     }
+}
 
+impl PortIndex {
     /// The cell's held ports within `range`, ascending.
     pub(crate) fn held(&self, cell: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = u16> {
         self.0.get(cell).into_iter().flat_map(move |held| held.range(range.clone()).map(|(port, _)| *port))

@@ -1,18 +1,20 @@
 //! The one way to take ports on a cell, for every family.
 //!
 //! Which ports are held is spread over many keys, so each write that takes some also rewrites the
-//! cell's latch. Of two processes that saw the same port free, only one can land. Freeing needs no latch.
+//! cell's guard key. Of two processes that saw the same port free, only one can land. Freeing needs no guard key.
 
 use std::collections::BTreeSet;
 
-use trimtab_schemas::stored::{Collection, Id, Key, Latch};
-use trimtab_schemas::{Error, PortRange, Result};
+use trimtab_schemas::stored::{Collection, GuardValue, Id, Key, Stored};
+use trimtab_schemas::{Error, PortHolding, PortRange, Result};
 
 use super::pool::{gaps, in_use, lowest};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::ports::PortIndex;
+use crate::ports::Writes;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
-const LATCH_SCOPE: &str = "cell";
+const GUARD_SCOPE: &str = "cell";
 
 /// Ports chosen on one cell. They are held once a record that names them is written beside [`commit`](Self::commit).
 pub(crate) struct Picker<'a> {
@@ -30,17 +32,25 @@ impl<'a> Picker<'a> {
         }
     }
 
+    /// Counts as taken the ports of holdings that this transaction has written, which no index has yet.
+    pub(super) fn avoid_written(&mut self, tx: &Tx<'_>) {
+        let written = tx.decision().writes.iter().filter_map(|(_, put)| PortHolding::from_record(&put.as_ref()?.0));
+        self.chosen.extend(written.filter(|holding| *holding.cell_id == *self.cell).flat_map(|holding| &holding.ports));
+    }
+
     /// Takes these very ports, in a range or not.
     pub(crate) fn take(&mut self, ports: impl IntoIterator<Item = u16>) -> Result<()> {
-        let mut is_free =
-            |port: u16| self.snapshot.ports.held(&self.cell, port..=port).next().is_none() && self.chosen.insert(port);
+        let mut is_free = |port: u16| {
+            self.snapshot.index::<PortIndex>().held(&self.cell, port..=port).next().is_none()
+                && self.chosen.insert(port)
+        };
         ports.into_iter().try_for_each(|port| if is_free(port) { Ok(()) } else { Err(in_use(port)) })
     }
 
     /// Takes the lowest free ports of a range, or its lowest unbroken run.
     pub(crate) fn pick(&mut self, range: &PortRange, count: usize, contiguous: bool) -> Result<Vec<u16>> {
         let range = range.min..=range.max;
-        let mut taken: Vec<u16> = self.snapshot.ports.held(&self.cell, range.clone()).collect();
+        let mut taken: Vec<u16> = self.snapshot.index::<PortIndex>().held(&self.cell, range.clone()).collect();
         taken.extend(self.chosen.range(range.clone()));
         taken.sort();
         let ports = lowest(gaps(range, taken.into_iter()), count, contiguous)?;
@@ -56,20 +66,23 @@ impl<'a> Picker<'a> {
 
     pub(crate) fn commit(self, tx: &mut Tx<'_>) {
         if !self.chosen.is_empty() {
-            latch_cell(tx, self.cell);
+            guard_cell(tx, self.cell);
         }
     }
 }
 
 /// For every write that takes ports, memory or disk on a cell.
-pub(crate) fn latch_cell(tx: &mut Tx<'_>, cell: Id) {
-    tx.put(Key::Latch(LATCH_SCOPE.into(), cell), Latch {});
+pub(crate) fn guard_cell(tx: &mut Tx<'_>, cell: Id) {
+    tx.put(Key::Guard(GUARD_SCOPE.into(), cell), GuardValue {});
 }
 
-/// Whether `key` is the latch of a forgotten cell on which nothing is held. A rule that saw it absent is then right again.
-pub(crate) fn is_idle_latch(snapshot: &Snapshot, key: &Key) -> bool {
-    matches!(key, Key::Latch(scope, cell) if **scope == *LATCH_SCOPE
-        && snapshot.entry(&Key::Cell(cell.clone())).is_none()
-        && snapshot.placement.usage(cell).instances == 0
-        && snapshot.ports.held(cell, 0..=u16::MAX).next().is_none())
+/// The cell whose guard key this is.
+pub(crate) fn guarded_cell(key: &Key) -> Option<&Id> {
+    if let Key::Guard(scope, cell) = key
+        && **scope == *GUARD_SCOPE
+    {
+        Some(cell)
+    } else {
+        None
+    }
 }

@@ -8,7 +8,7 @@ use trimtab_schemas::{Error, ErrorCode, Result};
 
 /// What a holder asks for.
 #[derive(Clone)]
-pub(super) enum Wish {
+pub(crate) enum Wish {
     Any {
         count: usize,
         contiguous: bool,
@@ -23,7 +23,7 @@ impl Wish {
     }
 
     /// With empty names, strangers would share one owner and so one port.
-    pub(super) fn check(&self, owner: &str, holder: &str) -> Result<()> {
+    pub(crate) fn check(&self, owner: &str, holder: &str) -> Result<()> {
         Checks::default()
             .typed(ErrorCode::InvalidRequest)
             .require(!owner.is_empty(), "ref_id", "must not be empty")

@@ -2,22 +2,28 @@
 
 use std::sync::Arc;
 
-use trimtab_schemas::stored::{Collection, Id, Key, Latch};
+use trimtab_schemas::check::{Checks, NAME_BYTES_MAX};
+use trimtab_schemas::stored::{Collection, GuardValue, Id, Key};
 use trimtab_schemas::{
-    Applied, DEFAULT_RANGE, Effect, Error, ErrorCode, HeldPort, PortHolding, PortPool, PortRange, Result,
+    Applied, DEFAULT_RANGE, Effect, Error, ErrorCode, HeldPort, Owner, PortHolding, PortPool, PortRange, Precondition,
+    Result,
 };
 
 use super::picker::Picker;
 use super::pool::{Wish, gaps};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::owners;
+use crate::ports::PortIndex;
+use crate::ports::Writes;
+use crate::reads::Reads;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 const RANGES_MAX: usize = 256;
 const HOLDERS_MAX: usize = 1_000;
 
 /// Every readable range, by name, with the default one even if it is not stored.
 pub(crate) fn ranges(snapshot: &Snapshot) -> Vec<PortRange> {
-    let stored = snapshot.scan(Collection::Range).filter_map(|(_, entry)| entry.as_kind::<PortRange>());
+    let stored = snapshot.scan(Collection::Range).filter_map(|(_, entry)| entry.record_as::<PortRange>());
     let mut all: Vec<PortRange> = stored.map(|range| (**range).clone()).collect();
     all.extend(snapshot.entry(&Key::Range(DEFAULT_RANGE.into())).is_none().then(PortRange::default));
     all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -41,9 +47,9 @@ pub(crate) fn known_cell(tx: &mut Tx<'_>, field: &str, cell: &str) -> Result<()>
     if tx.exists(&Key::Cell(cell.into())) { Ok(()) } else { Err(unknown()) }
 }
 
-/// Checks that `new` overlaps no other range. The latch makes that hold against other processes too.
+/// Checks that `new` overlaps no other range. The guard key makes that hold against other processes too.
 fn make_room(tx: &mut Tx<'_>, new: &PortRange) -> Result<()> {
-    let others: Vec<PortRange> = ranges(tx.world.snapshot).into_iter().filter(|other| other.name != new.name).collect();
+    let others: Vec<PortRange> = ranges(tx.unguarded()).into_iter().filter(|other| other.name != new.name).collect();
     let (field, cause) = match others.iter().find(|other| other.min <= new.max && new.min <= other.max) {
         Some(PortRange { name, min, max, .. }) => (
             if new.min >= *min { "min" } else { "max" },
@@ -51,7 +57,7 @@ fn make_room(tx: &mut Tx<'_>, new: &PortRange) -> Result<()> {
         ),
         None if others.len() >= RANGES_MAX => ("name", format!("would be one more than {RANGES_MAX} ranges")),
         None => {
-            tx.put(Key::Latch("ranges".into(), "all".into()), Latch {});
+            tx.put(Key::Guard("ranges".into(), "all".into()), GuardValue {});
             return Ok(());
         }
     };
@@ -82,14 +88,22 @@ pub(super) fn delete_range(tx: &mut Tx<'_>, name: &Id) -> Result<bool> {
 
 /// One holder of one owner in one pool.
 #[derive(Clone)]
-pub(super) struct Holder {
-    pub(super) cell: Id,
-    pub(super) range: Id,
-    pub(super) owner: Id,
-    pub(super) id: String,
+pub(crate) struct Holder {
+    cell: Id,
+    range: Id,
+    pub(crate) owner: Id,
+    pub(crate) id: String,
 }
 
 impl Holder {
+    pub(crate) fn new(cell_id: &str, range: &str, ref_id: &str, id: &str) -> Result<Self> {
+        let mut checks = Checks::default();
+        checks.typed(ErrorCode::InvalidRequest).dotted_id("cell_id", cell_id).dotted_id("range", range);
+        checks.dotted_id("ref_id", ref_id).require(!id.is_empty(), "id", "must not be empty");
+        checks.bytes("id", id.len(), NAME_BYTES_MAX).finish()?;
+        Ok(Self { cell: cell_id.into(), range: range.into(), owner: ref_id.into(), id: id.to_owned() })
+    }
+
     fn key(&self) -> Key {
         Key::Holding(self.cell.clone(), Arc::new((self.range.clone(), self.owner.clone())))
     }
@@ -100,7 +114,7 @@ fn pool_range(tx: &mut Tx<'_>, cell: &str, range: &str) -> Result<PortRange> {
     range_named(tx, "range", Some(range))
 }
 
-pub(super) fn grant(tx: &mut Tx<'_>, holder: &Holder, wish: &Wish) -> Result<Vec<u16>> {
+pub(crate) fn grant(tx: &mut Tx<'_>, holder: &Holder, wish: &Wish, owned_by: Option<&Owner>) -> Result<Vec<u16>> {
     let range = pool_range(tx, &holder.cell, &holder.range)?;
     if wish.is_for_nothing() {
         return Ok(Vec::new());
@@ -108,7 +122,8 @@ pub(super) fn grant(tx: &mut Tx<'_>, holder: &Holder, wish: &Wish) -> Result<Vec
     let mut holding = match tx.get::<PortHolding>(&holder.key())? {
         Some(holding) => wish.must_fit(&holder.owner, &holding.ports).map(|()| (*holding).clone())?,
         None => {
-            let mut picker = Picker::new(tx.world.snapshot, holder.cell.clone())?;
+            let mut picker = Picker::new(tx.unguarded(), holder.cell.clone())?;
+            picker.avoid_written(tx);
             let ports = match wish {
                 Wish::Any { count, contiguous } => picker.pick(&range, *count, *contiguous)?,
                 Wish::These(ports) => picker.take(ports.iter().copied()).map(|()| ports.clone())?,
@@ -117,8 +132,11 @@ pub(super) fn grant(tx: &mut Tx<'_>, holder: &Holder, wish: &Wish) -> Result<Vec
             PortHolding::new(&holder.cell, &holder.range, &holder.owner, ports)
         }
     };
-    let ports = holding.ports.clone();
-    if holding.holders.insert(holder.id.clone()) {
+    let (ports, owner) = (holding.ports.clone(), holding.owned_by.take());
+    holding.owned_by = owners::after_write(tx, owner.as_deref(), owned_by, Precondition::None, || {
+        format!("the holding {}", holder.owner)
+    })?;
+    if holding.holders.insert(holder.id.clone()) || holding.owned_by != owner {
         if holding.holders.len() > HOLDERS_MAX {
             let cause = format!("would be one more than the {HOLDERS_MAX} holders that an owner may have");
             return Err(Error::invalid("id", cause).with_code(ErrorCode::InvalidRequest));
@@ -129,7 +147,7 @@ pub(super) fn grant(tx: &mut Tx<'_>, holder: &Holder, wish: &Wish) -> Result<Vec
 }
 
 /// What is held can be released though its cell or range is gone. An unreadable holding is deleted.
-pub(super) fn release(tx: &mut Tx<'_>, holder: &Holder) -> Result<()> {
+pub(crate) fn release(tx: &mut Tx<'_>, holder: &Holder) -> Result<()> {
     match tx.get::<PortHolding>(&holder.key()) {
         Ok(None) => drop(pool_range(tx, &holder.cell, &holder.range)?),
         Ok(Some(holding)) if !holding.holders.contains(&holder.id) => {}
@@ -143,8 +161,13 @@ pub(super) fn release(tx: &mut Tx<'_>, holder: &Holder) -> Result<()> {
     Ok(())
 }
 
+/// Frees a holding's ports, whoever holds them.
+pub(crate) fn free(tx: &mut Tx<'_>, holding: Key) {
+    tx.delete(holding);
+}
+
 pub(super) fn pool(tx: &mut Tx<'_>, cell: &Id, range: &str) -> Result<PortPool> {
-    let (range, snapshot) = (pool_range(tx, cell, range)?, tx.world.snapshot);
+    let (range, snapshot) = (pool_range(tx, cell, range)?, tx.unguarded());
     let all = ranges(snapshot);
     let mut held = Vec::new();
     for (key, entry) in snapshot.of_cell(cell.clone(), Key::Identity) {
@@ -155,7 +178,7 @@ pub(super) fn pool(tx: &mut Tx<'_>, cell: &Id, range: &str) -> Result<PortPool> 
     held.sort();
     // A fleet's copy and its game server are one holder.
     held.dedup_by_key(|held| held.port);
-    let free = gaps(range.min..=range.max, snapshot.ports.held(cell, range.min..=range.max));
+    let free = gaps(range.min..=range.max, snapshot.index::<PortIndex>().held(cell, range.min..=range.max));
     let free = free.map(|gap| gap.end - gap.start).sum();
     Ok(PortPool::new(cell, range, free, held))
 }

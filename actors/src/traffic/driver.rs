@@ -1,93 +1,81 @@
-//! The leader's task that brings routers outside the store to each rollout's split, and keeps them there.
+//! The controller that brings one router outside the store to each rollout's split, and keeps it there.
 
-use std::collections::{HashSet, VecDeque};
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{
-    Change, Error, EventKind, Result, Rollout, RolloutPhase, Verification, WatchOptions, cut_reason,
-};
+use trimtab_engine::controller::{Controller, Outcome, Spec, Triggers, Work, Workers};
+use trimtab_engine::election::{Duty, FirstRelease};
+use trimtab_engine::{Blueprint, Core, Snapshot};
+use trimtab_schemas::stored::Key;
+use trimtab_schemas::{Change, Error, EventKind, Result, Rollout, RolloutPhase, Timing, Verification, cut_reason};
 
+use super::TrafficFamily;
+use super::router::Routing;
 use super::rules::calls;
-use crate::core::{Core, shut_down};
-use crate::daemon::election::{Term, fenced};
-use crate::tx::Tx;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How many rollouts may be checked for drift at once. A changed split does not wait for them.
-const CHECKS_MAX: usize = 8;
+/// A changed split does not wait for the checks for drift.
+const WORKERS: Workers = Workers { in_all: usize::MAX, for_rechecks: 8 };
 
-pub(crate) async fn drive_routers(core: &Core, term: &Term) -> Infallible {
-    loop {
-        let Err(error) = follow(core, term).await;
-        tracing::debug!(%error, "driving routers was interrupted, and starts again");
-        tokio::time::sleep(RETRY_PAUSE).await;
+pub(crate) fn duty_of(router: &str) -> String {
+    format!("router/{router}")
+}
+
+pub(super) fn add_to(blueprint: &mut Blueprint, timing: &Timing, router: &str) {
+    let duty = Duty::built_in(duty_of(router)).first_release(FirstRelease::Leads);
+    let spec = Spec::new(duty_of(router), duty, timing.verify_interval).workers(WORKERS);
+    let triggers = [EventKind::RolloutCreated, EventKind::RolloutChanged];
+    blueprint.controller(Driver { router: router.to_owned() }, spec.triggers(&triggers));
+}
+
+/// Its keys are rollouts.
+struct Driver {
+    router: String,
+}
+
+impl Driver {
+    fn drives(&self, rollout: &Rollout) -> bool {
+        !rollout.is_manual() && rollout.routers.contains_key(&self.router)
+    }
+
+    /// Whether the router has not been told of the rollout's split yet.
+    fn is_untried(&self, rollout: &Rollout) -> bool {
+        matches!(rollout.status.unverified.get(&self.router), Some(None))
     }
 }
 
-async fn follow(core: &Core, term: &Term) -> Result<Infallible> {
-    let mut events =
-        core.watch(WatchOptions::new().kinds([EventKind::RolloutCreated, EventKind::RolloutChanged])).await?;
-    let mut timer = tokio::time::interval(core.settings.timing.verify_interval);
-    timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let (mut drives, mut busy, mut checks) = (FuturesUnordered::new(), HashSet::<Job>::new(), VecDeque::<Job>::new());
-    loop {
-        let changed = tokio::select! {
-            _ = timer.tick(), if checks.is_empty() => {
-                checks.extend(core.mirror.latest().all::<Rollout>(Collection::Rollout).flat_map(|one| jobs(one)));
-                None
-            }
-            event = events.next() => match &event.ok_or_else(shut_down)??.change {
-                Change::RolloutCreated { after, .. } | Change::RolloutChanged { after, .. } => Some(after.key()),
-                _ => None,
-            },
-            Some((job, noted)) = drives.next() => {
-                busy.remove(&job);
-                Result::<()>::map(noted, |()| Some(job.0))?
-            }
+impl Controller for Driver {
+    type Key = Key;
+    type Report = ();
+
+    fn affected(&self, _: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
+        if let Change::RolloutCreated { after, .. } | Change::RolloutChanged { after, .. } = change {
+            triggers.now(self.is_untried(after).then(|| after.key()));
+        }
+    }
+
+    async fn run(&self, core: &Core, work: Work<Key>) -> Result<Outcome<Self>> {
+        let is_recheck = matches!(work, Work::Recheck(_));
+        let Some(key) = work.into_keys().and_then(|mut keys| keys.pop()) else {
+            return Ok(Outcome::recheck(
+                core.cache.latest().all::<Rollout>().filter(|one| self.drives(one)).map(|one| one.key()),
+            ));
         };
-        let rollout = changed.and_then(|key| core.mirror.latest().get::<Rollout>(&key).ok()?.cloned());
-        let untried = rollout.iter().flat_map(|rollout| {
-            jobs(rollout).filter(|(_, router)| matches!(rollout.status.unverified.get(router), Some(None)))
-        });
-        let mut due: Vec<Job> = untried.filter(|job| busy.insert(job.clone())).collect();
-        while busy.len() < CHECKS_MAX
-            && let Some(job) = checks.pop_front()
-        {
-            due.extend(busy.insert(job.clone()).then_some(job));
-        }
-        for job in due {
-            drives.push(async move {
-                let noted = drive_and_note(core, term, &job.0, &job.1).await;
-                (job, noted)
-            });
-        }
+        // Nothing fences a router, so at least the split and the term must be current when the calls begin.
+        let snapshot = core.current().await?;
+        let permit = core.admit()?;
+        let is_due = |rollout: &&Arc<Rollout>| self.drives(rollout) && (is_recheck || self.is_untried(rollout));
+        let Some(rollout) = snapshot.get::<Rollout>(&key).ok().flatten().filter(is_due).cloned() else {
+            return Ok(Outcome::default());
+        };
+        drop(snapshot);
+        let router = self.router.clone();
+        let fault = drive(core, &rollout, &router)
+            .await
+            .err()
+            .map(|error| Error::new(error.code(), cut_reason(error.detail())));
+        core.submit::<TrafficFamily, _>(permit, move |tx| calls::note_answer(tx, &rollout, &router, fault.clone()))
+            .await?;
+        Ok(Outcome::default())
     }
-}
-
-/// A rollout's key, and that of one of its routers.
-type Job = (Key, String);
-
-fn jobs(rollout: &Rollout) -> impl Iterator<Item = Job> {
-    rollout.routers.keys().filter(|_| !rollout.is_manual()).map(|router| (rollout.key(), router.clone()))
-}
-
-async fn drive_and_note(core: &Core, term: &Term, key: &Key, router: &str) -> Result<()> {
-    // Nothing fences a router, so at least the split and the term must be current when the calls begin.
-    let snapshot = core.current().await?;
-    term.fence(&mut Tx::new(core.world(&snapshot), 0))?;
-    let is_driven = |rollout: &&Arc<Rollout>| !rollout.is_manual() && rollout.routers.contains_key(router);
-    let Some(rollout) = snapshot.get::<Rollout>(key).ok().flatten().filter(is_driven).cloned() else { return Ok(()) };
-    drop(snapshot);
-    let fault =
-        drive(core, &rollout, router).await.err().map(|error| Error::new(error.code(), cut_reason(error.detail())));
-    let router = router.to_owned();
-    let note = fenced(Some(term), move |tx| calls::note_answer(tx, &rollout, &router, fault.clone()));
-    core.after(&core.submit(&core.owners.traffic, Core::admit_own(), note).await?).await.map(drop)
 }
 
 async fn drive(core: &Core, rollout: &Rollout, key: &str) -> Result<()> {

@@ -3,11 +3,12 @@
 use trimtab_schemas::stored::{Id, Slot};
 use trimtab_schemas::{ActualLrp, ActualState};
 
-use crate::snapshot::Snapshot;
+use crate::reads::Reads;
+use trimtab_engine::Snapshot;
 
 /// Those that run and are not stopping, in order of index. An index has one at most.
 pub(super) fn serving<'a>(snapshot: &'a Snapshot, guid: &'a Id) -> impl Iterator<Item = &'a ActualLrp> {
-    let slots = snapshot.slots(guid, 0).filter_map(|(_, entry)| entry.as_kind::<Slot>());
+    let slots = snapshot.slots(guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>());
     let records = slots.flat_map(|slot| &slot.records).map(|record| &**record);
     records.filter(|record| record.state == ActualState::Running && !record.stopping)
 }

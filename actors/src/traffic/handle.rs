@@ -4,33 +4,30 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use trimtab_schemas::check::{Checks, Validate};
-use trimtab_schemas::stored::{Collection, Key, Kind, Record};
+use trimtab_schemas::event::streams;
+use trimtab_schemas::stored::{Collection, Key, Record, Stored};
 use trimtab_schemas::{
     Applied, Destination, Error, ErrorCode, Listing, Precondition, Query, Result, Rollout, RolloutPhase, Route,
     RouteEdit, RouteRule, Verdict, WatchOptions,
 };
 
+use super::TrafficFamily;
 use super::manual::weigh;
+use super::router::Routing;
 use super::rules::calls::{self, Order};
 use super::rules::{called, routes};
 use super::traefik;
-use crate::Watch;
-use crate::core::{Core, even_when_full};
-use crate::listing::{Listed, list, passes};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::listing::{KeyedBy, Listed, list, passes};
+use crate::traffic::Writes;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
+use trimtab_engine::Watch;
+use trimtab_engine::{Core, even_when_full};
 
 /// Routes and rollouts. It is also the [`Router`](crate::Router) for the store's own routes.
 #[derive(Clone)]
 pub struct Traffic {
-    pub(super) core: Core,
-}
-
-impl Core {
-    /// The handle for routes and rollouts.
-    pub fn traffic(&self) -> Traffic {
-        Traffic { core: self.clone() }
-    }
+    pub(crate) core: Core,
 }
 
 fn key(collection: Collection, namespace: &str, name: &str) -> Result<Key> {
@@ -46,10 +43,10 @@ impl Traffic {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn put_route_if(&self, route: &Route, demand: Precondition) -> Result<Applied<Route>> {
+    pub async fn put_route_if(&self, route: &Route, precondition: Precondition) -> Result<Applied<Route>> {
         route.validate()?;
         let route = route.clone();
-        self.decide(move |tx| routes::put(tx, &route, demand)).await
+        self.decide(move |tx| routes::put(tx, &route, precondition)).await
     }
 
     /// Deletes a route, and says whether there was one.
@@ -58,9 +55,9 @@ impl Traffic {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_route_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
+    pub async fn delete_route_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
         let key = key(Collection::Route, namespace, name)?;
-        self.decide(move |tx| tx.delete_if::<Route>(&key, demand, &called(&key))).await
+        self.decide(move |tx| tx.delete_if::<Route>(&key, precondition, &called(&key))).await
     }
 
     /// One route, or `NotFound` or `Corrupt`.
@@ -75,13 +72,12 @@ impl Traffic {
 
     /// Every route with its rules and live endpoints, as Traefik's HTTP provider takes them.
     pub async fn traefik_configuration(&self) -> Result<Value> {
-        let snapshot = self.core.current().await?;
-        self.core.off_thread(move || traefik::document(&snapshot)).await
+        self.core.off_thread(self.core.current().await?, |world| traefik::document(world.snapshot)).await
     }
 
     /// Follows routes and rollouts.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(&[Collection::Route, Collection::Rollout])?).await
+        self.core.watch(options.within(streams::TRAFFIC)?).await
     }
 }
 
@@ -95,7 +91,7 @@ impl Traffic {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn put_rollout_if(&self, rollout: &Rollout, demand: Precondition) -> Result<Applied<Rollout>> {
+    pub async fn put_rollout_if(&self, rollout: &Rollout, precondition: Precondition) -> Result<Applied<Rollout>> {
         rollout.validate()?;
         for key in rollout.routers.keys() {
             let router = self.core.router(key)?;
@@ -109,7 +105,7 @@ impl Traffic {
             }
         }
         let given = Arc::new(rollout.clone());
-        let (applied, old) = self.decide(move |tx| calls::put(tx, &given, demand)).await?;
+        let (applied, old) = self.decide(move |tx| calls::put(tx, &given, precondition)).await?;
         self.release_elsewhere(old, Some(&applied.record)).await.map(|()| applied)
     }
 
@@ -119,11 +115,11 @@ impl Traffic {
     }
 
     /// The same, as a compare-and-swap.
-    pub async fn delete_rollout_if(&self, namespace: &str, name: &str, demand: Precondition) -> Result<bool> {
+    pub async fn delete_rollout_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
         let key = key(Collection::Rollout, namespace, name)?;
         let attempt = |let_go: bool| {
             let key = key.clone();
-            self.decide(move |tx| calls::delete(tx, &key, demand, let_go))
+            self.decide(move |tx| calls::delete(tx, &key, precondition, let_go))
         };
         let (existed, old) = even_when_full(attempt).await?;
         self.release_elsewhere(old, None).await.map(|()| existed)
@@ -189,10 +185,10 @@ impl Traffic {
         &self,
         rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.core.decide(&self.core.owners.traffic, rule).await
+        self.core.decide::<TrafficFamily, _>(rule).await
     }
 
-    async fn read<T: Kind + Clone>(&self, key: Key) -> Result<T> {
+    async fn read<T: Stored + Clone>(&self, key: Key) -> Result<T> {
         self.core.read(&key, || Error::not_found(called(&key))).await
     }
 
@@ -209,7 +205,7 @@ impl Traffic {
 
     /// After the record has changed, so that the leader does not take the routes again.
     async fn release_elsewhere(&self, old: Option<Arc<Rollout>>, new: Option<&Rollout>) -> Result<()> {
-        let (Some(old), mut result) = (old, Ok(())) else { return Ok(()) };
+        let (Some(old), mut result) = (old.filter(|_| !self.core.is_dry_run()), Ok(())) else { return Ok(()) };
         for (key, config) in &old.routers {
             let next = new.filter(|new| new.routers.contains_key(key));
             if next.is_some_and(|next| next.routers[key] == *config) {
@@ -228,6 +224,7 @@ impl Traffic {
 
 impl Listed for Route {
     const COLLECTION: Collection = Collection::Route;
+    const KEYED_BY: KeyedBy = KeyedBy::NamespaceAndName;
     const FILTERS: &[&str] = &["namespace", "name"];
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
@@ -238,6 +235,7 @@ impl Listed for Route {
 
 impl Listed for Rollout {
     const COLLECTION: Collection = Collection::Rollout;
+    const KEYED_BY: KeyedBy = KeyedBy::NamespaceAndName;
     const FILTERS: &[&str] = &["namespace", "name", "state"];
     const STATES: &[&str] = RolloutPhase::NAMES;
 

@@ -3,6 +3,8 @@
 use trimtab_schemas::{Applied, Destination, Error, Result, Rollout, RouteEdit};
 
 use super::Traffic;
+use super::TrafficFamily;
+use super::router::Routing;
 use super::rules::{called, calls};
 
 /// What sets a weight, with the versions that the rollout and the extras name.
@@ -16,7 +18,7 @@ pub(super) fn weigh(rollout: &Rollout, weight: i32, extras: &[Destination]) -> V
 impl Traffic {
     /// Routers cannot commit together, so every one is tried before any is changed.
     pub(super) async fn edit_everywhere(&self, rollout: Rollout, edits: Vec<RouteEdit>) -> Result<Applied<Rollout>> {
-        let (core, admission) = (&self.core, self.core.admit()?);
+        let (core, permit) = (&self.core, self.core.admit()?);
         calls::must_be_manual(&rollout)?;
         rollout.validate_edits(&edits)?;
         let routers = rollout.routers.keys().map(|key| core.router(key)).collect::<Result<Vec<_>>>()?;
@@ -34,7 +36,7 @@ impl Traffic {
             done.map_err(|error| error.with_unknown_outcome(position > 0 || edits.len() > 1))?;
         }
         let key = rollout.key();
-        let done = core.submit(&core.owners.traffic, admission, move |tx| {
+        let done = core.submit::<TrafficFamily, _>(permit, move |tx| {
             calls::edit_by_hand(tx, &rollout, &edits)?.ok_or_else(|| Error::not_found(called(&key)))
         });
         Ok(done.await.map_err(|error| error.with_unknown_outcome(!routers.is_empty()))?.reply)

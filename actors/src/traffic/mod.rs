@@ -12,57 +12,51 @@ mod rules;
 mod store_router;
 mod traefik;
 
-use actix::Addr;
-pub(crate) use driver::drive_routers;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use driver::duty_of;
 pub use handle::Traffic;
 pub use router::Router;
+use trimtab_engine::controller::{Next, Spec, Triggers};
+use trimtab_engine::election::Duty;
+use trimtab_engine::reconcile::{Depth, Reconciler};
+use trimtab_engine::{Blueprint, Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Change, EventKind, Result, Rollout, ScaledBy};
+use trimtab_schemas::{Change, EventKind, Result, Rollout, Route, ScaledBy, Timing};
 
-use crate::commit::owner::Owner;
-use crate::core::Core;
 use crate::lrp::rules::scaler;
-use crate::reconcile::{Family, Next};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+
+trimtab_engine::owns!(Route, Rollout);
+
+pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, routers: BTreeMap<String, Arc<dyn Router>>) {
+    use EventKind::*;
+    let own = [RolloutCreated, RolloutChanged, RouteCreated, RouteChanged, RouteRemoved];
+    let processes = [DesiredCreated, DesiredChanged, DesiredRemoved, ActualCreated, ActualChanged, ActualRemoved];
+    let triggers = [&own[..], &processes, &[ObjectCreated, ObjectChanged]].concat();
+    let spec = Spec::new("rollouts", Duty::convergence(), timing.pass_interval).triggers(&triggers);
+    routers.keys().for_each(|key| driver::add_to(blueprint, timing, key));
+    blueprint.controller(TrafficFamily { routers }, spec);
+}
 
 /// Its keys are rollouts, and the processes that rollouts scale.
-pub(crate) struct RolloutFamily;
+pub(crate) struct TrafficFamily {
+    /// The routers beside the store, by key.
+    routers: BTreeMap<String, Arc<dyn Router>>,
+}
 
-impl Family for RolloutFamily {
+impl Reconciler for TrafficFamily {
     const RULE: &str = "rollouts";
-    const TRIGGERS: &[EventKind] = {
-        use EventKind::*;
-        &[
-            RolloutCreated,
-            RolloutChanged,
-            RouteCreated,
-            RouteChanged,
-            RouteRemoved,
-            DesiredCreated,
-            DesiredChanged,
-            DesiredRemoved,
-            ActualCreated,
-            ActualChanged,
-            ActualRemoved,
-            ObjectCreated,
-            ObjectChanged,
-        ]
-    };
-
-    fn owner(core: &Core) -> &Addr<Owner> {
-        &core.owners.traffic
-    }
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
         let rollouts = snapshot.scan(Collection::Rollout).map(|(key, _)| key.clone());
         scaler::scaled_by(snapshot, ScaledBy::Rollout).chain(rollouts).collect()
     }
 
-    fn affected(snapshot: &Snapshot, change: &Change, keys: &mut Vec<Key>) {
+    fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
         let changed = match change {
             Change::RolloutCreated { after, .. } | Change::RolloutChanged { after, .. } => {
-                return keys.push(after.key());
+                return triggers.now([after.key()]);
             }
             Change::RouteCreated { after: route, .. }
             | Change::RouteChanged { after: route, .. }
@@ -70,16 +64,16 @@ impl Family for RolloutFamily {
             Change::ObjectCreated { after, .. } | Change::ObjectChanged { after, .. } => Some(after.key.stored()),
             _ => change.process_guid().map(|guid| Key::Desired(guid.into())),
         };
-        keys.extend(changed.into_iter().flat_map(|key| snapshot.referrers(key, Collection::Rollout)));
+        triggers.now(changed.into_iter().flat_map(|key| snapshot.referrers(key, Collection::Rollout)));
     }
 
-    fn reconcile(tx: &mut Tx<'_>, key: &Key, _: bool) -> Result<Next> {
+    fn reconcile(tx: &mut Tx<'_>, key: &Key, _: Depth) -> Result<Next> {
         if let Key::Desired(guid) = key {
             return rules::sizes::free_if_forsaken(tx, guid).map(|()| Next::Never);
         }
         let Some(stored) = tx.get::<Rollout>(key)? else { return Ok(Next::Never) };
         let status = rules::plan::save(tx, Some(&stored), (*stored).clone()).record.status;
         let deadlines = status.sizes.values().filter_map(|size| size.retire_at).chain(status.deadline);
-        Ok(deadlines.filter(|due| *due > tx.world.now).min().map_or(Next::Never, Next::At))
+        Ok(deadlines.filter(|due| *due > tx.now()).min().map_or(Next::Never, Next::At))
     }
 }

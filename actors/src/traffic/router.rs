@@ -1,16 +1,16 @@
 //! The calls that a router answers, and making them safely.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
 use trimtab_schemas::check::quoted;
 use trimtab_schemas::{
     Destination, Error, ErrorCode, HeaderRule, MirrorRule, Result, Rollout, RouteEdit, RouteRule, Verification,
 };
 
-use crate::core::Core;
+use trimtab_engine::{Core, panics};
+
+use super::TrafficFamily;
 
 /// Moves a rollout's traffic. [`Traffic`](crate::Traffic) is the router for the store's own routes.
 ///
@@ -47,32 +47,37 @@ pub trait Router: Send + Sync + 'static {
     async fn release(&self, rollout: &Rollout, next: Option<&Rollout>) -> Result<()>;
 }
 
-impl Core {
-    pub(super) fn router(&self, key: &str) -> Result<&Arc<dyn Router>> {
-        self.settings.routers.get(key).ok_or_else(|| {
+/// Calls on routers. A router may be anybody's code, so neither its silence nor its panic may stop the store.
+pub(super) trait Routing {
+    fn router(&self, key: &str) -> Result<&Arc<dyn Router>>;
+
+    async fn ask_router<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T>;
+
+    /// Makes edits through a router's calls, in order.
+    async fn edit_through(&self, router: &dyn Router, rollout: &Rollout, edits: &[RouteEdit]) -> Result<()> {
+        for edit in edits {
+            self.ask_router(make(router, rollout, edit)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Routing for Core {
+    fn router(&self, key: &str) -> Result<&Arc<dyn Router>> {
+        self.controller::<TrafficFamily>().routers.get(key).ok_or_else(|| {
             let cause =
                 format!("no router {} is set up in {}; Traefik needs only routes", quoted(key), self.settings.name);
             Error::invalid("routers", cause).with_code(ErrorCode::InvalidConfig)
         })
     }
 
-    /// A router may be anybody's code, so neither its silence nor its panic may stop the store.
-    pub(super) async fn ask_router<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let timeout = self.settings.timing.call_timeout;
-        let error = match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await {
-            Ok(Ok(answer)) => return answer,
-            Ok(Err(_)) => Error::new(ErrorCode::Internal, "the router panicked"),
-            Err(_) => Error::unavailable(format!("the router gave no answer in {timeout:?}")),
+    async fn ask_router<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let error = match self.call_timeout.run(panics::catch_async(call)).await {
+            Some(Ok(answer)) => return answer,
+            Some(Err(_)) => Error::new(ErrorCode::Internal, "the router panicked"),
+            None => Error::unavailable(format!("the router gave no answer in {:?}", self.settings.timing.call_timeout)),
         };
         Err(error.with_unknown_outcome(true))
-    }
-
-    /// Makes edits through a router's calls, in order.
-    pub(super) async fn edit_through(&self, router: &dyn Router, rollout: &Rollout, edits: &[RouteEdit]) -> Result<()> {
-        for edit in edits {
-            self.ask_router(make(router, rollout, edit)).await?;
-        }
-        Ok(())
     }
 }
 

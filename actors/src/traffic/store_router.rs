@@ -10,7 +10,7 @@ use trimtab_schemas::{
 
 use super::rules::{calls, routes};
 use super::{Router, Traffic};
-use crate::tx::Tx;
+use trimtab_engine::Tx;
 
 fn validate(rollout: &Rollout, edits: &[RouteEdit]) -> Result<()> {
     rollout.validate_edits(edits)?;

@@ -7,13 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::net::Ipv6Addr;
 
 use serde_json::{Map, Value, json};
-use trimtab_schemas::stored::{Collection, Key};
+use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
     ActualLrp, DesiredLrp, MirrorMatch, Rollout, Route, RouteRule, ScaledBy, StringMatch, is_host_name,
 };
 
 use super::endpoints::serving;
-use crate::snapshot::Snapshot;
+use trimtab_engine::Snapshot;
 
 /// More than a route has rules, so that a longer path always goes before a shorter one's rules.
 const PRIORITIES_PER_ROUTE: usize = 64;
@@ -25,7 +25,7 @@ const NOWHERE: &str = "nowhere";
 pub(super) fn document(snapshot: &Snapshot) -> Value {
     let mut document = Document { snapshot, routers: Map::new(), services: Map::new(), has_endpoints: HashMap::new() };
     let mut taken = HashSet::new();
-    for route in snapshot.all::<Route>(Collection::Route) {
+    for route in snapshot.all::<Route>() {
         if let Some(listeners) = listeners(route)
             && taken.insert((route.host.to_ascii_lowercase(), route.base_path()))
         {

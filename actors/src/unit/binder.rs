@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use actix::Addr;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{Binding, Error, ErrorCode, Result, Unit};
 
+use super::UnitFamily;
 use super::rules::bind::{Bind, Step};
 use super::rules::{unfinished_unit, upkeep};
-use crate::commit::command::Admission;
-use crate::commit::owner::Owner;
-use crate::core::Core;
-use crate::daemon::election::{Term, fenced};
-use crate::tx::Tx;
+use trimtab_engine::Core;
+use trimtab_engine::Permit;
+use trimtab_engine::Tx;
 
 /// How often a call starts over because other writers got in between its steps.
 const ROUNDS_MAX: usize = 8;
@@ -21,33 +19,19 @@ const ROUNDS_MAX: usize = 8;
 /// One admitted call.
 pub(crate) struct Caller<'a> {
     core: &'a Core,
-    admission: Admission,
-    /// Every write depends on this still lasting.
-    term: Option<&'a Term>,
+    permit: Permit,
 }
 
 impl<'a> Caller<'a> {
-    pub(super) fn admit(core: &'a Core) -> Result<Self> {
-        Ok(Self::new(core, core.admit()?, None))
-    }
-
-    pub(crate) fn new(core: &'a Core, admission: Admission, term: Option<&'a Term>) -> Self {
-        Self { core, admission, term }
-    }
-
-    pub(crate) async fn submit_to<T: Send + 'static>(
-        &self,
-        owner: &Addr<Owner>,
-        rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        Ok(self.core.submit(owner, self.admission.clone(), fenced(self.term, rule)).await?.reply)
+    pub(crate) fn admit(core: &'a Core) -> Result<Self> {
+        Ok(Self { core, permit: core.admit()? })
     }
 
     async fn submit<T: Send + 'static>(
         &self,
         rule: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.submit_to(&self.core.owners.units, rule).await
+        Ok(self.core.submit::<UnitFamily, _>(self.permit.clone(), rule).await?.reply)
     }
 
     /// Runs a rule over each step's worth of `items`, many at once. No reader sees what such rules write.
@@ -58,20 +42,23 @@ impl<'a> Caller<'a> {
     ) -> Result<()> {
         let steps = items.chunks(self.core.step_keys()).map(|step| {
             let (step, rule) = (step.to_vec(), rule.clone());
-            fenced(self.term, move |tx| rule(tx, &step))
+            ((), move |tx: &mut Tx<'_>| rule(tx, &step))
         });
-        let results = self.core.submit_each(&self.core.owners.units, &self.admission, steps.collect());
-        results.try_for_each(async |_| Ok(())).await.map_err(Error::with_known_outcome)?;
-        self.core.mirror.see_own_writes().await;
+        let results = self.core.submit_each::<UnitFamily, _, _>(&self.permit, steps.collect());
+        results.map(|((), result)| result).try_for_each(async |_| Ok(())).await.map_err(Error::with_known_outcome)?;
+        self.core.cache.see_own_writes().await;
         Ok(())
     }
 
     /// Brings a unit's members' records up to date with it.
     /// Callers take turns, so all but the first find nothing left to do.
     async fn finish(&self, key: &Key) -> Result<()> {
-        let _turn = self.core.within_deadline(async { Ok(self.core.tidying.lock().await) }).await?;
-        self.core.mirror.see_own_writes().await;
-        let (members, unit) = (Vec::from_iter(upkeep::untidy(&self.core.mirror.latest(), key)), key.clone());
+        let _turn = self
+            .core
+            .within_deadline(async { Ok(self.core.controller::<UnitFamily>().finishing.lock().await) })
+            .await?;
+        self.core.cache.see_own_writes().await;
+        let (members, unit) = (Vec::from_iter(upkeep::untidy(&self.core.cache.latest(), key)), key.clone());
         self.in_steps(&members, move |tx, members| upkeep::tidy_some(tx, &unit, members)).await?;
         let unit = key.clone();
         self.submit(move |tx| upkeep::finish(tx, &unit)).await.map(drop).map_err(Error::with_known_outcome)
@@ -90,8 +77,8 @@ impl<'a> Caller<'a> {
         for _ in 1..ROUNDS_MAX {
             let result = attempt().await;
             match result.as_ref().err().and_then(unfinished_unit) {
-                Some(key) => self.finish(&key).await?,
-                None => return result,
+                Some(key) if !self.core.is_dry_run() => self.finish(&key).await?,
+                _ => return result,
             }
         }
         attempt().await

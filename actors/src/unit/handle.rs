@@ -1,35 +1,25 @@
 //! The handle for members, groups and their units.
 
-use std::sync::Arc;
-
 use trimtab_schemas::check::Validate;
-use trimtab_schemas::stored::Collection;
+use trimtab_schemas::event::streams;
 use trimtab_schemas::{
     Applied, Binding, Group, Listing, Member, Query, Result, SchedulingStatus, Unit, UnitKey, UnitStatus, WatchOptions,
 };
 
 use super::binder::Caller;
 use super::rules::{groups, members};
-use super::{NAME, UnitConfig, UnitSnapshot, reads};
-use crate::backend::local::LocalBackend;
-use crate::core::Core;
+use super::{NAME, UnitConfig, UnitFamily, UnitSnapshot, reads};
 use crate::listing::list;
-use crate::tx::Tx;
-use crate::{Settings, Watch};
+use trimtab_engine::Core;
+use trimtab_engine::Tx;
+use trimtab_engine::Watch;
 
 /// Scheduling units: how far each has got, and which of its members hold a place. It does not choose cells.
 ///
 /// A call that fails changes nothing, and one that changes nothing emits no event.
 #[derive(Clone)]
 pub struct Units {
-    core: Core,
-}
-
-impl Core {
-    /// The handle for members, groups and their units.
-    pub fn units(&self) -> Units {
-        Units { core: self.clone() }
-    }
+    pub(crate) core: Core,
 }
 
 impl Units {
@@ -41,10 +31,8 @@ impl Units {
         NAME
     }
 
-    /// The units of a new, empty store in memory, with convergence on. It closes when its last clone is dropped.
-    pub async fn new_cache(config: UnitConfig) -> Result<Self> {
-        let settings = Settings { units: config, converge: true, ..Settings::default() };
-        Ok(Core::open(Arc::new(LocalBackend::new(None)), settings).await?.units())
+    fn config(&self) -> UnitConfig {
+        self.core.controller::<UnitFamily>().config.clone()
     }
 
     async fn decide<T: Send + 'static>(
@@ -56,7 +44,7 @@ impl Units {
 
     /// A view of every unit at the current revision. Its cost does not depend on how many there are.
     pub async fn snapshot(&self) -> Result<UnitSnapshot> {
-        Ok(UnitSnapshot::of((*self.core.current().await?).clone(), &self.core.settings))
+        Ok(UnitSnapshot::of((*self.core.current().await?).clone(), self.config(), &self.core.settings))
     }
 
     /// Replaces all that `target` holds with the live contents at the current revision.
@@ -66,7 +54,7 @@ impl Units {
 
     /// Follows members and units.
     pub async fn watch(&self, options: WatchOptions) -> Result<Watch> {
-        self.core.watch(options.within(&[Collection::Member, Collection::Unit])?).await
+        self.core.watch(options.within(streams::UNITS)?).await
     }
 }
 
@@ -75,14 +63,14 @@ impl Units {
     /// Stores a member, in place of any with its uid. It never takes a place away, or unbinds.
     pub async fn add_member(&self, member: &Member) -> Result<Applied<Member>> {
         member.validate()?;
-        let (member, config) = (member.clone(), self.core.settings.units.clone());
+        let (member, config) = (member.clone(), self.config());
         self.decide(move |tx| members::add(tx, &config, &member)).await
     }
 
     /// Removes the stored member that has `old`'s uid, and stores `new`. So a member can change its unit or lose its place.
     pub async fn update_member(&self, old: &Member, new: &Member) -> Result<Applied<Member>> {
         new.validate()?;
-        let (old_uid, new, config) = (old.uid.clone(), new.clone(), self.core.settings.units.clone());
+        let (old_uid, new, config) = (old.uid.clone(), new.clone(), self.config());
         self.decide(move |tx| members::update(tx, &config, &old_uid, &new)).await
     }
 

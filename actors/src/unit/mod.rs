@@ -7,20 +7,18 @@ mod private;
 pub(crate) mod reads;
 pub(crate) mod rules;
 
-use actix::Addr;
 pub(crate) use binder::Caller;
 pub use handle::Units;
 pub(crate) use index::MemberIndex;
 pub use private::UnitSnapshot;
-pub(crate) use reads::as_seen;
-use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Change, EventKind, Result, setters};
+use trimtab_engine::controller::{Next, Spec, Triggers};
+use trimtab_engine::election::Duty;
+use trimtab_engine::reconcile::{Depth, Reconciler};
+use trimtab_engine::{Blueprint, Snapshot, Tx};
+use trimtab_schemas::stored::{Collection, Key, MemberRecord, UnitRecord};
+use trimtab_schemas::{Change, EventKind, Result, Timing, setters};
 
-use crate::commit::owner::Owner;
-use crate::core::Core;
-use crate::reconcile::{Family, Next};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+trimtab_engine::owns!(MemberRecord, UnitRecord);
 
 const NAME: &str = "UnitStatusStore";
 
@@ -44,23 +42,31 @@ impl UnitConfig {
     }
 }
 
-pub(crate) struct UnitFamily;
+pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, config: UnitConfig) {
+    let triggers = [EventKind::UnitChanged, EventKind::MemberCreated, EventKind::MemberChanged];
+    let spec = Spec::new("units", Duty::convergence(), timing.pass_interval).triggers(&triggers);
+    blueprint.index(MemberIndex::default()).controller(UnitFamily { config, finishing: Default::default() }, spec);
+}
 
-impl Family for UnitFamily {
+pub(crate) struct UnitFamily {
+    pub(crate) config: UnitConfig,
+    /// Held by the caller who is finishing a large bind.
+    finishing: tokio::sync::Mutex<()>,
+}
+
+impl Reconciler for UnitFamily {
     const RULE: &str = "units";
-    const TRIGGERS: &[EventKind] = &[EventKind::UnitChanged, EventKind::MemberCreated, EventKind::MemberChanged];
-
-    fn owner(core: &Core) -> &Addr<Owner> {
-        &core.owners.units
-    }
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
         let stored = snapshot.scan(Collection::Unit).map(|(key, _)| key);
         // A unit's record is missing only if it was deleted while unreadable.
-        stored.chain(snapshot.members.units().filter(|key| snapshot.entry(key).is_none())).cloned().collect()
+        stored
+            .chain(snapshot.index::<MemberIndex>().units().filter(|key| snapshot.entry(key).is_none()))
+            .cloned()
+            .collect()
     }
 
-    fn affected(_: &Snapshot, change: &Change, keys: &mut Vec<Key>) {
+    fn affected(&self, _: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
         let key = match change {
             Change::UnitChanged { after, .. } => after.key.stored(),
             Change::MemberCreated { after, .. } | Change::MemberChanged { after, .. }
@@ -70,10 +76,10 @@ impl Family for UnitFamily {
             }
             _ => return,
         };
-        keys.extend(Some(key).filter(|key| keys.last() != Some(key)));
+        triggers.now([key]);
     }
 
-    fn reconcile(tx: &mut Tx<'_>, key: &Key, full: bool) -> Result<Next> {
-        rules::upkeep::reconcile(tx, key, full)
+    fn reconcile(tx: &mut Tx<'_>, key: &Key, depth: Depth) -> Result<Next> {
+        rules::upkeep::reconcile(tx, key, depth == Depth::Full)
     }
 }

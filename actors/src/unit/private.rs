@@ -10,9 +10,10 @@ use trimtab_schemas::{Applied, Binding, Group, Member, Result, SchedulingStatus,
 use super::rules::bind::{Bind, Step};
 use super::rules::{groups, members, unfinished_unit, upkeep};
 use super::{NAME, UnitConfig, reads};
-use crate::snapshot::Snapshot;
-use crate::tx::{STEP_KEYS_MAX, Tx, World};
-use crate::{Clock, Settings, Timing, random_seed};
+use trimtab_engine::Snapshot;
+use trimtab_engine::{Clock, Settings, random_seed};
+use trimtab_engine::{STEP_KEYS_MAX, Tx, World};
+use trimtab_schemas::Timing;
 
 /// The units at one revision. It never follows the store, and taking or cloning one copies no record.
 ///
@@ -35,16 +36,13 @@ impl fmt::Debug for UnitSnapshot {
 impl UnitSnapshot {
     /// An empty view.
     pub fn new_snapshot(config: UnitConfig) -> Self {
-        Self::of(Snapshot::default(), &Settings { units: config, ..Settings::default() })
+        let mut contents = Snapshot::default();
+        contents.add_index(super::MemberIndex::default());
+        Self::of(contents, config, &Settings::default())
     }
 
-    pub(super) fn of(contents: Snapshot, settings: &Settings) -> Self {
-        Self {
-            contents,
-            config: settings.units.clone(),
-            timing: settings.timing.clone(),
-            clock: settings.clock.clone(),
-        }
+    pub(super) fn of(contents: Snapshot, config: UnitConfig, settings: &Settings) -> Self {
+        Self { contents, config, timing: settings.timing.clone(), clock: settings.clock.clone() }
     }
 
     /// [`Units::NAME`](crate::Units::NAME).
@@ -85,7 +83,7 @@ impl UnitSnapshot {
 
     /// Every unit that has a group, a status or a member.
     pub fn units(&self) -> impl Iterator<Item = &Unit> {
-        self.contents.scan(Collection::Unit).filter_map(|(_, entry)| Some(&entry.as_kind::<UnitRecord>()?.unit))
+        self.contents.scan(Collection::Unit).filter_map(|(_, entry)| Some(&entry.record_as::<UnitRecord>()?.unit))
     }
 
     /// A unit's members, placed or not, by name and then uid.

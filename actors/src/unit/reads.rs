@@ -4,19 +4,21 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use trimtab_schemas::check::Validate;
-use trimtab_schemas::stored::{Collection, Key, Kind, MemberRecord, Record, UnitRecord};
-use trimtab_schemas::{Error, Group, Member, Query, Result, SchedulingStatus, Unit, UnitKey, UnitStatus};
+use trimtab_schemas::event::{of_published, publishes};
+use trimtab_schemas::stored::{Collection, Key, MemberRecord, Record, Stored, UnitRecord};
+use trimtab_schemas::{Change, Error, Group, Member, Query, Result, SchedulingStatus, Unit, UnitKey, UnitStatus};
 
 use super::rules::member_key;
-use crate::listing::{Listed, passes};
-use crate::snapshot::Snapshot;
+use crate::listing::{KeyedBy, Listed, passes};
+use crate::unit::MemberIndex;
+use trimtab_engine::Snapshot;
 
 /// The records of a unit's members, in order of uid.
 pub(crate) fn records<'a>(
     snapshot: &'a Snapshot,
     unit: &'a Key,
 ) -> impl Iterator<Item = (&'a Key, &'a Arc<MemberRecord>)> {
-    snapshot.members.of(unit).filter_map(|key| Some((key, snapshot.entry(key)?.as_kind()?)))
+    snapshot.index::<MemberIndex>().of(unit).filter_map(|key| Some((key, snapshot.entry(key)?.record_as()?)))
 }
 
 fn unit_record<'a>(snapshot: &'a Snapshot, key: &UnitKey) -> Result<Cow<'a, UnitRecord>> {
@@ -36,6 +38,21 @@ pub(crate) fn as_seen(snapshot: &Snapshot, record: &Record) -> Record {
         Some(member) => MemberRecord { member: seen(snapshot, member), ..MemberRecord::default() }.into_record(),
         None => record.clone(),
     }
+}
+
+/// The changes of members that this write of their unit makes visible.
+pub(crate) fn published(
+    snapshot: &Snapshot,
+    key: &Key,
+    before: Option<&Record>,
+    after: Option<&Record>,
+) -> Vec<Change> {
+    let Some(unit) = publishes(before, after) else { return Vec::new() };
+    snapshot
+        .index::<MemberIndex>()
+        .of(key)
+        .filter_map(|member| of_published(unit, snapshot.entry(member)?.record()))
+        .collect()
 }
 
 pub(super) fn unit(snapshot: &Snapshot, key: &UnitKey) -> Result<Unit> {
@@ -70,6 +87,7 @@ pub(super) fn status(snapshot: &Snapshot, key: &UnitKey) -> Result<UnitStatus> {
 
 impl Listed for Unit {
     const COLLECTION: Collection = Collection::Unit;
+    const KEYED_BY: KeyedBy = KeyedBy::Namespace;
     const FILTERS: &[&str] = &["namespace", "name", "state"];
     const STATES: &[&str] = SchedulingStatus::NAMES;
 
@@ -86,6 +104,7 @@ impl Listed for Unit {
 
 impl Listed for Group {
     const COLLECTION: Collection = Collection::Unit;
+    const KEYED_BY: KeyedBy = KeyedBy::Namespace;
     const FILTERS: &[&str] = Unit::FILTERS;
     const STATES: &[&str] = Unit::STATES;
 
@@ -98,6 +117,7 @@ impl Listed for Group {
 
 impl Listed for Member {
     const COLLECTION: Collection = Collection::Member;
+    const KEYED_BY: KeyedBy = KeyedBy::Other;
     const FILTERS: &[&str] = &["namespace", "name", "cell_id"];
 
     fn rows(snapshot: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {

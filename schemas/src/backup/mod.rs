@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::check::{Checks, Validate, quoted};
-use crate::stored::{Key, foreign_format};
+use crate::stored::{Backups, Key, foreign_format};
 use crate::{Error, Result, Timestamp};
 
 /// A step stops short of this size, unless one record is larger.
 const STEP_BYTES: usize = 1024 * 1024;
 const STEP_RECORDS_MAX: usize = 1_000;
 
-/// Whether a key belongs in a backup. The rest is history, or about one store and the processes that had it open.
+/// Whether a key belongs in a backup.
 pub fn is_backed_up(key: &Key) -> bool {
-    !matches!(key, Key::Identity | Key::Lane(_) | Key::Leader(_) | Key::Import | Key::End(..) | Key::Stray(_))
+    key.collection().is_some_and(|collection| key.is_in(collection) && collection.row().backups == Backups::BackedUp)
 }
 
 /// One key, with its value exactly as it was stored.
@@ -140,7 +140,7 @@ impl Backup {
         // Leases start as late as they can, and a latch moves after what it stands for.
         values.sort_by_cached_key(|value| {
             let key = value.key();
-            (matches!(key, Key::Domain(_) | Key::Presence(_) | Key::Stop(..) | Key::Latch(..)), key)
+            (matches!(key, Key::Domain(_) | Key::Presence(_) | Key::Stop(..) | Key::Guard(..)), key)
         });
         Ok(Self { id, revision, values })
     }

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, json_bytes, nests_deeper_than};
 use crate::input::Input;
 use crate::{
-    Epoch, Error, ErrorCode, Gang, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default, setters,
+    Epoch, Error, ErrorCode, Gang, Owner, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default, setters,
     whole_millis,
 };
 
@@ -99,6 +99,9 @@ pub struct DesiredLrp {
     /// Changes whenever what a fleet's servers are made from does. The store sets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template_id: Option<Epoch>,
+    /// The object that it is removed with. A write that names none keeps the stored one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owned_by: Option<Box<Owner>>,
     /// The stored version. The store sets it, whatever the caller sends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tag: Option<Tag>,
@@ -139,6 +142,7 @@ impl DesiredLrp {
             scaled_by: None,
             scaler: None,
             template_id: None,
+            owned_by: None,
             tag: None,
         }
     }
@@ -185,6 +189,8 @@ impl DesiredLrp {
         min_instances: u32 => Some(min_instances);
         /// Sets the highest.
         max_instances: u32 => Some(max_instances);
+        /// Has the process removed when this object is deleted. The object must be stored.
+        owned_by: impl Into<Owner> => Some(Box::new(owned_by.into()));
     }
 
     /// Sets how long a copy has between SIGTERM and SIGKILL.
@@ -232,6 +238,7 @@ impl DesiredLrp {
             ..self.clone()
         };
         let Some(old) = stored else { return Ok(new) };
+        new.owned_by = new.owned_by.or_else(|| old.owned_by.clone());
         let kind = |lrp: &Self| {
             lrp.game_server.as_ref().map(|_| "fleet").or(lrp.gang.map(|_| "gang")).unwrap_or("plain process")
         };
@@ -308,6 +315,9 @@ impl Validate for DesiredLrp {
         }
         if let Some(policy) = &self.restart_policy {
             checks.nested("restart_policy", policy);
+        }
+        if let Some(owner) = &self.owned_by {
+            checks.nested("owned_by", &owner.key);
         }
         self.check_how_it_runs(checks);
         // The record and its list of actions are the first two levels.

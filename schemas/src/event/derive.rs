@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use super::Change;
-use super::options::has_events;
-use crate::stored::{CellRecord, Key, Kind, MemberRecord, Record, Slot, UnitRecord};
+
+use crate::stored::{CellRecord, Collection, Key, MemberRecord, Record, Slot, Stored, UnitRecord};
 use crate::{ActualLrp, ActualState, Allocation, InstanceEnd, Member, StopRequest, Unit};
 
 /// Opens a snapshot.
@@ -17,81 +17,71 @@ pub fn synced(revision: u64) -> Change {
     Change::Synced { revision }
 }
 
-/// The change from one side to the other of a record that is simply created, changed and removed.
-macro_rules! lifecycle {
-    ($sides:expr, $created:ident, $changed:ident, $removed:ident) => {
-        match $sides {
-            (None, Some(after)) => Some(Change::$created { after }),
-            (Some(before), Some(after)) if before != after => Some(Change::$changed { before, after }),
-            (Some(before), None) => Some(Change::$removed { before }),
-            _ => None,
-        }
-    };
-}
-
 /// The changes that one write of `key` stands for, in the order that subscribers see them.
 ///
 /// A readable value that replaces an unreadable one counts as created.
 pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec<Change> {
-    if !has_events(key) {
+    let Some(collection) = key.collection().filter(|collection| !collection.events().is_empty()) else {
         return Vec::new();
-    }
+    };
     if let (_, Some(Record::Unreadable(cause))) | (Some(Record::Unreadable(cause)), None) = (before, after) {
         return vec![Change::Corrupt { key: key.to_string(), cause: cause.to_string(), removed: after.is_none() }];
     }
-    let change = match key {
-        Key::Slot(..) => {
-            let (before, after) = sides::<Slot>(before, after);
-            return of_slot(&before.unwrap_or_default(), &after.unwrap_or_default());
-        }
-        Key::Allocation(..) => {
-            let (before, after) = sides::<Allocation>(before, after);
-            let removed = before.map(|before| Change::AllocationRemoved { before });
-            return removed.into_iter().chain(after.map(|after| Change::AllocationCreated { after })).collect();
-        }
-        Key::Desired(_) => lifecycle!(sides(before, after), DesiredCreated, DesiredChanged, DesiredRemoved),
-        Key::Presence(_) => lifecycle!(sides(before, after), CellAppeared, CellChanged, CellDisappeared),
-        Key::Range(_) => lifecycle!(sides(before, after), PortRangeCreated, PortRangeChanged, PortRangeRemoved),
-        Key::Holding(..) => {
-            lifecycle!(sides(before, after), PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved)
-        }
-        Key::Server(..) => lifecycle!(sides(before, after), GameServerCreated, GameServerChanged, GameServerRemoved),
-        Key::Interpreter(_) => {
-            lifecycle!(sides(before, after), InterpreterCreated, InterpreterChanged, InterpreterRemoved)
-        }
-        Key::Object(..) => lifecycle!(sides(before, after), ObjectCreated, ObjectChanged, ObjectRemoved),
-        Key::Route(..) => lifecycle!(sides(before, after), RouteCreated, RouteChanged, RouteRemoved),
-        Key::Rollout(..) => lifecycle!(sides(before, after), RolloutCreated, RolloutChanged, RolloutRemoved),
-        Key::Member(_) => match sides::<MemberRecord>(before, after) {
-            (Some(_), Some(after)) if after.caught_up => None,
-            (before, after) => {
-                of_member(before.and_then(|old| old.member.clone()), after.and_then(|new| new.member.clone()))
-            }
-        },
-        Key::Unit(..) => of_unit(sides(before, after)),
-        Key::Cell(id) => match sides::<CellRecord>(before, after) {
-            (Some(_), None) => Some(Change::CellForgotten { cell_id: id.to_string() }),
-            (before, Some(after)) if before.as_ref().map_or(&[][..], |cell| &cell.taints) != after.taints => {
-                Some(Change::CellTainted { cell_id: id.to_string(), taints: after.taints.clone() })
-            }
-            _ => None,
-        },
-        Key::End(..) => sides::<InstanceEnd>(before, after).1.map(|end| Change::InstanceEnded { end }),
-        Key::Stop(..) => sides::<StopRequest>(before, after).1.map(|request| Change::StopRequested { request }),
-        _ => None,
-    };
-    change.into_iter().collect()
+    collection.changes(before, after)
 }
 
-fn sides<T: Kind>(before: Option<&Record>, after: Option<&Record>) -> (Option<Arc<T>>, Option<Arc<T>>) {
+/// Whether many writes of `key` are no event, so that commands which all write it may be coalesced.
+pub fn may_coalesce(key: &Key) -> bool {
+    key.collection().is_none_or(|collection| collection.events().is_empty() || collection == Collection::Unit)
+}
+
+/// A record before and after a write.
+type Sides<T> = (Option<Arc<T>>, Option<Arc<T>>);
+
+pub(crate) fn sides<T: Stored>(before: Option<&Record>, after: Option<&Record>) -> Sides<T> {
     (before.and_then(T::from_record).cloned(), after.and_then(T::from_record).cloned())
 }
 
-fn of_member(before: Option<Arc<Member>>, after: Option<Arc<Member>>) -> Option<Change> {
-    lifecycle!((before, after), MemberCreated, MemberChanged, MemberRemoved)
+pub(crate) fn of_stop((_, after): Sides<StopRequest>) -> Option<Change> {
+    after.map(|request| Change::StopRequested { request })
 }
 
-fn of_unit((before, after): (Option<Arc<UnitRecord>>, Option<Arc<UnitRecord>>)) -> Option<Change> {
+pub(crate) fn of_end((_, after): Sides<InstanceEnd>) -> Option<Change> {
+    after.map(|end| Change::InstanceEnded { end })
+}
+
+pub(crate) fn of_allocation((before, after): Sides<Allocation>) -> impl Iterator<Item = Change> {
+    let removed = before.map(|before| Change::AllocationRemoved { before });
+    removed.into_iter().chain(after.map(|after| Change::AllocationCreated { after }))
+}
+
+pub(crate) fn of_cell(sides: Sides<CellRecord>) -> Option<Change> {
+    match sides {
+        (Some(before), None) => Some(Change::CellForgotten { cell_id: before.registration.cell_id.clone() }),
+        (before, Some(after)) if before.as_ref().map_or(&[][..], |cell| &cell.taints) != after.taints => {
+            Some(Change::CellTainted { cell_id: after.registration.cell_id.clone(), taints: after.taints.clone() })
+        }
+        _ => None,
+    }
+}
+
+pub(crate) fn of_member(sides: Sides<MemberRecord>) -> Option<Change> {
+    match sides {
+        (Some(_), Some(after)) if after.caught_up => None,
+        (old, new) => member_change((old.and_then(|old| old.member.clone()), new.and_then(|new| new.member.clone()))),
+    }
+}
+
+fn member_change(sides: Sides<Member>) -> Option<Change> {
+    match sides {
+        (None, Some(after)) => Some(Change::MemberCreated { after }),
+        (Some(before), Some(after)) if before != after => Some(Change::MemberChanged { before, after }),
+        (Some(before), None) => Some(Change::MemberRemoved { before }),
+        _ => None,
+    }
+}
+
+pub(crate) fn of_unit((before, after): Sides<UnitRecord>) -> Option<Change> {
     let blank = Unit::blank(before.as_ref().or(after.as_ref())?.unit.key.clone());
     let [before, after] = [&before, &after].map(|side| side.as_ref().map_or(&blank, |record| &record.unit));
     before
@@ -108,12 +98,13 @@ pub fn publishes<'r>(before: Option<&Record>, after: Option<&'r Record>) -> Opti
 /// What that write does to a member, given its record at that revision.
 pub fn of_published(unit: &UnitRecord, member: &Record) -> Option<Change> {
     let record = MemberRecord::from_record(member)?;
-    of_member(record.member.clone(), record.seen_through(unit))
+    member_change((record.member.clone(), record.seen_through(unit)))
 }
 
 /// Crashes come first, then whatever leaves a record running, and removals last: a router that
 /// follows the events never sees a gap between a copy and its replacement.
-fn of_slot(before: &Slot, after: &Slot) -> Vec<Change> {
+pub(crate) fn of_slot((before, after): Sides<Slot>) -> Vec<Change> {
+    let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
     let mut changes: Vec<Change> = after.records.iter().filter_map(|new| crash(before.version_of(new)?, new)).collect();
     for running in [true, false] {
         for new in after.records.iter().filter(|new| (new.state == ActualState::Running) == running) {

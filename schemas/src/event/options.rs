@@ -3,8 +3,8 @@
 use super::{Change, EventKind};
 use crate::check::{Checks, Validate};
 use crate::listing::check_filters;
-use crate::stored::{Collection, Key};
-use crate::{Cursor, Error, Result, setters};
+use crate::stored::{Collection, FirstId, Key};
+use crate::{Cursor, Error, ObjectKey, Result, Selector, setters};
 
 /// Where a stream starts and what it carries. The default is every event from now on.
 ///
@@ -28,6 +28,12 @@ pub struct WatchOptions {
     pub namespace: Option<String>,
     /// Only records of this name. An allocation goes by its server's, and a member by its unit's.
     pub name: Option<String>,
+    /// Only objects of this `apiVersion`, and interpreters of them.
+    pub api_version: Option<String>,
+    /// Only objects of this `kind`, and interpreters of them.
+    pub kind: Option<String>,
+    /// Only objects, interpreters and game servers whose labels match.
+    pub labels: Option<Selector>,
 }
 
 impl WatchOptions {
@@ -54,12 +60,18 @@ impl WatchOptions {
         namespace: impl Into<String> => Some(namespace.into());
         /// Keeps one name.
         name: impl Into<String> => Some(name.into());
+        /// Keeps one `apiVersion` of objects.
+        api_version: impl Into<String> => Some(api_version.into());
+        /// Keeps one `kind` of objects.
+        kind: impl Into<String> => Some(kind.into());
+        /// Keeps the records whose labels match, before the change or after it.
+        labels: Selector => Some(labels);
     }
 
     /// Keeps only the events of these collections.
     #[doc(hidden)]
     pub fn within(mut self, collections: &[Collection]) -> Result<Self> {
-        let kinds: Vec<EventKind> = collections.iter().flat_map(|collection| kinds_of(*collection)).copied().collect();
+        let kinds: Vec<EventKind> = collections.iter().flat_map(|collection| collection.events()).copied().collect();
         if let Some(foreign) = self.kinds.iter().find(|kind| !kinds.contains(kind)) {
             return Err(Error::invalid("kinds", format!("{foreign} is not an event of this stream")));
         }
@@ -72,91 +84,104 @@ impl WatchOptions {
     /// The cell, if every event that can pass is of that cell's own records, or of what it holds.
     #[doc(hidden)]
     pub fn only_of_cell(&self) -> Option<&str> {
-        let mut others = [Collection::Allocation, Collection::Member, Collection::End].into_iter().flat_map(kinds_of);
+        let mut others =
+            [Collection::Allocation, Collection::Member, Collection::End].into_iter().flat_map(Collection::events);
         self.cell_id.as_deref().filter(|_| !self.kinds.is_empty() && !others.any(|kind| self.kinds.contains(kind)))
     }
 
     /// The narrowest filter's value. It is among the [`topics`](Change::topics) of every change that can pass.
     #[doc(hidden)]
     pub fn topic(&self) -> Option<&str> {
-        [&self.process_guid, &self.name, &self.cell_id, &self.namespace, &self.domain]
+        [&self.process_guid, &self.name, &self.cell_id, &self.kind, &self.namespace, &self.domain]
             .into_iter()
             .find_map(Option::as_deref)
     }
 
     #[doc(hidden)]
-    pub fn may_admit_units(&self) -> bool {
-        let mut kinds = [Collection::Member, Collection::Unit].into_iter().flat_map(kinds_of);
+    pub fn may_admit_published(&self) -> bool {
+        let mut kinds = [Collection::Member, Collection::Unit].into_iter().flat_map(Collection::events);
         self.process_guid.is_none()
             && self.domain.is_none()
+            && self.kind.is_none()
             && (self.kinds.is_empty() || kinds.any(|kind| self.kinds.contains(kind)))
     }
 
     #[doc(hidden)]
     pub fn admits(&self, change: &Change) -> bool {
         let wants = |kind: &EventKind| self.kinds.is_empty() || self.kinds.contains(kind);
-        let fits = |filter: &Option<String>, value: Option<&str>| filter.is_none() || filter.as_deref() == value;
+
         match change {
             Change::Reset {} | Change::Synced { .. } => true,
-            // Whoever might have wanted the value is told; only its key can rule a subscriber out.
             Change::Corrupt { key, .. } => {
                 let key = Key::parse(key);
-                let kinds = key.collection().map_or(&[][..], kinds_of);
-                let filter = match key {
-                    Key::Cell(_) | Key::Presence(_) | Key::Holding(..) => &self.cell_id,
-                    Key::Range(_) | Key::Interpreter(_) => &self.name,
-                    Key::Desired(_) | Key::Slot(..) | Key::Stop(..) | Key::End(..) => &self.process_guid,
-                    Key::Member(_) | Key::Object(..) => &None,
-                    _ => &self.namespace,
-                };
-                (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
-                    && key.id().is_none_or(|id| fits(filter, Some(id)))
+                let kinds = key.collection().map_or(&[][..], Collection::events);
+                (wants(&EventKind::Corrupt) || kinds.iter().any(wants)) && self.may_admit_key(&key)
             }
             _ if !wants(&change.kind()) => false,
-            _ if self.topic().is_none() => true,
+            _ if self.topic().is_none() && self.api_version.is_none() && self.labels.is_none() => true,
             _ => change.subjects().iter().any(|subject| {
+                let has_labels = |selector: &Selector| {
+                    subject.record.and_then(|record| record.label_set()).is_some_and(|labels| selector.matches(&labels))
+                };
                 fits(&self.process_guid, subject.process_guid)
                     && fits(&self.domain, subject.domain)
                     && fits(&self.cell_id, subject.cell_id)
                     && fits(&self.namespace, subject.namespace)
                     && fits(&self.name, subject.name)
+                    && fits(&self.api_version, subject.api_version)
+                    && fits(&self.kind, subject.kind)
+                    && self.labels.as_ref().is_none_or(has_labels)
             }),
         }
     }
+
+    /// Whoever might have wanted an unreadable value is told of it. Only its key can rule a subscriber out.
+    fn may_admit_key(&self, key: &Key) -> bool {
+        let (Some(collection), Some(id)) = (key.collection(), key.id()) else { return true };
+        match collection.row().first_id {
+            _ if self.api_version.as_ref().or(self.kind.as_ref()).is_some()
+                && !matches!(collection, Collection::Object | Collection::Interpreter) =>
+            {
+                false
+            }
+            FirstId::Process => fits(&self.process_guid, Some(id)),
+            FirstId::Cell => fits(&self.cell_id, Some(id)),
+            FirstId::Namespace => fits(&self.namespace, Some(id)),
+            FirstId::Name => fits(&self.name, Some(id)),
+            FirstId::Type => ObjectKey::of_stored(key).is_none_or(|key| {
+                fits(&self.api_version, Some(key.api_version()))
+                    && fits(&self.kind, Some(key.kind()))
+                    && fits(&self.namespace, Some(key.namespace()))
+            }),
+            FirstId::Random | FirstId::Other => true,
+        }
+    }
+}
+
+fn fits(filter: &Option<String>, value: Option<&str>) -> bool {
+    filter.is_none() || filter.as_deref() == value
+}
+
+/// The collections that each family's own watch follows.
+pub mod streams {
+    #![allow(missing_docs, reason = "each is named for its family")]
+
+    use crate::stored::Collection::{self, *};
+
+    pub const CELLS: &[Collection] = &[Presence, Cell];
+    pub const PORTS: &[Collection] = &[Range, Holding];
+    pub const GAME_SERVERS: &[Collection] = &[Server, Allocation];
+    pub const UNITS: &[Collection] = &[Member, Unit];
+    pub const OBJECTS: &[Collection] = &[Interpreter, Object];
+    pub const TRAFFIC: &[Collection] = &[Route, Rollout];
 }
 
 impl Validate for WatchOptions {
     fn check(&self, checks: &mut Checks) {
         check_filters(checks, &self.process_guid, &self.domain, &self.cell_id);
-        checks.optional_id("namespace", &self.namespace).optional_id("name", &self.name);
-    }
-}
-
-/// Whether a write of `key` can give rise to an event.
-pub fn has_events(key: &Key) -> bool {
-    key.collection().is_some_and(|collection| !kinds_of(collection).is_empty())
-}
-
-/// The kinds of event that a collection's keys give rise to.
-fn kinds_of(collection: Collection) -> &'static [EventKind] {
-    use EventKind::*;
-    match collection {
-        Collection::Desired => &[DesiredCreated, DesiredChanged, DesiredRemoved],
-        Collection::Slot => &[ActualCreated, ActualChanged, ActualRemoved, ActualCrashed],
-        Collection::Stop => &[StopRequested],
-        Collection::End => &[InstanceEnded],
-        Collection::Presence => &[CellAppeared, CellChanged, CellDisappeared],
-        Collection::Cell => &[CellTainted, CellForgotten],
-        Collection::Range => &[PortRangeCreated, PortRangeChanged, PortRangeRemoved],
-        Collection::Holding => &[PortHoldingCreated, PortHoldingChanged, PortHoldingRemoved],
-        Collection::Server => &[GameServerCreated, GameServerChanged, GameServerRemoved],
-        Collection::Allocation => &[AllocationCreated, AllocationRemoved],
-        Collection::Member => &[MemberCreated, MemberChanged, MemberRemoved],
-        Collection::Unit => &[UnitChanged],
-        Collection::Interpreter => &[InterpreterCreated, InterpreterChanged, InterpreterRemoved],
-        Collection::Object => &[ObjectCreated, ObjectChanged, ObjectRemoved],
-        Collection::Route => &[RouteCreated, RouteChanged, RouteRemoved],
-        Collection::Rollout => &[RolloutCreated, RolloutChanged, RolloutRemoved],
-        _ => &[],
+        checks
+            .optional_id("namespace", &self.namespace)
+            .optional_id("name", &self.name)
+            .optional_id("kind", &self.kind);
     }
 }

@@ -1,52 +1,107 @@
 //! Whom a change concerns, for filters.
 
-use super::Change;
-use crate::stored::Key;
-use crate::{ActualLrp, GameServer, Member, Object};
+use std::borrow::Cow;
+use std::sync::Arc;
 
+use super::Change;
+use crate::stored::{FirstId, Key};
+use crate::*;
+
+/// What a record offers to a watch's filters.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Subject<'a> {
-    pub(super) process_guid: Option<&'a str>,
-    pub(super) domain: Option<&'a str>,
-    pub(super) cell_id: Option<&'a str>,
-    pub(super) namespace: Option<&'a str>,
-    pub(super) name: Option<&'a str>,
+pub(crate) struct Subject<'a> {
+    pub(crate) process_guid: Option<&'a str>,
+    pub(crate) domain: Option<&'a str>,
+    pub(crate) cell_id: Option<&'a str>,
+    pub(crate) namespace: Option<&'a str>,
+    pub(crate) name: Option<&'a str>,
+    pub(crate) api_version: Option<&'a str>,
+    pub(crate) kind: Option<&'a str>,
+    pub(crate) record: Option<&'a dyn Concerns>,
+}
+
+/// A record that appears in events.
+pub(crate) trait Concerns {
+    fn subject(&self) -> Subject<'_>;
+
+    /// None if its kind has no labels.
+    fn label_set(&self) -> Option<Cow<'_, Labels>> {
+        None
+    }
 }
 
 impl<'a> Subject<'a> {
-    fn process(guid: &'a str, domain: Option<&'a str>, cell_id: Option<&'a str>) -> Self {
+    pub(crate) fn of(record: &'a Arc<impl Concerns>) -> Self {
+        Self { record: Some(&**record), ..record.subject() }
+    }
+
+    pub(crate) fn of_unreadable(key: &'a str) -> Self {
+        let parsed = Key::parse(key);
+        let is_of_a_process = |collection| parsed.is_in(collection) && collection.row().first_id == FirstId::Process;
+        let process_guid = key.split('/').nth(1).filter(|_| parsed.collection().is_some_and(is_of_a_process));
+        Self { process_guid, ..Self::default() }
+    }
+
+    pub(crate) fn process(guid: &'a str, domain: Option<&'a str>, cell_id: Option<&'a str>) -> Self {
         Self { process_guid: Some(guid), domain, cell_id, ..Self::default() }
     }
 
-    fn actual(record: &'a ActualLrp) -> Self {
-        Self::process(&record.process_guid, Some(&record.domain), record.cell_id.as_deref())
-    }
-
-    fn cell(cell_id: &'a str) -> Self {
+    pub(crate) fn cell(cell_id: &'a str) -> Self {
         Self { cell_id: Some(cell_id), ..Self::default() }
     }
 
-    fn named(namespace: &'a str, name: &'a str, cell_id: Option<&'a str>) -> Self {
+    pub(crate) fn named(namespace: &'a str, name: &'a str, cell_id: Option<&'a str>) -> Self {
         Self { namespace: Some(namespace), name: Some(name), cell_id, ..Self::default() }
     }
+}
 
-    fn member(member: &'a Member) -> Self {
-        Self::named(
-            &member.namespace,
-            if member.group.is_empty() { &member.name } else { &member.group },
-            member.placed_on(),
-        )
-    }
+/// Declares each type's subject, and its labels if it has any.
+macro_rules! concerns {
+    ($($type:ty: |$it:ident| $subject:expr $(, labels $labels:expr)?;)+) => {$(
+        impl Concerns for $type {
+            fn subject(&self) -> Subject<'_> {
+                let $it = self;
+                $subject
+            }
 
-    fn object(object: &'a Object) -> Self {
-        let named = Self::named(object.key.namespace(), object.key.name(), None);
-        Self { process_guid: object.process_guid.as_deref(), ..named }
-    }
+            $(fn label_set(&self) -> Option<Cow<'_, Labels>> {
+                let $it = self;
+                Some($labels)
+            })?
+        }
+    )+};
+}
 
-    fn server(server: &'a GameServer) -> Self {
-        let process_guid = server.status.instance.as_ref().map(|instance| &*instance.process_guid);
-        Self { process_guid, ..Self::named(&server.namespace, &server.name, server.status.cell_id.as_deref()) }
-    }
+concerns! {
+    DesiredLrp: |lrp| Subject::process(&lrp.process_guid, Some(&lrp.domain), None);
+    ActualLrp: |lrp| Subject::process(&lrp.process_guid, Some(&lrp.domain), lrp.cell_id.as_deref());
+    InstanceEnd: |end| Subject::process(&end.instance.process_guid, Some(&end.domain), Some(&end.instance.cell_id));
+    StopRequest: |stop| Subject::process(&stop.process_guid, stop.domain.as_deref(), stop.cell_id.as_deref());
+    PortRange: |range| Subject { name: Some(&range.name), ..Subject::default() };
+    PortHolding: |holding| Subject::cell(&holding.cell_id);
+    GameServer: |server| Subject {
+        process_guid: server.status.instance.as_ref().map(|instance| &*instance.process_guid),
+        ..Subject::named(&server.namespace, &server.name, server.status.cell_id.as_deref())
+    }, labels Cow::Borrowed(&server.labels);
+    Allocation: |held| Subject::named(&held.namespace, &held.name, Some(&held.cell_id));
+    Member: |member| {
+        let unit = if member.group.is_empty() { &member.name } else { &member.group };
+        Subject::named(&member.namespace, unit, member.placed_on())
+    };
+    Interpreter: |interpreter| Subject {
+        name: Some(interpreter.name()),
+        api_version: Some(interpreter.target().0),
+        kind: Some(interpreter.target().1),
+        ..Subject::default()
+    }, labels Cow::Owned(interpreter.labels());
+    Object: |object| Subject {
+        process_guid: object.process_guid.as_deref(),
+        api_version: Some(object.key.api_version()),
+        kind: Some(object.key.kind()),
+        ..Subject::named(object.key.namespace(), object.key.name(), None)
+    }, labels Cow::Owned(object.labels());
+    Route: |route| Subject::named(&route.namespace, &route.name, None);
+    Rollout: |rollout| Subject::named(&rollout.namespace, &rollout.name, None);
 }
 
 impl Change {
@@ -65,69 +120,7 @@ impl Change {
     #[doc(hidden)]
     pub fn topics(&self) -> Option<impl Iterator<Item = &str>> {
         let is_matched = !matches!(self, Self::Corrupt { .. } | Self::Reset {} | Self::Synced { .. });
-        is_matched.then(|| {
-            let sides = self.subjects().into_iter();
-            sides.flat_map(|side| [side.process_guid, side.domain, side.cell_id, side.namespace, side.name]).flatten()
-        })
-    }
-
-    /// The subject before and after; the same twice where the change has one side.
-    pub(super) fn subjects(&self) -> [Subject<'_>; 2] {
-        let only = match self {
-            Self::ActualChanged { before, after } => return [Subject::actual(before), Subject::actual(after)],
-            Self::ActualCreated { after: record } | Self::ActualRemoved { before: record } => Subject::actual(record),
-            Self::DesiredCreated { after: lrp }
-            | Self::DesiredChanged { after: lrp, .. }
-            | Self::DesiredRemoved { before: lrp } => Subject::process(&lrp.process_guid, Some(&lrp.domain), None),
-            Self::ActualCrashed { process_guid, domain, cell_id, .. } => {
-                Subject::process(process_guid, Some(domain), Some(cell_id))
-            }
-            Self::InstanceEnded { end } => {
-                Subject::process(&end.instance.process_guid, Some(&end.domain), Some(&end.instance.cell_id))
-            }
-            Self::StopRequested { request } => {
-                Subject::process(&request.process_guid, request.domain.as_deref(), request.cell_id.as_deref())
-            }
-            Self::CellAppeared { after: cell }
-            | Self::CellChanged { after: cell, .. }
-            | Self::CellDisappeared { before: cell } => Subject::cell(&cell.cell_id),
-            Self::CellTainted { cell_id, .. } | Self::CellForgotten { cell_id } => Subject::cell(cell_id),
-            Self::PortRangeCreated { after: range }
-            | Self::PortRangeChanged { after: range, .. }
-            | Self::PortRangeRemoved { before: range } => Subject { name: Some(&range.name), ..Subject::default() },
-            Self::PortHoldingCreated { after: holding }
-            | Self::PortHoldingChanged { after: holding, .. }
-            | Self::PortHoldingRemoved { before: holding } => Subject::cell(&holding.cell_id),
-            Self::GameServerChanged { before, after } => return [Subject::server(before), Subject::server(after)],
-            Self::GameServerCreated { after: server } | Self::GameServerRemoved { before: server } => {
-                Subject::server(server)
-            }
-            Self::AllocationCreated { after: held } | Self::AllocationRemoved { before: held } => {
-                Subject::named(&held.namespace, &held.name, Some(&held.cell_id))
-            }
-            Self::MemberChanged { before, after } => return [Subject::member(before), Subject::member(after)],
-            Self::MemberCreated { after: member } | Self::MemberRemoved { before: member } => Subject::member(member),
-            Self::UnitChanged { after, .. } => Subject::named(after.key.namespace(), after.key.name(), None),
-            Self::InterpreterCreated { after: interpreter }
-            | Self::InterpreterChanged { after: interpreter, .. }
-            | Self::InterpreterRemoved { before: interpreter } => {
-                Subject { name: Some(interpreter.name()), ..Subject::default() }
-            }
-            Self::ObjectChanged { before, after } => return [Subject::object(before), Subject::object(after)],
-            Self::ObjectCreated { after: object } | Self::ObjectRemoved { before: object } => Subject::object(object),
-            Self::RouteCreated { after: route }
-            | Self::RouteChanged { after: route, .. }
-            | Self::RouteRemoved { before: route } => Subject::named(&route.namespace, &route.name, None),
-            Self::RolloutCreated { after: rollout }
-            | Self::RolloutChanged { after: rollout, .. }
-            | Self::RolloutRemoved { before: rollout } => Subject::named(&rollout.namespace, &rollout.name, None),
-            Self::Corrupt { key, .. } => {
-                let of_a_process =
-                    matches!(Key::parse(key), Key::Desired(_) | Key::Slot(..) | Key::Stop(..) | Key::End(..));
-                Subject { process_guid: key.split('/').nth(1).filter(|_| of_a_process), ..Subject::default() }
-            }
-            Self::Reset {} | Self::Synced { .. } => Subject::default(),
-        };
-        [only; 2]
+        let sides = is_matched.then(|| self.subjects().into_iter())?;
+        Some(sides.flat_map(|it| [it.process_guid, it.domain, it.cell_id, it.namespace, it.name, it.kind]).flatten())
     }
 }

@@ -98,6 +98,19 @@ impl ObjectKey {
         &self.name
     }
 
+    /// The inverse of [`stored`](Self::stored).
+    #[doc(hidden)]
+    pub fn of_stored(key: &Key) -> Option<Self> {
+        let Key::Object(id, rest) = key else { return None };
+        Self::of_type(id, &rest.0, &rest.1)
+    }
+
+    fn of_type(id: &str, namespace: &str, name: &str) -> Option<Self> {
+        let (kind, rest) = id.split_once('.')?;
+        let api_version = rest.split_once('.').map_or(rest.to_owned(), |(version, group)| format!("{group}/{version}"));
+        Some(Self::new(api_version, kind, namespace, name))
+    }
+
     #[doc(hidden)]
     pub fn stored(&self) -> Key {
         let rest = Arc::new((self.namespace.as_str().into(), self.name.as_str().into()));
@@ -126,9 +139,7 @@ impl FromStr for ObjectKey {
             Error::invalid("object", format!("must be like Kind.version.group/namespace/name, not {}", quoted(text)))
         };
         let [id, namespace, name] = text.split('/').collect::<Vec<_>>()[..] else { return Err(bad()) };
-        let (kind, rest) = id.split_once('.').ok_or_else(bad)?;
-        let api_version = rest.split_once('.').map_or(rest.to_owned(), |(version, group)| format!("{group}/{version}"));
-        let key = Self::new(api_version, kind, namespace, name);
+        let key = Self::of_type(id, namespace, name).ok_or_else(bad)?;
         key.validate().map(|()| key)
     }
 }

@@ -2,13 +2,15 @@
 
 mod interpreter;
 mod key;
+mod ownership;
 mod request;
 mod results;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use interpreter::{Interpreter, InterpreterSet, Operation};
 pub use key::{ObjectKey, type_id};
+pub use ownership::{ObjectWrite, Owner};
 pub use request::{InterpretRequest, Interpretation, Observation, StatusItem};
 pub use results::{Component, Dependency, NodeClaim, Requirements};
 use schemars::JsonSchema;
@@ -17,7 +19,7 @@ use serde_json::Value;
 
 use crate::check::{Checks, NESTING_MAX, json_bytes, nests_deeper_than};
 use crate::stored::Key;
-use crate::{Error, Labels, Result, Tag, is_default, named_enum};
+use crate::{Error, Labels, Result, Tag, Timestamp, is_default, named_enum};
 
 /// With the document's limit, these keep a record near 1 MiB. Dependencies may be listed twice.
 const REPORTERS_MAX: usize = 256;
@@ -73,6 +75,15 @@ pub struct Object {
     /// The versions of the interpreters whose scripts gave all this, by name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interpreted_by: BTreeMap<String, Tag>,
+    /// The object that it is deleted with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owned_by: Option<Box<Owner>>,
+    /// The names of those who must clean up before it is removed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finalizers: BTreeSet<String>,
+    /// When it was deleted. It is removed once it has no finalizers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion_time: Option<Timestamp>,
     /// The stored version. Reports change it too.
     pub tag: Option<Tag>,
 }
@@ -86,6 +97,11 @@ impl Object {
     /// The document's `metadata.labels`.
     pub fn labels(&self) -> Labels {
         texts(&self.document["metadata"]["labels"]).unwrap_or_default()
+    }
+
+    /// The document's `metadata.annotations`.
+    pub fn annotations(&self) -> Labels {
+        texts(&self.document["metadata"]["annotations"]).unwrap_or_default()
     }
 }
 
@@ -126,8 +142,36 @@ impl Object {
             waiting: None,
             errors: Vec::new(),
             interpreted_by: BTreeMap::new(),
+            owned_by: None,
+            finalizers: BTreeSet::new(),
+            deletion_time: None,
             tag: None,
         })
+    }
+
+    /// Takes over all that the store, the scripts and reporters have set on an earlier version.
+    pub fn keep_answers_of(&mut self, old: &Self) {
+        let Self {
+            key: _,
+            document: _,
+            process_guid: _,
+            owned_by: _,
+            finalizers: _,
+            replicas,
+            dependencies,
+            missing_dependencies,
+            reports,
+            health,
+            waiting,
+            errors,
+            interpreted_by,
+            deletion_time,
+            tag,
+        } = old;
+        (self.replicas, self.health, self.deletion_time, self.tag) = (*replicas, *health, *deletion_time, *tag);
+        (self.dependencies, self.missing_dependencies) = (dependencies.clone(), missing_dependencies.clone());
+        (self.reports, self.waiting) = (reports.clone(), waiting.clone());
+        (self.errors, self.interpreted_by) = (errors.clone(), interpreted_by.clone());
     }
 
     /// Adds or replaces one reporter's item.

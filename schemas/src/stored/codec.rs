@@ -6,15 +6,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    Candidate, CellRecord, Identity, ImportMark, Key, Kind, LaneMark, Latch, MemberRecord, Ping, Record, SharedPorts,
-    Slot, Tombstone, UnitRecord, unknown_fields,
-};
-use crate::check::{Checks, Validate, cut};
-use crate::{
-    Allocation, CellRegistration, DesiredLrp, Domain, GameServer, InstanceEnd, Interpreter, Object, PortHolding,
-    PortRange, Rollout, Route, StopRequest,
-};
+use super::{Key, Record, Sound, Stored, unknown_fields};
+use crate::check::{Checks, cut};
 
 /// Rises only for a change that older releases would misread. New fields do not raise it.
 const FORMAT: u32 = 1;
@@ -55,94 +48,9 @@ pub fn foreign_format(bytes: &[u8]) -> Option<u32> {
 
 /// Reads the value of `key`. Whatever the bytes, the result is a sound record or `Record::Unreadable`.
 pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
-    let read = match key {
-        Key::Identity => read(bytes, |_: &Identity, _| true),
-        Key::Import => read(bytes, |_: &ImportMark, _| true),
-        Key::Lane(_) => read(bytes, |_: &LaneMark, _| true),
-        Key::Leader(_) => read(bytes, |_: &Candidate, _| true),
-        Key::Tombstone(_) => read(bytes, |tombstone: &Tombstone, checks| {
-            checks.require(tombstone.first <= tombstone.last, "last", "must not be below first");
-            true
-        }),
-        Key::Domain(name) => read(bytes, |domain: &Domain, _| *domain.name == **name),
-        Key::Cell(id) => read(bytes, |cell: &CellRecord, _| *cell.registration.cell_id == **id),
-        Key::Presence(id) => read(bytes, |cell: &CellRegistration, _| *cell.cell_id == **id),
-        Key::Desired(guid) => read(bytes, |lrp: &DesiredLrp, checks| {
-            // Only what the rules rely on: a limit that a later release raises must not hide its records.
-            checks
-                .dotted_id("domain", &lrp.domain)
-                .range("instances", lrp.instances, 0..=DesiredLrp::INSTANCES_MAX.into())
-                .require(lrp.tag.is_some(), "tag", "is required");
-            *lrp.process_guid == **guid
-        }),
-        Key::Slot(guid, index) => read(bytes, |slot: &Slot, checks| {
-            slot.check(checks);
-            slot.records.iter().all(|record| *record.process_guid == **guid && record.index == *index)
-        }),
-        Key::Stop(guid, index, instance) => read(bytes, |stop: &StopRequest, checks| {
-            stop.check(checks);
-            *stop.process_guid == **guid && stop.index == *index && *stop.instance_guid == **instance
-        }),
-        Key::End(guid, index, name) => read(bytes, |InstanceEnd { instance, .. }: &InstanceEnd, _| {
-            *instance.process_guid == **guid && instance.index == *index && *instance.instance_guid == **name
-        }),
-        Key::Latch(..) => read(bytes, |_: &Latch, _| true),
-        Key::Range(name) => read(bytes, |range: &PortRange, checks| {
-            range.check(checks);
-            *range.name == **name
-        }),
-        Key::Holding(cell, rest) => read(bytes, |holding: &PortHolding, checks| {
-            checks.require(holding.ports.is_sorted_by(|a, b| a < b), "ports", "must ascend");
-            *holding.cell_id == **cell && *holding.range == *rest.0 && *holding.ref_id == *rest.1
-        }),
-        Key::Server(namespace, name) => read(bytes, |server: &GameServer, checks| {
-            // These become keys.
-            checks
-                .optional_id("status.cell_id", &server.status.cell_id)
-                .optional_id("spec.cell_id", &server.spec.cell_id)
-                .optional_id("spec.shared_ports", &server.spec.shared_ports)
-                .require(server.uid.is_some() && server.tag.is_some(), "tag", "is required, and so is uid");
-            for key in &server.status.request_keys {
-                checks.dotted_id("status.request_keys", key);
-            }
-            *server.namespace == **namespace && *server.name == **name
-        }),
-        Key::SharedPorts(..) => read(bytes, |_: &SharedPorts, _| true),
-        Key::Ping(..) => read(bytes, |_: &Ping, _| true),
-        Key::Allocation(namespace, key) => read(bytes, |allocation: &Allocation, checks| {
-            checks.dotted_id("name", &allocation.name);
-            *allocation.namespace == **namespace && *allocation.request_key == **key
-        }),
-        Key::Member(uid) => read(bytes, |record: &MemberRecord, checks| {
-            let unit = record.either().map(|member| member.unit_key());
-            unit.iter().for_each(|unit| unit.check(checks));
-            let mut both = record.member.iter().chain(record.staged.as_ref().map(|staged| &staged.member));
-            unit.is_some() && both.all(|member| *member.uid == **uid && Some(member.unit_key()) == unit)
-        }),
-        Key::Unit(..) => read(bytes, |record: &UnitRecord, _| record.unit.key.stored() == *key),
-        Key::Interpreter(name) => read(bytes, |interpreter: &Interpreter, checks| {
-            checks.require(interpreter.tag.is_some(), "tag", "is required");
-            *interpreter.name() == **name
-        }),
-        Key::Object(..) => read(bytes, |object: &Object, checks| {
-            checks.require(object.document.is_object(), "document", "must be an object").require(
-                object.tag.is_some(),
-                "tag",
-                "is required",
-            );
-            checks.id("process_guid", object.process_guid.as_deref().unwrap_or("x"));
-            object.key.stored() == *key
-        }),
-        Key::Route(..) => read(bytes, |route: &Route, checks| {
-            checks.require(route.tag.is_some(), "tag", "is required");
-            route.key() == *key
-        }),
-        Key::Rollout(..) => read(bytes, |rollout: &Rollout, checks| {
-            checks.require(rollout.tag.is_some(), "tag", "is required");
-            rollout.check_stored(checks);
-            rollout.key() == *key
-        }),
-        Key::Stray(_) => Err("the key is malformed".to_owned()),
+    let read = match key.collection().filter(|collection| key.is_in(*collection)) {
+        Some(collection) => (collection.row().read)(key, bytes),
+        None => Err("the key is malformed".to_owned()),
     };
     read.unwrap_or_else(|cause| {
         let original =
@@ -151,11 +59,7 @@ pub fn decode(key: &Key, bytes: &[u8]) -> Decoded {
     })
 }
 
-/// `inspect` notes the record's faults, and says whether it belongs under its key.
-fn read<T: Kind + DeserializeOwned>(
-    bytes: &[u8],
-    inspect: impl FnOnce(&T, &mut Checks) -> bool,
-) -> Result<Decoded, String> {
+pub(crate) fn read<T: Stored + Sound + DeserializeOwned>(key: &Key, bytes: &[u8]) -> Result<Decoded, String> {
     let mut has_unknown = false;
     let text = std::str::from_utf8(bytes).map_err(|error| error.to_string())?;
     let mut json = serde_json::Deserializer::from_str(text);
@@ -170,7 +74,8 @@ fn read<T: Kind + DeserializeOwned>(
         }
     };
     let mut checks = Checks::default();
-    if !inspect(&record, &mut checks) {
+    record.check_stored(&mut checks);
+    if !record.belongs_under(key) {
         return Err("the record belongs under another key".to_owned());
     }
     checks.finish().map_err(|error| error.to_string())?;
@@ -201,6 +106,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::stored::Slot;
 
     fn actual(epoch: u8, presence: &str) -> Value {
         json!({

@@ -1,17 +1,30 @@
 //! The stored form: keys, the records behind them, and their encoding.
 
 mod codec;
+#[cfg(test)]
+mod generated;
 mod held_ports;
 mod key;
+pub(crate) mod macros;
 mod records;
 mod slot;
+mod soundness;
 mod units;
 mod unknown_fields;
 
+pub(crate) use codec::read;
 pub use codec::{Decoded, decode, encode, foreign_format};
-pub use key::{Collection, Id, Key};
+#[cfg(test)]
+pub(crate) use generated::check_encoding;
+pub(crate) use key::{Backups, FirstId, Part, Parts, Row, Texts};
+pub use key::{Id, TwoIds};
 pub use records::{
-    Candidate, CellRecord, Identity, ImportMark, Kind, LaneMark, Latch, Ping, Record, SharedPorts, Tombstone,
+    Candidate, CellRecord, Contender, GuardValue, Identity, ImportCheckpoint, Ping, Sequence, SharedPorts, Stored,
+    Tombstone,
 };
 pub use slot::Slot;
+pub(crate) use soundness::Sound;
 pub use units::{MemberRecord, Staged, Staging, UnitRecord};
+pub use unknown_fields::carry as carry_unknown_fields;
+
+pub use crate::kinds::{Collection, Key, Record};

@@ -1,91 +1,44 @@
-//! Everything that a key can hold.
+//! The records that only the store sees, and what all records have in common.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::{Key, MemberRecord, Slot, UnitRecord};
+use super::{Collection, Key, Record, Slot};
 use crate::backup::BackupId;
-use crate::{
-    Allocation, CellRegistration, DesiredLrp, Domain, Epoch, GameServer, InstanceEnd, Interpreter, Object, PortHolding,
-    PortRange, Rollout, Route, ServerPort, StopRequest, Taint, Timestamp,
-};
+use crate::{CellRegistration, Epoch, Owner, ServerPort, Taint, Timestamp};
 
 /// A type that is stored under its own keys.
-pub trait Kind: Sized {
+pub trait Stored: Sized {
+    /// Where it is stored.
+    const COLLECTION: Collection;
+
     /// Wraps the value.
     fn into_record(self) -> Record;
     /// Unwraps a record of this type.
     fn from_record(record: &Record) -> Option<&Arc<Self>>;
 }
 
-macro_rules! records {
-    ($($variant:ident($type:ty),)+) => {
-        /// The decoded value of a key.
-        #[derive(Clone, Debug, PartialEq)]
-        pub enum Record {
-            $(#[doc = concat!("A [`", stringify!($type), "`].")] $variant(Arc<$type>),)+
-            /// A value that cannot be read, and why.
-            Unreadable(Arc<String>),
-        }
-
-        impl Serialize for Record {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                match self {
-                    $(Self::$variant(value) => value.serialize(serializer),)+
-                    Self::Unreadable(_) => serializer.serialize_none(),
-                }
-            }
-        }
-
-        $(impl Kind for $type {
-            fn into_record(self) -> Record {
-                Record::$variant(Arc::new(self))
-            }
-
-            fn from_record(record: &Record) -> Option<&Arc<Self>> {
-                if let Record::$variant(value) = record { Some(value) } else { None }
-            }
-        })+
-    };
-}
-
-records! {
-    Identity(Identity),
-    Lane(LaneMark),
-    Leader(Candidate),
-    Domain(Domain),
-    Cell(CellRecord),
-    Presence(CellRegistration),
-    Desired(DesiredLrp),
-    Tombstone(Tombstone),
-    Slot(Slot),
-    Stop(StopRequest),
-    Latch(Latch),
-    Range(PortRange),
-    Holding(PortHolding),
-    Server(GameServer),
-    SharedPorts(SharedPorts),
-    Ping(Ping),
-    Allocation(Allocation),
-    Member(MemberRecord),
-    Unit(UnitRecord),
-    Interpreter(Interpreter),
-    Object(Object),
-    Route(Route),
-    Rollout(Rollout),
-    Import(ImportMark),
-    End(InstanceEnd),
-}
-
 impl Record {
     /// The keys whose changes may give this record work to do.
     pub fn references(&self) -> Vec<Key> {
-        match self {
+        let mut keys = match self {
             Self::Object(object) => object.references(),
             Self::Route(route) => route.owner_key().into_iter().collect(),
             Self::Rollout(rollout) => rollout.references(),
             _ => Vec::new(),
+        };
+        keys.extend(self.owned_by().map(|owner| owner.key.stored()));
+        keys
+    }
+
+    /// The object that this record is deleted with.
+    pub fn owned_by(&self) -> Option<&Owner> {
+        match self {
+            Self::Desired(lrp) => lrp.owned_by.as_deref(),
+            Self::Holding(holding) => holding.owned_by.as_deref(),
+            Self::Object(object) => object.owned_by.as_deref(),
+            _ => None,
         }
     }
 
@@ -104,47 +57,63 @@ impl Record {
 
 /// Tells this store's history from any other's. It changes when history is found to have been rewound.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Identity {
     /// Part of every cursor.
     pub epoch: Epoch,
 }
 
-/// The last batch that a lane committed.
+/// The last batch that a commit worker sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LaneMark {
-    /// Counts the lane's batches.
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Sequence {
+    /// Counts the worker's batches.
     pub batch: u64,
-    /// When it was sent, so that the marks of dead processes can be swept.
+    /// When it was sent, so that the keys of dead processes can be collected.
     pub at: Timestamp,
 }
 
 /// How far an import has got. It moves with each of its writes, and stays once it is done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ImportMark {
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ImportCheckpoint {
     /// What is being imported.
     pub backup: BackupId,
     /// How many of its records are in.
     pub imported: u64,
 }
 
-impl ImportMark {
+impl ImportCheckpoint {
     /// Whether the store is only partly there.
     pub fn is_unfinished(&self) -> bool {
         self.imported < self.backup.records
     }
 }
 
-/// A process that offers to lead convergence.
+/// A process that offers to lead convergence, and perhaps other duties.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Candidate {
     /// The process's name, for people.
     pub name: String,
     /// Whether it compacts history while it leads.
     pub compacts: bool,
+    /// The duties that it can do. The first release did not say, and does all that it can while it is the oldest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duties: Option<Vec<String>>,
+}
+
+/// A process that stands in one of a user's elections.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Contender {
+    /// The process's name, for people.
+    pub name: String,
 }
 
 /// The durable part of a cell.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CellRecord {
     /// What the cell last said about itself.
     pub registration: CellRegistration,
@@ -155,6 +124,7 @@ pub struct CellRecord {
 
 /// The indices that an explicit call made unwanted. Convergence retires them, fresh domain or not.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tombstone {
     /// The lowest such index.
     pub first: u32,
@@ -171,10 +141,12 @@ impl Tombstone {
 
 /// Holds nothing. Only the revision of its key matters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Latch {}
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct GuardValue {}
 
 /// The host port numbers that several game servers have, each on its own cell.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SharedPorts {
     /// The first server's entries that need host ports, as assigned.
     pub ports: Vec<ServerPort>,
@@ -184,6 +156,7 @@ pub struct SharedPorts {
 
 /// A game server's last sign of health. It has its own key so that pings cause no events and delay no allocation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Ping {
     /// When it came.
     pub at: Timestamp,

@@ -9,6 +9,7 @@ use crate::{ActualLrp, ActualState, Presence};
 
 /// One to three records, in order of presence.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Slot {
     /// At most one of each presence, and at most one running.
     pub records: Vec<Arc<ActualLrp>>,

@@ -11,6 +11,7 @@ use crate::{Epoch, Member, Placement, Timestamp, Unit, UnitKey, is_default};
 
 /// Every write of one of a unit's members rewrites this too, so it guards them all.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UnitRecord {
     /// What readers see.
     pub unit: Unit,
@@ -33,6 +34,7 @@ pub struct UnitRecord {
 
 /// One attempt at a large bind.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Staging {
     /// A hash of the binding, so that a retry carries on where the first try stopped.
     pub attempt: Epoch,
@@ -67,6 +69,7 @@ impl UnitRecord {
 
 /// A member, and what a large bind would make of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct MemberRecord {
     /// None if it exists only as staged.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -81,6 +84,7 @@ pub struct MemberRecord {
 
 /// A member as one attempt would leave it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Staged {
     /// The attempt.
     pub attempt: Epoch,

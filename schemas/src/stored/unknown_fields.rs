@@ -5,7 +5,7 @@ use serde_json::Value;
 /// Copies into `new` what `original` has and `known`, our reading of it, lacks.
 ///
 /// An item of a list is followed by its tag's epoch if it has one, and otherwise only while it is unchanged.
-pub(super) fn carry(original: &Value, known: &Value, new: &mut Value) {
+pub fn carry(original: &Value, known: &Value, new: &mut Value) {
     match (original, known, new) {
         (Value::Object(original), Value::Object(known), Value::Object(new)) => {
             for (name, value) in original {

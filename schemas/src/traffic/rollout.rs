@@ -143,7 +143,14 @@ impl Rollout {
 
     /// What the user wrote of it.
     pub fn as_given(&self) -> Self {
-        Self { status: RolloutStatus::default(), tag: None, ..self.clone() }
+        let mut given = Self { status: RolloutStatus::default(), tag: None, ..self.clone() };
+        for step in &mut given.steps {
+            // JSON cannot tell a null from an absent value, so other processes would read it as absent.
+            if let Step::Experiment(judged) | Step::Analysis(judged) | Step::Plugin(judged) = step {
+                judged.config.take_if(|config| config.is_null());
+            }
+        }
+        given
     }
 
     /// The process of the newest version.
@@ -180,7 +187,7 @@ impl Rollout {
     }
 
     /// Only what the planner relies on: that these can be keys, and that its sums stay in range.
-    pub(crate) fn check_stored(&self, checks: &mut Checks) {
+    pub(crate) fn check_steps_stored(&self, checks: &mut Checks) {
         let RolloutStatus { split, sizes, .. } = &self.status;
         checks.between("max_weight", self.max_weight, 1..=WEIGHT_MAX);
         let extras = self.steps.iter().filter_map(Step::judgement).flat_map(|judged| &judged.destinations);

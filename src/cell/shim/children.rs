@@ -11,6 +11,7 @@ use std::process::Stdio;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use crate::{EndCause, Ending};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpgid, getpid, kill_process, kill_process_group,
@@ -20,7 +21,6 @@ use signal_hook::consts::SIGCHLD;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
-use trimtab::{EndCause, Ending};
 use trimtab_schemas::check::quoted;
 
 use super::Shim;

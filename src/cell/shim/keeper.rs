@@ -6,9 +6,9 @@
 use std::fs::File;
 use std::time::Duration;
 
+use crate::{EndCause, Ending};
 use serde::Deserialize;
 use tokio::time::sleep;
-use trimtab::{EndCause, Ending};
 
 use super::Shim;
 use crate::cell::stage::Stage;

@@ -16,14 +16,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use crate::{EndCause, Ending};
 use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit, setsid};
+pub use spawner::COMPACT_HEAP;
 pub(super) use spawner::Spawner;
-pub use spawner::{COMMAND, serve};
+pub(super) use spawner::{is_asked_for, serve};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
-use trimtab::{EndCause, Ending};
 
 use super::PAUSE_FIRST;
 use super::launch::Launch;

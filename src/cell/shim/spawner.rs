@@ -3,7 +3,7 @@
 //! Executing this binary anew costs about 2 MiB of relocated pages. Forked shims share one copy of those. The cell
 //! cannot fork itself, since it has threads and holds its token.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
@@ -24,22 +24,32 @@ use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use tokio::process::{Child, Command};
 
-/// The argument that makes this binary the process that forks shims.
-pub const COMMAND: &str = "shim";
+use crate::cell::Shims;
+
+/// The argument that makes a program the process that forks shims.
+const COMMAND: &str = "shim";
+/// Set in that process's environment. The `trimtab` binary then uses the C library's allocator.
+pub const COMPACT_HEAP: &CStr = c"TRIMTAB_COMPACT_HEAP";
 /// A request is one byte, with the shim's own socket and perhaps its SDK's.
 const REQUEST_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
 
 /// The cell's hold on that process, which ends when the cell does.
-#[derive(Default)]
-pub(in crate::cell) struct Spawner(Mutex<Option<(UnixStream, Child)>>);
+pub(in crate::cell) struct Spawner {
+    program: Shims,
+    running: Mutex<Option<(UnixStream, Child)>>,
+}
 
-fn start() -> io::Result<(UnixStream, Child)> {
+/// Whether a cell has started this process to fork its shims.
+pub(in crate::cell) fn is_asked_for() -> bool {
+    std::env::args_os().skip(1).eq([COMMAND]) && std::env::var_os(OsStr::from_bytes(COMPACT_HEAP.to_bytes())).is_some()
+}
+
+fn start(program: &Shims) -> io::Result<(UnixStream, Child)> {
     let (ours, theirs) = UnixStream::pair()?;
-    // This very program, even if an upgrade has replaced its file.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(&program.0);
     // In a group of its own, a Ctrl-C that is meant for the cell does not reach it.
     command.arg0("trimtab").arg(COMMAND).process_group(0);
-    command.env_clear().env(OsStr::from_bytes(crate::allocator::COMPACT.to_bytes()), "1");
+    command.env_clear().env(OsStr::from_bytes(COMPACT_HEAP.to_bytes()), "1");
     // Without glibc's cache of freed blocks, those merge and are used again, so a shim dirties fewer pages.
     command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     Ok((ours, command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
@@ -53,18 +63,22 @@ fn request(socket: &UnixStream, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
 }
 
 impl Spawner {
+    pub(in crate::cell) fn new(program: Shims) -> Self {
+        Self { program, running: Mutex::default() }
+    }
+
     pub(in crate::cell) fn spawn(&self, listener: UnixListener, sdk: Option<TcpListener>) -> io::Result<()> {
         let sockets = Vec::from_iter([listener.as_fd()].into_iter().chain(sdk.as_ref().map(AsFd::as_fd)));
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
         match running.as_ref().map(|(socket, _)| request(socket, &sockets)) {
             Some(Ok(())) => Ok(()),
-            _ => request(&running.insert(start()?).0, &sockets),
+            _ => request(&running.insert(start(&self.program)?).0, &sockets),
         }
     }
 
     /// Kills a process that does not answer. The next start makes another.
     pub(in crate::cell) fn discard(&self) {
-        let running = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let running = self.running.lock().unwrap_or_else(PoisonError::into_inner).take();
         running.map(|(_, mut child)| child.start_kill());
     }
 }

@@ -86,7 +86,8 @@ fn render(guid: &str, process: &Process) -> String {
         None => facts([("Process", format!("{guid} (not desired)"))]),
         Some(lrp) => facts([
             ("Process", lrp.process_guid.clone()),
-            ("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
+            ("Owned by", lrp.owned_by.as_ref().map(|owner| owner.key.to_string()).unwrap_or_default()),
+("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
             ("Stack", lrp.stack.clone()),
             ("Instances", format!("{} wanted, {running} running", lrp.instances)),
             (

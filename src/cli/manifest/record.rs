@@ -65,7 +65,7 @@ impl Record {
 
     /// What `trimtab cell` would refuse. The store accepts it, since another agent may not.
     pub(super) fn warnings(&self) -> Vec<FieldError> {
-        if let Self::DesiredLrp(lrp) = self { crate::cell::command::faults(&lrp.actions) } else { Vec::new() }
+        if let Self::DesiredLrp(lrp) = self { trimtab::cell::command::faults(&lrp.actions) } else { Vec::new() }
     }
 
     /// Records are applied in this order, and deleted in reverse.

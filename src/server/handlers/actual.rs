@@ -1,6 +1,6 @@
 //! Actual LRPs and stop requests.
 
-use trimtab::{ActualLrp, Instance, RunReport, StopRequest};
+use crate::{ActualLrp, Instance, RunReport, StopRequest};
 use trimtab_schemas::input;
 
 use super::{Reply, no_content, ok};

@@ -2,10 +2,10 @@
 
 use std::pin::pin;
 
+use crate::{Error, Result};
 use actix_web::HttpResponse;
 use actix_web::web::Bytes;
 use futures_util::{Stream, StreamExt};
-use trimtab::{Error, Result};
 use trimtab_schemas::backup::ImportProgress;
 
 use super::{Reply, ok};

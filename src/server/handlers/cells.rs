@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab::Domain;
+use crate::Domain;
 
 use super::conditional::removed;
 use super::{Reply, no_content, ok};

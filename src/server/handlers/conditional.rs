@@ -1,13 +1,13 @@
 //! `ETag`, conditional requests, and the replies that say what a write did.
 
+use crate::{
+    Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Interpreter, Member, Object, PortRange,
+    Precondition, Result, Rollout, Route, Tag,
+};
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use serde::Serialize;
-use trimtab::{
-    Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Interpreter, Member, Object, PortRange,
-    Precondition, Result, Rollout, Route, Tag,
-};
 
 use super::Reply;
 use crate::server::call::Call;

@@ -1,6 +1,6 @@
 //! Desired LRPs.
 
-use trimtab::{DesiredLrp, Result};
+use crate::{DesiredLrp, Result};
 
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
@@ -23,17 +23,20 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
 
 pub(in crate::server) async fn put(call: Call) -> Reply {
     let (lrp, lrps): (DesiredLrp, _) = (call.record()?, call.store().lrps());
-    applied(guarded(&call, async || read(&call).await, async |demand| lrps.desire_lrp_if(&lrp, demand).await).await?)
+    applied(
+        guarded(&call, async || read(&call).await, async |precondition| lrps.desire_lrp_if(&lrp, precondition).await)
+            .await?,
+    )
 }
 
 pub(in crate::server) async fn delete(call: Call) -> Reply {
-    let remove = async |demand| call.store().lrps().remove_desired_lrp_if(call.segment(GUID), demand).await;
+    let remove = async |precondition| call.store().lrps().remove_desired_lrp_if(call.segment(GUID), precondition).await;
     removed(guarded(&call, async || read(&call).await, remove).await?)
 }
 
 pub(in crate::server) async fn scale(call: Call) -> Reply {
     let (Scale { instances }, lrps) = (call.body()?, call.store().lrps());
-    let scale = async |demand| lrps.scale_lrp_if(call.segment(GUID), instances, demand).await;
+    let scale = async |precondition| lrps.scale_lrp_if(call.segment(GUID), instances, precondition).await;
     applied(guarded(&call, async || read(&call).await, scale).await?)
 }
 

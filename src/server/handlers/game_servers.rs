@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab::{GameServer, Precondition};
+use crate::{GameServer, Precondition};
 
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, no_content, ok};
@@ -21,7 +21,7 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
 pub(in crate::server) async fn put(call: Call) -> Reply {
     let server: GameServer = call.record()?;
     let servers = call.store().game_servers();
-    let write = async |demand: Precondition| servers.put_if(&server, demand).await;
+    let write = async |precondition: Precondition| servers.put_if(&server, precondition).await;
     applied(guarded(&call, async || servers.get(&server.namespace, &server.name).await, write).await?)
 }
 
@@ -33,7 +33,7 @@ pub(in crate::server) async fn update(call: Call) -> Reply {
 pub(in crate::server) async fn delete(call: Call) -> Reply {
     let ((namespace, name), servers) = (call.named(), call.store().game_servers());
     let read = async || servers.get(namespace, name).await;
-    removed(guarded(&call, read, async |demand| servers.delete_if(namespace, name, demand).await).await?)
+    removed(guarded(&call, read, async |precondition| servers.delete_if(namespace, name, precondition).await).await?)
 }
 
 pub(in crate::server) async fn report(call: Call) -> Reply {

@@ -1,8 +1,11 @@
 //! Interpreters and users' objects.
 
+use std::sync::Arc;
+
+use crate::{Error, Interpreter, ObjectKey, Result};
 use serde_json::Value;
-use trimtab::{Error, Interpreter, ObjectKey, Result};
 use trimtab_schemas::check::quoted;
+use trimtab_schemas::{Applied, ObjectWrite};
 
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
@@ -29,6 +32,16 @@ fn fill(document: &mut Value, field: &str, in_path: &str) -> Result<()> {
     Ok(())
 }
 
+fn fill_key(document: &mut Value, key: &ObjectKey) -> Result<()> {
+    if ObjectKey::of(document).as_ref() == Ok(key) {
+        return Ok(());
+    }
+    fill(document, "apiVersion", key.api_version())?;
+    fill(document, "kind", key.kind())?;
+    fill(document, "metadata.namespace", key.namespace())?;
+    fill(document, "metadata.name", key.name())
+}
+
 pub(in crate::server) async fn list_interpreters(call: Call) -> Reply {
     ok(call.store().objects().list_interpreters(&call.query()?).await?)
 }
@@ -42,13 +55,15 @@ pub(in crate::server) async fn put_interpreter(call: Call) -> Reply {
     fill(&mut document, "metadata.name", call.segment("name"))?;
     let interpreter = Interpreter::from_document(document)?;
     let read = async || objects.get_interpreter(interpreter.name()).await;
-    applied(guarded(&call, read, async |demand| objects.put_interpreter_if(&interpreter, demand).await).await?)
+    applied(
+        guarded(&call, read, async |precondition| objects.put_interpreter_if(&interpreter, precondition).await).await?,
+    )
 }
 
 pub(in crate::server) async fn delete_interpreter(call: Call) -> Reply {
     let (name, objects) = (call.segment("name"), call.store().objects());
     let read = async || objects.get_interpreter(name).await;
-    removed(guarded(&call, read, async |demand| objects.delete_interpreter_if(name, demand).await).await?)
+    removed(guarded(&call, read, async |precondition| objects.delete_interpreter_if(name, precondition).await).await?)
 }
 
 pub(in crate::server) async fn interpret(call: Call) -> Reply {
@@ -69,22 +84,34 @@ pub(in crate::server) async fn put(call: Call) -> Reply {
     if document.get("kind").is_none() && document.get("document").is_some() {
         return Err(Error::invalid("body", "must be the record's document alone").into());
     }
-    if ObjectKey::of(&document).as_ref() != Ok(&key) {
-        fill(&mut document, "apiVersion", key.api_version())?;
-        fill(&mut document, "kind", key.kind())?;
-        fill(&mut document, "metadata.namespace", key.namespace())?;
-        fill(&mut document, "metadata.name", key.name())?;
-    }
+    fill_key(&mut document, &key)?;
     applied(
-        guarded(&call, async || objects.get(&key).await, async |demand| objects.put_if(&document, demand).await)
-            .await?,
+        guarded(
+            &call,
+            async || objects.get(&key).await,
+            async |precondition| objects.put_if(&document, precondition).await,
+        )
+        .await?,
     )
+}
+
+pub(in crate::server) async fn write(call: Call) -> Reply {
+    let (key, mut given, objects): (_, ObjectWrite, _) = (key(&call)?, call.body()?, call.store().objects());
+    fill_key(&mut given.document, &key)?;
+    let write = async |precondition| objects.write(given.clone(), precondition).await;
+    let Applied { record, effect, .. } = guarded(&call, async || objects.get(&key).await, write).await?;
+    applied(Applied::new(Arc::unwrap_or_clone(record), effect))
 }
 
 pub(in crate::server) async fn delete(call: Call) -> Reply {
     let (key, objects) = (key(&call)?, call.store().objects());
     removed(
-        guarded(&call, async || objects.get(&key).await, async |demand| objects.delete_if(&key, demand).await).await?,
+        guarded(
+            &call,
+            async || objects.get(&key).await,
+            async |precondition| objects.delete_if(&key, precondition).await,
+        )
+        .await?,
     )
 }
 

@@ -1,6 +1,6 @@
 //! Port ranges and pools.
 
-use trimtab::{Error, ErrorCode};
+use crate::{Error, ErrorCode};
 
 use super::conditional::{applied, removed};
 use super::{Reply, ok};

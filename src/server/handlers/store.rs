@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use crate::Error;
 use actix_web::HttpResponse;
 use serde_json::Value;
-use trimtab::Error;
 
 use super::{Reply, ok};
-use crate::server::bodies::{ConvergeQuery, Health, Nothing};
+use crate::server::bodies::{ConvergeQuery, Health, Nothing, Placed};
 use crate::server::call::Call;
 use crate::server::openapi;
 
@@ -18,8 +18,18 @@ const READY_TIMEOUT: Duration = Duration::from_secs(2);
 pub(in crate::server) async fn converge(call: Call) -> Reply {
     // A `dry_run` put in the body by mistake must not give a real run.
     call.body::<Nothing>()?;
-    let (store, ConvergeQuery { dry_run }) = (call.store(), call.query()?);
-    ok(if dry_run { store.converge_dry_run().await } else { store.converge().await }?)
+    let (store, ConvergeQuery { dry_run, lrps_only }) = (call.store(), call.query()?);
+    ok(match (lrps_only, dry_run) {
+        (false, false) => store.converge().await,
+        (false, true) => store.converge_dry_run().await,
+        (true, false) => store.lrps().converge_lrps().await,
+        (true, true) => store.lrps().converge_lrps_dry_run().await,
+    }?)
+}
+
+pub(in crate::server) async fn place(call: Call) -> Reply {
+    call.body::<Nothing>()?;
+    ok(Placed { placed: call.store().place().await? })
 }
 
 pub(in crate::server) async fn status(call: Call) -> Reply {

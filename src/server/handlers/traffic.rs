@@ -1,6 +1,6 @@
 //! Routes and rollouts.
 
-use trimtab::{Error, Rollout, Route, RouteRule};
+use crate::{Error, Rollout, Route, RouteRule};
 
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
@@ -19,13 +19,15 @@ pub(in crate::server) async fn get_route(call: Call) -> Reply {
 pub(in crate::server) async fn put_route(call: Call) -> Reply {
     let (route, traffic): (Route, _) = (call.record()?, call.store().traffic());
     let read = async || traffic.get_route(&route.namespace, &route.name).await;
-    applied(guarded(&call, read, async |demand| traffic.put_route_if(&route, demand).await).await?)
+    applied(guarded(&call, read, async |precondition| traffic.put_route_if(&route, precondition).await).await?)
 }
 
 pub(in crate::server) async fn delete_route(call: Call) -> Reply {
     let ((namespace, name), traffic) = (call.named(), call.store().traffic());
     let read = async || traffic.get_route(namespace, name).await;
-    removed(guarded(&call, read, async |demand| traffic.delete_route_if(namespace, name, demand).await).await?)
+    removed(
+        guarded(&call, read, async |precondition| traffic.delete_route_if(namespace, name, precondition).await).await?,
+    )
 }
 
 pub(in crate::server) async fn traefik(call: Call) -> Reply {
@@ -44,13 +46,16 @@ pub(in crate::server) async fn get_rollout(call: Call) -> Reply {
 pub(in crate::server) async fn put_rollout(call: Call) -> Reply {
     let (rollout, traffic): (Rollout, _) = (call.record()?, call.store().traffic());
     let read = async || traffic.get_rollout(&rollout.namespace, &rollout.name).await;
-    applied(guarded(&call, read, async |demand| traffic.put_rollout_if(&rollout, demand).await).await?)
+    applied(guarded(&call, read, async |precondition| traffic.put_rollout_if(&rollout, precondition).await).await?)
 }
 
 pub(in crate::server) async fn delete_rollout(call: Call) -> Reply {
     let ((namespace, name), traffic) = (call.named(), call.store().traffic());
     let read = async || traffic.get_rollout(namespace, name).await;
-    removed(guarded(&call, read, async |demand| traffic.delete_rollout_if(namespace, name, demand).await).await?)
+    removed(
+        guarded(&call, read, async |precondition| traffic.delete_rollout_if(namespace, name, precondition).await)
+            .await?,
+    )
 }
 
 pub(in crate::server) async fn set_weight(call: Call) -> Reply {

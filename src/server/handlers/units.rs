@@ -1,6 +1,6 @@
 //! Members, groups and their units.
 
-use trimtab::{Group, Member, Result, SchedulingStatus, UnitKey};
+use crate::{Group, Member, Result, SchedulingStatus, UnitKey};
 
 use super::conditional::{applied, removed};
 use super::{Reply, no_content, ok};

@@ -1,11 +1,11 @@
 //! The live page's files. They hold no data, so they need no token; the page asks for one.
 
+use crate::Error;
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
-use trimtab::Error;
 
 use super::call::Call;
 use super::handlers::Reply;

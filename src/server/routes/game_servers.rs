@@ -1,9 +1,9 @@
 //! The routes of ports, game servers and allocations.
 
-use actix_web::http::Method;
-use trimtab::{
+use crate::{
     Allocation, AllocationRequest, GameServer, PortHolding, PortPool, PortRange, ServerUpdate, WorkloadReport,
 };
+use actix_web::http::Method;
 
 use super::{Route, route};
 use crate::server::admission::Class;

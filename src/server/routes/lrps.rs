@@ -1,10 +1,10 @@
 //! The routes of LRPs, stop requests, cells and domains.
 
-use actix_web::http::Method;
-use trimtab::{
+use crate::{
     ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ReportReceipt,
     StopRequest, Taint,
 };
+use actix_web::http::Method;
 
 use super::{Route, route};
 use crate::server::admission::Class;

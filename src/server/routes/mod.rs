@@ -8,15 +8,15 @@ mod units;
 
 use std::sync::Arc;
 
+use crate::{ConvergenceReport, Event, Listing, Query, Status};
 use actix_web::http::Method;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use trimtab::{ConvergenceReport, Event, Listing, Query, Status};
 use trimtab_schemas::backup::{ImportProgress, ImportStep};
 
 use super::admission::Class;
-use super::bodies::{ConvergeQuery, EventsQuery, Health};
+use super::bodies::{ConvergeQuery, EventsQuery, Health, Placed};
 use super::call::Call;
 use super::handlers::{Reply, backup, store};
 use super::tokens::Role;
@@ -180,6 +180,9 @@ fn store_routes() -> Vec<Route> {
             .is("converge", "Run one convergence pass")
             .query::<ConvergeQuery>()
             .gives::<ConvergenceReport>(200),
+        route(Method::POST, "/v1/place", store::place)
+            .is("place", "Find cells for what is unclaimed now")
+            .gives::<Placed>(200),
         route(Method::GET, "/v1/status", store::status)
             .is("status", "Read counts, the leader and warnings")
             .gives::<Status>(200),
@@ -204,7 +207,7 @@ fn store_routes() -> Vec<Route> {
             .class(Class::Instant)
             .gives::<Health>(200),
         route(Method::GET, "/readyz", store::ready)
-            .is("ready", "Check that the backend answers, and that the mirror has caught up with it")
+            .is("ready", "Check that the backend answers, and that the cache has caught up with it")
             .open()
             .class(Class::Vital)
             .gives::<Health>(200),

@@ -1,8 +1,8 @@
 //! The routes of interpreters and users' objects.
 
+use crate::{InterpretRequest, Interpretation, Interpreter, Object, Observation};
 use actix_web::http::Method;
 use serde_json::{Map, Value};
-use trimtab::{InterpretRequest, Interpretation, Interpreter, Object, Observation};
 
 use super::{Route, route};
 use crate::server::bodies::Replicas;
@@ -35,6 +35,7 @@ pub(super) fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/objects", objects::list).is("list_objects", "List objects").lists::<Object>(&[
             "api_version",
             "kind",
+            "type",
             "namespace",
             "name",
             "labels",
@@ -48,6 +49,10 @@ pub(super) fn routes() -> Vec<Route> {
             .takes_document::<Map<String, Value>>()
             .of_tagged::<Object>(),
         route(Method::DELETE, OBJECT, objects::delete).is("delete_object", "Delete an object").of_tagged::<Object>(),
+        route(Method::PUT, "/v1/objects/{type}/{namespace}/{name}/record", objects::write)
+            .is("write_object", "Store a document as it is, with its owner and finalizers, and run no script")
+            .takes::<trimtab_schemas::ObjectWrite>()
+            .of_tagged::<Object>(),
         route(Method::POST, "/v1/objects/{type}/{namespace}/{name}/scale", objects::scale)
             .is("scale_object", "Have ReviseReplica write a count into an object")
             .takes::<Replicas>()

@@ -1,8 +1,8 @@
 //! The API's routes for rollouts, and for the routes that they steer.
 
+use crate::{Rollout, Verdict};
 use actix_web::http::Method;
 use serde_json::{Map, Value};
-use trimtab::{Rollout, Verdict};
 
 use super::{Route, route};
 use crate::server::bodies::{Promotion, RuleChange, Weights};
@@ -14,15 +14,15 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         route(Method::GET, "/v1/routes", traffic::list_routes)
             .is("list_routes", "List routes")
-            .lists::<trimtab::Route>(&["namespace", "name"]),
-        route(Method::GET, ROUTE, traffic::get_route).is("get_route", "Read a route").of_tagged::<trimtab::Route>(),
+            .lists::<crate::Route>(&["namespace", "name"]),
+        route(Method::GET, ROUTE, traffic::get_route).is("get_route", "Read a route").of_tagged::<crate::Route>(),
         route(Method::PUT, ROUTE, traffic::put_route)
             .is("put_route", "Create or replace a route")
-            .takes::<trimtab::Route>()
-            .of_tagged::<trimtab::Route>(),
+            .takes::<crate::Route>()
+            .of_tagged::<crate::Route>(),
         route(Method::DELETE, ROUTE, traffic::delete_route)
             .is("delete_route", "Delete a route")
-            .of_tagged::<trimtab::Route>(),
+            .of_tagged::<crate::Route>(),
         route(Method::GET, "/v1/traefik", traffic::traefik)
             .is("traefik_configuration", "Read every route as the configuration of Traefik's HTTP provider")
             .gives::<Map<String, Value>>(200),

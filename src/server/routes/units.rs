@@ -1,7 +1,7 @@
 //! The routes of members, groups and their units.
 
+use crate::{Binding, Group, Member, Unit, UnitStatus};
 use actix_web::http::Method;
-use trimtab::{Binding, Group, Member, Unit, UnitStatus};
 
 use super::{Route, route};
 use crate::server::bodies::{NewStatus, ReplacesQuery};

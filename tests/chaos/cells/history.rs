@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use trimtab::{ActualLrp, Ending, GameServer, Presence};
-use trimtab_actors::backend::KeyChange;
+use trimtab_engine::backend::KeyChange;
 use trimtab_schemas::stored::{Key, Record, decode};
 
 use super::faults::Fault;

@@ -23,7 +23,7 @@ use trimtab::{
     ActualLrp, AllocationRequest, Client, DesiredLrp, HealthCheck, PortMapping, Readiness, RestartPolicy,
     ServerTemplate, json,
 };
-use trimtab_actors::backend::etcd::EtcdBackend;
+use trimtab_engine::backend::etcd::EtcdBackend;
 use trimtab_schemas::stored::{Collection, Slot};
 
 use crate::ledger::Ledger;

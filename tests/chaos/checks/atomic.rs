@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use trimtab::{Allocation, Change, GameServer, Rollout, Route};
+use trimtab::{Allocation, Change, DesiredLrp, GameServer, Object, Owner, PortHolding, Rollout, Route};
 use trimtab_schemas::stored::{Collection, Slot};
 
 use super::Verdict;
 use crate::history::Op;
 use crate::replay::{Replay, State, Step};
-use crate::work::gang_size;
+use crate::work::{Order, gang_size};
 
 pub fn atomic(replay: &Replay) -> Verdict {
     for step in &replay.steps {
@@ -19,7 +19,8 @@ pub fn atomic(replay: &Replay) -> Verdict {
         if step.touches(&[Collection::Route, Collection::Rollout]) {
             verdict = verdict.and(routes_move_together(&step.after));
         }
-        verdict.map_err(|cause| format!("at revision {} {cause}", step.revision))?;
+        if step.touches(&[Collection::Object, Collection::Desired, Collection::Holding]) { verdict = verdict.and(orders_come_whole(&step.after)).and(nothing_precedes_its_order(step)); }
+verdict.map_err(|cause| format!("at revision {} {cause}", step.revision))?;
     }
     let is_partial = |op: &Op| matches!(op, Op::Count { bound, size } if *bound > 0 && bound != size);
     let partial = replay.history.calls.iter().find(|call| is_partial(&call.op));
@@ -58,6 +59,25 @@ fn claims_come_whole(state: &State) -> Verdict {
         let server = copy.server_namespace.as_ref().zip(copy.instance_guid.as_ref());
         let key = server.map(|(namespace, name)| Collection::Server.named(namespace, name));
         require!(key.is_none_or(|key| state.record(&key).is_some()), "this has no game server: {copy:?}");
+    }
+    Ok(())
+}
+
+/// A user's transaction gives each order its process and its ports.
+fn orders_come_whole(state: &State) -> Verdict {
+    for object in state.all::<Object>(Collection::Object) {
+        let (Some(Order { token, .. }), owner) = (Order::of(object), Some(Box::new(Owner::from(object)))) else { continue };
+        let has_process = state.all::<DesiredLrp>(Collection::Desired).any(|lrp| lrp.annotation == token && lrp.owned_by == owner);
+        let has_ports = state.all::<PortHolding>(Collection::Holding).any(|held| held.ref_id == token && held.owned_by == owner);
+        require!(has_process && has_ports, "the order {token} lacks its process or its ports");
+    }
+    Ok(())
+}
+
+/// What an order owns appears only together with it.
+fn nothing_precedes_its_order(step: &Step) -> Verdict {
+    for owner in step.keys.iter().filter(|key| step.before.record(key).is_none()).filter_map(|key| step.after.record(key)?.owned_by()) {
+        require!(step.after.get::<Object>(&owner.key.stored()).map(Owner::from).as_ref() == Some(owner), "{owner:?} owns a record, and is not stored");
     }
     Ok(())
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use trimtab::{ActualState, DesiredLrp, GameServer, Interpreter, Object, Operation, Presence, Rollout, RolloutPhase};
+use trimtab::{ActualState, DesiredLrp, GameServer, Interpreter, Object, Operation, Owner, Presence, Rollout, RolloutPhase};
 use trimtab_schemas::stored::{Collection, Key, MemberRecord, Slot, UnitRecord};
 
 use super::Verdict;
 use crate::replay::{Replay, State};
+use crate::work::Order;
 
 pub fn convergent(replay: &Replay) -> Verdict {
     let Some(rest) = &replay.history.rest else { return Ok(()) };
@@ -39,11 +40,21 @@ pub fn unsettled(state: &State) -> Verdict {
     let tombstone = state.scan(Collection::Tombstone).next().map(|(key, _)| key);
     require!(tombstone.is_none(), "{tombstone:?} is left");
     gangs(state)?;
+orders(state)?;
     for rollout in state.all::<Rollout>(Collection::Rollout).filter(|rollout| !rollout.is_manual()) {
         let is_over = matches!(rollout.status.phase, RolloutPhase::Promoted | RolloutPhase::Aborted);
         require!(is_over && rollout.status.split.weight == 0, "this rollout has not ended: {:?}", rollout.status);
     }
     crews(state)
+}
+
+fn orders(state: &State) -> Verdict {
+    let unseen = state.all::<Object>(Collection::Object).filter_map(Order::of).find(|order| order.seen != order.asked);
+    require!(unseen.is_none(), "the controller has not seen {unseen:?}");
+    for (key, owner) in state.0.iter().filter_map(|(key, held)| Some((key, held.decoded.record.owned_by()?))) {
+        require!(state.get::<Object>(&owner.key.stored()).map(Owner::from).as_ref() == Some(owner), "{key} has outlived its owner");
+    }
+    Ok(())
 }
 
 fn gangs(state: &State) -> Verdict {

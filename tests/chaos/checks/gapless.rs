@@ -3,7 +3,7 @@
 use trimtab::{Change, Event, EventKind};
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::event::derive;
-use trimtab_schemas::stored::{Key, Kind, MemberRecord, UnitRecord};
+use trimtab_schemas::stored::{Key, MemberRecord, Stored, UnitRecord};
 
 use super::Verdict;
 use crate::history::Seen;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
-use trimtab_actors::backend::{
+use trimtab_engine::backend::{
     Backend, Batch, Committed, Description, Fault, Feed, Lease, LeaseId, Page, Range, Traits,
 };
 
@@ -107,7 +107,7 @@ async fn travel(millis: u64) {
 #[async_trait]
 impl Backend for Link {
     fn traits(&self) -> Traits {
-        Traits { exclusive: false, batch_ops_max: OPS_MAX, lanes: 2 }
+        Traits { exclusive: false, batch_ops_max: OPS_MAX, workers: 2 }
     }
 
     async fn ready(&self) -> Result<(), Fault> {

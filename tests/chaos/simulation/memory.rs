@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
-use trimtab_actors::backend::{
+use trimtab_engine::backend::{
     Batch, Committed, Fault, KeyChange, Lease, LeaseId, Page, Range, Txn, Update, Value, Write,
 };
 

@@ -14,8 +14,8 @@ use process::{Process, SkewedClock};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 use trimtab::{Limits, LuaPool, Timing};
-use trimtab_actors::Settings;
-use trimtab_schemas::stored::Candidate;
+use trimtab::{Store, StoreBuilder};
+use trimtab_schemas::stored::{Candidate, Contender};
 
 use crate::api::{Api, Apis};
 use crate::history::History;
@@ -32,7 +32,7 @@ pub fn simulate(seed: u64) -> (Vec<History>, usize) {
     #[cfg(tokio_unstable)]
     runtime.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    let _simulating = trimtab_actors::simulation::begin(seed);
+    let _simulating = trimtab_engine::simulation::begin(seed);
     LocalSet::new().block_on(&runtime, async { Simulation::new(seed).run().await })
 }
 
@@ -40,7 +40,7 @@ struct Simulation {
     server: Arc<Server>,
     apis: Apis,
     processes: RefCell<Vec<Process>>,
-    settings: Settings,
+    settings: StoreBuilder,
     began: Instant,
     latency_ms: u64,
     random: RefCell<fastrand::Rng>,
@@ -48,7 +48,7 @@ struct Simulation {
 }
 
 /// Each seed has its own limits, often tight ones, so that the code behind them runs.
-fn settings(random: &mut fastrand::Rng) -> Settings {
+fn settings(random: &mut fastrand::Rng) -> StoreBuilder {
     let timing = Timing::default().call_timeout(CALL_TIMEOUT).leader_ttl(LEADER_TTL).pass_interval(PASS_INTERVAL);
     let timing = timing
         .retire_delay(Duration::from_secs(1))
@@ -57,15 +57,10 @@ fn settings(random: &mut fastrand::Rng) -> Settings {
     let timing = timing.ended_server_ttl(Duration::from_secs(1)).stop_request_ttl(Duration::from_secs(5));
     let mut either = |tight: usize, roomy: usize| if random.u8(..3) == 0 { tight } else { roomy };
     let limits = Limits::default().calls_max(either(4, 10_000)).background_writes_max(either(2, 256));
-    Settings {
-        converge: true,
-        place: true,
-        compact: Some(true),
-        limits: limits.history_bytes_max(either(20_000, 1 << 26)).catch_ups_max(either(1, 32)),
-        timing: timing.history_retention(Duration::from_secs(either(4, 600) as u64)),
-        lua: LuaPool::default().with_deadline(Duration::from_secs(60)).on_callers_thread(),
-        ..Settings::default()
-    }
+    let limits = limits.history_bytes_max(either(20_000, 1 << 26)).catch_ups_max(either(1, 32));
+    let timing = timing.history_retention(Duration::from_secs(either(4, 600) as u64));
+    let lua = LuaPool::default().with_deadline(Duration::from_secs(60)).on_callers_thread();
+    Store::builder().converge(true).place(true).compact(true).limits(limits).timing(timing).lua(lua).controller(crate::work::Clerk)
 }
 
 impl Simulation {
@@ -94,8 +89,8 @@ impl Simulation {
     }
 
     fn start(&self, number: usize) -> Process {
-        let clock = Arc::new(SkewedClock { began: self.began, skew: Duration::from_millis(self.draw(200)) });
-        let settings = Settings { name: number.to_string(), clock, ..self.settings.clone() };
+        let clock = SkewedClock { began: self.began, skew: Duration::from_millis(self.draw(200)) };
+        let settings = self.settings.clone().name(number.to_string()).clock(clock);
         Process::start(&self.apis, number, self.link(self.latency_ms), settings)
     }
 
@@ -155,10 +150,13 @@ impl Simulation {
 
     async fn fault(&self, run: &Run, may_spoil: bool) {
         let state = run.work.ledger.state();
-        let leader =
-            state.leader().map(|(key, stored)| (state.get::<Candidate>(key).unwrap(), stored.value.lease.unwrap()));
+        // The leader of convergence, or of the user's controller: its number, and its lease.
+let leader = if self.draw(3) == 0 { state.clerk() } else { state.leader() }.map(|(key, stored)| {
+    let name = state.get::<Candidate>(key).map_or_else(|| &state.get::<Contender>(key).unwrap().name, |leader| &leader.name);
+    (name.parse::<usize>().unwrap(), stored.value.lease.unwrap())
+});
         let number = match leader {
-            Some((leader, _)) if self.draw(2) == 0 => leader.name.parse().unwrap(),
+            Some((leader, _)) if self.draw(2) == 0 => leader,
             _ => self.draw(PROCESSES as u64) as usize,
         };
         let a_while = sleep(Duration::from_millis(self.draw(LEADER_TTL.as_millis() as u64 * 2)));
@@ -188,7 +186,7 @@ impl Simulation {
             9 if may_spoil => spoil(&*run.work.ledger.backend, self.draw(2) == 0, a_while).await,
             // The leader's lease ends, and it does not hear of that.
             9 | 10 => {
-                let deaf = Vec::from_iter(leader.map(|(leader, _)| leader.name.parse().unwrap()));
+                let deaf = Vec::from_iter(leader.map(|(leader, _)| leader));
                 let depose = async {
                     leader.into_iter().for_each(|(_, lease)| self.server.with(|memory| memory.revoke(lease)));
                     a_while.await;

@@ -7,8 +7,7 @@ use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use trimtab::{Clock, Timestamp};
-use trimtab_actors::{Core, Settings};
+use trimtab::{Clock, StoreBuilder, Timestamp};
 
 use super::link::{Link, Weather};
 use crate::api::{Api, Apis};
@@ -33,14 +32,14 @@ pub struct Process {
 
 impl Process {
     /// Takes its place among `apis` once its store has opened.
-    pub fn start(apis: &Apis, number: usize, link: Arc<Link>, settings: Settings) -> Self {
+    pub fn start(apis: &Apis, number: usize, link: Arc<Link>, builder: StoreBuilder) -> Self {
         let process = Self { link: link.clone(), paused: watch::Sender::new(false), dead: CancellationToken::new() };
         let (apis, dead, mut tasks) = (apis.clone(), process.dead.clone(), LocalSet::new());
         apis.borrow_mut()[number] = Api::Absent;
         tasks.spawn_local(async move {
             loop {
-                match Core::open(link.clone(), settings.clone()).await {
-                    Ok(core) => return apis.borrow_mut()[number] = Api::Embedded(core, dead),
+                match builder.clone().open_backend(link.clone()).await {
+                    Ok(store) => return apis.borrow_mut()[number] = Api::Embedded(store, dead),
                     Err(_) => sleep(Duration::from_millis(100)).await,
                 }
             }

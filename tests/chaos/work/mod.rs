@@ -1,6 +1,7 @@
 //! Mixed work on every family, through every process. It records what it is told, and judges nothing.
 
 mod holders;
+mod orders;
 mod platform;
 mod registers;
 mod subscribers;
@@ -11,6 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use holders::gang_size;
+pub use orders::{Clerk, Order};
 pub use platform::{set_up, tidy_up};
 pub use registers::write_once;
 pub use subscribers::Subscribers;
@@ -91,6 +93,7 @@ impl Work {
             callers.spawn_local(self.clone().repeat(holders::play_a_match));
             callers.spawn_local(self.clone().repeat(holders::borrow_ports));
             callers.spawn_local(self.clone().repeat(platform::meddle));
+callers.spawn_local(self.clone().repeat(orders::trade));
         }
         callers.spawn_local(self.clone().repeat(holders::bind_a_gang));
         callers.spawn_local(self.clone().repeat(registers::list_in_pages));

@@ -1,8 +1,9 @@
-//! Records of three families, each used as a register that holds a token; and listings of one of them.
+//! Records of three families and of a user's kind, each used as a register that holds a token; and listings of one of them.
 
 use std::rc::Rc;
 
-use trimtab::{DesiredLrp, Effect, ErrorCode, Object, ObjectKey, Precondition, Query, Result, Route, Tag, json};
+use serde::{Deserialize, Serialize};
+use trimtab::{DesiredLrp, Effect, Error, ErrorCode, Kind, Object, ObjectKey, Precondition, Query, Resource, Result, Route, Tag, Transaction, json};
 
 use super::Work;
 use super::platform::process;
@@ -19,7 +20,7 @@ pub(super) trait Register: Sized {
     async fn swap(api: Api, name: &str, from: Option<&Self>, to: Option<&str>) -> Result<()>;
 }
 
-fn demand(tag: Option<Tag>) -> Precondition {
+fn precondition(tag: Option<Tag>) -> Precondition {
     tag.map_or(Precondition::Absent, Precondition::Tag)
 }
 
@@ -59,10 +60,10 @@ impl Register for Route {
     }
 
     async fn swap(api: Api, name: &str, from: Option<&Self>, to: Option<&str>) -> Result<()> {
-        let demand = demand(from.and_then(|route| route.tag));
+        let precondition = precondition(from.and_then(|route| route.tag));
         match to {
-            Some(token) => api.put_route_if(&Self::new("registers", name, token, "nobody"), demand).await.map(drop),
-            None => api.delete_route_if("registers", name, demand).await.map(drop),
+            Some(token) => api.put_route_if(&Self::new("registers", name, token, "nobody"), precondition).await.map(drop),
+            None => api.delete_route_if("registers", name, precondition).await.map(drop),
         }
     }
 }
@@ -87,20 +88,73 @@ impl Register for Object {
     }
 
     async fn swap(api: Api, name: &str, from: Option<&Self>, to: Option<&str>) -> Result<()> {
-        let demand = demand(from.and_then(|object| object.tag));
+        let precondition = precondition(from.and_then(|object| object.tag));
         match to {
-            Some(token) => api.put_object_if(&note(name, token), demand).await.map(drop),
-            None => api.delete_object_if(&ObjectKey::of(&note(name, ""))?, demand).await.map(drop),
+            Some(token) => api.put_object_if(&note(name, token), precondition).await.map(drop),
+            None => api.delete_object_if(&ObjectKey::of(&note(name, ""))?, precondition).await.map(drop),
         }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ticket {
+    token: String,
+}
+
+impl Kind for Ticket {
+    const API_VERSION: &str = "shop.example/v1";
+    const KIND: &str = "Ticket";
+}
+
+fn ticket(name: &str, token: &str) -> Resource<Ticket> {
+    Resource::new(name, Ticket { token: token.to_owned() }).in_namespace("registers")
+}
+
+impl Register for Resource<Ticket> {
+    const FAMILY: &str = "ticket";
+
+    fn token(&self) -> Option<Token> {
+        Some(self.token.clone())
+    }
+
+    async fn read(api: Api, name: &str) -> Result<Self> {
+        api.typed("registers", async |tickets| tickets.get(name).await).await
+    }
+
+    async fn put(api: Api, name: &str, token: &str) -> Result<Effect> {
+        let stored = api.typed("registers", async |tickets| tickets.put(&ticket(name, token)).await).await?;
+        Ok(if stored.metadata.tag.unwrap().counter == 0 { Effect::Created } else { Effect::Changed })
+    }
+
+    /// On a store it is a transaction that compares tokens. Through a daemon the store compares tags.
+    async fn swap(api: Api, name: &str, from: Option<&Self>, to: Option<&str>) -> Result<()> {
+        let (expected, own_name, new) = (from.and_then(Self::token), name.to_owned(), to.map(|token| ticket(name, token)));
+        let compare_and_swap = move |tx: &mut Transaction<'_, '_>| match (tx.get::<Ticket>("registers", &own_name)?, &new) {
+            (stored, _) if stored.as_ref().and_then(Self::token) != expected => Err(Error::new(ErrorCode::Conflict, "it has changed")),
+            (_, Some(new)) => tx.put(new).map(drop),
+            (_, None) => tx.delete::<Ticket>("registers", &own_name).map(drop),
+        };
+        if api.transact(compare_and_swap).await?.is_some() {
+            return Ok(());
+        }
+        let tag = from.and_then(|ticket| ticket.metadata.tag);
+        let by_tag = async |tickets: trimtab::Api<Ticket>| match to.map(|token| ticket(name, token)) {
+            Some(new) if tag.is_none() => tickets.create(&new).await.map(drop),
+            Some(mut new) => {
+                new.metadata.tag = tag;
+                tickets.put(&new).await.map(drop)
+            }
+            None => tickets.delete_if(name, precondition(tag)).await.map(drop),
+        };
+        api.typed("registers", by_tag).await
     }
 }
 
 /// Each caller remembers what it last read, which is often out of date.
 pub(super) async fn use_registers(work: Rc<Work>) {
-    let (mut lrp, mut route, mut object) = (None, None, None);
+    let (mut lrp, mut route, mut object, mut ticket) = (None, None, None, None);
     while !work.is_calm.get() {
-        match work.below(4) {
-            0 => use_one::<Route>(&work, &mut route).await,
+        match work.below(5) { 2 => use_one::<Resource<Ticket>>(&work, &mut ticket).await, 0 => use_one::<Route>(&work, &mut route).await,
             1 => use_one::<Object>(&work, &mut object).await,
             _ => use_one::<DesiredLrp>(&work, &mut lrp).await,
         }

@@ -8,8 +8,10 @@ use trimtab_schemas::{
 use super::choice::choose;
 use super::{edit, rely_on_cell};
 use crate::game_server::Steering;
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::game_server::Writes;
+use crate::reads::Caller as _;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 /// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
 const LOSSES_MAX: u32 = 32;
@@ -56,11 +58,11 @@ pub(in crate::game_server) fn allocate(
     let record = Collection::Allocation.named(&request.namespace, request_key);
     if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
         tx.may_act_on(Some(&first.cell_id))?;
-        return Ok(as_seen(tx.world.snapshot, &first));
+        return Ok(as_seen(tx.unguarded(), &first));
     }
     let any = [ServerSelector::default()];
     for selector in if request.selectors.is_empty() { &any } else { &request.selectors[..] } {
-        if tx.only_cell.is_some() && selector.name.is_none() {
+        if tx.caller.is_some() && selector.name.is_none() {
             return Err(Error::new(ErrorCode::Forbidden, "a cell may allocate only its own servers, by their names"));
         }
         let Some((key, server)) = choose(tx, request, selector, steering) else {
@@ -76,7 +78,7 @@ pub(in crate::game_server) fn allocate(
         }
         server.status.cell_id.iter().for_each(|cell| rely_on_cell(tx, &cell.as_str().into()));
         let mut server = server.clone();
-        let allocation = request.take(&mut server, request_key, tx.world.now);
+        let allocation = request.take(&mut server, request_key, tx.now());
         server.tag = server.tag.map(Tag::next);
         tx.put(key, server);
         tx.put(record, allocation.clone());

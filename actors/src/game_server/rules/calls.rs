@@ -9,19 +9,21 @@ use trimtab_schemas::{
 };
 
 use super::{edit, edit_on, key_of, lifecycle, ping_key, placement, refuse, save};
+use crate::game_server::Writes;
 use crate::ports::known_cell;
-use crate::snapshot::readable;
-use crate::tx::Tx;
+use crate::reads::Caller as _;
+use trimtab_engine::Tx;
+use trimtab_engine::readable;
 
 pub(in crate::game_server) fn put(
     tx: &mut Tx<'_>,
     given: &GameServer,
-    demand: Precondition,
+    precondition: Precondition,
 ) -> Result<Applied<GameServer>> {
     let key = key_of(given);
-    // An unreadable server is never replaced, whatever the demand.
+    // An unreadable server is never replaced, whatever the precondition.
     let found = tx.get::<GameServer>(&key)?;
-    let before = demand.admit(Ok(found), format_args!("the game server {given}"))?;
+    let before = precondition.admit(Ok(found), format_args!("the game server {given}"))?;
     let mut server = given.applied_over(before.as_deref())?;
     if server.status.workload.is_none() {
         placement::check_names(tx, &server)?;
@@ -39,10 +41,10 @@ pub(in crate::game_server) fn put(
 }
 
 /// Says whether there was a server. An unreadable one is removed at once.
-pub(in crate::game_server) fn delete(tx: &mut Tx<'_>, key: &Key, demand: Precondition) -> Result<bool> {
-    demand.admit(tx.get::<GameServer>(key), "the game server")?;
+pub(in crate::game_server) fn delete(tx: &mut Tx<'_>, key: &Key, precondition: Precondition) -> Result<bool> {
+    precondition.admit(tx.get::<GameServer>(key), "the game server")?;
     let mark = |tx: &mut Tx<'_>, server: &mut GameServer| {
-        server.deletion_time.get_or_insert(tx.world.now);
+        server.deletion_time.get_or_insert(tx.now());
         Ok(())
     };
     match edit(tx, key, mark).map_err(|error| error.code()) {
@@ -70,7 +72,7 @@ fn must_be(server: &GameServer, uid: Option<Epoch>) -> Result<()> {
 pub(in crate::game_server) fn update(tx: &mut Tx<'_>, key: &Key, update: &ServerUpdate) -> Result<GameServer> {
     edit(tx, key, |tx, server| {
         must_be(server, update.uid)?;
-        update.apply_to(server, tx.world.now)
+        update.apply_to(server, tx.now())
     })
 }
 
@@ -141,7 +143,7 @@ fn locate(tx: &mut Tx<'_>, server: &mut GameServer, report: &WorkloadReport) -> 
 /// The server is guarded only as present, so that allocating it does not make a ping lose a race.
 pub(in crate::game_server) fn ping(tx: &mut Tx<'_>, key: &Key, uid: Option<Epoch>) -> Result<()> {
     let entry =
-        tx.world.snapshot.entry(key).filter(|_| tx.exists(key)).ok_or_else(|| super::missing("game server", key))?;
+        tx.unguarded().entry(key).filter(|_| tx.exists(key)).ok_or_else(|| super::missing("game server", key))?;
     let server = readable::<GameServer>(key, entry.record())?;
     tx.may_act_on(server.status.cell_id.as_deref())?;
     must_be(server, uid)?;
@@ -149,7 +151,7 @@ pub(in crate::game_server) fn ping(tx: &mut Tx<'_>, key: &Key, uid: Option<Epoch
         return Err(refuse(server, "has stopped"));
     }
     if !server.spec.health.disabled && server.deletion_time.is_none() {
-        tx.put(ping_key(server), Ping { at: tx.world.now });
+        tx.put(ping_key(server), Ping { at: tx.now() });
     }
     Ok(())
 }
@@ -165,7 +167,7 @@ pub(in crate::game_server) fn reserve(tx: &mut Tx<'_>, key: &Key, time: Duration
             _ => {}
         }
         server.status.availability = Availability::Reserved;
-        server.status.reserved_until = (!time.is_zero()).then(|| tx.world.now.plus(time));
+        server.status.reserved_until = (!time.is_zero()).then(|| tx.now().plus(time));
         Ok(())
     })
 }

@@ -7,10 +7,11 @@ use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{AllocationOrder, AllocationRequest, Availability, GameServer, ServerSelector};
 
 use super::lifecycle::is_doomed;
+use crate::game_server::ServerIndex;
 use crate::game_server::Steering;
 use crate::game_server::matches::Search;
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 /// If no more cells than this have matches, the walk of all cells ends after as many, and goes on with those.
 const FEW_CELLS: usize = 8;
@@ -37,8 +38,8 @@ pub(super) fn choose<'a>(
     selector: &ServerSelector,
     steering: &Steering,
 ) -> Option<Choice<'a>> {
-    let snapshot = tx.world.snapshot;
-    let search = Search::new(&snapshot.servers, request, selector);
+    let snapshot = tx.unguarded();
+    let search = Search::new(&snapshot.index::<ServerIndex>(), request, selector);
     let namespace = request.namespace.as_str().into();
     let chooser = Chooser { snapshot, in_flight: tx.attempt.in_flight, request, selector, namespace, search };
     if let Some(name) = &selector.name {
@@ -74,14 +75,14 @@ impl<'a> Chooser<'a, '_> {
 
     /// `taken` of the cell's matches are being written.
     fn score(&self, cell: &str, taken: i32) -> Score {
-        let load = self.snapshot.servers.load(cell);
+        let load = self.snapshot.index::<ServerIndex>().load(cell);
         let allocated = load.allocated + if self.selector.availability == Availability::Idle { taken } else { 0 };
         if self.request.order == AllocationOrder::Packed { (-allocated, -load.idle()) } else { (allocated, 0) }
     }
 
     /// Every cell that has a match, and perhaps others, best first.
     fn cells(&self) -> impl Iterator<Item = &'a Id> {
-        let ranked = || self.snapshot.servers.ranked(self.selector.availability, self.request.order);
+        let ranked = || self.snapshot.index::<ServerIndex>().ranked(self.selector.availability, self.request.order);
         let rest = std::iter::once_with(move || -> Box<dyn Iterator<Item = &'a Id> + 'a> {
             let mut few: Vec<&Id> = self.search.cells().take(FEW_CELLS + 1).collect();
             if few.len() > FEW_CELLS {

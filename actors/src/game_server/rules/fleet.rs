@@ -7,8 +7,8 @@ use trimtab_schemas::{
 };
 
 use super::{edit, key_of, lifecycle, placement, save};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 /// What a record's game server says about stopping it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub(crate) fn usage_on(snapshot: &Snapshot, record: &ActualLrp) -> Usage {
 /// The same, guarded: a server cannot be both allocated and stopped.
 pub(crate) fn usage(tx: &mut Tx<'_>, record: &ActualLrp) -> Usage {
     server_key(record).inspect(|key| tx.rely_on(key));
-    usage_on(tx.world.snapshot, record)
+    usage_on(tx.unguarded(), record)
 }
 
 /// Makes the game server of a record that has just been claimed, if `lrp` is a fleet.
@@ -111,7 +111,7 @@ fn conclude(tx: &Tx<'_>, server: &mut GameServer, ending: &Ending) {
         let is_clean = phase_after(ending.cause) == WorkloadPhase::Succeeded;
         let state = if is_clean { ServerState::Exited } else { ServerState::Failed };
         let reason = (ending.cause == EndCause::Unhealthy).then_some(StateReason::Unhealthy);
-        lifecycle::enter(server, (state, reason), tx.world.now);
+        lifecycle::enter(server, (state, reason), tx.now());
     }
 }
 
@@ -122,7 +122,7 @@ pub(crate) fn carry_on(tx: &mut Tx<'_>, record: &ActualLrp) {
             set_phase(server, WorkloadPhase::Running);
             (server.status.address, server.status.ingress) = (Some(host.clone()), vec![Ingress::new(host)]);
         }
-        lifecycle::constrain(server, ConstraintCause::Fleet, record.stopping || record.draining, tx.world.now);
+        lifecycle::constrain(server, ConstraintCause::Fleet, record.stopping || record.draining, tx.now());
         record.ending.iter().for_each(|ending| conclude(tx, server, ending));
     });
 }

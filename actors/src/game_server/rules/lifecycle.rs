@@ -10,8 +10,9 @@ use trimtab_schemas::{
 };
 
 use super::{ping_key, placement};
-use crate::reconcile::Next;
-use crate::tx::Tx;
+use crate::game_server::Writes;
+use trimtab_engine::Tx;
+use trimtab_engine::controller::Next;
 
 /// The condition that says why the store failed a server.
 const FAILURE_CONDITION: &str = "trimtab/workload";
@@ -37,8 +38,8 @@ pub(super) fn is_doomed(cell: &CellRecord) -> bool {
 /// Applies every rule but health, and says when to look again.
 pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     let sweep_at = sweep_time(tx, server);
-    if sweep_at.is_some_and(|at| at <= tx.world.now) {
-        server.deletion_time.get_or_insert(tx.world.now);
+    if sweep_at.is_some_and(|at| at <= tx.now()) {
+        server.deletion_time.get_or_insert(tx.now());
     }
     if server.deletion_time.is_some() {
         return finalize(tx, server);
@@ -46,13 +47,13 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     if server.is_stopped() {
         return sweep_at.map_or(Next::Never, Next::At);
     }
-    if server.status.reserved_until.is_some_and(|until| until <= tx.world.now) {
+    if server.status.reserved_until.is_some_and(|until| until <= tx.now()) {
         (server.status.availability, server.status.reserved_until) = (Availability::Idle, None);
     }
     if server.status.workload.is_none() {
         server.status.waiting = placement::place(tx, server).err().map(|error| error.to_string());
         if server.status.waiting.is_some() {
-            return Next::Retry;
+            return Next::Poll;
         }
         let mut workload = Workload::default();
         workload.image = main_image(server);
@@ -60,9 +61,9 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     }
     let ground = survey_ground(tx, server);
     follow_taint(tx, server);
-    enter(server, state_of(server, ground, tx.world.now), tx.world.now);
-    if update_in_place(server, tx.world.now) {
-        enter(server, state_of(server, ground, tx.world.now), tx.world.now);
+    enter(server, state_of(server, ground, tx.now()), tx.now());
+    if update_in_place(server, tx.now()) {
+        enter(server, state_of(server, ground, tx.now()), tx.now());
     }
     let lost_until = if let Ground::Lost(until) = ground { Some(until) } else { None };
     let due = server.status.reserved_until.into_iter().chain(lost_until).min();
@@ -72,7 +73,7 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
 /// Nobody else deletes a fleet's server, so that is done a while after it and its workload have ended.
 fn sweep_time(tx: &Tx<'_>, server: &GameServer) -> Option<Timestamp> {
     let is_over = server.status.instance.is_some() && server.is_stopped() && !may_be_listening(server);
-    is_over.then(|| server.status.since.plus(tx.world.timing.ended_server_ttl))
+    is_over.then(|| server.status.since.plus(tx.timing().ended_server_ttl))
 }
 
 fn may_be_listening(server: &GameServer) -> bool {
@@ -87,8 +88,8 @@ fn survey_ground(tx: &mut Tx<'_>, server: &mut GameServer) -> Ground {
         Some(cell) if tx.exists(&Key::Presence(cell.into())) => Ground::Firm,
         Some(cell) if !tx.exists(&Key::Cell(cell.into())) => Ground::Gone,
         Some(_) => {
-            let since = *server.status.lost_since.insert(lost_since.unwrap_or(tx.world.now));
-            Ground::Lost(since.plus(tx.world.timing.lost_server_limit))
+            let since = *server.status.lost_since.insert(lost_since.unwrap_or(tx.now()));
+            Ground::Lost(since.plus(tx.timing().lost_server_limit))
         }
     }
 }
@@ -152,7 +153,7 @@ fn follow_taint(tx: &mut Tx<'_>, server: &mut GameServer) {
     let Ok(Some(cell)) = tx.get::<CellRecord>(&Key::Cell(cell.into())) else { return };
     let marked = server.spec.constraints.iter().any(|other| other.cause.is_none() && other.is_out_of_service());
     if !(marked && is_doomed(&cell)) {
-        constrain(server, ConstraintCause::Taint, is_doomed(&cell), tx.world.now);
+        constrain(server, ConstraintCause::Taint, is_doomed(&cell), tx.now());
     }
 }
 
@@ -197,8 +198,8 @@ fn update_in_place(server: &mut GameServer, now: Timestamp) -> bool {
 /// By when a cell that was cut off after this ping must be absent. Until then a silent match may only be out of reach.
 fn outage_shows_by(tx: &Tx<'_>, server: &GameServer, ping: Timestamp) -> Option<Timestamp> {
     let cell = server.status.cell_id.as_deref().filter(|_| server.status.availability == Availability::Allocated)?;
-    let presence = tx.world.snapshot.get::<CellRegistration>(&Key::Presence(cell.into())).ok()??;
-    let ttl = presence.ttl_ms.map_or(tx.world.timing.cell_ttl, Duration::from_millis).min(OUTAGE_WAIT_MAX);
+    let presence = tx.unguarded().get::<CellRegistration>(&Key::Presence(cell.into())).ok()??;
+    let ttl = presence.ttl_ms.map_or(tx.timing().cell_ttl, Duration::from_millis).min(OUTAGE_WAIT_MAX);
     Some(ping.plus(Duration::from_millis(server.spec.health.period_ms)).plus(ttl + LEASE_SLACK))
 }
 
@@ -211,11 +212,11 @@ pub(super) fn judge_health(tx: &mut Tx<'_>, server: &mut GameServer, next: Next)
     }
     let ping = tx.get::<Ping>(&ping_key(server)).ok().flatten().map(|ping| ping.at);
     // Pings that could not be written are not the server's fault.
-    let heard = ping.max(Some(tx.world.in_touch_since));
+    let heard = ping.max(Some(tx.in_touch_since()));
     let deadline = server.spec.health.deadline(server.status.since, heard);
     match (deadline.max(ping.and_then(|ping| outage_shows_by(tx, server, ping))), next) {
-        (Some(deadline), _) if deadline <= tx.world.now => {
-            enter(server, (Failed, Some(StateReason::Unhealthy)), tx.world.now);
+        (Some(deadline), _) if deadline <= tx.now() => {
+            enter(server, (Failed, Some(StateReason::Unhealthy)), tx.now());
             Next::Never
         }
         (Some(deadline), Next::At(other)) => Next::At(deadline.min(other)),
@@ -232,11 +233,11 @@ fn finalize(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
         let in_a_match = server.status.availability == Availability::Allocated && !server.is_stopped();
         match survey_ground(tx, server) {
             Ground::Firm => return Next::Never,
-            Ground::Lost(until) if in_a_match && tx.world.now < until => return Next::At(until),
+            Ground::Lost(until) if in_a_match && tx.now() < until => return Next::At(until),
             Ground::Lost(_) | Ground::Gone => {}
         }
     }
-    for key in std::iter::from_fn(|| server.status.request_keys.pop_first()).take(tx.world.step_keys) {
+    for key in std::iter::from_fn(|| server.status.request_keys.pop_first()).take(tx.step_keys()) {
         tx.delete(Collection::Allocation.named(&server.namespace, &key));
     }
     if !server.status.request_keys.is_empty() {

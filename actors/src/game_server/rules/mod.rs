@@ -13,8 +13,10 @@ use std::sync::Arc;
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{Error, ErrorCode, GameServer, Result, Tag};
 
-use crate::reconcile::Next;
-use crate::tx::Tx;
+use crate::game_server::Writes;
+use crate::reads::Caller as _;
+use trimtab_engine::Tx;
+use trimtab_engine::controller::Next;
 
 pub(super) fn key_of(server: &GameServer) -> Key {
     Collection::Server.named(&server.namespace, &server.name)
@@ -51,9 +53,9 @@ fn save(tx: &mut Tx<'_>, key: &Key, before: Option<&GameServer>, mut server: Gam
         tx.delete(ping_key(&server));
     } else if before != Some(&server) {
         server.tag = before.and_then(|old| old.tag).map(Tag::next).or(server.uid.map(Tag::first));
-        server.creation_time.get_or_insert(tx.world.now);
+        server.creation_time.get_or_insert(tx.now());
         if before.is_none_or(|old| old.status.state != server.status.state) {
-            server.status.since = tx.world.now;
+            server.status.since = tx.now();
         }
         tx.put(key.clone(), server.clone());
     }

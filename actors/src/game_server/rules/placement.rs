@@ -6,9 +6,11 @@ use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, SharedPorts};
 use trimtab_schemas::{Error, ErrorCode, GameServer, PortPolicy, PortRange, Result, Scheduling, ServerPort};
 
 use super::rely_on_cell;
+use crate::game_server::ServerIndex;
+use crate::game_server::Writes;
 use crate::ports::{Picker, known_cell, range_named};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 /// Where one entry's host ports come from.
 enum Source {
@@ -94,8 +96,12 @@ fn cells<'a>(snapshot: &'a Snapshot, server: &GameServer) -> Vec<&'a Id> {
     let mut cells: Vec<&Id> =
         snapshot.scan(Collection::Presence).filter_map(|(key, _)| key.id()).filter(untainted).collect();
     match server.spec.scheduling {
-        Some(Scheduling::MostAllocated) => cells.sort_by_cached_key(|cell| -snapshot.servers.load(cell).servers),
-        Some(Scheduling::LeastAllocated) => cells.sort_by_cached_key(|cell| snapshot.servers.load(cell).servers),
+        Some(Scheduling::MostAllocated) => {
+            cells.sort_by_cached_key(|cell| -snapshot.index::<ServerIndex>().load(cell).servers)
+        }
+        Some(Scheduling::LeastAllocated) => {
+            cells.sort_by_cached_key(|cell| snapshot.index::<ServerIndex>().load(cell).servers)
+        }
         _ => {}
     }
     cells
@@ -113,7 +119,7 @@ pub(super) fn place(tx: &mut Tx<'_>, server: &mut GameServer) -> Result<()> {
     let shared = owner.as_ref().map(|key| tx.get::<SharedPorts>(key)).transpose()?.flatten();
     shared.iter().try_for_each(|shared| follow_owner(server, shared, &mut sources))?;
 
-    let (snapshot, mut first_failure) = (tx.world.snapshot, None);
+    let (snapshot, mut first_failure) = (tx.unguarded(), None);
     for cell in cells(snapshot, server) {
         let served = Picker::new(snapshot, cell.clone())
             .and_then(|mut picker| Ok((serve(&mut picker, &server.spec.ports, &sources)?, picker)));

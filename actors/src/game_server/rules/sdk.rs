@@ -9,7 +9,8 @@ use trimtab_schemas::{
 
 use super::allocation::give_back;
 use super::{edit, refuse};
-use crate::tx::Tx;
+use crate::game_server::Writes;
+use trimtab_engine::Tx;
 
 /// The keys that the rest of a report may write: the slot, the server, an end, a stop request and its own allocation.
 const OTHER_KEYS: usize = 5;
@@ -21,7 +22,7 @@ pub(crate) fn carry_out(tx: &mut Tx<'_>, report: &InstanceReport) -> ReportRecei
         return receipt;
     };
     let key = Collection::Server.named(namespace, &report.instance.instance_guid);
-    let mut keys_left = tx.world.step_keys.saturating_sub(OTHER_KEYS).max(1);
+    let mut keys_left = tx.step_keys().saturating_sub(OTHER_KEYS).max(1);
     let edited = edit(tx, &key, |tx, server| {
         if server.status.instance.as_deref() != Some(&report.instance) {
             return Err(refuse(server, "is another instance's"));
@@ -65,7 +66,7 @@ fn release_all(tx: &mut Tx<'_>, server: &mut GameServer, keys_left: &mut usize) 
 
 /// A server that says it is taken is believed, whatever its gates, its cell's presence or a drain say.
 fn apply(tx: &mut Tx<'_>, server: &mut GameServer, action: &SdkAction, report: &InstanceReport) -> Result<()> {
-    let now = tx.world.now;
+    let now = tx.now();
     match action {
         SdkAction::Update(update) => {
             let mut updated = server.clone();

@@ -14,9 +14,10 @@ use super::slot::{SlotEdit, vacate};
 use super::stop::{is_reachable, request_stops, retire};
 use super::{failure, ports};
 use crate::game_server::fleet;
-use crate::placement::must_fit;
-use crate::ports::latch_cell;
-use crate::tx::Tx;
+use crate::ports::guard_cell;
+use crate::reads::Caller as _;
+use crate::room::must_fit;
+use trimtab_engine::Tx;
 
 pub(super) fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
     tx.may_act_on(Some(&caller.cell_id))?;
@@ -80,7 +81,7 @@ fn hand_to(tx: &mut Tx<'_>, record: &mut ActualLrp, caller: &Instance, lrp: Opti
     (record.memory_mb, record.disk_mb) = lrp.map_or((0, 0), |lrp| (lrp.memory_mb, lrp.disk_mb));
     record.placement_error = None;
     if (record.memory_mb, record.disk_mb) != (0, 0) {
-        latch_cell(tx, caller.cell_id.as_str().into());
+        guard_cell(tx, caller.cell_id.as_str().into());
     }
 }
 
@@ -169,7 +170,7 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
 pub(super) fn depart(tx: &mut Tx<'_>, slot: &mut SlotEdit, caller: &Instance, ending: Ending) -> Result<bool> {
     // Or a cell could leave work for a scheduler, by reporting a copy that nobody wants and then its crash.
     let is_stopping = slot.held_by(caller).is_some_and(|record| record.stopping);
-    let is_unasked = (tx.only_cell.is_some() || is_stopping) && !may_be_wanted(tx, slot);
+    let is_unasked = (tx.caller.is_some() || is_stopping) && !may_be_wanted(tx, slot);
     let is_retired = |record: &ActualLrp| record.presence != Ordinary || (record.stopping && record.ending.is_none());
     let is_over = |record: &ActualLrp| is_retired(record) || is_unasked || !ending.cause.is_failure();
     let stays = slot.remove(|record| caller.holds(record) && is_over(record)) == 0;
@@ -180,7 +181,7 @@ pub(super) fn depart(tx: &mut Tx<'_>, slot: &mut SlotEdit, caller: &Instance, en
         if !caller.holds(record) {
             return Err(refuse(record));
         }
-        failure::count(tx.world, record, &ending, lrp.as_deref());
+        failure::count(tx.unguarded_world(), record, &ending, lrp.as_deref());
     }
     slot.departure = Some((caller.instance_guid.clone(), ending));
     Ok(stays)
@@ -228,8 +229,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     // names its agent asks again. One of release 0.1.0 would not, so for that the older record is deleted.
     let must_wait = slot.get(Evacuating).is_some_and(|older| older.placed && older.stopping)
         && tx
-            .world
-            .snapshot
+            .unguarded()
             .get::<CellRegistration>(&Key::Presence(caller.cell_id.as_str().into()))
             .is_ok_and(|cell| cell.is_some_and(|cell| cell.agent.is_some()));
     let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {

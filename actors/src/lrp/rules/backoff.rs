@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use trimtab_schemas::{ActualLrp, DesiredLrp, RestartPolicy, Timestamp};
 
-use crate::settings::Timing;
+use trimtab_schemas::Timing;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Restart {

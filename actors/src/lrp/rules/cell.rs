@@ -3,7 +3,8 @@
 use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{Cell, CellRegistration, Error, ErrorCode, Result, Taint};
 
-use crate::tx::Tx;
+use crate::lrp::Writes;
+use trimtab_engine::Tx;
 
 const TAINTS_MAX: usize = 64;
 

@@ -13,7 +13,7 @@ use super::failure;
 use super::slot::{SlotEdit, vacate};
 use super::stop::{is_reachable, request_stops, retire};
 use crate::game_server::fleet::{self, Usage};
-use crate::tx::{Tx, World};
+use trimtab_engine::{Tx, World};
 
 /// After an outage, a cell gets this long to say that it has started what it was given.
 const REPORT_GRACE: Duration = Duration::from_secs(5);
@@ -78,7 +78,7 @@ fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) 
     let may_expire = |record: &ActualLrp| record.presence == Evacuating && !record.placed;
     rules.lost = slot.remove(|record| (record.stopping || may_expire(record)) && !is_reachable(tx, record));
     rules.evacuations_expired = retire(tx, slot, |tx, record| {
-        may_expire(record) && tx.world.now.since(record.presence_since) > tx.world.timing.evacuation_limit
+        may_expire(record) && tx.now().since(record.presence_since) > tx.timing().evacuation_limit
     });
 }
 
@@ -113,17 +113,17 @@ fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, order
     rules.created =
         ((desired.game_server.is_none() || order == Order::Create) && slot.fill(tx, &desired.domain)).into();
     if let Some(record) = slot.get_mut(Ordinary)
-        && claim_due(record, tx.world).is_some_and(|due| due <= tx.world.now)
+        && claim_due(record, tx.unguarded_world()).is_some_and(|due| due <= tx.now())
     {
-        let (cell, limit) = (record.cell_id.as_deref().unwrap_or_default(), tx.world.timing.claim_limit);
+        let (cell, limit) = (record.cell_id.as_deref().unwrap_or_default(), tx.timing().claim_limit);
         let ending = Ending::new(EndCause::NotReady, format!("its cell {cell} did not report it within {limit:?}"));
         let instance = record.instance_guid.clone();
-        failure::count(tx.world, record, &ending, Some(desired));
+        failure::count(tx.unguarded_world(), record, &ending, Some(desired));
         slot.departure = instance.map(|instance| (instance, ending));
         rules.claims_expired = 1;
     } else if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
         && (failure::forgive(record, desired)
-            || restart_due(record, desired, tx.world.timing).is_some_and(|due| due <= tx.world.now))
+            || restart_due(record, desired, tx.timing()).is_some_and(|due| due <= tx.now()))
     {
         record.state = Unclaimed;
         rules.restarted = 1;

@@ -10,14 +10,17 @@ use trimtab_schemas::{
 use super::failure;
 use super::slot::SlotEdit;
 use super::stop::retire_all;
+use crate::lrp::Writes;
+use crate::owners;
 use crate::ports::range_named;
-use crate::tx::Tx;
+use crate::reads::Reads;
+use trimtab_engine::Tx;
 
 const EVERY_INDEX: Tombstone = Tombstone { first: 0, last: u32::MAX };
 
-/// What a caller demands of the stored record.
+/// What a caller expects of the stored record.
 #[derive(Clone)]
-pub(in crate::lrp) enum Demand {
+pub(crate) enum Expected {
     Meets(Precondition),
     /// It has these fields, and this tag if there is one.
     Equal(Arc<DesiredLrp>),
@@ -27,25 +30,33 @@ pub(in crate::lrp) fn missing(guid: &str) -> Error {
     Error::not_found(format_args!("the desired LRP {guid}"))
 }
 
-/// The stored record once it meets the demand. Only `Precondition::None` lets an inner `Corrupt` through.
-fn stored(tx: &mut Tx<'_>, guid: &Id, demand: &Demand) -> Result<Result<Option<Arc<DesiredLrp>>>> {
+/// The stored record once it meets the precondition. Only `Precondition::None` lets an inner `Corrupt` through.
+fn stored(tx: &mut Tx<'_>, guid: &Id, precondition: &Expected) -> Result<Result<Option<Arc<DesiredLrp>>>> {
     let stored = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()));
-    match demand {
-        Demand::Meets(demand) => drop(demand.admit(stored.clone(), format_args!("the desired LRP {guid}"))?),
-        Demand::Equal(expected) => stored.clone()?.ok_or_else(|| missing(guid))?.must_match(expected)?,
+    match precondition {
+        Expected::Meets(precondition) => {
+            drop(precondition.admit(stored.clone(), format_args!("the desired LRP {guid}"))?)
+        }
+        Expected::Equal(expected) => stored.clone()?.ok_or_else(|| missing(guid))?.must_match(expected)?,
     }
     Ok(stored)
 }
 
-pub(in crate::lrp) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, demand: &Demand) -> Result<Applied<DesiredLrp>> {
+pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) -> Result<Applied<DesiredLrp>> {
     let guid = Id::from(lrp.process_guid.as_str());
-    let stored = stored(tx, &guid, demand)?;
+    let stored = stored(tx, &guid, precondition)?;
     let old = stored.clone().ok().flatten();
     // A range that was removed since must not stand in the way of scaling.
     if lrp.port_range.is_some() && old.as_ref().is_none_or(|old| old.port_range != lrp.port_range) {
         range_named(tx, "port_range", lrp.port_range.as_deref())?;
     }
-    let new = lrp.applied_over(old.as_deref())?;
+    let mut new = lrp.applied_over(old.as_deref())?;
+    let seen = match precondition {
+        Expected::Meets(precondition) => *precondition,
+        Expected::Equal(_) => Precondition::Tag(Tag::default()),
+    };
+    let owner = old.as_ref().and_then(|old| old.owned_by.as_deref());
+    new.owned_by = owners::after_write(tx, owner, lrp.owned_by.as_deref(), seen, || format!("the process {guid}"))?;
     // An unreadable record may have wanted any index.
     let wanted_before =
         old.as_ref().map_or(if stored.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX }, |old| old.instances);
@@ -72,13 +83,13 @@ pub(super) fn save(
     applied
 }
 
-pub(in crate::lrp) fn scale(
+pub(crate) fn scale(
     tx: &mut Tx<'_>,
     guid: &Id,
     instances: u32,
-    demand: Precondition,
+    precondition: Precondition,
 ) -> Result<Applied<DesiredLrp>> {
-    let old = stored(tx, guid, &Demand::Meets(demand))??.ok_or_else(|| missing(guid))?;
+    let old = stored(tx, guid, &Expected::Meets(precondition))??.ok_or_else(|| missing(guid))?;
     if let Some(owner) = old.count_owner() {
         return Err(Error::new(ErrorCode::Conflict, format!("{guid} is scaled by {owner}; change that instead")));
     }
@@ -88,7 +99,7 @@ pub(in crate::lrp) fn scale(
             format!("must be at least the gang's min_member, {}", gang.min_member),
         ));
     }
-    put(tx, &(*old).clone().instances(instances), &Demand::Meets(Precondition::None))
+    put(tx, &(*old).clone().instances(instances), &Expected::Meets(Precondition::None))
 }
 
 /// Sets the count of a fleet whose buffer owns it.
@@ -99,10 +110,10 @@ pub(in crate::lrp) fn set_count(tx: &mut Tx<'_>, fleet: &DesiredLrp, instances: 
 }
 
 /// Without `leave_tombstone` this only deletes, and so works on a full database. Says whether there was a record.
-pub(in crate::lrp) fn remove(tx: &mut Tx<'_>, guid: &Id, demand: &Demand, leave_tombstone: bool) -> Result<bool> {
-    let existed = !matches!(stored(tx, guid, demand)?, Ok(None));
+pub(crate) fn remove(tx: &mut Tx<'_>, guid: &Id, precondition: &Expected, leave_tombstone: bool) -> Result<bool> {
+    let existed = !matches!(stored(tx, guid, precondition)?, Ok(None));
     // Slots are not guarded: any found here only add to what the tombstone is for.
-    if leave_tombstone && (existed || tx.world.snapshot.slots(guid, 0).next().is_some()) {
+    if leave_tombstone && (existed || tx.unguarded().slots(guid, 0).next().is_some()) {
         bury(tx, guid, Some(EVERY_INDEX), 0);
     }
     tx.delete(Key::Desired(guid.clone()));
@@ -151,7 +162,7 @@ pub(in crate::lrp) fn settle(tx: &mut Tx<'_>, guid: &Id, index: u32, may_retire:
 /// the write that left the tombstone; and a record that a cell reports later was not made unwanted by it.
 pub(in crate::lrp) fn drop_spent_tombstone(tx: &mut Tx<'_>, guid: &Id) {
     if let Some(tombstone) = tombstone(tx, guid)
-        && tx.world.snapshot.slots(guid, tombstone.first).next().is_none_or(|(index, _)| !tombstone.covers(index))
+        && tx.unguarded().slots(guid, tombstone.first).next().is_none_or(|(index, _)| !tombstone.covers(index))
     {
         tx.delete(Key::Tombstone(guid.clone()));
     }

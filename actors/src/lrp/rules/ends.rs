@@ -8,8 +8,10 @@ use std::time::Duration;
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Instance, InstanceEnd};
 
-use crate::snapshot::Snapshot;
-use crate::tx::{Tx, World};
+use crate::lrp::Writes;
+use crate::reads::Reads;
+use trimtab_engine::Snapshot;
+use trimtab_engine::{Tx, World};
 
 /// Failures and other ends are counted apart, so that scaling down does not push the crashes out.
 const KEPT_OF_EACH: usize = 10;
@@ -24,7 +26,7 @@ pub(super) fn key_of(instance: &Instance) -> Key {
 fn of_process<'s>(snapshot: &'s Snapshot, guid: &'s str) -> impl Iterator<Item = (&'s Key, &'s InstanceEnd)> {
     let is_its = move |key: &Key| matches!(key, Key::End(owner, ..) if **owner == *guid);
     let entries = snapshot.from(Collection::End.first_key(guid)).take_while(move |(key, _)| is_its(key));
-    entries.filter_map(|(key, entry)| Some((key, &**entry.as_kind::<InstanceEnd>()?)))
+    entries.filter_map(|(key, entry)| Some((key, &**entry.record_as::<InstanceEnd>()?)))
 }
 
 /// Why a holder has left its record, when its cell has not said.
@@ -40,9 +42,9 @@ pub(super) fn presumed(snapshot: &Snapshot, holder: &ActualLrp) -> Ending {
 
 pub(super) fn remember(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Ending) {
     let Some(instance) = holder.holder() else { return };
-    let mut end = InstanceEnd::new(instance, &holder.domain, tx.world.now, ending);
+    let mut end = InstanceEnd::new(instance, &holder.domain, tx.now(), ending);
     if end.ending.cause == EndCause::StartFailed {
-        let lrp = tx.world.snapshot.get::<DesiredLrp>(&Key::Desired(holder.process_guid.as_str().into()));
+        let lrp = tx.unguarded().get::<DesiredLrp>(&Key::Desired(holder.process_guid.as_str().into()));
         end.definition = lrp.ok().flatten().map(|lrp| lrp.fingerprint());
     }
     tx.put(key_of(&end.instance), end);

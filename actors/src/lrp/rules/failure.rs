@@ -8,8 +8,8 @@ use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Retry};
 use super::backoff::{Restart, policy_of, restart};
 use super::ends::failed_cells;
 use super::slot::vacate;
-use crate::placement::cells_with_room;
-use crate::tx::World;
+use crate::room::cells_with_room;
+use trimtab_engine::World;
 
 /// An instance that ends sooner than this has not shown that it can run on its cell.
 pub(super) const SHORT_RUN: Duration = Duration::from_secs(10);

@@ -8,7 +8,8 @@ use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, Presence};
 
 use super::converge::Order;
 use crate::game_server::fleet::{Usage, usage_on};
-use crate::snapshot::Snapshot;
+use crate::reads::Reads;
+use trimtab_engine::Snapshot;
 
 /// A changed template replaces this part of a fleet at a time, and at least one server.
 const REPLACING_DIVISOR: usize = 4;
@@ -60,7 +61,7 @@ fn stage_of(record: &ActualLrp, usage: Usage) -> Option<Stage> {
 pub(in crate::lrp) fn plan(snapshot: &Snapshot, guid: &Id, fleet: &DesiredLrp) -> FleetPlan {
     let (mut rows, mut lost) = (Vec::new(), Vec::new());
     for (index, record) in
-        snapshot.slots(guid, 0).filter_map(|(index, entry)| Some((index, entry.as_kind::<Slot>()?.records.first()?)))
+        snapshot.slots(guid, 0).filter_map(|(index, entry)| Some((index, entry.record_as::<Slot>()?.records.first()?)))
     {
         let usage = usage_on(snapshot, record);
         let is_absent = record.cell_id.as_ref().is_some_and(|cell| !snapshot.is_present(cell));

@@ -4,7 +4,7 @@ pub(crate) mod actual;
 pub(super) mod backoff;
 pub(super) mod cell;
 pub(super) mod converge;
-pub(super) mod desired;
+pub(crate) mod desired;
 pub(crate) mod ends;
 mod failure;
 pub(super) mod fleet;

@@ -3,7 +3,7 @@
 use trimtab_schemas::{DesiredLrp, PortMapping, Result};
 
 use crate::ports::{Picker, range_named};
-use crate::tx::Tx;
+use trimtab_engine::Tx;
 
 /// Takes the host ports that `lrp` names, and picks the others, all or none.
 ///
@@ -13,7 +13,7 @@ pub(super) fn assign(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str, anywhere: bo
     if ports.is_empty() {
         return Ok(ports);
     }
-    let mut picker = Picker::new(tx.world.snapshot, cell.into())?;
+    let mut picker = Picker::new(tx.unguarded(), cell.into())?;
     picker.take(ports.iter().filter_map(|port| port.host_port))?;
     let unnamed: Vec<&mut PortMapping> = ports.iter_mut().filter(|port| port.host_port.is_none()).collect();
     if !unnamed.is_empty() {
@@ -34,7 +34,7 @@ pub(super) fn adopt(
     reported: &[PortMapping],
     displaced: &[PortMapping],
 ) -> Result<Vec<PortMapping>> {
-    let Ok(mut picker) = Picker::new(tx.world.snapshot, cell.into()) else { return Ok(Vec::new()) };
+    let Ok(mut picker) = Picker::new(tx.unguarded(), cell.into()) else { return Ok(Vec::new()) };
     let mut held = Vec::new();
     for (port, number) in reported.iter().filter_map(|port| Some((port, port.host_port?))) {
         let inherited = displaced.iter().any(|old| old.host_port == Some(number));

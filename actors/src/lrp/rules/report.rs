@@ -10,7 +10,8 @@ use trimtab_schemas::{
 use super::failure::{SHORT_RUN, run_time};
 use super::{actual, ends, stop};
 use crate::game_server::{fleet, sdk};
-use crate::tx::Tx;
+use crate::reads::Caller as _;
+use trimtab_engine::Tx;
 
 pub(in crate::lrp) fn take(tx: &mut Tx<'_>, report: &InstanceReport) -> Result<ReportReceipt> {
     let caller = &report.instance;
@@ -52,7 +53,7 @@ fn run(tx: &mut Tx<'_>, caller: &Instance, address: &RunReport) -> Result<()> {
 fn judge(tx: &mut Tx<'_>, record: &ActualLrp, reported: &Ending) -> Ending {
     let is_early = reported.cause == EndCause::Finished
         && !record.stopping
-        && run_time(tx.world, record, reported) < SHORT_RUN
+        && run_time(tx.unguarded_world(), record, reported) < SHORT_RUN
         && !fleet::has_hosted(tx, record);
     let ending = match is_early {
         true => Ending::new(

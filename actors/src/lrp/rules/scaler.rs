@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use trimtab_schemas::stored::{Collection, Id, Key};
+use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{DesiredLrp, ScaledBy};
 
 use super::desired::save;
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 /// The keys of the processes whose counts are owned by records of one kind.
 pub(crate) fn scaled_by(snapshot: &Snapshot, by: ScaledBy) -> impl Iterator<Item = Key> {
-    let scaled = snapshot.all::<DesiredLrp>(Collection::Desired).filter(move |process| process.scaled_by == Some(by));
+    let scaled = snapshot.all::<DesiredLrp>().filter(move |process| process.scaled_by == Some(by));
     scaled.map(|process| Key::Desired(process.process_guid.as_str().into()))
 }
 

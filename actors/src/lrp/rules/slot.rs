@@ -8,7 +8,8 @@ use trimtab_schemas::{ActualLrp, ActualState, Ending, Instance, Presence, Result
 
 use super::ends;
 use crate::game_server::fleet;
-use crate::tx::Tx;
+use crate::lrp::Writes;
+use trimtab_engine::Tx;
 
 pub(super) struct SlotEdit {
     pub(super) guid: Id,
@@ -52,7 +53,7 @@ impl SlotEdit {
     pub(super) fn fill(&mut self, tx: &mut Tx<'_>, domain: &str) -> bool {
         let missing = self.get(Presence::Ordinary).is_none();
         if missing {
-            self.records.push(ActualLrp::unclaimed(&self.guid, self.index, domain, tx.new_epoch(), tx.world.now));
+            self.records.push(ActualLrp::unclaimed(&self.guid, self.index, domain, tx.new_epoch(), tx.now()));
         }
         missing
     }
@@ -64,8 +65,8 @@ impl SlotEdit {
             Some(old) if **old == new => old.clone(),
             Some(old) => {
                 new.tag = old.tag.next();
-                new.since = if new.state == old.state { old.since } else { tx.world.now };
-                new.presence_since = if new.presence == old.presence { old.presence_since } else { tx.world.now };
+                new.since = if new.state == old.state { old.since } else { tx.now() };
+                new.presence_since = if new.presence == old.presence { old.presence_since } else { tx.now() };
                 Arc::new(new)
             }
             None => Arc::new(new),
@@ -95,7 +96,7 @@ fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, departure: Option<&(String, Endi
         return;
     }
     let told = departure.filter(|(instance, _)| holder.instance_guid.as_ref() == Some(instance));
-    let ending = told.map_or_else(|| ends::presumed(tx.world.snapshot, holder), |(_, ending)| ending.clone());
+    let ending = told.map_or_else(|| ends::presumed(tx.unguarded(), holder), |(_, ending)| ending.clone());
     fleet::end(tx, holder, &ending, told.is_some());
     if holder.placed {
         ends::remember(tx, holder, ending);

@@ -6,14 +6,16 @@ use trimtab_schemas::{ActualLrp, Result, StopRequest};
 use super::actual::missing;
 use super::slot::SlotEdit;
 use crate::game_server::fleet;
-use crate::tx::{Lifetime, Tx};
+use crate::lrp::Writes;
+use crate::reads::Caller as _;
+use trimtab_engine::{Lifetime, Tx};
 
 fn key_of(request: &StopRequest) -> Key {
     Key::Stop(request.process_guid.as_str().into(), request.index, request.instance_guid.as_str().into())
 }
 
 fn write(tx: &mut Tx<'_>, request: StopRequest) {
-    tx.put_for(key_of(&request), request, Lifetime::AtLeast(tx.world.timing.stop_request_ttl));
+    tx.put_for(key_of(&request), request, Lifetime::AtLeast(tx.timing().stop_request_ttl));
 }
 
 fn request_for(record: &ActualLrp) -> Option<StopRequest> {

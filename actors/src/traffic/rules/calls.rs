@@ -9,8 +9,9 @@ use trimtab_schemas::{
 };
 
 use super::{called, plan, routes, sizes, steps};
+use crate::traffic::Writes;
 use crate::traffic::endpoints::serving;
-use crate::tx::Tx;
+use trimtab_engine::Tx;
 
 fn conflict(rollout: &Rollout, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::Conflict, format!("the rollout {rollout} {why}"))
@@ -24,10 +25,10 @@ fn stored(tx: &mut Tx<'_>, key: &Key) -> Result<Arc<Rollout>> {
 pub(in crate::traffic) fn put(
     tx: &mut Tx<'_>,
     given: &Rollout,
-    demand: Precondition,
+    precondition: Precondition,
 ) -> Result<(Applied<Rollout>, Option<Arc<Rollout>>)> {
     let key = given.key();
-    let old = demand.admit(tx.get::<Rollout>(&key), called(&key))?;
+    let old = precondition.admit(tx.get::<Rollout>(&key), called(&key))?;
     let mut new = given.as_given();
     let is_changed = old.as_ref().is_none_or(|old| old.as_given() != new);
     new.status = old.as_ref().map(|old| old.status.clone()).unwrap_or_default();
@@ -83,7 +84,7 @@ fn start(tx: &mut Tx<'_>, new: &mut Rollout) -> Result<()> {
 
 /// A manifest goes on naming its first stable process long after that has been retired.
 fn must_not_strand(tx: &Tx<'_>, present: &str, named: &str) -> Result<()> {
-    let serves = |guid: &str| serving(tx.world.snapshot, &guid.into()).next().is_some();
+    let serves = |guid: &str| serving(tx.unguarded(), &guid.into()).next().is_some();
     if serves(present) && !serves(named) {
         let cause = format!("names {named}, which runs nothing, while {present} serves; name that, or leave it out");
         return Err(Error::invalid("stable_process", cause).with_code(ErrorCode::Conflict));
@@ -127,11 +128,11 @@ fn try_routes(tx: &mut Tx<'_>, rollout: &Rollout) -> Result<()> {
 pub(in crate::traffic) fn delete(
     tx: &mut Tx<'_>,
     key: &Key,
-    demand: Precondition,
+    precondition: Precondition,
     let_go: bool,
 ) -> Result<(bool, Option<Arc<Rollout>>)> {
     let old = tx.get::<Rollout>(key).ok().flatten();
-    let existed = tx.delete_if::<Rollout>(key, demand, &called(key))?;
+    let existed = tx.delete_if::<Rollout>(key, precondition, &called(key))?;
     if let_go {
         routes::release(tx, key, &[]);
         old.iter().for_each(|old| sizes::release(tx, old));

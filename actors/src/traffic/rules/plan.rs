@@ -4,7 +4,8 @@ use trimtab_schemas::{Applied, Object, Rollout, STORE_ROUTER, Split};
 
 use super::steps::{self, Seen};
 use super::{routes, sizes};
-use crate::tx::Tx;
+use crate::traffic::Writes;
+use trimtab_engine::Tx;
 
 fn look(tx: &mut Tx<'_>, rollout: &Rollout) -> Seen {
     let judge = steps::current(rollout).and_then(|step| step.judgement()?.object.as_ref());
@@ -12,7 +13,7 @@ fn look(tx: &mut Tx<'_>, rollout: &Rollout) -> Seen {
         stable: sizes::observe(tx, rollout, &rollout.status.split.stable_process),
         canary: sizes::observe(tx, rollout, &rollout.status.split.canary_process),
         health: judge.and_then(|judge| Some(tx.get::<Object>(&judge.stored()).ok()??.health)),
-        now: tx.world.now,
+        now: tx.now(),
     }
 }
 

@@ -6,7 +6,8 @@ use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{Applied, Error, ErrorCode, Precondition, Result, Rollout, Route, RouteEdit, RouteRef};
 
 use super::called;
-use crate::tx::Tx;
+use crate::traffic::Writes;
+use trimtab_engine::Tx;
 
 /// Routes as they are, and as they are to be.
 pub(in crate::traffic) type Edited = Vec<(Arc<Route>, Route)>;
@@ -49,7 +50,7 @@ pub(super) fn write(tx: &mut Tx<'_>, edited: Edited) {
 
 /// Lets go of the routes that the rollout at `owner` has, apart from those to be `kept`.
 pub(in crate::traffic) fn release(tx: &mut Tx<'_>, owner: &Key, kept: &[RouteRef]) {
-    let snapshot = tx.world.snapshot;
+    let snapshot = tx.unguarded();
     for key in snapshot.referrers(owner.clone(), Collection::Route) {
         if let Ok(Some(old)) = tx.get::<Route>(&key)
             && kept.iter().all(|name| name.key() != key)
@@ -60,11 +61,11 @@ pub(in crate::traffic) fn release(tx: &mut Tx<'_>, owner: &Key, kept: &[RouteRef
 }
 
 /// A rollout with steps keeps its split, so that applying a route again moves no traffic.
-pub(in crate::traffic) fn put(tx: &mut Tx<'_>, given: &Route, demand: Precondition) -> Result<Applied<Route>> {
+pub(in crate::traffic) fn put(tx: &mut Tx<'_>, given: &Route, precondition: Precondition) -> Result<Applied<Route>> {
     let key = given.key();
-    let old = demand.admit(tx.get::<Route>(&key), called(&key))?;
+    let old = precondition.admit(tx.get::<Route>(&key), called(&key))?;
     let mut new = given.applied_over(old.as_deref());
-    let claimant = new.owner_key().or_else(|| tx.world.snapshot.referrers(key.clone(), Collection::Rollout).next());
+    let claimant = new.owner_key().or_else(|| tx.unguarded().referrers(key.clone(), Collection::Rollout).next());
     match claimant.and_then(|key| tx.get::<Rollout>(&key).ok()?) {
         Some(rollout) if !rollout.is_manual() => match new.edited(&rollout, &rollout.status.split.edits()) {
             Ok(following) => new = following,

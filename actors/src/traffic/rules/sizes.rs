@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use trimtab_schemas::stored::{Collection, Id, Key};
+use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{DesiredLrp, ProcessSize, Result, Rollout, Route, RouteRef, ScaledBy};
 
 use super::steps::{self, Observed};
 use crate::lrp::rules::scaler::Scaler;
 use crate::traffic::endpoints::serving;
-use crate::tx::Tx;
+use trimtab_engine::Tx;
 
 /// Retired versions stay owned at 0, so that applying an old manifest does not start them. Beyond this many, they go.
 pub(super) const OWNED_MAX: usize = 8;
@@ -32,7 +32,7 @@ fn scalable(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Result<Arc<Desire
 
 /// Its instances are not guarded, as there may be many: one that changes has the rollout looked at again.
 pub(super) fn observe(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Observed {
-    let serving = serving(tx.world.snapshot, &guid.into()).map(|record| record.index).collect();
+    let serving = serving(tx.unguarded(), &guid.into()).map(|record| record.index).collect();
     Observed { serving, obstacle: scalable(tx, rollout, guid).err() }
 }
 
@@ -43,15 +43,11 @@ fn other_user(tx: &Tx<'_>, rollout: &Rollout, guid: &str) -> Option<Arc<Route>> 
         let weighted = route.backends().filter(|backend| backend.weight > 0).map(|backend| &backend.name);
         weighted.chain(&route.canary_service).any(|service| route.process_of(service) == guid)
     };
-    tx.world
-        .snapshot
-        .all::<Route>(Collection::Route)
-        .find(|route| uses(route) && !steered.contains(&route.key()))
-        .cloned()
+    tx.unguarded_world().snapshot.all::<Route>().find(|route| uses(route) && !steered.contains(&route.key())).cloned()
 }
 
 pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
-    let (aim, status, now) = (steps::aim(rollout), &rollout.status, tx.world.now);
+    let (aim, status, now) = (steps::aim(rollout), &rollout.status, tx.now());
     let may_shrink = status.unverified.is_empty() && status.split.weight <= aim.weight;
     let mut wanted: BTreeMap<&String, u32> = status.sizes.keys().map(|guid| (guid, 0)).collect();
     let in_use = [(&status.split.canary_process, aim.size), (&status.split.stable_process, steps::count(rollout))];
@@ -73,7 +69,7 @@ pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
             _ if want >= has => (want, None),
             _ if !may_shrink || user.is_some() => (has, None),
             Some(due) => (want, Some(due).filter(|due| *due > now)),
-            None => (want, Some(now.plus(tx.world.timing.retire_delay))),
+            None => (want, Some(now.plus(tx.timing().retire_delay))),
         };
         in_the_way =
             in_the_way.or(user.map(|route| format!("{guid} is kept, since the route {route} still goes to it")));

@@ -13,8 +13,9 @@ use trimtab_schemas::{Binding, Epoch, Error, ErrorCode, Member, Place, Placement
 
 use super::edit::UnitEdit;
 use super::{already_placed, timed_out};
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::unit::Writes;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
 
 /// For this long an attempt is not displaced by another, so that two which keep trying cannot both fail for ever.
 const RIGHT_OF_WAY: Duration = Duration::from_secs(5);
@@ -100,7 +101,7 @@ impl Bind {
         }
         let (as_it_is, mut changes) = (unit.record.unit.clone(), Vec::new());
         for position in 0..self.binding.members.len() {
-            let Some((record, new)) = self.outcome(tx.world.snapshot, &unit.record, position)? else { continue };
+            let Some((record, new)) = self.outcome(tx.unguarded(), &unit.record, position)? else { continue };
             unit.swap(record.and_then(|record| record.member.as_deref()), Some(&new))?;
             changes.push((position, record, new));
         }
@@ -109,8 +110,8 @@ impl Bind {
         }
         unit.advance();
 
-        let (staging, now) = (self.is_staging(&unit.record), tx.world.now);
-        if !staging && changes.len() <= tx.world.step_keys {
+        let (staging, now) = (self.is_staging(&unit.record), tx.now());
+        if !staging && changes.len() <= tx.step_keys() {
             for (position, _, new) in changes {
                 let key = key_of(&self.binding.members[position]);
                 unit.note_written(&key, true);
@@ -146,7 +147,7 @@ impl Bind {
         let unit = tx.get::<UnitRecord>(&self.binding.unit_key().stored())?;
         let Some(unit) = unit.filter(|unit| self.is_staging(unit)) else { return Ok(()) };
         for &position in positions {
-            let Some((old, new)) = self.outcome(tx.world.snapshot, &unit, position)? else { continue };
+            let Some((old, new)) = self.outcome(tx.unguarded(), &unit, position)? else { continue };
             let staged = Some(Staged { attempt: self.attempt, member: Arc::new(new) });
             let record = MemberRecord { member: old.and_then(|old| old.member.clone()), staged, caught_up: false };
             if old != Some(&record) {

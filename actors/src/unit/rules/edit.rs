@@ -8,8 +8,10 @@ use trimtab_schemas::{
 };
 
 use super::members::unassumed;
-use crate::tx::Tx;
+use crate::unit::MemberIndex;
+use crate::unit::Writes;
 use crate::unit::reads::records;
+use trimtab_engine::Tx;
 
 pub(super) struct UnitEdit {
     pub(super) key: Key,
@@ -52,7 +54,7 @@ impl UnitEdit {
         (unit.created, unit.assumed, unit.bound) = (0, 0, 0);
         let roles = unit.group.iter().flat_map(|group| group.min_roles.keys());
         unit.roles = roles.map(|role| (role.clone(), RoleCounts::default())).collect();
-        for (_, record) in records(tx.world.snapshot, &self.key) {
+        for (_, record) in records(tx.unguarded(), &self.key) {
             count(&mut self.record, record.member.as_deref(), 1);
         }
     }
@@ -103,7 +105,8 @@ impl UnitEdit {
 
     pub(super) fn has_members(&self, tx: &Tx<'_>) -> bool {
         let unwritten = |key: &Key| self.written.iter().all(|(written, _)| written != key);
-        self.written.iter().any(|(_, stays)| *stays) || tx.world.snapshot.members.of(&self.key).any(unwritten)
+        self.written.iter().any(|(_, stays)| *stays)
+            || tx.unguarded().index::<MemberIndex>().of(&self.key).any(unwritten)
     }
 
     /// Writes the unit if it or a member changed, or deletes it if it says nothing. Returns it as readers will see it.
@@ -117,7 +120,7 @@ impl UnitEdit {
         unit.deadline = unit.group.as_ref().and_then(Group::deadline);
         unit.shortfall = if unit.status == SchedulingStatus::Scheduled { unit.missing_bound() } else { 0 };
         if unit.differs_from(self.before.as_ref().map_or(&blank, |before| &before.unit)) {
-            (unit.since, unit.reason) = (Some(tx.world.now), reason.to_owned());
+            (unit.since, unit.reason) = (Some(tx.now()), reason.to_owned());
         }
         let unit = unit.clone();
         if !unit.differs_from(&blank) && self.record.staging.is_none() && !self.has_members(tx) {
@@ -134,11 +137,11 @@ impl UnitEdit {
             return;
         }
         let members =
-            records(tx.world.snapshot, &self.key).filter_map(|(key, record)| Some((key, record.member.as_ref()?)));
+            records(tx.unguarded(), &self.key).filter_map(|(key, record)| Some((key, record.member.as_ref()?)));
         let assumed =
             members.filter(|(_, member)| member.placement == Some(Placement::Assumed) && self.record.counts(member));
-        let assumed: Vec<_> = assumed.take(tx.world.step_keys + 1).collect();
-        if assumed.len() > tx.world.step_keys {
+        let assumed: Vec<_> = assumed.take(tx.step_keys() + 1).collect();
+        if assumed.len() > tx.step_keys() {
             return self.record.dropping_assumptions = true;
         }
         assumed.into_iter().for_each(|(key, member)| tx.put(key.clone(), MemberRecord::from(unassumed(member))));

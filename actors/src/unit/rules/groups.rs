@@ -4,7 +4,8 @@ use trimtab_schemas::check::Validate;
 use trimtab_schemas::{Applied, Effect, Error, ErrorCode, Group, GroupPhase, Result, SchedulingStatus, Unit, UnitKey};
 
 use super::edit::UnitEdit;
-use crate::tx::Tx;
+use crate::unit::Writes;
+use trimtab_engine::Tx;
 
 /// Takes the group out. Its members stay listed until a group of another uid comes.
 fn clear(unit: &mut UnitEdit) -> Option<Group> {
@@ -37,8 +38,7 @@ pub(crate) fn put(tx: &mut Tx<'_>, replaces: &UnitKey, given: &Group) -> Result<
     }
 
     let mut group = given.clone();
-    group.creation_time =
-        earlier.and_then(|earlier| earlier.creation_time).or(given.creation_time).or(Some(tx.world.now));
+    group.creation_time = earlier.and_then(|earlier| earlier.creation_time).or(given.creation_time).or(Some(tx.now()));
     unit.record.unit.group = Some(group);
     unit.recount(tx);
     let status = SchedulingStatus::from;

@@ -8,8 +8,9 @@ use trimtab_schemas::{Applied, Effect, Error, ErrorCode, Member, Placement, Resu
 
 use super::edit::UnitEdit;
 use super::{already_placed, member_key, timed_out};
-use crate::tx::Tx;
 use crate::unit::UnitConfig;
+use crate::unit::Writes;
+use trimtab_engine::Tx;
 
 /// The units that one call touches: a member's old one and its new one.
 #[derive(Default)]
@@ -83,7 +84,7 @@ impl Units {
 }
 
 fn expiry(tx: &Tx<'_>) -> Timestamp {
-    tx.world.now.plus(tx.world.timing.assumption_ttl)
+    tx.now().plus(tx.timing().assumption_ttl)
 }
 
 /// A member as the store keeps it. Saying the same assumption again does not renew it.
@@ -153,7 +154,7 @@ pub(in crate::unit) fn assume(tx: &mut Tx<'_>, given: &Member) -> Result<Member>
     let (mut units, cell) = (Units::default(), check_assumable(given)?);
     let mut new = given.clone();
     if let Some(old) = units.stored(tx, &member_key(&given.uid)?)? {
-        let lapsed = old.assumption.as_ref().is_some_and(|held| held.expires <= tx.world.now);
+        let lapsed = old.assumption.as_ref().is_some_and(|held| held.expires <= tx.now());
         if let Some(held) = old.placed_on().filter(|held| old.cell.is_some() || (*held != cell && !lapsed)) {
             return Err(already_placed(&given.uid, held));
         }

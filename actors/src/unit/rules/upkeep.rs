@@ -8,10 +8,11 @@ use trimtab_schemas::{GroupPhase, Member, Result, SchedulingStatus, Timestamp, U
 
 use super::edit::UnitEdit;
 use super::members::unassumed;
-use crate::reconcile::Next;
-use crate::snapshot::Snapshot;
-use crate::tx::Tx;
+use crate::unit::Writes;
 use crate::unit::reads::records;
+use trimtab_engine::Snapshot;
+use trimtab_engine::Tx;
+use trimtab_engine::controller::Next;
 
 /// A caller who has published a gang finishes the job itself. The daemon would only race it before this.
 const PUBLISHER_GRACE: Duration = Duration::from_secs(5);
@@ -54,7 +55,7 @@ pub(in crate::unit) fn tidy_some(tx: &mut Tx<'_>, key: &Key, members: &[Key]) ->
 /// Takes one step toward a unit whose members' records are all tidy, and says whether there was one to take.
 pub(in crate::unit) fn finish(tx: &mut Tx<'_>, key: &Key) -> Result<bool> {
     let Some(unit) = tx.get::<UnitRecord>(key)? else { return Ok(false) };
-    let members: Vec<Key> = untidy(tx.world.snapshot, key).take(tx.world.step_keys).collect();
+    let members: Vec<Key> = untidy(tx.unguarded(), key).take(tx.step_keys()).collect();
     tidy(tx, &unit, &members);
     if members.is_empty() && unit.is_unfinished() {
         let staging = unit.staging.filter(|staging| !staging.published);
@@ -69,7 +70,7 @@ fn expires(member: &Member) -> Option<Timestamp> {
 
 pub(in crate::unit) fn reconcile(tx: &mut Tx<'_>, key: &Key, full: bool) -> Result<Next> {
     let Some(unit_key) = UnitKey::of_stored(key) else { return Ok(Next::Never) };
-    let (mut unit, now) = (UnitEdit::open_as_it_is(tx, &unit_key)?, tx.world.now);
+    let (mut unit, now) = (UnitEdit::open_as_it_is(tx, &unit_key)?, tx.now());
     let publisher_until =
         unit.record.staging.filter(|staging| staging.published).map(|staging| staging.since.plus(PUBLISHER_GRACE));
     if let Some(until) = publisher_until.filter(|until| !full && now < *until) {
@@ -95,13 +96,13 @@ pub(in crate::unit) fn reconcile(tx: &mut Tx<'_>, key: &Key, full: bool) -> Resu
     if full && unit.record.unit.group.is_none() && !unit.has_members(tx) {
         unit.record.unit.status = SchedulingStatus::Unknown;
     }
-    let abandoned_at = unit.record.staging.map(|staging| staging.since.plus(tx.world.timing.staging_limit));
+    let abandoned_at = unit.record.staging.map(|staging| staging.since.plus(tx.timing().staging_limit));
     unit.record.staging.take_if(|_| abandoned_at <= Some(now));
 
-    let members = || records(tx.world.snapshot, key).filter_map(|(key, record)| Some((key, record.member.as_ref()?)));
+    let members = || records(tx.unguarded(), key).filter_map(|(key, record)| Some((key, record.member.as_ref()?)));
     let first_expiry = members().filter_map(|(_, member)| expires(member)).min();
     let expired = members().filter(|(_, member)| expires(member).is_some_and(|expires| expires <= now));
-    for (key, old) in expired.take(tx.world.step_keys).collect::<Vec<_>>() {
+    for (key, old) in expired.take(tx.step_keys()).collect::<Vec<_>>() {
         let new = unassumed(old);
         unit.note(key, Some(old), Some(&new))?;
         tx.put(key.clone(), MemberRecord::from(new));

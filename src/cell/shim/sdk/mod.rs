@@ -12,6 +12,7 @@ use std::future::pending;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use crate::{EndCause, Ending, HealthCheck};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::server::conn::http1;
@@ -20,7 +21,6 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::sleep;
-use trimtab::{EndCause, Ending, HealthCheck};
 use trimtab_schemas::UNHEALTHY;
 
 pub(super) use self::queue::first_number;

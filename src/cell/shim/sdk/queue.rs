@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
+use crate::{SdkAction, SdkCall, Timestamp};
 use hyper::StatusCode;
-use trimtab::{SdkAction, SdkCall, Timestamp};
 use trimtab_schemas::check::{Validate, json_bytes};
 
 use super::routes::{Refusal, bad};
@@ -14,7 +14,7 @@ use crate::cell::stage::Stage;
 const QUEUE_BYTES_MAX: usize = 512 * 1024;
 
 /// Refuses a change that the store would refuse, given the calls before it.
-fn must_fit(shim: &Shim, waiting: &[SdkCall], call: &SdkCall) -> trimtab::Result<()> {
+fn must_fit(shim: &Shim, waiting: &[SdkCall], call: &SdkCall) -> crate::Result<()> {
     call.validate()?;
     let Some(server) = shim.directive.borrow().server.clone() else { return Ok(()) };
     match &call.action {

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use crate::{EndCause, Ending, SdkAction, ServerUpdate};
 use futures_util::{Stream, StreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
@@ -11,7 +12,6 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN};
 use hyper::{Request, Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
-use trimtab::{EndCause, Ending, SdkAction, ServerUpdate};
 use trimtab_schemas::check::{TTL_MS_MAX, Validate};
 use trimtab_schemas::whole_millis;
 

@@ -1,0 +1,140 @@
+//! Carries out the planner's plans, and chooses nothing.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::time::Instant;
+use trimtab_engine::controller::{Controller, Next, Outcome, Spec, Triggers, Work};
+use trimtab_engine::election::{Duty, FirstRelease, is_led_by_first_release};
+use trimtab_engine::{Blueprint, Core, Snapshot, random_seed};
+use trimtab_schemas::{Change, ErrorCode, EventKind, Result, Timing};
+
+use super::PlacementIndex;
+use super::plan::{Action, Plan, plan};
+use crate::lrp::LrpFamily;
+use crate::lrp::rules::actual;
+use crate::unit::rules::{groups, members};
+use crate::unit::{Caller, UnitFamily};
+
+pub(crate) const DUTY: &str = "placement";
+/// A gang takes five plans from nothing to claimed. More are needed only while other writers interfere.
+const ROUNDS_MAX: usize = 8;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A leader of the first release may be placing too. It gets this long to act first, so that the two seldom race.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+/// Whatever can make a copy wait, or make room for one.
+const TRIGGERS: [EventKind; 17] = {
+    use EventKind::*;
+    [
+        ActualCreated,
+        ActualChanged,
+        ActualRemoved,
+        DesiredCreated,
+        DesiredChanged,
+        DesiredRemoved,
+        CellAppeared,
+        CellChanged,
+        CellDisappeared,
+        CellTainted,
+        PortRangeCreated,
+        PortRangeChanged,
+        PortRangeRemoved,
+        PortHoldingRemoved,
+        GameServerRemoved,
+        MemberRemoved,
+        UnitChanged,
+    ]
+};
+
+pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, is_able: bool) {
+    let duty = Duty::built_in(DUTY).able(is_able).first_release(FirstRelease::MayDo);
+    let spec = Spec::new(DUTY, duty, timing.pass_interval).triggers(&TRIGGERS);
+    blueprint.index(PlacementIndex::default()).controller(Placer, spec);
+}
+
+/// It has one key, since two plans at once would each promise the same room.
+pub(crate) struct Placer;
+
+impl Controller for Placer {
+    type Key = ();
+    /// How many instances were placed.
+    type Report = u64;
+
+    fn affected(&self, snapshot: &Snapshot, _: &Change, triggers: &mut Triggers<()>) {
+        if snapshot.index::<PlacementIndex>().has_work() {
+            triggers.add((), if is_led_by_first_release(snapshot) { Next::After(HEAD_START) } else { Next::Now });
+        }
+    }
+
+    /// Plans and acts until a plan is empty.
+    async fn run(&self, core: &Core, work: Work<()>) -> Result<Outcome<Self>> {
+        let (caller, mut outcome) = (Caller::admit(core)?, Outcome::default());
+        let (mut is_unfinished, mut planning) = (false, Duration::ZERO);
+        for round in 1..=ROUNDS_MAX {
+            core.cache.see_own_writes().await;
+            let (snapshot, started) = (core.cache.latest(), Instant::now());
+            if !snapshot.index::<PlacementIndex>().has_work() {
+                break;
+            }
+            let Plan { actions, is_waiting } = core.off_thread(snapshot, |world| plan(world, random_seed())).await?;
+            (planning, is_unfinished) = (started.elapsed(), is_waiting || round == ROUNDS_MAX);
+
+            let (in_flight, mut progressed) = (core.settings.limits.background_writes_max, false);
+            let mut results = futures_util::stream::iter(actions)
+                .map(|action| act(&caller, core, action))
+                .buffer_unordered(in_flight);
+            outcome.failures.clear();
+            while let Some(result) = results.next().await {
+                match result {
+                    Ok(placed) => (outcome.report, progressed) = (outcome.report + u64::from(placed), true),
+                    // The rest would only wait out their own deadlines.
+                    Err(error) if error.code() == ErrorCode::Unavailable => {
+                        return Err(error.with_unknown_outcome(true));
+                    }
+                    Err(error)
+                        if matches!(error.code(), ErrorCode::Corrupt | ErrorCode::Internal | ErrorCode::NoSpace) =>
+                    {
+                        outcome.failures = vec![((), error)];
+                    }
+                    Err(error) => {
+                        tracing::debug!(%error, "a step of placement lost a race, and will be planned again");
+                        is_unfinished = true;
+                    }
+                }
+            }
+            if !progressed {
+                break;
+            }
+        }
+        // Instances that fit nowhere are planned again at every trigger. That must not take a whole core.
+        if work != Work::Requested && planning > Duration::from_millis(1) {
+            tokio::time::sleep(planning).await;
+        }
+        outcome.next.extend(is_unfinished.then_some(((), Next::After(RETRY_PAUSE))));
+        Ok(outcome)
+    }
+}
+
+/// Says whether it placed an instance.
+async fn act(caller: &Caller<'_>, core: &Core, action: Action) -> Result<bool> {
+    let places = matches!(action, Action::Place(_));
+    match action {
+        Action::Place(instance) => {
+            core.decide::<LrpFamily, _>(move |tx| actual::claim(tx, &instance, true).map(drop)).await
+        }
+        Action::Fail { process_guid, index, reason } => {
+            let guid = process_guid.into();
+            core.decide::<LrpFamily, _>(move |tx| actual::fail_placement(tx, &guid, index, &reason).map(drop)).await
+        }
+        Action::SetGroup(group) => caller.decide(move |tx| groups::put(tx, &group.unit_key(), &group).map(drop)).await,
+        Action::DeleteGroup(unit) => caller.decide(move |tx| groups::delete(tx, &unit).map(drop)).await,
+        Action::AddMember(member) => {
+            let config = core.controller::<UnitFamily>().config.clone();
+            caller.decide(move |tx| members::add(tx, &config, &member).map(drop)).await
+        }
+        Action::DeleteMember(uid) => caller.decide(move |tx| members::delete(tx, &uid).map(drop)).await,
+        Action::Bind(binding) => Box::pin(caller.bind(binding)).await.map(drop),
+    }?;
+    Ok(places)
+}

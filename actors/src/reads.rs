@@ -1,0 +1,94 @@
+//! What several families read: a process's slots, what concerns a cell, and what a cell's caller may touch.
+
+use std::collections::BTreeMap;
+
+use imbl::OrdSet;
+use trimtab_engine::{Entry, Index, Snapshot, Tx};
+use trimtab_schemas::Result;
+use trimtab_schemas::stored::{Collection, Decoded, Id, Key};
+
+/// The slots, stop requests, holdings and game servers of each cell.
+#[derive(Clone, Default)]
+pub(crate) struct CellIndex(OrdSet<(Id, Key)>);
+
+impl CellIndex {
+    pub(crate) const COLLECTIONS: [Collection; 4] =
+        [Collection::Slot, Collection::Stop, Collection::Holding, Collection::Server];
+}
+
+impl Index for CellIndex {
+    fn name(&self) -> &str {
+        "cells"
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        key.collection().is_some_and(|collection| Self::COLLECTIONS.contains(&collection))
+    }
+
+    fn update(&mut self, key: &Key, before: Option<&Decoded>, after: Option<&Decoded>) {
+        let old_cells = || before.into_iter().flat_map(|value| value.record.cells());
+        let new_cells = || after.into_iter().flat_map(|value| value.record.cells());
+        if !old_cells().eq(new_cells()) {
+            for cell in old_cells() {
+                self.0.remove(&(cell.into(), key.clone()));
+            }
+            self.0.extend(new_cells().map(|cell| (Id::from(cell), key.clone())));
+        }
+    }
+}
+
+/// Reads of a snapshot. They guard nothing.
+pub(crate) trait Reads<'s>: Copy {
+    fn snapshot(self) -> &'s Snapshot;
+
+    fn is_present(self, cell: &str) -> bool {
+        self.snapshot().entry(&Key::Presence(cell.into())).is_some()
+    }
+
+    /// A process's slots from index `first` on, in order.
+    fn slots(self, guid: &Id, first: u32) -> impl Iterator<Item = (u32, &'s Entry)> {
+        self.snapshot().from(Key::Slot(guid.clone(), first)).map_while(move |(key, entry)| match key {
+            Key::Slot(owner, index) if owner == guid => Some((*index, entry)),
+            _ => None,
+        })
+    }
+
+    /// The keys that concern `cell`, from `start` on, in order.
+    fn of_cell(self, cell: Id, start: Key) -> impl Iterator<Item = (&'s Key, &'s Entry)> {
+        let snapshot = self.snapshot();
+        let keys = snapshot.index::<CellIndex>().0.range((cell.clone(), start)..);
+        keys.take_while(move |(owner, _)| *owner == cell).filter_map(|(_, key)| Some((key, snapshot.entry(key)?)))
+    }
+
+    /// The first `count` of the same, with the cell's own keys and every unreadable one.
+    fn about_cell(self, cell: Id, start: Key, count: usize) -> impl Iterator<Item = (&'s Key, &'s Entry)> {
+        let (snapshot, own) = (self.snapshot(), [Key::Cell(cell.clone()), Key::Presence(cell.clone())]);
+        let more = own.iter().chain(snapshot.unreadable_keys()).filter_map(|key| snapshot.key_and_entry(key));
+        let mut keys = BTreeMap::from_iter(more.filter(|(key, _)| **key >= start));
+        keys.extend(self.of_cell(cell, start).take(count));
+        keys.into_iter().take(count)
+    }
+
+    /// The keys of one collection that concern `cell`, in order.
+    fn on_cell(self, cell: Id, collection: Collection) -> impl Iterator<Item = (&'s Key, &'s Entry)> {
+        self.of_cell(cell, collection.first_key("")).take_while(move |(key, _)| key.is_in(collection))
+    }
+}
+
+impl<'s> Reads<'s> for &'s Snapshot {
+    fn snapshot(self) -> &'s Snapshot {
+        self
+    }
+}
+
+/// A caller who is limited to an identity is that cell.
+pub(crate) trait Caller {
+    /// Fails with `Forbidden` unless the caller may act on what is on `cell`.
+    fn may_act_on(&self, cell: Option<&str>) -> Result<()>;
+}
+
+impl Caller for Tx<'_> {
+    fn may_act_on(&self, cell: Option<&str>) -> Result<()> {
+        trimtab_schemas::check::may_act_on(self.caller.as_deref(), cell)
+    }
+}

@@ -1,0 +1,123 @@
+//! Serves a subscriber from the backend's history until the log in memory can take over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+use trimtab_schemas::cursor::Position;
+use trimtab_schemas::event::publishes;
+use trimtab_schemas::stored::decode;
+use trimtab_schemas::{Cursor, Error, ErrorCode, Result, WatchOptions};
+
+use super::{Delivery, events_of, in_event_order};
+use crate::backend::{Fault, Update, retry};
+use crate::cache::load;
+use crate::core::{Shared, shut_down};
+use crate::snapshot::Snapshot;
+
+/// A subscriber who reads nothing for this long gives up its permit, and asks again when it next reads.
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) struct CatchUp {
+    shared: Arc<Shared>,
+    updates: mpsc::Receiver<Result<Update, Fault>>,
+}
+
+impl CatchUp {
+    pub(super) fn start(shared: &Arc<Shared>, after: &Cursor) -> Result<Self> {
+        let permit = shared.catch_ups.clone().try_acquire_owned().map_err(|_| {
+            Error::new(ErrorCode::Lagged, "too many subscribers are catching up; resume from the same cursor shortly")
+        })?;
+        let (sender, updates) = mpsc::channel(1);
+        let catch_up = Self { shared: shared.clone(), updates };
+        let (shared, after) = (shared.clone(), after.position.last_whole_revision());
+        shared.runtime.clone().spawn(async move {
+            let result = tokio::select! {
+                result = fetch(&shared, after, &sender) => result,
+                () = sender.closed() => Ok(()),
+            };
+            drop(permit);
+            if let Err(fault) = result {
+                if let Fault::Compacted(revision) = fault {
+                    shared.log.note_compacted(revision);
+                }
+                // A subscriber who has left needs no reason.
+                let _ = sender.send(Err(fault)).await;
+            }
+        });
+        Ok(catch_up)
+    }
+
+    /// The next events after `at`, or none if catching up must be started again.
+    ///
+    /// Decoding happens here, on the subscriber's own task, so that writers do not pay for it.
+    pub(super) async fn next(&mut self, at: &Cursor, options: &WatchOptions) -> Result<Option<Delivery>> {
+        let Some(update) = self.updates.recv().await.transpose()? else { return Ok(None) };
+        let epoch = at.epoch.unwrap_or_default();
+        let mut events = Vec::new();
+        for (key, change) in in_event_order(update.changes) {
+            let before = change.before.map(|bytes| decode(&key, &bytes).record);
+            let after = change.after.map(|value| decode(&key, &value.bytes).record);
+            let staged = match publishes(before.as_ref(), after.as_ref()) {
+                Some(_) if options.may_admit_published() => self.staged_at(change.revision).await?,
+                _ => self.shared.cache.blank.clone(),
+            };
+            let all = events_of(
+                &*self.shared.hooks,
+                epoch,
+                change.revision,
+                &key,
+                [before.as_ref(), after.as_ref()],
+                &staged,
+            );
+            events.extend(all.filter(|event| event.cursor.position > at.position && options.admits(&event.change)));
+            tokio::task::coop::consume_budget().await;
+        }
+        let reached = Cursor::new(epoch, Position::end_of(update.through).max(at.position.clone()));
+        Ok(Some(Delivery { events, reached }))
+    }
+
+    async fn staged_at(&self, revision: u64) -> Result<Snapshot> {
+        let shared = self.shared.clone();
+        let list = async move {
+            load::at(&shared, &shared.hooks.staged_collection().first_key("").to_bytes(), revision).await
+        };
+        Ok(AbortOnDropHandle::new(self.shared.runtime.spawn(list)).await.map_err(|_| shut_down())??)
+    }
+}
+
+/// Passes updates on until the subscriber goes idle, resuming the watch after each transient fault.
+async fn fetch(shared: &Shared, mut after: u64, sender: &mpsc::Sender<Result<Update, Fault>>) -> Result<(), Fault> {
+    let timeout = shared.settings.timing.call_timeout;
+    loop {
+        let (mut feed, mut update) = retry(timeout, || async {
+            let mut feed = shared.backend.watch(after, true).await?;
+            let first = next_or_progress(&mut feed, timeout).await?;
+            Ok((feed, first))
+        })
+        .await?;
+        loop {
+            after = update.through;
+            if sender.send_timeout(Ok(update), IDLE_LIMIT).await.is_err() {
+                return Ok(());
+            }
+            match next_or_progress(&mut feed, timeout).await {
+                Err(fault) if fault.is_transient() => break,
+                next => update = next?,
+            }
+        }
+    }
+}
+
+async fn next_or_progress(feed: &mut crate::backend::Feed, timeout: Duration) -> Result<Update, Fault> {
+    let started = tokio::time::Instant::now();
+    while started.elapsed() < timeout {
+        if let Ok(update) = tokio::time::timeout(PROGRESS_INTERVAL, feed.next()).await {
+            return update;
+        }
+        feed.progress.notify_one();
+    }
+    Err(Fault::Interrupted("the backend sent no history in time".to_owned()))
+}
