@@ -51,7 +51,7 @@ lint-features:
 
 # Writes schemas/json again from the types.
 schemas:
-	TRIMTAB_WRITE_SCHEMAS=1 $(CARGO) test --locked --bins the_committed_schemas
+	TRIMTAB_WRITE_SCHEMAS=1 $(CARGO) test --locked --lib the_committed_schemas
 
 # A tarball in target/dist.
 dist:

@@ -166,7 +166,9 @@ impl Controller for Runner {
     /// A change of the pool may free a seat for the jobs that wait.
     fn related(&self, change: &Change, view: View<'_>) -> Vec<ObjectKey> {
         match change {
-            Change::ObjectCreated { after, .. } | Change::ObjectChanged { after, .. } if after.key.kind() == Pool::KIND => {
+            Change::ObjectCreated { after, .. } | Change::ObjectChanged { after, .. }
+                if after.key.kind() == Pool::KIND =>
+            {
                 view.find::<Job>("phase", "Queued").unwrap_or_default().iter().map(Resource::key).collect()
             }
             _ => Vec::new(),

@@ -167,10 +167,6 @@ impl Store {
         Self::over(self.core().limited_to(cell_id))
     }
 
-    pub fn for_dry_runs(&self) -> Self {
-        Self::over(self.core().for_dry_runs())
-    }
-
     pub async fn import_step(&self, step: ImportStep) -> Result<u64> {
         self.families.import_step(&step).await
     }
@@ -179,6 +175,11 @@ impl Store {
 impl Store {
     pub(crate) fn over(core: Core) -> Self {
         Self { families: Families { core } }
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn families(&self) -> &Families {
+        &self.families
     }
 
     pub(crate) fn core(&self) -> &Core {

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -149,7 +150,8 @@ pub struct Core {
     caller: Option<Id>,
     /// Every write through this handle depends on this term still lasting.
     term: Option<Arc<Term>>,
-    is_dry_run: bool,
+    /// In a dry run, the snapshot that takes its writes in place of the backend.
+    scratch: Option<Arc<Mutex<Arc<Snapshot>>>>,
 }
 
 impl Deref for Core {
@@ -163,7 +165,7 @@ impl Deref for Core {
 /// Handles.
 impl Core {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, holder: Holder::Store, caller: None, term: None, is_dry_run: false }
+        Self { shared, holder: Holder::Store, caller: None, term: None, scratch: None }
     }
 
     /// A handle for one of the store's own tasks.
@@ -197,13 +199,13 @@ impl Core {
         self.term.as_deref()
     }
 
-    /// A handle whose rules are decided on current state, and write nothing.
-    pub fn for_dry_runs(&self) -> Self {
-        Self { is_dry_run: true, ..self.clone() }
+    /// A handle on a private copy of the current state. Calls through it see each other's writes, and nobody else does.
+    pub async fn dry_run(&self) -> Result<Self> {
+        Ok(Self { scratch: Some(Arc::new(Mutex::new(self.current().await?))), ..self.clone() })
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.is_dry_run
+        self.scratch.is_some()
     }
 }
 
@@ -217,7 +219,16 @@ impl Core {
 
     /// The same, even during an import.
     pub async fn current_or_partial(&self) -> Result<Arc<Snapshot>> {
+        if let Some(scratch) = &self.scratch {
+            return Ok(scratch.lock().clone());
+        }
         self.within_deadline(self.read_index.wait()).await.inspect_err(|_| self.health.note_gap())
+    }
+
+    /// A snapshot that holds every write acknowledged through this process. It costs no call to the backend.
+    pub async fn with_own_writes(&self) -> Arc<Snapshot> {
+        self.cache.see_own_writes().await;
+        self.scratch.as_ref().map_or_else(|| self.cache.latest(), |scratch| scratch.lock().clone())
     }
 
     /// Waits for the cache to show a command's result.
@@ -278,9 +289,11 @@ impl Core {
             tx.caller.clone_from(&caller);
             rule(tx)
         };
-        if self.is_dry_run {
-            let snapshot = self.current().await?;
-            let reply = panics::catch(|| rule(&mut Tx::new(self.world(&snapshot), random_seed())))??;
+        if let Some(scratch) = &self.scratch {
+            let mut snapshot = scratch.lock();
+            let mut tx = Tx::new(self.world(&snapshot), random_seed());
+            let (reply, decision) = (panics::catch(|| rule(&mut tx))??, tx.finish());
+            Arc::make_mut(&mut snapshot).apply(&decision);
             return Ok(Done { reply, revision: snapshot.revision });
         }
         let (command, mut receipt) = Command::new(permit, rule);

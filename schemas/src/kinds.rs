@@ -1,11 +1,12 @@
 //! The table of built-in kinds: where each is stored, and which events it gives rise to.
 //!
-//! Keys, records, decoding, backups, events and their filters are all generated from these rows.
+//! Keys, records, decoding, backups, events, filters, manifests, routes and commands are all generated from these rows.
 
 use std::sync::Arc;
 
 use crate::event::macros::changes;
 use crate::event::{Subject, derive};
+use crate::resource::resources;
 use crate::stored::macros::collections;
 use crate::stored::*;
 use crate::*;
@@ -186,4 +187,22 @@ changes! {
         /// Which one, and why.
         end: Arc<InstanceEnd>,
     } => [Subject::of(end); 2];
+}
+
+// The kinds that users write whole. A row gives the collection's name in paths and commands, its noun, the command
+// line's other names for it, its ids, its rank, whether it has versions, and how a record looks in a manifest.
+//
+// Lower ranks are applied first. Ranges and groups come before what needs them, and processes before the objects that
+// scale them, whose rank is 2. A rollout needs its routes, processes and judges. A fresh domain promises that all its
+// processes are there.
+resources! { $
+    DesiredLrp = "desired-lrps" "desired LRP" ["desired", "lrps", "lrp", "process", "processes"], [process_guid], 1, tagged,
+        |lrp| DesiredLrp { tag: None, template_id: None, ..lrp.clone() };
+    Domain = "domains" "domain" [], [name], 4, untagged, Clone::clone;
+    GameServer = "game-servers" "game server" ["gameservers", "gs"], [namespace, name], 1, tagged, GameServer::as_given;
+    Group = "groups" "group" ["gang", "gangs"], [namespace, name], 0, untagged, Clone::clone;
+    Member = "members" "member" [], [uid], 1, untagged, Clone::clone;
+    PortRange = "port-ranges" "port range" ["ranges"], [name], 0, untagged, Clone::clone;
+    Rollout = "rollouts" "rollout" [], [namespace, name], 3, tagged, Rollout::as_given;
+    Route = "routes" "route" [], [namespace, name], 1, tagged, |route| Route { tag: None, ..route.clone() };
 }

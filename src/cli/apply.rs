@@ -7,25 +7,33 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
-use trimtab::{DesiredLrp, Effect, ErrorCode, GameServer, Group, Member, Query, Route, SchedulingStatus};
+use trimtab::{Client, Effect, Error, ErrorCode, Precondition, Query, Value, json};
+use trimtab_schemas::{Described, Manifest, Preview, with_record};
 
-use super::arguments::{Files, Kind, namespaced};
+use super::arguments::Files;
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
-use super::manifest::{self, Document, Record};
+use super::kind::Kind;
+use super::manifest::{self, Document};
 use super::output::{complain, yaml};
 use super::{Context, found, objects};
+
+/// Half of what a daemon takes in one dry run, which leaves room for the largest document.
+const DRY_RUN_BYTES: usize = 4 * 1024 * 1024;
 
 /// A document beside what is stored under its name.
 #[derive(Serialize)]
 struct Comparison {
-    before: Option<Record>,
+    before: Option<Manifest>,
     /// What `given` becomes, with defaults and with what the store keeps of `before`.
-    after: Record,
+    after: Manifest,
     #[serde(skip)]
-    given: Record,
+    given: Manifest,
     #[serde(skip)]
     place: String,
+    /// Its place among the files' documents.
+    #[serde(skip)]
+    position: usize,
 }
 
 impl Comparison {
@@ -38,161 +46,111 @@ impl Comparison {
     }
 }
 
-/// A group with what the store would keep of the one that it has.
-fn group_over(stored: &Group, given: &Group) -> Group {
-    let mut group = given.clone();
-    if stored.uid == given.uid {
-        let is_final = stored.phase.is_some_and(|phase| SchedulingStatus::from(phase).is_final());
-        let same_status = given.phase.map(SchedulingStatus::from) == stored.phase.map(SchedulingStatus::from);
-        group.phase = given.phase.filter(|_| !is_final || same_status).or(stored.phase);
-        group.creation_time = stored.creation_time;
-    }
-    group
-}
-
-/// The same for a member. One that names no place leaves a placed one as it is.
-fn member_over(stored: &Member, given: &Member) -> Member {
-    let mut member = if given.cell.is_none()
-        && (stored.cell.is_some() || (stored.placement.is_some() && given.assumption.is_none()))
-    {
-        stored
-    } else {
-        given
-    }
-    .clone();
-    (member.placement, member.generation) = (stored.placement, stored.generation);
-    member.assumption.iter_mut().zip(&stored.assumption).for_each(|(new, held)| new.expires = held.expires);
-    member
-}
-
-/// The same for a route, whose owner keeps its split if it has steps.
-async fn route_over(context: &Context, stored: Option<&Route>, given: &Route) -> trimtab::Result<Route> {
-    let new = given.applied_over(stored);
-    let Some((namespace, name)) = new.owner.as_deref().map(namespaced) else { return Ok(new) };
-    match replaceable(context.client.get_rollout(namespace, name).await)?.filter(|owner| !owner.is_manual()) {
-        Some(owner) => new.edited(&owner, &owner.status.split.edits()),
-        None => Ok(new),
-    }
-}
-
-/// Applying replaces an unreadable value, so that counts as none.
-fn replaceable<T>(stored: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
-    match found(stored) {
-        Err(error) if error.code() == ErrorCode::Corrupt => Ok(None),
-        stored => stored,
-    }
-}
-
-/// Reads and checks every file, against the store too, before anything is written. A `preview` runs `Retain` too.
-async fn compare(context: &Context, files: &Files, preview: bool) -> Outcome<Vec<Comparison>> {
+/// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
+async fn load(files: &Files) -> Outcome<Vec<(usize, Document)>> {
     let documents = manifest::load(&files.files)?;
     let warnings = Vec::from_iter(documents.iter().flat_map(|document| document.warnings.clone()));
     if files.strict && !warnings.is_empty() {
         return Err(Failure { exit: Exit::BadInput, messages: warnings });
     }
     warnings.iter().for_each(|warning| complain("warning", warning));
-    let mut comparisons = Vec::new();
-    for Document { record: given, place, .. } in documents {
-        let mut shown = None;
-        let before = match &given {
-            Record::DesiredLrp(lrp) => {
-                let stored = replaceable(context.client.get_desired_lrp(&lrp.process_guid).await)?;
-                let new = lrp.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
-                let as_manifest = |mut lrp: DesiredLrp| {
-                    (lrp.tag, lrp.template_id) = (None, None);
-                    Record::DesiredLrp(Box::new(lrp))
-                };
-                shown = Some(as_manifest(new));
-                stored.map(as_manifest)
-            }
-            Record::Domain(domain) => {
-                context.client.list_domains(&Query::all().domain(&domain.name)).await?.items.pop().map(Record::Domain)
-            }
-            Record::PortRange(range) => context
-                .client
-                .list_port_ranges(&Query::all().name(&range.name))
-                .await?
-                .items
-                .pop()
-                .map(Record::PortRange),
-            Record::Group(group) => {
-                let stored = found(context.client.get_group(&group.namespace, &group.name).await)?;
-                shown = stored.as_ref().map(|stored| Record::Group(group_over(stored, group)));
-                stored.map(Record::Group)
-            }
-            Record::Member(member) => {
-                let stored = found(context.client.get_member(&member.uid).await)?;
-                shown = stored.as_ref().map(|stored| Record::Member(member_over(stored, member)));
-                stored.map(Record::Member)
-            }
-            Record::Interpreter(interpreter) => {
-                objects::check_scripts(interpreter, &place).await?;
-                replaceable(context.client.get_interpreter(interpreter.name()).await)?.map(|mut stored| {
-                    stored.tag = None;
-                    Record::Interpreter(Box::new(stored))
-                })
-            }
-            Record::Object(object) => {
-                let stored = replaceable(context.client.get_object(&object.key).await)?;
-                if let Some(stored) = stored.as_ref().filter(|_| preview) {
-                    shown = Some(Record::Object(Box::new(objects::applied_over(context, stored, object).await?)));
-                }
-                stored.map(Box::new).map(Record::Object)
-            }
-            Record::Rollout(rollout) => {
-                let stored = replaceable(context.client.get_rollout(&rollout.namespace, &rollout.name).await)?;
-                stored.map(|stored| Record::Rollout(Box::new(stored.as_given())))
-            }
-            Record::Route(route) => {
-                let stored = replaceable(context.client.get_route(&route.namespace, &route.name).await)?;
-                let new = route_over(context, stored.as_ref(), route)
-                    .await
-                    .map_err(|error| Failure::from(error).at(&place))?;
-                shown = Some(Record::Route(Box::new(new)));
-                stored.map(|stored| Record::Route(Box::new(stored.applied_over(Some(&stored)))))
-            }
-            Record::GameServer(server) => {
-                let stored = found(context.client.get_game_server(&server.namespace, &server.name).await)?;
-                let new = server.applied_over(stored.as_ref()).map_err(|error| Failure::from(error).at(&place))?;
-                let as_manifest = |server: &GameServer| Record::GameServer(Box::new(server.as_given()));
-                shown = Some(as_manifest(&new));
-                stored.as_ref().map(as_manifest)
-            }
-        };
-        comparisons.push(Comparison { before, after: shown.unwrap_or_else(|| given.clone()), given, place });
+    for Document { record, place, .. } in &documents {
+        if let Manifest::Interpreter(interpreter) = record {
+            objects::check_scripts(interpreter, place).await?;
+        }
     }
-    Ok(comparisons)
+    let mut documents = Vec::from_iter(documents.into_iter().enumerate());
+    documents.sort_by_key(|(_, document)| document.record.rank());
+    Ok(documents)
+}
+
+/// Has the server try every document, in as few dry runs as its limit allows.
+async fn dry_run(context: &Context, mut documents: &[&Manifest]) -> trimtab::Result<Vec<Preview>> {
+    let mut previews = Vec::new();
+    while !documents.is_empty() {
+        let mut bytes = 0;
+        let fitting = documents.iter().take_while(|document| {
+            let has_room = bytes < DRY_RUN_BYTES;
+            bytes += json!(document).to_string().len();
+            has_room
+        });
+        let (batch, rest) = documents.split_at(fitting.count());
+        let mut answers = context.client.dry_run(batch).await?;
+        // A later run has not seen the earlier documents, so its refusals prove nothing.
+        answers.iter_mut().filter(|_| !previews.is_empty()).for_each(|answer| answer.error = None);
+        previews.extend(answers);
+        documents = rest;
+    }
+    Ok(previews)
+}
+
+/// A daemon of the first release has no dry run, and can only say what is stored.
+async fn as_stored(context: &Context, documents: &[&Manifest]) -> trimtab::Result<Vec<Preview>> {
+    async fn described<T: Described>(client: &Client, given: &T) -> trimtab::Result<Value> {
+        Ok(json!(client.get_record::<T>(&given.ids()).await?.as_given().into_manifest()))
+    }
+    complain("warning", "this daemon has no dry run, so what the store would add or keep counts as a difference");
+    let (client, mut previews) = (&context.client, Vec::new());
+    for document in documents {
+        let stored = with_record!(document, {
+            Manifest::Interpreter(given) => client.get_interpreter(given.name()).await.map(|mut stored| {
+                stored.tag = None;
+                json!(stored)
+            }),
+            Manifest::Object(given) => client.get_object(&given.key).await.map(|stored| stored.document),
+            Manifest::Domain(given) => {
+                let fresh = client.list_domains(&Query::all().domain(&given.name)).await?.items.pop();
+                fresh.map(|domain| json!(domain)).ok_or_else(|| Error::not_found("it"))
+            }
+        } given => described(client, &**given).await);
+        // Applying replaces an unreadable value, so that counts as none.
+        let before =
+            found(stored).or_else(|error| if error.code() == ErrorCode::Corrupt { Ok(None) } else { Err(error) })?;
+        previews.push(Preview { before, ..Preview::default() });
+    }
+    Ok(previews)
+}
+
+/// Reads and checks every file, against the store too, before anything is written.
+async fn compare(context: &Context, files: &Files) -> Outcome<Vec<Comparison>> {
+    let documents = load(files).await?;
+    let records = Vec::from_iter(documents.iter().map(|(_, document)| &document.record));
+    let previews = match dry_run(context, &records).await {
+        Err(error) if error.fields().iter().any(|bad| bad.field == "path") => as_stored(context, &records).await,
+        previews => previews,
+    }?;
+    let compare = |((position, Document { record: given, place, .. }), preview): ((usize, Document), Preview)| {
+        if let Some(error) = preview.error {
+            return Err(Failure::from(error).at(&place));
+        }
+        let [before, after] =
+            [preview.before, preview.after].map(|side| side.map(|side| given.read_like(side)).transpose());
+        Ok(Comparison { before: before?, after: after?.unwrap_or_else(|| given.clone()), given, place, position })
+    };
+    documents.into_iter().zip(previews).map(compare).collect()
 }
 
 pub(super) async fn apply(context: &Context, files: &Files) -> Outcome {
-    let mut comparisons = compare(context, files, false).await?;
-    comparisons.sort_by_key(|comparison| comparison.given.rank());
+    let (comparisons, client) = (compare(context, files).await?, &context.client);
     let write = async |comparison: &Comparison| {
-        let effect = match &comparison.given {
-            Record::DesiredLrp(lrp) => context.client.desire_lrp(lrp).await.map(|applied| applied.effect),
-            Record::PortRange(range) => context.client.put_port_range(range).await.map(|applied| applied.effect),
-            Record::GameServer(server) => context.client.put_game_server(server).await.map(|applied| applied.effect),
-            Record::Rollout(rollout) => context.client.put_rollout(rollout).await.map(|applied| applied.effect),
-            Record::Route(route) => context.client.put_route(route).await.map(|applied| applied.effect),
-            Record::Group(group) => context.client.add_group(group).await.map(|applied| applied.effect),
-            Record::Member(member) => context.client.add_member(member).await.map(|applied| applied.effect),
-            Record::Interpreter(interpreter) => {
-                context.client.put_interpreter(interpreter).await.map(|applied| applied.effect)
-            }
-            Record::Object(object) => context.client.put_object(&object.document).await.map(objects::warn_of_errors),
-            Record::Domain(domain) => {
-                let renewed = context.client.upsert_domain(&domain.name, Duration::from_millis(domain.ttl_ms)).await;
+        let effect = with_record!(&comparison.given, {
+            Manifest::Member(member) => client.add_member(member).await.map(|applied| applied.effect),
+            Manifest::Interpreter(given) => client.put_interpreter(given).await.map(|applied| applied.effect),
+            Manifest::Object(object) => client.put_object(&object.document).await.map(objects::warn_of_errors),
+            Manifest::Domain(domain) => {
+                let renewed = client.upsert_domain(&domain.name, Duration::from_millis(domain.ttl_ms)).await;
                 renewed.map(|_| comparison.effect())
             }
-        };
+        } record => client.put_record(&**record, Precondition::None).await.map(|applied| applied.effect));
         let effect = effect.map_err(|error| Failure::from(error).at(&comparison.place))?;
-        Ok(Done::new(comparison.after.kind(), comparison.after.name(), effect))
+        Ok(Done::new(comparison.given.kind(), comparison.given.name(), effect))
     };
     change::each(context, &comparisons, write).await
 }
 
 pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
-    let mut changes = compare(context, files, true).await?;
+    let mut changes = compare(context, files).await?;
+    changes.sort_by_key(|comparison| comparison.position);
     changes.retain(|comparison| comparison.effect() != Effect::Unchanged);
     let mut text = String::new();
     for Comparison { before, after, place, .. } in &changes {

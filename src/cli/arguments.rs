@@ -19,6 +19,7 @@ use super::drain::Drain;
 use super::game_servers::{Allocate, ServerCommand};
 use super::gangs::GangCommand;
 use super::interpret::Interpret;
+use super::kind::Kind;
 use super::logs::Logs;
 use super::objects::Report;
 use super::ports::PortsCommand;
@@ -238,44 +239,6 @@ pub(super) struct Files {
     /// Refuse what would only be warned of, such as an action that a cell cannot run
     #[arg(long)]
     pub(super) strict: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Kind {
-    #[value(aliases = ["desired-lrp", "desired", "lrps", "lrp", "process", "processes", "DesiredLrp"])]
-    DesiredLrps,
-    #[value(aliases = ["actual-lrp", "actual", "actuals", "instances"])]
-    ActualLrps,
-    #[value(aliases = ["stop-request", "stops"])]
-    StopRequests,
-    #[value(aliases = ["instance-end", "ends"])]
-    InstanceEnds,
-    #[value(alias = "cell")]
-    Cells,
-    #[value(alias = "domain")]
-    Domains,
-    #[value(aliases = ["game-server", "gameservers", "gs", "GameServer"])]
-    GameServers,
-    #[value(alias = "allocation")]
-    Allocations,
-    #[value(aliases = ["port-range", "ranges", "PortRange"])]
-    PortRanges,
-    #[value(aliases = ["port-holding", "holdings"])]
-    PortHoldings,
-    #[value(aliases = ["group", "gang", "gangs"])]
-    Groups,
-    #[value(alias = "member")]
-    Members,
-    #[value(alias = "unit")]
-    Units,
-    #[value(aliases = ["interpreter", "ResourceInterpreterCustomization"])]
-    Interpreters,
-    #[value(alias = "object")]
-    Objects,
-    #[value(alias = "route")]
-    Routes,
-    #[value(alias = "rollout")]
-    Rollouts,
 }
 
 #[derive(Args)]

@@ -2,9 +2,11 @@
 
 use serde::Serialize;
 use trimtab::{Error, Query, StopRequest, Taint};
+use trimtab_schemas::{ResourceKind, with_type};
 
-use super::arguments::{Kind, namespaced};
+use super::arguments::namespaced;
 use super::failure::{Exit, Failure, Outcome};
+use super::kind::Kind;
 use super::output::{complain, table};
 use super::{Context, found, objects, tables};
 
@@ -111,33 +113,22 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: boo
         Err(Failure::new(Exit::BadInput, format_args!("that cannot be deleted; use `trimtab {advice}`")))
     };
     let (kind, existed) = match kind {
-        Kind::DesiredLrps => ("DesiredLrp", client.remove_desired_lrp(name).await?),
-        Kind::Domains => ("Domain", client.delete_domain(name).await?),
-        Kind::PortRanges => ("PortRange", client.delete_port_range(name).await?),
-        Kind::Cells => ("Cell", client.forget_cell(name).await?),
-        Kind::GameServers => {
+        Kind::Described(kind) => {
             let (namespace, short) = namespaced(name);
-            let existed = client.delete_game_server(namespace, short).await?;
-            if existed && found(client.get_game_server(namespace, short).await)?.is_some() {
+            let ids: &[&str] = if kind.descriptor().ids.len() == 2 { &[namespace, short] } else { &[name] };
+            let existed = {
+                use trimtab::*;
+                with_type!(kind, T => client.delete_record::<T>(ids, Precondition::None).await?)
+            };
+            let is_a_server = kind == ResourceKind::GameServer;
+            if existed && is_a_server && found(client.get_game_server(namespace, short).await)?.is_some() {
                 return Ok(Done::new("GameServer", name, "deleting"));
             }
-            ("GameServer", existed)
+            (kind.descriptor().name, existed)
         }
-        Kind::Groups => {
-            let (namespace, name) = namespaced(name);
-            ("Group", client.delete_group(namespace, name).await?)
-        }
-        Kind::Members => ("Member", client.delete_member(name).await?),
+        Kind::Cells => ("Cell", client.forget_cell(name).await?),
         Kind::Interpreters => ("Interpreter", client.delete_interpreter(name).await?),
         Kind::Objects => return Ok(Done::new("Object", name, objects::delete(context, name, force).await?)),
-        Kind::Routes => {
-            let (namespace, name) = namespaced(name);
-            ("Route", client.delete_route(namespace, name).await?)
-        }
-        Kind::Rollouts => {
-            let (namespace, name) = namespaced(name);
-            ("Rollout", client.delete_rollout(namespace, name).await?)
-        }
         Kind::Units => return instead("delete group` and `trimtab delete member"),
         Kind::ActualLrps | Kind::StopRequests => return instead("stop"),
         Kind::InstanceEnds => {

@@ -8,9 +8,10 @@ use trimtab::{InterpretRequest, Interpreter, InterpreterSet, LuaPool, Operation,
 
 use super::arguments::Format;
 use super::failure::{Exit, Failure, Outcome};
-use super::manifest::{self, Record};
+use super::manifest;
 use super::output::{joined, yaml};
 use super::{objects, tables};
+use trimtab_schemas::Manifest;
 
 #[derive(Args)]
 pub(super) struct Interpret {
@@ -55,11 +56,11 @@ pub(super) async fn run(format: Format, asked: Interpret) -> Outcome {
     let (mut interpreters, mut candidates) = (Vec::<Interpreter>::new(), Vec::new());
     for document in manifest::load(&asked.files)? {
         match document.record {
-            Record::Interpreter(interpreter) => {
+            Manifest::Interpreter(interpreter) => {
                 objects::check_scripts(&interpreter, &document.place).await?;
                 interpreters.push(*interpreter);
             }
-            Record::Object(object) => candidates.push(object),
+            Manifest::Object(object) => candidates.push(object),
             _ => {}
         }
     }

@@ -15,6 +15,7 @@ mod game_servers;
 mod gangs;
 mod get;
 mod interpret;
+mod kind;
 mod logging;
 mod logs;
 mod manifest;
@@ -33,12 +34,14 @@ mod watch;
 use std::process::ExitCode;
 
 pub use arguments::Arguments;
-use arguments::{Command, Format, Kind, listed};
+use arguments::{Command, Format, listed};
 use clap::{CommandFactory, ValueEnum};
 use failure::{Exit, Failure, Outcome};
+use kind::Kind;
 use logging::Logging;
 use trimtab::cell::Shims;
 use trimtab::{Client, UnitKey};
+use trimtab_schemas::ResourceKind;
 use trimtab_schemas::check::quoted;
 
 /// What every client command has.
@@ -119,7 +122,7 @@ fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
             Exit::BadInput,
             format_args!("{} is no process; put its kind first, such as object or game-server", quoted(name)),
         )),
-        [name] => Ok((Kind::DesiredLrps, name)),
+        [name] => Ok((Kind::Described(ResourceKind::DesiredLrp), name)),
         [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
             Failure::new(
                 Exit::BadInput,

@@ -4,12 +4,9 @@ use std::path::PathBuf;
 use std::slice;
 
 use clap::{ArgGroup, Args};
-use trimtab::{
-    Applied, Effect, Error, InterpretRequest, Interpreter, Listing, LuaPool, Object, ObjectKey, Observation, Operation,
-    Query,
-};
+use trimtab::{Applied, Effect, Error, Interpreter, Listing, LuaPool, Object, ObjectKey, Observation, Query};
 use trimtab_schemas::check::quoted;
-use trimtab_schemas::{DEFAULT_NAMESPACE, ObjectWrite, Precondition, look_alike, type_id, with_status_of};
+use trimtab_schemas::{DEFAULT_NAMESPACE, ObjectWrite, Precondition, type_id};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{complain, joined};
@@ -136,16 +133,4 @@ pub(super) async fn check_scripts(interpreter: &Interpreter, place: &str) -> Out
         complain("warning", &format!("{place}: {field}: is not a known field, and is ignored"));
     }
     LuaPool::default().check_interpreter(interpreter).await.map_err(|error| Failure::from(error).at(place))
-}
-
-/// `stored` with the document that applying `given` would leave, by the scripts that are registered now.
-pub(super) async fn applied_over(context: &Context, stored: &Object, given: &Object) -> Outcome<Object> {
-    let desired = with_status_of(&stored.document, given.document.clone());
-    let request = InterpretRequest::new(Operation::Retain, desired).observed(stored.document.clone());
-    let mut new = stored.clone();
-    match context.client.interpret(&request).await?.object {
-        Some(retained) if look_alike(&retained, &stored.document) => {}
-        retained => new.document = retained.unwrap_or(request.object),
-    }
-    Ok(new)
 }

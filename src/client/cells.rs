@@ -57,14 +57,4 @@ impl Client {
         let request = Request::new(Once, Method::PUT, &["domains", checked_dotted_id("name", name)?]);
         self.call(request.json(&Domain::new(name, ttl))).await
     }
-
-    /// Ends a domain's freshness now, and says whether it was fresh.
-    pub async fn delete_domain(&self, name: &str) -> Result<bool> {
-        self.remove(Request::new(Once, Method::DELETE, &["domains", checked_dotted_id("name", name)?])).await
-    }
-
-    /// The fresh domains.
-    pub async fn list_domains(&self, query: &Query) -> Result<Listing<Domain>> {
-        self.call(Request::get(&["domains"]).query(query)).await
-    }
 }

@@ -4,56 +4,23 @@ use std::time::Duration;
 
 use hyper::Method;
 use serde_json::json;
-use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
+use trimtab_schemas::check::checked_dotted_id;
 use trimtab_schemas::whole_millis;
 
-use super::Client;
-use super::transport::Repeat::{self, Harmless, Once, Read};
+use super::transport::Repeat::{self, Harmless, Once};
 use super::transport::Request;
-use crate::{
-    Allocation, AllocationRequest, Applied, Epoch, GameServer, Listing, Precondition, Query, Result, ServerUpdate,
-    WorkloadReport,
-};
+use super::{Client, resources};
+use crate::{Allocation, AllocationRequest, Epoch, GameServer, Listing, Query, Result, ServerUpdate, WorkloadReport};
 
 fn about(repeat: Repeat, method: Method, namespace: &str, name: &str, rest: &[&str]) -> Result<Request> {
-    Checks::default().namespaced(namespace, name).finish()?;
-    Ok(Request::new(repeat, method, &[&["game-servers", namespace, name], rest].concat()))
-}
-
-fn put(server: &GameServer) -> Result<Request> {
-    server.validate()?;
-    Ok(about(Once, Method::PUT, &server.namespace, &server.name, &[])?.json(server))
+    resources::about::<GameServer>(repeat, method, &[namespace, name], rest)
 }
 
 /// Game servers and allocations.
 impl Client {
-    /// Creates a server, or replaces the users' parts of one.
-    pub async fn put_game_server(&self, server: &GameServer) -> Result<Applied<GameServer>> {
-        self.apply(put(server)?).await
-    }
-
-    /// The same, if the stored server meets the precondition.
-    pub async fn put_game_server_if(
-        &self,
-        server: &GameServer,
-        precondition: Precondition,
-    ) -> Result<Applied<GameServer>> {
-        self.apply(put(server)?.only_if(precondition)).await
-    }
-
     /// Changes labels, annotations, conditions, counters and the like, all or none.
     pub async fn update_game_server(&self, namespace: &str, name: &str, update: &ServerUpdate) -> Result<GameServer> {
         self.call(about(Once, Method::PATCH, namespace, name, &[])?.json(update)).await
-    }
-
-    /// Marks a server as deleted, and says whether there was one.
-    pub async fn delete_game_server(&self, namespace: &str, name: &str) -> Result<bool> {
-        self.delete_game_server_if(namespace, name, Precondition::None).await
-    }
-
-    /// The same, if the stored server meets the precondition.
-    pub async fn delete_game_server_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
-        self.remove(about(Once, Method::DELETE, namespace, name, &[])?.only_if(precondition)).await
     }
 
     /// Says how a server's workload is doing.
@@ -64,16 +31,6 @@ impl Client {
     /// Says that a server is healthy. This is sent again even if its outcome is unknown.
     pub async fn ping_game_server(&self, namespace: &str, name: &str, uid: Option<Epoch>) -> Result<()> {
         self.call(about(Harmless, Method::POST, namespace, name, &["ping"])?.json(&json!({"uid": uid}))).await
-    }
-
-    /// One server.
-    pub async fn get_game_server(&self, namespace: &str, name: &str) -> Result<GameServer> {
-        self.call(about(Read, Method::GET, namespace, name, &[])?).await
-    }
-
-    /// Servers.
-    pub async fn list_game_servers(&self, query: &Query) -> Result<Listing<GameServer>> {
-        self.call(Request::get(&["game-servers"]).query(query)).await
     }
 
     /// Takes one server. A request with no key is given one first, so that trying another daemon cannot take two.

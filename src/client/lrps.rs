@@ -19,20 +19,6 @@ fn holder(instance: &Instance) -> Result<Value> {
 
 /// Desired LRPs.
 impl Client {
-    /// Creates or overwrites a desired LRP.
-    pub async fn desire_lrp(&self, lrp: &DesiredLrp) -> Result<Applied<DesiredLrp>> {
-        self.desire_lrp_if(lrp, Precondition::None).await
-    }
-
-    /// The same, if the stored record meets the precondition.
-    pub async fn desire_lrp_if(&self, lrp: &DesiredLrp, precondition: Precondition) -> Result<Applied<DesiredLrp>> {
-        lrp.validate()?;
-        self.apply(
-            Request::new(Once, Method::PUT, &["desired-lrps", &lrp.process_guid]).json(lrp).only_if(precondition),
-        )
-        .await
-    }
-
     /// Swaps, creates (no `before`) or removes (no `after`) a desired LRP, if the stored one is `before`.
     pub async fn change_desired_lrp(
         &self,
@@ -68,29 +54,6 @@ impl Client {
     ) -> Result<Applied<DesiredLrp>> {
         let request = Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "scale"]);
         self.apply(request.json(&json!({"instances": instances})).only_if(precondition)).await
-    }
-
-    /// Removes a desired LRP and retires its copies. Says whether there was one.
-    pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
-        self.remove_desired_lrp_if(process_guid, Precondition::None).await
-    }
-
-    /// The same, if the stored record meets the precondition.
-    pub async fn remove_desired_lrp_if(&self, process_guid: &str, precondition: Precondition) -> Result<bool> {
-        self.remove(
-            Request::new(Once, Method::DELETE, &["desired-lrps", checked_guid(process_guid)?]).only_if(precondition),
-        )
-        .await
-    }
-
-    /// One desired LRP.
-    pub async fn get_desired_lrp(&self, process_guid: &str) -> Result<DesiredLrp> {
-        self.call(Request::get(&["desired-lrps", checked_guid(process_guid)?])).await
-    }
-
-    /// Desired LRPs.
-    pub async fn get_all_desired_lrps(&self, query: &Query) -> Result<Listing<DesiredLrp>> {
-        self.call(Request::get(&["desired-lrps"]).query(query)).await
     }
 }
 

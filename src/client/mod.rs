@@ -7,6 +7,7 @@ mod game_servers;
 mod lrps;
 mod objects;
 mod ports;
+mod resources;
 mod traffic;
 mod transport;
 mod units;

@@ -1,38 +1,17 @@
-//! Port ranges and pools.
+//! Pools of ports.
 
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_schemas::check::{Validate, checked_dotted_id};
+use trimtab_schemas::check::checked_dotted_id;
 
 use super::Client;
 use super::transport::Repeat::Once;
 use super::transport::Request;
-use crate::{Applied, Listing, PortHolding, PortPool, PortRange, Query, Result};
+use crate::{Listing, PortHolding, PortPool, Query, Result};
 
-/// Port ranges and pools.
+/// Pools of ports.
 impl Client {
-    /// Creates or changes a range.
-    pub async fn put_port_range(&self, range: &PortRange) -> Result<Applied<PortRange>> {
-        range.validate()?;
-        self.apply(Request::new(Once, Method::PUT, &["port-ranges", &range.name]).json(range)).await
-    }
-
-    /// Removes a range, or resets `default`, and says whether it was stored.
-    pub async fn delete_port_range(&self, name: &str) -> Result<bool> {
-        self.remove(Request::new(Once, Method::DELETE, &["port-ranges", checked_dotted_id("name", name)?])).await
-    }
-
-    /// One range.
-    pub async fn get_port_range(&self, name: &str) -> Result<PortRange> {
-        self.call(Request::get(&["port-ranges", checked_dotted_id("name", name)?])).await
-    }
-
-    /// Every range.
-    pub async fn list_port_ranges(&self, query: &Query) -> Result<Listing<PortRange>> {
-        self.call(Request::get(&["port-ranges"]).query(query)).await
-    }
-
     async fn ask_pool(&self, cell_id: &str, range: &str, verb: &str, body: Value) -> Result<Vec<u16>> {
         #[derive(Deserialize)]
         struct Answer {

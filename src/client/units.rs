@@ -59,11 +59,6 @@ impl Client {
         self.call(about_member(Read, Method::GET, uid, &[])?).await
     }
 
-    /// Members, placed or not.
-    pub async fn list_members(&self, query: &Query) -> Result<Listing<Member>> {
-        self.call(Request::get(&["members"]).query(query)).await
-    }
-
     /// Sets a group.
     pub async fn add_group(&self, group: &Group) -> Result<Applied<Group>> {
         self.update_group(group, group).await
@@ -83,11 +78,6 @@ impl Client {
     /// One group.
     pub async fn get_group(&self, namespace: &str, name: &str) -> Result<Group> {
         self.call(about_group(Read, Method::GET, &UnitKey::group(namespace, name), &[])?).await
-    }
-
-    /// Groups.
-    pub async fn list_groups(&self, query: &Query) -> Result<Listing<Group>> {
-        self.call(Request::get(&["groups"]).query(query)).await
     }
 
     /// Binds every member of the list or none.

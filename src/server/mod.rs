@@ -111,7 +111,6 @@ impl Drop for Stopper {
 }
 
 fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
-    let routes = routes::all();
     let service = |routes: &[Route]| {
         let (routes, state): (Arc<[Route]>, _) = (routes.into(), state.clone());
         web::to(move |request: HttpRequest, payload: Payload| {
@@ -121,7 +120,7 @@ fn add_routes(config: &mut ServiceConfig, state: &Arc<State>) {
     };
     // Patterns are tried one by one, so a scope for each collection spares a request all the others'.
     let mut scopes: BTreeMap<&str, Vec<Resource>> = BTreeMap::new();
-    for one_path in routes.chunk_by(|a, b| a.path == b.path) {
+    for one_path in routes::ALL.chunk_by(|a, b| a.path == b.path) {
         let path = one_path[0].path;
         let depth = if path.starts_with("/v1/") { 2 } else { 1 };
         let (collection, rest) = path.split_at(path.match_indices('/').nth(depth).map_or(path.len(), |(at, _)| at));

@@ -13,8 +13,8 @@ pub(super) fn document() -> Value {
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut types = settings.into_generator();
     let mut paths = json!({});
-    for route in routes::all() {
-        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut types);
+    for route in routes::ALL.iter() {
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut types);
     }
     let problem = json!({"application/problem+json": {"schema": types.subschema_for::<Problem>()}});
     json!({

@@ -94,7 +94,11 @@ calls! {
 
 impl Api {
     /// Makes calls on one of a user's kinds.
-    pub async fn typed<K: Kind, T>(&self, namespace: &str, calls: impl AsyncFnOnce(trimtab::Api<K>) -> Result<T>) -> Result<T> {
+    pub async fn typed<K: Kind, T>(
+        &self,
+        namespace: &str,
+        calls: impl AsyncFnOnce(trimtab::Api<K>) -> Result<T>,
+    ) -> Result<T> {
         match self {
             Self::Daemon(client, _) => Box::pin(calls(client.api(namespace))).await,
             Self::Embedded(store, dead) => unless_dead(dead, Box::pin(calls(store.api(namespace)))).await,
@@ -103,7 +107,10 @@ impl Api {
     }
 
     /// Gives none through a daemon, which has no transactions.
-    pub async fn transact<T: Send + 'static>(&self, body: impl FnMut(&mut Transaction<'_, '_>) -> Result<T> + Send + 'static) -> Result<Option<T>> {
+    pub async fn transact<T: Send + 'static>(
+        &self,
+        body: impl FnMut(&mut Transaction<'_, '_>) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
         match self {
             Self::Daemon(client, _) => client.revision().await.map(|_| None),
             Self::Embedded(store, dead) => unless_dead(dead, Box::pin(store.transact(body))).await.map(Some),

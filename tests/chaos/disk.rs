@@ -23,7 +23,14 @@ async fn fill_and_free(disk: &SmallDisk, tally: &mut Tally) {
     let backend = Arc::new(LocalBackend::new(Some(disk.path().join("store"))));
     let timing =
         Timing::default().leader_ttl(LEADER_TTL).pass_interval(PASS_INTERVAL).retire_delay(Duration::from_secs(1));
-    let store = Store::builder().converge(true).place(true).timing(timing).controller(crate::work::Clerk).open_backend(backend.clone()).await.unwrap();
+    let store = Store::builder()
+        .converge(true)
+        .place(true)
+        .timing(timing)
+        .controller(crate::work::Clerk)
+        .open_backend(backend.clone())
+        .await
+        .unwrap();
     let apis = Rc::new(RefCell::new(vec![Api::Embedded(store.clone(), CancellationToken::new())]));
     let (subscribers, run) = (Subscribers::start(&apis, 0), Run::start(&apis, backend, Scale::REAL, 0, 0).await);
     for _ in 0..2 + setting("FAULTS").unwrap_or(0) / 20 {

@@ -59,10 +59,13 @@ impl State {
 
     /// The oldest candidate.
     pub fn leader(&self) -> Option<(&Key, &Held)> {
-        self.scan(Collection::Leader).min_by_key(|(_, stored)| stored.value.revision) }
+        self.scan(Collection::Leader).min_by_key(|(_, stored)| stored.value.revision)
+    }
 
-/// The oldest candidate in the election of the user's controller.
-pub fn clerk(&self) -> Option<(&Key, &Held)> { self.scan(Collection::Controller).min_by_key(|(_, stored)| stored.value.revision) }
+    /// The oldest candidate in the election of the user's controller.
+    pub fn clerk(&self) -> Option<(&Key, &Held)> {
+        self.scan(Collection::Controller).min_by_key(|(_, stored)| stored.value.revision)
+    }
 }
 
 /// One revision.

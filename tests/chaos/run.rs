@@ -36,7 +36,11 @@ impl Run {
         let work = Work::new(apis.clone(), Ledger::open(backend).await, scale, era, seed);
         // So that every candidacy is in the history, which says whose it is.
         let state = work.ledger.state();
-for lease in state.scan(Collection::Leader).chain(state.scan(Collection::Controller)).filter_map(|(_, stored)| stored.value.lease) {
+        for lease in state
+            .scan(Collection::Leader)
+            .chain(state.scan(Collection::Controller))
+            .filter_map(|(_, stored)| stored.value.lease)
+        {
             insist("ending a candidacy", async || work.ledger.backend.revoke(lease).await).await;
         }
         let cells = work.start_cells();

@@ -30,12 +30,18 @@ impl Tally {
         self.add("acknowledged tokens", calls.filter(|call| call.error.is_none() && call.token().is_some()).count());
         self.add("holds", history.holds.len());
         self.add("revisions", history.changes.chunk_by(|a, b| a.revision == b.revision).count());
-        
-        let count = |prefix: &str| history.changes.iter().filter(|change| change.key.starts_with(prefix.as_bytes()) && change.after.is_some()).count();
-self.add("candidacies", count("leader/"));
-self.add("candidacies of the user's controller", count("controller/"));
-self.add("writes of users' typed kinds", count("object/Order") + count("object/Ticket"));
-self.add("events delivered", seen.clone().filter(|seen| matches!(seen, Seen::Event(_))).count());
+
+        let count = |prefix: &str| {
+            history
+                .changes
+                .iter()
+                .filter(|change| change.key.starts_with(prefix.as_bytes()) && change.after.is_some())
+                .count()
+        };
+        self.add("candidacies", count("leader/"));
+        self.add("candidacies of the user's controller", count("controller/"));
+        self.add("writes of users' typed kinds", count("object/Order") + count("object/Ticket"));
+        self.add("events delivered", seen.clone().filter(|seen| matches!(seen, Seen::Event(_))).count());
         self.add("losses signalled", seen.filter(|seen| matches!(seen, Seen::Lost)).count());
 
         let broken = judge(history);

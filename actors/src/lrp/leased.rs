@@ -24,7 +24,7 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
     mut also: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let permit = core.admit_renewal()?;
-    let lease = match ttl {
+    let lease = match ttl.filter(|_| !core.is_dry_run()) {
         Some(ttl) => {
             let stored = core
                 .current()

@@ -72,8 +72,7 @@ impl Controller for Placer {
         let (caller, mut outcome) = (Caller::admit(core)?, Outcome::default());
         let (mut is_unfinished, mut planning) = (false, Duration::ZERO);
         for round in 1..=ROUNDS_MAX {
-            core.cache.see_own_writes().await;
-            let (snapshot, started) = (core.cache.latest(), Instant::now());
+            let (snapshot, started) = (core.with_own_writes().await, Instant::now());
             if !snapshot.index::<PlacementIndex>().has_work() {
                 break;
             }

@@ -57,8 +57,7 @@ impl<'a> Caller<'a> {
             .core
             .within_deadline(async { Ok(self.core.controller::<UnitFamily>().finishing.lock().await) })
             .await?;
-        self.core.cache.see_own_writes().await;
-        let (members, unit) = (Vec::from_iter(upkeep::untidy(&self.core.cache.latest(), key)), key.clone());
+        let (members, unit) = (Vec::from_iter(upkeep::untidy(&*self.core.with_own_writes().await, key)), key.clone());
         self.in_steps(&members, move |tx, members| upkeep::tidy_some(tx, &unit, members)).await?;
         let unit = key.clone();
         self.submit(move |tx| upkeep::finish(tx, &unit)).await.map(drop).map_err(Error::with_known_outcome)
@@ -77,8 +76,8 @@ impl<'a> Caller<'a> {
         for _ in 1..ROUNDS_MAX {
             let result = attempt().await;
             match result.as_ref().err().and_then(unfinished_unit) {
-                Some(key) if !self.core.is_dry_run() => self.finish(&key).await?,
-                _ => return result,
+                Some(key) => self.finish(&key).await?,
+                None => return result,
             }
         }
         attempt().await

@@ -81,7 +81,9 @@ impl Generator<'_> {
     fn object(&mut self, schema: &Value) -> Value {
         let mut fields = Map::new();
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            if schema["required"].as_array().is_some_and(|required| required.contains(&json!(name))) || self.random.bool() {
+            if schema["required"].as_array().is_some_and(|required| required.contains(&json!(name)))
+                || self.random.bool()
+            {
                 fields.insert(name.clone(), self.of(field));
             }
         }

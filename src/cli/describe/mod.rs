@@ -9,9 +9,10 @@ mod unit;
 pub(super) use process::explain;
 use serde::Serialize;
 use trimtab::{ActualLrp, Cell, GameServer, Query};
+use trimtab_schemas::ResourceKind;
 
-use super::arguments::Kind;
 use super::failure::{Exit, Failure, Outcome};
+use super::kind::Kind;
 use super::output::{facts, printable};
 use super::{Context, tables};
 
@@ -27,11 +28,11 @@ struct Machine {
 
 pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
     match kind {
-        Kind::DesiredLrps | Kind::ActualLrps => process::run(context, name).await,
-        Kind::GameServers => game_server::run(context, name).await,
-        Kind::Groups | Kind::Units => unit::run(context, name).await,
+        Kind::Described(ResourceKind::DesiredLrp) | Kind::ActualLrps => process::run(context, name).await,
+        Kind::Described(ResourceKind::GameServer) => game_server::run(context, name).await,
+        Kind::Described(ResourceKind::Group) | Kind::Units => unit::run(context, name).await,
         Kind::Objects => object::run(context, name).await,
-        Kind::Rollouts => rollout::run(context, name).await,
+        Kind::Described(ResourceKind::Rollout) => rollout::run(context, name).await,
         Kind::Cells => cell(context, name).await,
         _ => Err(Failure::new(
             Exit::BadInput,

@@ -18,8 +18,8 @@ fn render(object: &Object) -> String {
         ("Object", object.key.to_string()),
         ("Labels", joined(object.labels().iter().map(|(key, value)| format!("{key}={value}")))),
         ("Owned by", joined(object.owned_by.iter().map(|owner| &owner.key))),
-("Finalizers", joined(&object.finalizers)),
-("Interpreters", joined(object.interpreted_by.keys())),
+        ("Finalizers", joined(&object.finalizers)),
+        ("Interpreters", joined(object.interpreted_by.keys())),
         ("Replicas", joined(object.replicas)),
         ("Process", joined(&object.process_guid)),
         ("Dependencies", joined(&object.dependencies)),
@@ -40,6 +40,14 @@ fn explain(object: &Object) -> Vec<String> {
     let unknown = object.interpreted_by.is_empty().then(|| "no interpreter is registered for its kind".to_owned());
     let waiting = object.waiting.iter().map(|why| format!("the process's count does not follow it: {why}"));
     let missing = object.missing_dependencies.iter().map(|dependency| format!("missing: {dependency}"));
-    let deleted = object.deletion_time.map(|_| "it is deleted, and waits for its finalizers; `trimtab delete --force` does not".to_owned());
-deleted.into_iter().chain(unknown).chain(object.errors.iter().map(ToString::to_string)).chain(waiting).chain(missing).collect()
+    let deleted = object
+        .deletion_time
+        .map(|_| "it is deleted, and waits for its finalizers; `trimtab delete --force` does not".to_owned());
+    deleted
+        .into_iter()
+        .chain(unknown)
+        .chain(object.errors.iter().map(ToString::to_string))
+        .chain(waiting)
+        .chain(missing)
+        .collect()
 }

@@ -87,7 +87,7 @@ fn render(guid: &str, process: &Process) -> String {
         Some(lrp) => facts([
             ("Process", lrp.process_guid.clone()),
             ("Owned by", lrp.owned_by.as_ref().map(|owner| owner.key.to_string()).unwrap_or_default()),
-("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
+            ("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
             ("Stack", lrp.stack.clone()),
             ("Instances", format!("{} wanted, {running} running", lrp.instances)),
             (

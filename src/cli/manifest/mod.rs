@@ -1,6 +1,5 @@
 //! Manifests: YAML or JSON files of records. Every fault is reported, with its file and line.
 
-mod record;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -8,10 +7,10 @@ mod tree;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-pub(super) use record::Record;
 use serde_json::Value;
 use tree::{Content, Node};
 use trimtab::FieldError;
+use trimtab_schemas::Manifest;
 
 use super::failure::{Exit, Failure, Outcome};
 use super::text::{self, Fault};
@@ -20,7 +19,7 @@ const FAULTS_SHOWN_MAX: usize = 50;
 
 #[derive(Debug)]
 pub(super) struct Document {
-    pub(super) record: Record,
+    pub(super) record: Manifest,
     /// Its file and line.
     pub(super) place: String,
     /// What the store would accept and a cell would refuse, each with its file and line.
@@ -61,7 +60,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
         };
         for mut node in nodes {
             keep_commands_as_typed(&mut node);
-            match Record::decode(node.to_value()) {
+            match Manifest::decode(node.to_value()) {
                 Ok(record) => {
                     let place = format!("{file}:{}", node.line);
                     if let Some(first) = places.insert((record.kind(), record.name()), place.clone()) {
@@ -71,7 +70,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
                         ));
                     }
                     let warning = |bad: &FieldError| Fault::at(node.line_of(&bad.field), bad).in_file(&file);
-                    let warnings = record.warnings().iter().take(FAULTS_SHOWN_MAX).map(warning).collect();
+                    let warnings = refused_by_a_cell(&record).iter().take(FAULTS_SHOWN_MAX).map(warning).collect();
                     documents.push(Document { record, place, warnings });
                 }
                 Err(error) => faults.extend(error.fields().iter().map(|bad| Fault::at(node.line_of(&bad.field), bad))),
@@ -85,6 +84,11 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
         messages.push(format!("and {more} more"));
     }
     if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
+}
+
+/// What `trimtab cell` would refuse. The store accepts it, since another agent may not.
+fn refused_by_a_cell(record: &Manifest) -> Vec<FieldError> {
+    if let Manifest::DesiredLrp(lrp) = record { trimtab::cell::command::faults(&lrp.actions) } else { Vec::new() }
 }
 
 /// A process gets its arguments and variables as text, so `1.10` there must not become `1.1`.

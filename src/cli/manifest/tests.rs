@@ -5,12 +5,12 @@ use super::*;
 const WEB: &str = "kind: DesiredLrp\nprocess_guid: web\nstack: linux\ninstances: 2\nannotation: \"é 😀\"\n\
                    ports:\n  - container_port: 80\nactions:\n  - run: {path: /bin/web, args: [no, 007]}\n";
 
-fn web(guid: &str) -> Record {
+fn web(guid: &str) -> Manifest {
     let lrp = DesiredLrp::new(guid, "linux").instances(2).annotation("é 😀").ports([PortMapping::new(80)]);
-    Record::DesiredLrp(Box::new(lrp.action(json!({"run": {"path": "/bin/web", "args": ["no", "007"]}}))))
+    Manifest::DesiredLrp(Box::new(lrp.action(json!({"run": {"path": "/bin/web", "args": ["no", "007"]}}))))
 }
 
-fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Record>, Vec<String>> {
+fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Manifest>, Vec<String>> {
     let documents =
         gather([("app.yaml".to_owned(), text::decode(bytes.as_ref()))]).map_err(|failure| failure.messages)?;
     Ok(documents.into_iter().map(|document| document.record).collect())
@@ -114,15 +114,15 @@ fn a_commands_numbers_keep_their_spelling_however_the_file_was_saved() {
         "\n      path: /bin/web\n      args:\n        - 3.10  # new\n        -\n        - 80\n      env: {V: 12e4567, W: '.inf', X: }",
     );
     let run = json!({"path": "/bin/web", "args": ["3.10", "", 80], "env": {"V": "12e4567", "W": ".inf", "X": ""}});
-    let Record::DesiredLrp(mut wanted) = web("web") else { unreachable!() };
+    let Manifest::DesiredLrp(mut wanted) = web("web") else { unreachable!() };
     wanted.actions = vec![json!({"run": run})];
-    let as_json = json!(Record::DesiredLrp(wanted.clone())).to_string().replace(r#""3.10""#, "3.10");
+    let as_json = json!(Manifest::DesiredLrp(wanted.clone())).to_string().replace(r#""3.10""#, "3.10");
     let first = json!(web("api"));
     for form in [
         format!("\u{feff}{}", block.replace('\n', "\r\n")),
         format!("{first}\n---\n\u{feff}{block}"),
         format!("{first}\n{as_json}"),
     ] {
-        assert_eq!(read(&form).unwrap().pop(), Some(Record::DesiredLrp(wanted.clone())), "{form}");
+        assert_eq!(read(&form).unwrap().pop(), Some(Manifest::DesiredLrp(wanted.clone())), "{form}");
     }
 }

@@ -27,7 +27,13 @@ pub(in crate::cli) fn objects(objects: &[Object]) -> String {
             or_dash(object.process_guid.as_ref()),
             object.reports.len().to_string(),
             object.health.to_string(),
-            or_dash(object.deletion_time.map(|_| format!("deleting; waits for {}", joined(&object.finalizers))).or(failed).or(object.waiting.clone())),
+            or_dash(
+                object
+                    .deletion_time
+                    .map(|_| format!("deleting; waits for {}", joined(&object.finalizers)))
+                    .or(failed)
+                    .or(object.waiting.clone()),
+            ),
         ]
     };
     titled(["OBJECT", "REPLICAS", "PROCESS", "REPORTS", "HEALTH", "NOTE"], objects.iter().map(row))

@@ -49,15 +49,7 @@ pub(in crate::server) async fn remove_taint(call: Call) -> Reply {
     ok(call.store().cells().remove_taint(call.segment(ID), call.segment("key")).await?)
 }
 
-pub(in crate::server) async fn list_domains(call: Call) -> Reply {
-    ok(call.store().domains().list(&call.query()?).await?)
-}
-
 pub(in crate::server) async fn upsert_domain(call: Call) -> Reply {
     let domain: Domain = call.record()?;
     ok(call.store().domains().upsert(&domain.name, Duration::from_millis(domain.ttl_ms)).await?)
-}
-
-pub(in crate::server) async fn delete_domain(call: Call) -> Reply {
-    removed(call.store().domains().delete(call.segment("name")).await?)
 }

@@ -1,13 +1,10 @@
 //! `ETag`, conditional requests, and the replies that say what a write did.
 
-use crate::{
-    Applied, DesiredLrp, Effect, Error, ErrorCode, GameServer, Group, Interpreter, Member, Object, PortRange,
-    Precondition, Result, Rollout, Route, Tag,
-};
+use crate::{Applied, Effect, Error, ErrorCode, Precondition, Result, Tag};
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
-use serde::Serialize;
+use trimtab_schemas::Tagged;
 
 use super::Reply;
 use crate::server::call::Call;
@@ -18,53 +15,30 @@ const EFFECT: &str = "trimtab-effect";
 /// How often `If-Match: *`, which any version meets, is tried against other writers.
 const ATTEMPTS_MAX: usize = 8;
 
-/// A record that may have a version.
-pub(super) trait Tagged: Serialize {
-    fn tag(&self) -> Option<Tag> {
-        None
-    }
-
-    fn etag(&self) -> Option<String> {
-        self.tag().map(Tag::etag)
-    }
-
-    /// Whether a conditional header's list covers the record.
-    fn is_covered_by(&self, header: &str) -> bool {
-        header.split(',').map(str::trim).any(|tag| tag == "*" || Some(tag) == self.etag().as_deref())
-    }
-
-    fn reply(&self, status: StatusCode, effect: Option<Effect>) -> Reply {
-        let mut response = HttpResponse::build(status);
-        self.etag().map(|etag| response.insert_header((ETAG, etag)));
-        effect.map(|effect| response.insert_header((EFFECT, effect.as_str())));
-        Ok(if status == StatusCode::NOT_MODIFIED { response.finish() } else { response.json(self) })
-    }
+fn etag(record: &impl Tagged) -> Option<String> {
+    record.tag().map(Tag::etag)
 }
 
-macro_rules! tagged {
-    ($($type:ty),+) => {$(
-        impl Tagged for $type {
-            fn tag(&self) -> Option<Tag> {
-                self.tag
-            }
-        }
-    )+};
+/// Whether a conditional header's list covers the record.
+fn covers(header: &str, record: &impl Tagged) -> bool {
+    header.split(',').map(str::trim).any(|tag| tag == "*" || Some(tag) == etag(record).as_deref())
 }
 
-tagged!(DesiredLrp, GameServer, Interpreter, Object, Rollout, Route);
-
-impl Tagged for PortRange {}
-impl Tagged for Group {}
-impl Tagged for Member {}
+fn reply(record: &impl Tagged, status: StatusCode, effect: Option<Effect>) -> Reply {
+    let mut response = HttpResponse::build(status);
+    etag(record).map(|etag| response.insert_header((ETAG, etag)));
+    effect.map(|effect| response.insert_header((EFFECT, effect.as_str())));
+    Ok(if status == StatusCode::NOT_MODIFIED { response.finish() } else { response.json(record) })
+}
 
 /// The reply to a `GET`.
 pub(super) fn current(call: &Call, record: &impl Tagged) -> Reply {
-    let known = call.header(IF_NONE_MATCH).is_some_and(|tags| record.is_covered_by(&tags.replace("W/", "")));
-    record.reply(if known { StatusCode::NOT_MODIFIED } else { StatusCode::OK }, None)
+    let known = call.header(IF_NONE_MATCH).is_some_and(|tags| covers(&tags.replace("W/", ""), record));
+    reply(record, if known { StatusCode::NOT_MODIFIED } else { StatusCode::OK }, None)
 }
 
 pub(super) fn applied(Applied { record, effect, .. }: Applied<impl Tagged>) -> Reply {
-    record.reply(if effect == Effect::Created { StatusCode::CREATED } else { StatusCode::OK }, Some(effect))
+    reply(&record, if effect == Effect::Created { StatusCode::CREATED } else { StatusCode::OK }, Some(effect))
 }
 
 pub(super) fn removed(existed: bool) -> Reply {
@@ -97,8 +71,8 @@ async fn swap<R: Tagged, T>(
             }
         }
         let stored = read().await.map_err(failed_precondition)?;
-        if !stored.is_covered_by(tags) {
-            let cause = format!("the record has the ETag {} now", stored.etag().unwrap_or_default());
+        if !covers(tags, &stored) {
+            let cause = format!("the record has the ETag {} now", etag(&stored).unwrap_or_default());
             return Err(failed_precondition(Error::new(ErrorCode::Conflict, cause)));
         }
         let tag = Some(stored.tag().unwrap_or_default());

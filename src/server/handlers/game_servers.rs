@@ -2,38 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{GameServer, Precondition};
-
-use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, no_content, ok};
 use crate::server::bodies::{Nothing, Ping, Release, Reservation};
 use crate::server::call::Call;
 
-pub(in crate::server) async fn list(call: Call) -> Reply {
-    ok(call.store().game_servers().list(&call.query()?).await?)
-}
-
-pub(in crate::server) async fn get(call: Call) -> Reply {
-    let (namespace, name) = call.named();
-    current(&call, &call.store().game_servers().get(namespace, name).await?)
-}
-
-pub(in crate::server) async fn put(call: Call) -> Reply {
-    let server: GameServer = call.record()?;
-    let servers = call.store().game_servers();
-    let write = async |precondition: Precondition| servers.put_if(&server, precondition).await;
-    applied(guarded(&call, async || servers.get(&server.namespace, &server.name).await, write).await?)
-}
-
 pub(in crate::server) async fn update(call: Call) -> Reply {
     let (update, (namespace, name)) = (call.body()?, call.named());
     ok(call.store().game_servers().update(namespace, name, &update).await?)
-}
-
-pub(in crate::server) async fn delete(call: Call) -> Reply {
-    let ((namespace, name), servers) = (call.named(), call.store().game_servers());
-    let read = async || servers.get(namespace, name).await;
-    removed(guarded(&call, read, async |precondition| servers.delete_if(namespace, name, precondition).await).await?)
 }
 
 pub(in crate::server) async fn report(call: Call) -> Reply {

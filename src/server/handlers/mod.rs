@@ -8,6 +8,7 @@ pub(super) mod desired;
 pub(super) mod game_servers;
 pub(super) mod objects;
 pub(super) mod ports;
+pub(super) mod resources;
 pub(super) mod store;
 pub(super) mod traffic;
 pub(super) mod units;

@@ -1,8 +1,7 @@
-//! Port ranges and pools.
+//! Pools of ports.
 
 use crate::{Error, ErrorCode};
 
-use super::conditional::{applied, removed};
 use super::{Reply, ok};
 use crate::server::bodies::{PoolAnswer, PoolRequest};
 use crate::server::call::Call;
@@ -14,23 +13,6 @@ fn pool(call: &Call) -> (&str, &str) {
 
 fn required<T>(field: &str, value: Option<T>) -> Result<T, Problem> {
     Ok(value.ok_or_else(|| Error::invalid(field, "is required").with_code(ErrorCode::InvalidRequest))?)
-}
-
-pub(in crate::server) async fn list_ranges(call: Call) -> Reply {
-    ok(call.store().ports().list_ranges(&call.query()?).await?)
-}
-
-pub(in crate::server) async fn get_range(call: Call) -> Reply {
-    ok(call.store().ports().get_range(call.segment("name")).await?)
-}
-
-pub(in crate::server) async fn put_range(call: Call) -> Reply {
-    let range = call.record()?;
-    applied(call.store().ports().put_range(&range).await?)
-}
-
-pub(in crate::server) async fn delete_range(call: Call) -> Reply {
-    removed(call.store().ports().delete_range(call.segment("name")).await?)
 }
 
 pub(in crate::server) async fn get_pool(call: Call) -> Reply {

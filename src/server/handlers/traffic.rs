@@ -1,61 +1,14 @@
 //! Routes and rollouts.
 
-use crate::{Error, Rollout, Route, RouteRule};
+use crate::{Error, RouteRule};
 
-use super::conditional::{applied, current, guarded, removed};
+use super::conditional::applied;
 use super::{Reply, ok};
 use crate::server::bodies::{Nothing, Promotion, RuleChange, Weights};
 use crate::server::call::Call;
 
-pub(in crate::server) async fn list_routes(call: Call) -> Reply {
-    ok(call.store().traffic().list_routes(&call.query()?).await?)
-}
-
-pub(in crate::server) async fn get_route(call: Call) -> Reply {
-    let (namespace, name) = call.named();
-    current(&call, &call.store().traffic().get_route(namespace, name).await?)
-}
-
-pub(in crate::server) async fn put_route(call: Call) -> Reply {
-    let (route, traffic): (Route, _) = (call.record()?, call.store().traffic());
-    let read = async || traffic.get_route(&route.namespace, &route.name).await;
-    applied(guarded(&call, read, async |precondition| traffic.put_route_if(&route, precondition).await).await?)
-}
-
-pub(in crate::server) async fn delete_route(call: Call) -> Reply {
-    let ((namespace, name), traffic) = (call.named(), call.store().traffic());
-    let read = async || traffic.get_route(namespace, name).await;
-    removed(
-        guarded(&call, read, async |precondition| traffic.delete_route_if(namespace, name, precondition).await).await?,
-    )
-}
-
 pub(in crate::server) async fn traefik(call: Call) -> Reply {
     ok(call.store().traffic().traefik_configuration().await?)
-}
-
-pub(in crate::server) async fn list_rollouts(call: Call) -> Reply {
-    ok(call.store().traffic().list_rollouts(&call.query()?).await?)
-}
-
-pub(in crate::server) async fn get_rollout(call: Call) -> Reply {
-    let (namespace, name) = call.named();
-    current(&call, &call.store().traffic().get_rollout(namespace, name).await?)
-}
-
-pub(in crate::server) async fn put_rollout(call: Call) -> Reply {
-    let (rollout, traffic): (Rollout, _) = (call.record()?, call.store().traffic());
-    let read = async || traffic.get_rollout(&rollout.namespace, &rollout.name).await;
-    applied(guarded(&call, read, async |precondition| traffic.put_rollout_if(&rollout, precondition).await).await?)
-}
-
-pub(in crate::server) async fn delete_rollout(call: Call) -> Reply {
-    let ((namespace, name), traffic) = (call.named(), call.store().traffic());
-    let read = async || traffic.get_rollout(namespace, name).await;
-    removed(
-        guarded(&call, read, async |precondition| traffic.delete_rollout_if(namespace, name, precondition).await)
-            .await?,
-    )
 }
 
 pub(in crate::server) async fn set_weight(call: Call) -> Reply {

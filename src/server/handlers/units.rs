@@ -2,7 +2,7 @@
 
 use crate::{Group, Member, Result, SchedulingStatus, UnitKey};
 
-use super::conditional::{applied, removed};
+use super::conditional::applied;
 use super::{Reply, no_content, ok};
 use crate::server::bodies::{NewStatus, Nothing, ReplacesQuery};
 use crate::server::call::Call;
@@ -29,15 +29,6 @@ pub(in crate::server) async fn set_status(call: Call) -> Reply {
     ok(call.store().units().set_unit_scheduling_status(&unit_key(&call)?, status).await?)
 }
 
-pub(in crate::server) async fn list_groups(call: Call) -> Reply {
-    ok(call.store().units().list_groups(&call.query()?).await?)
-}
-
-pub(in crate::server) async fn get_group(call: Call) -> Reply {
-    let (namespace, name) = call.named();
-    ok(call.store().units().get_group(namespace, name).await?)
-}
-
 pub(in crate::server) async fn put_group(call: Call) -> Reply {
     let (new, ReplacesQuery { replaces }): (Group, _) = (call.record()?, call.query()?);
     let mut old = new.clone();
@@ -48,22 +39,9 @@ pub(in crate::server) async fn put_group(call: Call) -> Reply {
     applied(call.store().units().update_group(&old, &new).await?)
 }
 
-pub(in crate::server) async fn delete_group(call: Call) -> Reply {
-    let (namespace, name) = call.named();
-    removed(call.store().units().delete_group(namespace, name).await?)
-}
-
 pub(in crate::server) async fn bind(call: Call) -> Reply {
     let binding = call.record()?;
     ok(call.store().units().bind_gang(&binding).await?)
-}
-
-pub(in crate::server) async fn list_members(call: Call) -> Reply {
-    ok(call.store().units().list_members(&call.query()?).await?)
-}
-
-pub(in crate::server) async fn get_member(call: Call) -> Reply {
-    ok(call.store().units().get_member(call.segment("uid")).await?)
 }
 
 pub(in crate::server) async fn add_member(call: Call) -> Reply {
@@ -76,10 +54,6 @@ pub(in crate::server) async fn put_member(call: Call) -> Reply {
     let mut old = new.clone();
     old.uid = replaces.unwrap_or(old.uid);
     applied(call.store().units().update_member(&old, &new).await?)
-}
-
-pub(in crate::server) async fn delete_member(call: Call) -> Reply {
-    removed(call.store().units().delete_member(call.segment("uid")).await?)
 }
 
 pub(in crate::server) async fn assume(call: Call) -> Reply {

@@ -1,11 +1,9 @@
 //! The routes of ports, game servers and allocations.
 
-use crate::{
-    Allocation, AllocationRequest, GameServer, PortHolding, PortPool, PortRange, ServerUpdate, WorkloadReport,
-};
+use crate::{Allocation, AllocationRequest, GameServer, PortHolding, PortPool, ServerUpdate, WorkloadReport};
 use actix_web::http::Method;
 
-use super::{Route, route};
+use super::{Route, resources, route};
 use crate::server::admission::Class;
 use crate::server::bodies::{Ping, PoolAnswer, PoolRequest, Release, Reservation};
 use crate::server::handlers::{game_servers, ports};
@@ -16,20 +14,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 fn port_routes() -> Vec<Route> {
-    const RANGE: &str = "/v1/port-ranges/{name}";
     vec![
-        route(Method::GET, "/v1/port-ranges", ports::list_ranges)
-            .is("list_port_ranges", "List port ranges")
-            .lists::<PortRange>(&["name"]),
-        route(Method::GET, RANGE, ports::get_range).is("get_port_range", "Read a port range").gives::<PortRange>(200),
-        route(Method::PUT, RANGE, ports::put_range)
-            .is("put_port_range", "Create or change a port range")
-            .takes::<PortRange>()
-            .gives::<PortRange>(200)
-            .gives::<PortRange>(201),
-        route(Method::DELETE, RANGE, ports::delete_range)
-            .is("delete_port_range", "Remove a port range")
-            .gives_nothing(204),
         route(Method::GET, "/v1/port-pools/{cell_id}/{range}", ports::get_pool)
             .is("get_port_pool", "Read what is free and held in a pool")
             .gives::<PortPool>(200),
@@ -55,28 +40,17 @@ fn port_routes() -> Vec<Route> {
 }
 
 fn server_routes() -> Vec<Route> {
-    const ONE: &str = "/v1/game-servers/{namespace}/{name}";
     vec![
-        route(Method::GET, "/v1/game-servers", game_servers::list)
-            .is("list_game_servers", "List game servers")
-            .also(&[Role::Allocator])
-            .lists::<GameServer>(&["namespace", "name", "cell_id", "labels", "state", "availability"]),
-        route(Method::GET, ONE, game_servers::get)
-            .is("get_game_server", "Read a game server, with its ETag")
-            .also(&[Role::Allocator])
-            .of_tagged::<GameServer>(),
-        route(Method::PUT, ONE, game_servers::put)
-            .is("put_game_server", "Create a game server, or replace the users' parts of one")
-            .takes::<GameServer>()
-            .of_tagged::<GameServer>(),
-        route(Method::PATCH, ONE, game_servers::update)
+        resources::list::<GameServer>().also(&[Role::Allocator]),
+        resources::get::<GameServer>().also(&[Role::Allocator]),
+        resources::put::<GameServer>()
+            .is("put_game_server", "Create a game server, or replace the users' parts of one"),
+        resources::delete::<GameServer>().is("delete_game_server", "Mark a game server as deleted"),
+        route(Method::PATCH, resources::one::<GameServer>(), game_servers::update)
             .is("update_game_server", "Change labels, annotations, conditions, counters and the like")
             .also(&[Role::Cell])
             .takes::<ServerUpdate>()
             .gives::<GameServer>(200),
-        route(Method::DELETE, ONE, game_servers::delete)
-            .is("delete_game_server", "Mark a game server as deleted")
-            .of_tagged::<GameServer>(),
         route(Method::POST, "/v1/game-servers/{namespace}/{name}/workload", game_servers::report)
             .is("report_workload", "Say how a game server's workload is doing")
             .also(&[Role::Cell])

@@ -6,7 +6,7 @@ use crate::{
 };
 use actix_web::http::Method;
 
-use super::{Route, route};
+use super::{Route, resources, route};
 use crate::server::admission::Class;
 use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale};
 use crate::server::handlers::actual::{HOLDER, HOLDER_AND_HOST, REASON};
@@ -18,21 +18,9 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 fn desired_routes() -> Vec<Route> {
-    const ONE: &str = "/v1/desired-lrps/{process_guid}";
     vec![
-        route(Method::GET, "/v1/desired-lrps", desired::list)
-            .is("list_desired_lrps", "List desired LRPs")
-            .lists::<DesiredLrp>(&["process_guid", "domain"]),
-        route(Method::GET, ONE, desired::get)
-            .is("get_desired_lrp", "Read a desired LRP, with its ETag")
-            .of_tagged::<DesiredLrp>(),
-        route(Method::PUT, ONE, desired::put)
-            .is("desire_lrp", "Create or overwrite a desired LRP")
-            .takes::<DesiredLrp>()
-            .of_tagged::<DesiredLrp>(),
-        route(Method::DELETE, ONE, desired::delete)
-            .is("remove_desired_lrp", "Remove a desired LRP and retire its copies")
-            .of_tagged::<DesiredLrp>(),
+        resources::put::<DesiredLrp>().is("desire_lrp", "Create or overwrite a desired LRP"),
+        resources::delete::<DesiredLrp>().is("remove_desired_lrp", "Remove a desired LRP and retire its instances"),
         route(Method::POST, "/v1/desired-lrps/{process_guid}/scale", desired::scale)
             .is("scale_lrp", "Change only how many copies should run")
             .headers(&["If-Match"])
@@ -111,7 +99,6 @@ fn actual_routes() -> Vec<Route> {
 fn cell_routes() -> Vec<Route> {
     const CELL: &str = "/v1/cells/{cell_id}";
     const TAINT: &str = "/v1/cells/{cell_id}/taints/{key}";
-    const DOMAIN: &str = "/v1/domains/{name}";
     vec![
         route(Method::GET, "/v1/cells", cells::list)
             .is("list_cells", "List cells, present or not")
@@ -136,16 +123,12 @@ fn cell_routes() -> Vec<Route> {
             .takes::<Taint>()
             .gives::<Cell>(200),
         route(Method::DELETE, TAINT, cells::remove_taint).is("remove_cell_taint", "Remove a taint").gives::<Cell>(200),
-        route(Method::GET, "/v1/domains", cells::list_domains)
-            .is("list_domains", "List the fresh domains")
-            .lists::<Domain>(&["domain"]),
-        route(Method::PUT, DOMAIN, cells::upsert_domain)
+        resources::list::<Domain>().is("list_domains", "List the fresh domains"),
+        route(Method::PUT, resources::one::<Domain>(), cells::upsert_domain)
             .is("upsert_domain", "Make a domain fresh")
             .class(Class::Vital)
             .takes::<Domain>()
             .gives::<Domain>(200),
-        route(Method::DELETE, DOMAIN, cells::delete_domain)
-            .is("delete_domain", "End a domain's freshness")
-            .gives_nothing(204),
+        resources::delete::<Domain>().is("delete_domain", "End a domain's freshness"),
     ]
 }

@@ -3,10 +3,11 @@
 mod game_servers;
 mod lrps;
 mod objects;
+mod resources;
 mod traffic;
 mod units;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::{ConvergenceReport, Event, Listing, Query, Status};
 use actix_web::http::Method;
@@ -154,19 +155,14 @@ impl Route {
     }
 }
 
-/// Routes of one path stand together.
-pub(super) fn all() -> Vec<Route> {
-    [
-        lrps::routes(),
-        game_servers::routes(),
-        units::routes(),
-        objects::routes(),
-        traffic::routes(),
-        store_routes(),
-        page_routes(),
-    ]
-    .concat()
-}
+/// Routes of one path stand together. A family's own route takes the place of a described kind's.
+pub(super) static ALL: LazyLock<Vec<Route>> = LazyLock::new(|| {
+    let families = [lrps::routes(), game_servers::routes(), units::routes(), objects::routes(), traffic::routes()];
+    let mut all = [families.concat(), resources::routes(), store_routes(), page_routes()].concat();
+    all.sort_by_key(|route| (route.path, route.method.to_string()));
+    all.dedup_by_key(|route| (route.path, route.method.clone()));
+    all
+});
 
 fn store_routes() -> Vec<Route> {
     vec![

@@ -3,7 +3,7 @@
 use crate::{Binding, Group, Member, Unit, UnitStatus};
 use actix_web::http::Method;
 
-use super::{Route, route};
+use super::{Route, resources, route};
 use crate::server::bodies::{NewStatus, ReplacesQuery};
 use crate::server::handlers::units;
 
@@ -11,11 +11,12 @@ use crate::server::handlers::units;
 const BINDING_BYTES_MAX: usize = 8 * 1024 * 1024;
 
 pub(super) fn routes() -> Vec<Route> {
-    const GROUP: &str = "/v1/groups/{namespace}/{name}";
-    const MEMBER: &str = "/v1/members/{uid}";
-    const FILTERS: &[&str] = &["namespace", "name", "state"];
     vec![
-        route(Method::GET, "/v1/units", units::list_units).is("list_units", "List units").lists::<Unit>(FILTERS),
+        route(Method::GET, "/v1/units", units::list_units).is("list_units", "List units").lists::<Unit>(&[
+            "namespace",
+            "name",
+            "state",
+        ]),
         route(Method::GET, "/v1/units/{kind}/{namespace}/{name}", units::get_unit)
             .is("get_unit_status", "Read a unit's status and placed members")
             .gives::<UnitStatus>(200),
@@ -26,36 +27,28 @@ pub(super) fn routes() -> Vec<Route> {
             .is("set_unit_scheduling_status", "Store a unit's status")
             .takes::<NewStatus>()
             .gives::<Unit>(200),
-        route(Method::GET, "/v1/groups", units::list_groups).is("list_groups", "List groups").lists::<Group>(FILTERS),
-        route(Method::GET, GROUP, units::get_group).is("get_group", "Read a group").gives::<Group>(200),
-        route(Method::PUT, GROUP, units::put_group)
+        route(Method::PUT, resources::one::<Group>(), units::put_group)
             .is("put_group", "Create or change a group")
             .query::<ReplacesQuery>()
             .takes::<Group>()
             .gives::<Group>(200)
             .gives::<Group>(201),
-        route(Method::DELETE, GROUP, units::delete_group).is("delete_group", "Delete a group").gives_nothing(204),
         route(Method::POST, "/v1/groups/{namespace}/{name}/bind", units::bind)
             .is("bind_gang", "Bind members to cells, all or none")
             .takes::<Binding>()
             .up_to(BINDING_BYTES_MAX)
             .gives::<Unit>(200),
-        route(Method::GET, "/v1/members", units::list_members)
-            .is("list_members", "List members, placed or not")
-            .lists::<Member>(&["namespace", "name", "cell_id"]),
         route(Method::POST, "/v1/members", units::add_member)
             .is("add_member", "Store a member, without taking a place away")
             .takes::<Member>()
             .gives::<Member>(200)
             .gives::<Member>(201),
-        route(Method::GET, MEMBER, units::get_member).is("get_member", "Read a member").gives::<Member>(200),
-        route(Method::PUT, MEMBER, units::put_member)
+        route(Method::PUT, resources::one::<Member>(), units::put_member)
             .is("update_member", "Replace a member")
             .query::<ReplacesQuery>()
             .takes::<Member>()
             .gives::<Member>(200)
             .gives::<Member>(201),
-        route(Method::DELETE, MEMBER, units::delete_member).is("delete_member", "Delete a member").gives_nothing(204),
         route(Method::POST, "/v1/members/{uid}/assume", units::assume)
             .is("assume_member", "Hold a place for a member")
             .takes_with::<Member>(&["assumption"])

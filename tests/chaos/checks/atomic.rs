@@ -19,8 +19,10 @@ pub fn atomic(replay: &Replay) -> Verdict {
         if step.touches(&[Collection::Route, Collection::Rollout]) {
             verdict = verdict.and(routes_move_together(&step.after));
         }
-        if step.touches(&[Collection::Object, Collection::Desired, Collection::Holding]) { verdict = verdict.and(orders_come_whole(&step.after)).and(nothing_precedes_its_order(step)); }
-verdict.map_err(|cause| format!("at revision {} {cause}", step.revision))?;
+        if step.touches(&[Collection::Object, Collection::Desired, Collection::Holding]) {
+            verdict = verdict.and(orders_come_whole(&step.after)).and(nothing_precedes_its_order(step));
+        }
+        verdict.map_err(|cause| format!("at revision {} {cause}", step.revision))?;
     }
     let is_partial = |op: &Op| matches!(op, Op::Count { bound, size } if *bound > 0 && bound != size);
     let partial = replay.history.calls.iter().find(|call| is_partial(&call.op));
@@ -66,9 +68,13 @@ fn claims_come_whole(state: &State) -> Verdict {
 /// A user's transaction gives each order its process and its ports.
 fn orders_come_whole(state: &State) -> Verdict {
     for object in state.all::<Object>(Collection::Object) {
-        let (Some(Order { token, .. }), owner) = (Order::of(object), Some(Box::new(Owner::from(object)))) else { continue };
-        let has_process = state.all::<DesiredLrp>(Collection::Desired).any(|lrp| lrp.annotation == token && lrp.owned_by == owner);
-        let has_ports = state.all::<PortHolding>(Collection::Holding).any(|held| held.ref_id == token && held.owned_by == owner);
+        let (Some(Order { token, .. }), owner) = (Order::of(object), Some(Box::new(Owner::from(object)))) else {
+            continue;
+        };
+        let has_process =
+            state.all::<DesiredLrp>(Collection::Desired).any(|lrp| lrp.annotation == token && lrp.owned_by == owner);
+        let has_ports =
+            state.all::<PortHolding>(Collection::Holding).any(|held| held.ref_id == token && held.owned_by == owner);
         require!(has_process && has_ports, "the order {token} lacks its process or its ports");
     }
     Ok(())
@@ -76,8 +82,16 @@ fn orders_come_whole(state: &State) -> Verdict {
 
 /// What an order owns appears only together with it.
 fn nothing_precedes_its_order(step: &Step) -> Verdict {
-    for owner in step.keys.iter().filter(|key| step.before.record(key).is_none()).filter_map(|key| step.after.record(key)?.owned_by()) {
-        require!(step.after.get::<Object>(&owner.key.stored()).map(Owner::from).as_ref() == Some(owner), "{owner:?} owns a record, and is not stored");
+    for owner in step
+        .keys
+        .iter()
+        .filter(|key| step.before.record(key).is_none())
+        .filter_map(|key| step.after.record(key)?.owned_by())
+    {
+        require!(
+            step.after.get::<Object>(&owner.key.stored()).map(Owner::from).as_ref() == Some(owner),
+            "{owner:?} owns a record, and is not stored"
+        );
     }
     Ok(())
 }

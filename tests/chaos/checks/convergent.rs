@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use trimtab::{ActualState, DesiredLrp, GameServer, Interpreter, Object, Operation, Owner, Presence, Rollout, RolloutPhase};
+use trimtab::{
+    ActualState, DesiredLrp, GameServer, Interpreter, Object, Operation, Owner, Presence, Rollout, RolloutPhase,
+};
 use trimtab_schemas::stored::{Collection, Key, MemberRecord, Slot, UnitRecord};
 
 use super::Verdict;
@@ -40,7 +42,7 @@ pub fn unsettled(state: &State) -> Verdict {
     let tombstone = state.scan(Collection::Tombstone).next().map(|(key, _)| key);
     require!(tombstone.is_none(), "{tombstone:?} is left");
     gangs(state)?;
-orders(state)?;
+    orders(state)?;
     for rollout in state.all::<Rollout>(Collection::Rollout).filter(|rollout| !rollout.is_manual()) {
         let is_over = matches!(rollout.status.phase, RolloutPhase::Promoted | RolloutPhase::Aborted);
         require!(is_over && rollout.status.split.weight == 0, "this rollout has not ended: {:?}", rollout.status);
@@ -52,7 +54,10 @@ fn orders(state: &State) -> Verdict {
     let unseen = state.all::<Object>(Collection::Object).filter_map(Order::of).find(|order| order.seen != order.asked);
     require!(unseen.is_none(), "the controller has not seen {unseen:?}");
     for (key, owner) in state.0.iter().filter_map(|(key, held)| Some((key, held.decoded.record.owned_by()?))) {
-        require!(state.get::<Object>(&owner.key.stored()).map(Owner::from).as_ref() == Some(owner), "{key} has outlived its owner");
+        require!(
+            state.get::<Object>(&owner.key.stored()).map(Owner::from).as_ref() == Some(owner),
+            "{key} has outlived its owner"
+        );
     }
     Ok(())
 }

@@ -33,7 +33,9 @@ pub(super) fn is_a_leaders(change: &Change) -> bool {
 /// Only the user's controller notes what it has seen of an order.
 pub(super) fn is_a_clerks(change: &Change) -> bool {
     let Change::ObjectChanged { before, after, .. } = change else { return false };
-    Order::of(before).zip(Order::of(after)).is_some_and(|(before, after)| before.token == after.token && before.seen != after.seen)
+    Order::of(before)
+        .zip(Order::of(after))
+        .is_some_and(|(before, after)| before.token == after.token && before.seen != after.seen)
 }
 
 pub fn fenced(replay: &Replay) -> Verdict {
@@ -52,7 +54,8 @@ pub fn fenced(replay: &Replay) -> Verdict {
                 step.author
             );
         }
-        let is_candidacy = |key: &&Key| matches!(key, Key::Leader(_) | Key::Controller(..)) && step.after.record(key).is_some();
+        let is_candidacy =
+            |key: &&Key| matches!(key, Key::Leader(_) | Key::Controller(..)) && step.after.record(key).is_some();
         processes.extend(step.keys.iter().filter(is_candidacy).map(|key| (key, &step.author)));
     }
     Ok(())

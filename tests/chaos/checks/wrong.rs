@@ -20,7 +20,8 @@ static SOUND: LazyLock<History> = LazyLock::new(|| {
     let is_rich = |history: &History| {
         has(history, "allocation/", "")
             && has(history, "route/shop/left", r#""new""#)
-            && has(history, "desired/lrp-", "") && has(history, "object/Order", r#""seen":1"#)
+            && has(history, "desired/lrp-", "")
+            && has(history, "object/Order", r#""seen":1"#)
     };
     let history = histories.find(|history| !history.follows_restore && is_rich(history)).unwrap();
     assert_eq!(judge(&history), [""; 0]);
@@ -111,10 +112,14 @@ fn linearizable_rejects_old_state_and_two_winners() {
 #[test]
 fn atomic_rejects_half_a_command() {
     rejects("atomic", "the servers say", |history| write(history, stored(history, "allocation/", "").unwrap()));
-    for (lost, evidence) in [("desired/order-", "lacks its process"), ("port-holding/", "or its ports"), ("object/Order", "is not stored")] {
-    rejects("atomic", evidence, |history| history.changes.retain(|change| !change.key.starts_with(lost.as_bytes())));
-}
-rejects("atomic", "a reader saw", |history| call(history, Op::Count { bound: 2, size: 3 }, None));
+    for (lost, evidence) in
+        [("desired/order-", "lacks its process"), ("port-holding/", "or its ports"), ("object/Order", "is not stored")]
+    {
+        rejects("atomic", evidence, |history| {
+            history.changes.retain(|change| !change.key.starts_with(lost.as_bytes()))
+        });
+    }
+    rejects("atomic", "a reader saw", |history| call(history, Op::Count { bound: 2, size: 3 }, None));
     rejects("atomic", "have the weights", |history| {
         let (key, route) = stored(history, "route/shop/left", r#""new""#).unwrap();
         let mut route: trimtab::Value = serde_json::from_slice(&route).unwrap();
@@ -198,7 +203,10 @@ fn fenced_rejects_a_leaders_or_a_controllers_write_by_another_process() {
         rejects("fenced", "usurper", |history| {
             let replay = Replay::of(history);
             let revision = replay.steps.iter().rev().find(|step| step.changes().any(is_fenced)).unwrap().revision;
-            let sequence = history.changes.iter_mut().find(|change| change.revision == revision && change.key.starts_with(b"lane/"));
+            let sequence = history
+                .changes
+                .iter_mut()
+                .find(|change| change.revision == revision && change.key.starts_with(b"lane/"));
             (sequence.unwrap().key, history.first_callers_pass) = (b"lane/usurper-0".into(), None);
         });
     }
@@ -210,10 +218,10 @@ fn convergent_rejects_a_missing_copy_and_a_restless_pass() {
         history.changes.retain(|change| !change.key.starts_with(b"actual/victim"))
     });
     rejects("convergent", "has not seen", |history| {
-    write(history, stored(history, "object/Order", r#""seen":0"#).unwrap());
-    history.rest = Some(history.end.revision..history.end.revision);
-});
-rejects("convergent", "a pass wrote", |history| history.rest.as_mut().unwrap().end = u64::MAX);
+        write(history, stored(history, "object/Order", r#""seen":0"#).unwrap());
+        history.rest = Some(history.end.revision..history.end.revision);
+    });
+    rejects("convergent", "a pass wrote", |history| history.rest.as_mut().unwrap().end = u64::MAX);
 }
 
 #[test]

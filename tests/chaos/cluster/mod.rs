@@ -19,10 +19,10 @@ use trimtab_engine::backend::etcd::EtcdBackend;
 use crate::api::{Api, Apis};
 use crate::history::History;
 use crate::run::{LEADER_TTL, Run};
-use trimtab::{Store, Timing};
 use crate::setting;
 use crate::tally::Tally;
 use crate::work::{Clerk, Scale, Subscribers};
+use trimtab::{Store, Timing};
 
 struct Cluster {
     subscribers: Subscribers,
@@ -43,12 +43,13 @@ impl Cluster {
         let daemons = Daemons::start(name, &members, &network).await;
         let (apis, random) = (daemons.apis(), fastrand::Rng::with_seed(seed));
         // Two programs run a user's controller and transactions beside the stock daemons.
-for name in ["embedder-0", "embedder-1"] {
-    let builder = Store::builder().name(name).timing(Timing::default().leader_ttl(LEADER_TTL)).controller(Clerk);
-    let store = builder.open_etcd(members.direct()).await.unwrap();
-    apis.borrow_mut().push(Api::Embedded(store, Default::default()));
-}
-let subscribers = Subscribers::start(&apis, seed);
+        for name in ["embedder-0", "embedder-1"] {
+            let builder =
+                Store::builder().name(name).timing(Timing::default().leader_ttl(LEADER_TTL)).controller(Clerk);
+            let store = builder.open_etcd(members.direct()).await.unwrap();
+            apis.borrow_mut().push(Api::Embedded(store, Default::default()));
+        }
+        let subscribers = Subscribers::start(&apis, seed);
         Self { subscribers, daemons, members, network, apis, random, unread: Vec::new(), histories: Vec::new() }
     }
 

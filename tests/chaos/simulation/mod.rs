@@ -60,7 +60,14 @@ fn settings(random: &mut fastrand::Rng) -> StoreBuilder {
     let limits = limits.history_bytes_max(either(20_000, 1 << 26)).catch_ups_max(either(1, 32));
     let timing = timing.history_retention(Duration::from_secs(either(4, 600) as u64));
     let lua = LuaPool::default().with_deadline(Duration::from_secs(60)).on_callers_thread();
-    Store::builder().converge(true).place(true).compact(true).limits(limits).timing(timing).lua(lua).controller(crate::work::Clerk)
+    Store::builder()
+        .converge(true)
+        .place(true)
+        .compact(true)
+        .limits(limits)
+        .timing(timing)
+        .lua(lua)
+        .controller(crate::work::Clerk)
 }
 
 impl Simulation {
@@ -151,10 +158,12 @@ impl Simulation {
     async fn fault(&self, run: &Run, may_spoil: bool) {
         let state = run.work.ledger.state();
         // The leader of convergence, or of the user's controller: its number, and its lease.
-let leader = if self.draw(3) == 0 { state.clerk() } else { state.leader() }.map(|(key, stored)| {
-    let name = state.get::<Candidate>(key).map_or_else(|| &state.get::<Contender>(key).unwrap().name, |leader| &leader.name);
-    (name.parse::<usize>().unwrap(), stored.value.lease.unwrap())
-});
+        let leader = if self.draw(3) == 0 { state.clerk() } else { state.leader() }.map(|(key, stored)| {
+            let name = state
+                .get::<Candidate>(key)
+                .map_or_else(|| &state.get::<Contender>(key).unwrap().name, |leader| &leader.name);
+            (name.parse::<usize>().unwrap(), stored.value.lease.unwrap())
+        });
         let number = match leader {
             Some((leader, _)) if self.draw(2) == 0 => leader,
             _ => self.draw(PROCESSES as u64) as usize,

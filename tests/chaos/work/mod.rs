@@ -93,7 +93,7 @@ impl Work {
             callers.spawn_local(self.clone().repeat(holders::play_a_match));
             callers.spawn_local(self.clone().repeat(holders::borrow_ports));
             callers.spawn_local(self.clone().repeat(platform::meddle));
-callers.spawn_local(self.clone().repeat(orders::trade));
+            callers.spawn_local(self.clone().repeat(orders::trade));
         }
         callers.spawn_local(self.clone().repeat(holders::bind_a_gang));
         callers.spawn_local(self.clone().repeat(registers::list_in_pages));

@@ -43,7 +43,10 @@ impl Controller for Clerk {
 
     async fn reconcile(&self, order: Resource<Order>, store: &Store) -> Result<Requeue, BoxError> {
         if order.seen != order.asked {
-            store.api(NAMESPACE).modify(&order.metadata.name, |order: &mut Resource<Order>| order.seen = order.asked).await?;
+            store
+                .api(NAMESPACE)
+                .modify(&order.metadata.name, |order: &mut Resource<Order>| order.seen = order.asked)
+                .await?;
         }
         Ok(Requeue::OnChange)
     }
@@ -65,9 +68,16 @@ pub(super) async fn trade(work: &Work) {
             let (ours, op) = (token.clone(), Op::Take(token));
             // Only a store has transactions, so a call through a daemon just reads.
             let call = async |api: Api| api.transact(move |tx| place(tx, &name, &ours, cell)).await;
-            drop(work.call(call, |done| if done.is_some_and(Option::is_none) { Op::Other("a read") } else { op }).await);
+            drop(
+                work.call(call, |done| if done.is_some_and(Option::is_none) { Op::Other("a read") } else { op }).await,
+            );
         }
-        2 => drop(work.attempt("cancel an order", async |api| api.typed::<Order, _>(NAMESPACE, async |orders| orders.delete(&name).await).await).await),
+        2 => drop(
+            work.attempt("cancel an order", async |api| {
+                api.typed::<Order, _>(NAMESPACE, async |orders| orders.delete(&name).await).await
+            })
+            .await,
+        ),
         _ => {
             let raise = async |orders: trimtab::Api<Order>| orders.modify(&name, |order| order.asked += 1).await;
             work.attempt("raise an order", async |api| api.typed(NAMESPACE, raise).await).await;

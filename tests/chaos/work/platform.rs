@@ -54,7 +54,7 @@ pub async fn set_up(work: &Work) {
     let everything = async |api: Api| {
         api.upsert_domain("eu", Duration::ZERO).await?;
         api.put_port_range(&PortRange::new("default", 4000, 4011)).await?;
-api.put_port_range(&PortRange::new(super::orders::RANGE, 5000, 5003)).await?;
+        api.put_port_range(&PortRange::new(super::orders::RANGE, 5000, 5003)).await?;
         for lrp in
             [sized("web", 3), fleet(0), gang(3), process("hands", 0), process("victim", 1).ports([PortMapping::new(1)])]
         {

@@ -3,7 +3,10 @@
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use trimtab::{DesiredLrp, Effect, Error, ErrorCode, Kind, Object, ObjectKey, Precondition, Query, Resource, Result, Route, Tag, Transaction, json};
+use trimtab::{
+    DesiredLrp, Effect, Error, ErrorCode, Kind, Object, ObjectKey, Precondition, Query, Resource, Result, Route, Tag,
+    Transaction, json,
+};
 
 use super::Work;
 use super::platform::process;
@@ -62,7 +65,9 @@ impl Register for Route {
     async fn swap(api: Api, name: &str, from: Option<&Self>, to: Option<&str>) -> Result<()> {
         let precondition = precondition(from.and_then(|route| route.tag));
         match to {
-            Some(token) => api.put_route_if(&Self::new("registers", name, token, "nobody"), precondition).await.map(drop),
+            Some(token) => {
+                api.put_route_if(&Self::new("registers", name, token, "nobody"), precondition).await.map(drop)
+            }
             None => api.delete_route_if("registers", name, precondition).await.map(drop),
         }
     }
@@ -128,12 +133,16 @@ impl Register for Resource<Ticket> {
 
     /// On a store it is a transaction that compares tokens. Through a daemon the store compares tags.
     async fn swap(api: Api, name: &str, from: Option<&Self>, to: Option<&str>) -> Result<()> {
-        let (expected, own_name, new) = (from.and_then(Self::token), name.to_owned(), to.map(|token| ticket(name, token)));
-        let compare_and_swap = move |tx: &mut Transaction<'_, '_>| match (tx.get::<Ticket>("registers", &own_name)?, &new) {
-            (stored, _) if stored.as_ref().and_then(Self::token) != expected => Err(Error::new(ErrorCode::Conflict, "it has changed")),
-            (_, Some(new)) => tx.put(new).map(drop),
-            (_, None) => tx.delete::<Ticket>("registers", &own_name).map(drop),
-        };
+        let (expected, own_name, new) =
+            (from.and_then(Self::token), name.to_owned(), to.map(|token| ticket(name, token)));
+        let compare_and_swap =
+            move |tx: &mut Transaction<'_, '_>| match (tx.get::<Ticket>("registers", &own_name)?, &new) {
+                (stored, _) if stored.as_ref().and_then(Self::token) != expected => {
+                    Err(Error::new(ErrorCode::Conflict, "it has changed"))
+                }
+                (_, Some(new)) => tx.put(new).map(drop),
+                (_, None) => tx.delete::<Ticket>("registers", &own_name).map(drop),
+            };
         if api.transact(compare_and_swap).await?.is_some() {
             return Ok(());
         }
@@ -154,7 +163,9 @@ impl Register for Resource<Ticket> {
 pub(super) async fn use_registers(work: Rc<Work>) {
     let (mut lrp, mut route, mut object, mut ticket) = (None, None, None, None);
     while !work.is_calm.get() {
-        match work.below(5) { 2 => use_one::<Resource<Ticket>>(&work, &mut ticket).await, 0 => use_one::<Route>(&work, &mut route).await,
+        match work.below(5) {
+            2 => use_one::<Resource<Ticket>>(&work, &mut ticket).await,
+            0 => use_one::<Route>(&work, &mut route).await,
             1 => use_one::<Object>(&work, &mut object).await,
             _ => use_one::<DesiredLrp>(&work, &mut lrp).await,
         }

@@ -1,0 +1,55 @@
+//! A dry run of a manifest: the real calls, made in order on a private copy of the store.
+
+use serde_json::json;
+use trimtab_schemas::{
+    Applied, Described, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result, with_record,
+};
+
+use crate::{Families, Served};
+
+impl Families {
+    /// Says what applying each document would do. One that would be refused is left out of what the next ones see.
+    pub async fn dry_run(&self, documents: &[Manifest]) -> Result<Vec<Preview>> {
+        let (copy, mut previews) = (Self { core: self.core.dry_run().await? }, Vec::new());
+        for document in documents {
+            previews.push(with_record!(document, {
+                Manifest::Interpreter(given) => interpreter(&copy, given).await,
+                Manifest::Object(given) => object(&copy, given).await,
+            } given => described(&copy, &**given).await)?);
+            // Few of these calls wait for anything, and a long manifest must not hold up the caller's other tasks.
+            tokio::task::consume_budget().await;
+        }
+        Ok(previews)
+    }
+}
+
+async fn described<T: Served>(copy: &Families, given: &T) -> Result<Preview> {
+    let before = T::get(copy, &given.ids()).await;
+    preview(before, given.put(copy, Precondition::None).await, |record| Described::as_given(&record).into_manifest())
+}
+
+async fn interpreter(copy: &Families, given: &Interpreter) -> Result<Preview> {
+    let before = copy.objects().get_interpreter(given.name()).await;
+    preview(before, copy.objects().put_interpreter(given).await, |mut interpreter| {
+        interpreter.tag = None;
+        Manifest::Interpreter(Box::new(interpreter))
+    })
+}
+
+async fn object(copy: &Families, given: &Object) -> Result<Preview> {
+    let before = copy.objects().get(&given.key).await;
+    preview(before, copy.objects().put(&given.document).await, |object| Manifest::Object(Box::new(object)))
+}
+
+fn preview<T>(before: Result<T>, put: Result<Applied<T>>, as_manifest: impl Fn(T) -> Manifest) -> Result<Preview> {
+    let before = before.ok().map(|record| json!(as_manifest(record)));
+    match put {
+        Ok(Applied { effect: Effect::Unchanged, .. }) if before.is_some() => {
+            Ok(Preview { after: before.clone(), before, error: None })
+        }
+        Ok(applied) => Ok(Preview { before, after: Some(json!(as_manifest(applied.record))), error: None }),
+        // These say nothing of the document.
+        Err(error) if matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Overloaded) => Err(error),
+        Err(error) => Ok(Preview { before, after: None, error: Some(error) }),
+    }
+}

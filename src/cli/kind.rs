@@ -1,0 +1,54 @@
+//! The kinds of record that commands take, and their names.
+
+use std::sync::LazyLock;
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+use trimtab_schemas::ResourceKind;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// One that users write whole.
+    Described(ResourceKind),
+    ActualLrps,
+    StopRequests,
+    InstanceEnds,
+    Cells,
+    Allocations,
+    PortHoldings,
+    Units,
+    Interpreters,
+    Objects,
+}
+
+/// Each with its plural, and its names beside that and the singular.
+const OTHERS: [(Kind, &str, &[&str]); 9] = [
+    (Kind::ActualLrps, "actual-lrps", &["actual", "actuals", "instances"]),
+    (Kind::StopRequests, "stop-requests", &["stops"]),
+    (Kind::InstanceEnds, "instance-ends", &["ends"]),
+    (Kind::Cells, "cells", &[]),
+    (Kind::Allocations, "allocations", &[]),
+    (Kind::PortHoldings, "port-holdings", &["holdings"]),
+    (Kind::Units, "units", &[]),
+    (Kind::Interpreters, "interpreters", &["ResourceInterpreterCustomization"]),
+    (Kind::Objects, "objects", &[]),
+];
+
+impl ValueEnum for Kind {
+    fn value_variants<'a>() -> &'a [Self] {
+        static ALL: LazyLock<Vec<Kind>> = LazyLock::new(|| {
+            ResourceKind::ALL.iter().copied().map(Kind::Described).chain(OTHERS.map(|(kind, ..)| kind)).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (plural, aliases, in_manifests) = match self {
+            Self::Described(kind) => {
+                (kind.descriptor().plural, kind.descriptor().aliases, Some(kind.descriptor().name))
+            }
+            _ => OTHERS.iter().find(|(kind, ..)| kind == self).map(|(_, plural, aliases)| (*plural, *aliases, None))?,
+        };
+        Some(PossibleValue::new(plural).aliases(aliases).aliases(plural.strip_suffix('s')).aliases(in_manifests))
+    }
+}
