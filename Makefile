@@ -1,7 +1,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build run test test-all chaos simulate fuzz lint lint-features schemas bench dist check-packages
+.PHONY: build run test test-all chaos simulate fuzz lint lint-features schemas bench dist check-packages check-release
 
 build:
 	$(CARGO) build --locked
@@ -45,6 +45,8 @@ lint:
 # Each feature alone. That builds most dependencies again, which CI has no time for.
 lint-features:
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features client -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features http -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features cell -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features openshift -- -D warnings
@@ -61,6 +63,11 @@ dist:
 # Run before a release, on a clean tree. It builds everything twice more, which CI has no time for.
 check-packages:
 	scripts/check-packages
+
+# Checks the first release's promises: its programs compile, and its names, routes, binary and stored data still work.
+check-release:
+	scripts/check-release
+	$(CARGO) test --locked --test integration -- --include-ignored engine::release engine::formats first_release
 
 # ROWS picks rows by a part of their names.
 bench:

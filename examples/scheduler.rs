@@ -1,4 +1,4 @@
-//! A scheduler of your own: it deals copies round the cells by index, and moves on if one has no room.
+//! A scheduler of your own: it deals instances round the cells by index, and moves on if one has no room.
 //!
 //! Start the daemon with `--no-placement`, then `cargo run --example scheduler -- http://127.0.0.1:7460`.
 

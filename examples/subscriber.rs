@@ -1,4 +1,4 @@
-//! Keeps the addresses of a process's running copies, as a load balancer would.
+//! Keeps the addresses of a process's running instances, as a load balancer would.
 //!
 //! `cargo run --example subscriber -- http://127.0.0.1:7460 web`
 

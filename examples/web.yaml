@@ -1,4 +1,4 @@
-# Three copies of a web server. Apply with: trimtab apply -f examples/web.yaml
+# Three instances of a web server. Apply with: trimtab apply -f examples/web.yaml
 kind: DesiredLrp
 process_guid: web
 stack: linux
@@ -10,7 +10,7 @@ readiness: {http_path: /}
 actions:
   - run: {path: python3, args: [-u, -m, http.server, --bind, $(TRIMTAB_HOST), $(PORT)], dir: examples}
 ---
-# Promises that every process of the domain is declared, so convergence may stop copies that are not.
+# Promises that every process of the domain is declared, so convergence may stop instances that are not.
 kind: Domain
 name: default
 ttl_ms: 0

@@ -68,6 +68,12 @@
 //! # Ok(()) }
 //! ```
 //!
+//! # Your own kinds
+//!
+//! A type that implements [`Kind`] is stored beside the built-in records, through an [`Api`]. [`Store::transact`] writes
+//! it together with processes and ports, and a [`Controller`] reconciles it with writes that are always fenced. Code
+//! that takes a [`Connection`] works on a store and through a client alike.
+//!
 //! # Features
 //!
 //! | Feature | Default | Adds |
@@ -92,6 +98,7 @@ mod connection;
 #[cfg(any(feature = "client", feature = "http"))]
 #[doc(hidden)]
 pub mod crypto;
+mod families;
 #[cfg(feature = "openshift")]
 mod openshift;
 #[cfg(feature = "http")]
@@ -104,6 +111,9 @@ pub use builder::StoreBuilder;
 #[cfg(feature = "client")]
 pub use client::Client;
 pub use connection::Connection;
+pub use families::{game_server, lrp, object, ports, traffic, unit};
+#[doc(no_inline)]
+pub use families::{game_server::*, lrp::*, object::*, ports::*, traffic::*, unit::*};
 #[doc(no_inline)]
 pub use futures_util::{Stream, StreamExt};
 #[cfg(feature = "openshift")]
@@ -111,10 +121,7 @@ pub use openshift::Openshift;
 #[doc(no_inline)]
 pub use serde_json::{Value, json};
 pub use store::Store;
-pub use trimtab_actors::{
-    Allocator, Cells, Domains, GameServers, Kind, Lrps, Metadata, MinMaxAllocator, Objects, Ports, Resource, Router,
-    Traffic, Transaction, UnitConfig, UnitSnapshot, Units, View,
-};
+pub use trimtab_actors::{Kind, Metadata, Resource, Transaction, View};
 #[cfg(feature = "etcd")]
 pub use trimtab_engine::backend::etcd::Etcd;
 pub use trimtab_engine::{Clock, ManualClock, Watch};
@@ -122,28 +129,17 @@ pub use trimtab_engine::{Clock, ManualClock, Watch};
 pub use trimtab_lua::{LuaPool, LuaSettings, ScriptCall};
 pub use trimtab_schemas::backup::Backup;
 pub use trimtab_schemas::{
-    ActualLrp, ActualState, Allocation, AllocationOrder, AllocationRequest, Applied, Assumption, Availability, Binding,
-    CanaryScale, Cell, CellRegistration, Change, Component, Condition, ConditionStatus, Constraint, ConstraintCause,
-    ConstraintType, Container, ContainerRestart, ControllerStatus, ConvergenceReport, Counter, CounterUpdate, Cursor,
-    DRAINING_TAINT, Dependency, DesiredLrp, Destination, Domain, Effect, EndCause, Ending, Epoch, Error, ErrorCode,
-    Evacuation, Event, EventKind, FieldError, GameServer, Gang, Group, GroupPhase, HeaderMatch, HeaderRule, Health,
-    HealthCheck, HeldPort, Ingress, Instance, InstanceEnd, InstancePhase, InstanceReport, InterpretRequest,
-    Interpretation, Interpreter, InterpreterSet, Judgement, Labels, Limits, Listing, LogConfig, Member, MirrorMatch,
-    MirrorRule, NodeClaim, Object, ObjectKey, Observation, OpenshiftTrafficRouting, Operation, Owner, PORT_RANGE_TYPE,
-    PORT_TYPE, Pause, Place, Placement, PortHolding, PortMapping, PortName, PortPolicy, PortPool, PortRange, PortSpan,
-    Precondition, Presence, ProcessSize, Protocol, Query, Readiness, ReportReceipt, Requirements, Resolution,
-    RestartPolicy, Result, Retry, RoleCounts, Rollout, RolloutPhase, RolloutStatus, Route, RouteBackend, RouteRule,
-    RuleCounts, RunReport, ScaledBy, Scheduling, SchedulingStatus, SdkAction, SdkCall, Selector, ServerPort,
-    ServerSelector, ServerSpec, ServerState, ServerStatus, ServerTemplate, ServerUpdate, SlotId, Split, StateCounts,
-    StateReason, Status, StatusItem, Step, StepDuration, StopRequest, Strategy, StringMatch, TO_BE_DELETED_TAINT, Tag,
-    Taint, Timestamp, Timing, Unit, UnitKey, UnitStatus, Unreadable, Verdict, Verification, WatchOptions, Workload,
-    WorkloadPhase, WorkloadReport,
+    Applied, Change, ControllerStatus, ConvergenceReport, Cursor, Effect, Epoch, Error, ErrorCode, Event, EventKind,
+    FieldError, Labels, Limits, Listing, Precondition, Query, Result, RuleCounts, Selector, StateCounts, Status, Tag,
+    Timestamp, Timing, Unreadable, WatchOptions,
 };
 pub use typed::{Api, BoxError, Controller, Requeue, ResourceEvent, ResourceWatch};
 
 /// The manual's programs are compiled and run with the other examples.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/controllers.md")]
+#[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/ports.md")]
 #[doc = include_str!("../docs/game-servers.md")]
 #[doc = include_str!("../docs/gangs.md")]

@@ -13,4 +13,5 @@ mod placement;
 mod ports;
 mod server;
 mod traffic;
+mod typed;
 mod unit;

@@ -123,7 +123,7 @@ pub(crate) fn misfit(cell: &CellRecord, usage: Usage, lrp: &DesiredLrp) -> Optio
     .find_map(|(applies, misfit)| applies.then_some(misfit))
 }
 
-/// The present cells on which one more copy would fit, ports aside. Nothing guards this.
+/// The present cells on which one more instance would fit, ports aside. Nothing guards this.
 pub(crate) fn cells_with_room<'s>(snapshot: &'s Snapshot, lrp: &'s DesiredLrp) -> impl Iterator<Item = &'s str> {
     let fits = |cell: &CellRecord, id: &str| {
         snapshot.is_present(id) && misfit(cell, snapshot.index::<UsageIndex>().of(id), lrp).is_none()

@@ -4,12 +4,13 @@ use crate::allocation::Fleet;
 use crate::etcd::Etcd;
 use crate::gangs::Gangs;
 use crate::load::{Rounds, closed_loop, rounds};
-use crate::ours::Ours;
+use crate::ours::{Ours, open};
 use crate::peer::Peer;
 use crate::replacement::Platform;
 use crate::report::Target::{AtLeast, AtMost, Unset};
 use crate::report::{Report, Target, Unit};
 use crate::traefik::Routes;
+use crate::typed::Jobs;
 use crate::{Result, batcher, fan_out, lua, placement, replacement};
 
 const SUBSCRIBERS: usize = 1_000;
@@ -22,6 +23,11 @@ enum Work {
     WriteBatched,
     Read,
     FanOut,
+    /// Of a user's typed kind, beside a built-in kind's.
+    TypedWrite,
+    TypedRead,
+    /// One pool beside 20,000 jobs, against the same beside 500.
+    ListOneKind,
     /// Beside our own guarded writes.
     Allocate,
     /// Among 10,000 servers, beside the same among 1,000.
@@ -32,7 +38,7 @@ enum Work {
     Snapshot,
     /// A killed process.
     Replace,
-    /// 100,000 copies, beside 10,000.
+    /// 100,000 instances, beside 10,000.
     Place,
     /// Pooled, beside a fresh interpreter and compile.
     Script,
@@ -52,13 +58,16 @@ const ROWS: &[(&str, Work, usize, Unit, Target)] = &[
     ("linearizable reads, 64 callers", Work::Read, 64, Unit::Calls, AtLeast(6.0)),
     ("linearizable reads, 1 caller", Work::Read, 1, Unit::Median, Unset),
     ("events to 1,000 subscribers", Work::FanOut, FAN_OUT_WRITERS, Unit::Events, AtLeast(15.0)),
+    ("typed writes, 256 callers", Work::TypedWrite, 256, Unit::Calls, AtLeast(0.67)),
+    ("typed reads, 64 callers", Work::TypedRead, 64, Unit::Calls, AtLeast(0.67)),
+    ("typed listings beside 20,000 objects", Work::ListOneKind, 1, Unit::Calls, AtLeast(0.8)),
     ("allocations, 256 callers", Work::Allocate, 256, Unit::Calls, AtLeast(0.5)),
     ("allocations, 50 callers", Work::Allocate, 50, Unit::Calls, AtLeast(0.5)),
     ("allocations, 10,000 servers", Work::AllocateAmongMany, 50, Unit::Calls, AtLeast(0.9)),
     ("binds of 1,000 members", Work::Bind, 1, Unit::Median, AtMost(12.0)),
     ("snapshots of 50,000 members", Work::Snapshot, 1, Unit::Calls, AtLeast(0.9)),
     ("replacing a killed process", Work::Replace, 1, Unit::Median, AtMost(1.0)),
-    ("placing 100,000 copies", Work::Place, 1, Unit::Median, AtMost(12.0)),
+    ("placing 100,000 instances", Work::Place, 1, Unit::Median, AtMost(12.0)),
     ("Lua calls, 1 caller", Work::Script, 1, Unit::Calls, AtLeast(10.0)),
     ("Lua calls, 8 callers", Work::Script, 8, Unit::Calls, AtLeast(10.0)),
     ("Traefik documents, 1,000 routes", Work::Traefik, 1, Unit::Median, AtMost(12.0)),
@@ -69,11 +78,13 @@ impl Work {
         match self {
             Self::Write | Self::Read | Self::FanOut => "etcd-client",
             Self::WriteBatched => "raw batches",
+            Self::TypedWrite | Self::TypedRead => "a built-in kind",
+            Self::ListOneKind => "beside 500",
             Self::Allocate => "our guarded writes",
             Self::AllocateAmongMany => "1,000 servers",
             Self::Bind | Self::Snapshot => "100 members",
             Self::Replace => "the aim, 200 ms",
-            Self::Place => "10,000 copies",
+            Self::Place => "10,000 instances",
             Self::Script => "a fresh interpreter",
             Self::ScriptMemory => "after 10,000",
             Self::Traefik => "100 routes",
@@ -114,6 +125,19 @@ async fn row(work: Work, callers: usize) -> Result<Rounds> {
                 Ok((our_round, fan_out::measure(peer.subscribers(SUBSCRIBERS).await?, peer.writers().await?).await?))
             })
             .await
+        }
+        Work::TypedWrite => {
+            let jobs = Jobs::new(&ours.store, callers).await?;
+            rounds(async || Ok((jobs.writes().await?, closed_loop(ours.writers()).await?))).await
+        }
+        Work::TypedRead => {
+            let jobs = Jobs::new(&ours.store, callers).await?;
+            rounds(async || Ok((jobs.reads().await?, closed_loop(ours.readers()).await?))).await
+        }
+        Work::ListOneKind => {
+            stores.push(open(&url, "/few").await?);
+            let (many, few) = (Jobs::new(&stores[0], 20_000).await?, Jobs::new(&stores[1], 500).await?);
+            rounds(async || Ok((many.pool_listings().await?, few.pool_listings().await?))).await
         }
         Work::Allocate => {
             let mut fleet = Fleet::new(&url, 4_000).await?;

@@ -33,6 +33,7 @@ mod replacement;
 mod report;
 mod scale;
 mod traefik;
+mod typed;
 
 use report::Report;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -1,4 +1,4 @@
-//! Placing many copies on cells that exist only as records.
+//! Placing many instances on cells that exist only as records.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use crate::load::Sample;
 const CELLS: u32 = 1_000;
 const COPIES_OF_EACH: u32 = 100;
 
-/// It has room for 512 copies, and stays present for the whole run.
+/// It has room for 512 instances, and stays present for the whole run.
 pub fn cell(number: u32) -> CellRegistration {
     let cell = CellRegistration::new(format!("cell-{number:04}"), "linux").zone(format!("zone-{}", number % 3));
     cell.memory_mb(65_536).ttl(Duration::from_secs(3_600))
 }
 
-/// Desires the copies, and times one pass that claims them all, each with a port.
+/// Desires the instances, and times one pass that claims them all, each with a port.
 pub async fn fill(store: &Store, cell_count: u32, copies: u32) -> Result<Sample> {
     let (cells, lrps) = (store.cells(), store.lrps());
     let registrations: Vec<CellRegistration> = (0..cell_count).map(cell).collect();

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Platform {
     pub store: Store,
-    /// The cell ends first, and its copy with it.
+    /// The cell ends first, and its instance with it.
     _programs: [Program; 2],
     folder: TempDir,
 }

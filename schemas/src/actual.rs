@@ -10,7 +10,7 @@ use crate::input::Input;
 use crate::{Ending, Epoch, PortMapping, Retry, Tag, Timestamp, is_default, named_enum, setters};
 
 named_enum! {
-    /// How far a copy has got.
+    /// How far an instance has got.
     ActualState {
         /// Waiting for a scheduler to place it.
         Unclaimed = "unclaimed",
@@ -26,7 +26,7 @@ named_enum! {
 named_enum! {
     /// A record's part at its index, which holds at most one record of each presence.
     Presence {
-        /// The copy that the index is meant to have.
+        /// The instance that the index is meant to have.
         Ordinary = "ordinary",
         /// Its cell is absent, and may only be cut off.
         Suspect = "suspect",
@@ -36,7 +36,7 @@ named_enum! {
 }
 
 named_enum! {
-    /// What a draining cell must do with a copy.
+    /// What a draining cell must do with an instance.
     Evacuation {
         /// Keep it running, and ask again.
         Keep = "keep",
@@ -53,17 +53,17 @@ pub fn cut_reason(reason: &str) -> &str {
 /// A crash reason that starts so gives a fleet's game server the reason `unhealthy`.
 pub const UNHEALTHY: &str = "unhealthy";
 
-/// One copy of a process.
+/// One instance of a process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ActualLrp {
     /// The process.
     pub process_guid: String,
-    /// Which of its copies this is.
+    /// Which of its instances this is.
     pub index: u32,
     /// The process's domain.
     pub domain: String,
-    /// How far the copy has got.
+    /// How far the instance has got.
     pub state: ActualState,
     /// When the state last changed, in Unix nanoseconds.
     pub since: Timestamp,
@@ -205,13 +205,13 @@ impl Validate for ActualLrp {
     }
 }
 
-/// One attempt to run a copy: an index of a process, and the instance and cell that hold it or ask to.
+/// Names one instance: an index of a process, with the instance guid and the cell that hold it or ask to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Instance {
     /// The process.
     pub process_guid: String,
-    /// Which of its copies.
+    /// Which of its instances.
     pub index: u32,
     /// Names this attempt. Use a new one each time.
     pub instance_guid: String,
@@ -255,11 +255,11 @@ impl Input for Instance {
     }
 }
 
-/// Where a running copy can be reached.
+/// Where a running instance can be reached.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunReport {
-    /// The copy's address.
+    /// The instance's address.
     pub host: String,
     /// Its ports.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -270,7 +270,7 @@ pub struct RunReport {
 }
 
 impl RunReport {
-    /// A copy at `host`, with no ports.
+    /// An instance at `host`, with no ports.
     pub fn new(host: impl Into<String>) -> Self {
         Self { host: host.into(), ports: Vec::new(), domain: None }
     }

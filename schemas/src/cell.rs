@@ -1,4 +1,4 @@
-//! Cells: the machines that run copies.
+//! Cells: the machines that run instances.
 
 use std::time::Duration;
 

@@ -336,7 +336,7 @@ impl Error {
         self
     }
 
-    /// For a step whose fate does not matter, since the call that it is part of has not taken effect.
+    /// For a step whose outcome does not matter, since the call that it is part of has not taken effect.
     #[must_use]
     pub fn with_known_outcome(mut self) -> Self {
         self.0.outcome_unknown = false;

@@ -59,7 +59,7 @@ pub struct RuleCounts {
     pub restarted: u64,
     /// Stop requests written.
     pub stops_requested: u64,
-    /// Placed copies made unclaimed again because they did not run in time.
+    /// Placed instances made unclaimed again because they did not run in time.
     pub claims_expired: u64,
     /// Fleets whose buffer changed their count.
     pub scaled: u64,

@@ -1,4 +1,4 @@
-//! The parts of a desired LRP that say how its copies are placed and run.
+//! The parts of a desired LRP that say how its instances are placed and run.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ named_enum! {
     /// How the planner chooses among the cells that have room.
     #[derive(Default)]
     Strategy {
-        /// The zone, and then the cell, with the fewest copies of this process. The default.
+        /// The zone, and then the cell, with the fewest instances of this process. The default.
         #[default]
         Spread = "spread",
         /// The cell that runs the most already.
@@ -37,7 +37,7 @@ named_enum! {
     }
 }
 
-/// What a cell waits for before it reports a copy as running.
+/// What a cell waits for before it reports an instance as running.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -48,7 +48,7 @@ pub struct Readiness {
     /// A path that must answer a GET with a status from 200 to 399. Without it, accepting a connection is enough.
     #[serde(skip_serializing_if = "is_default")]
     pub http_path: Option<String>,
-    /// After this long the copy counts as crashed; 60 seconds by default.
+    /// After this long the instance counts as crashed; 60 seconds by default.
     pub timeout_ms: u64,
 }
 
@@ -74,7 +74,7 @@ impl Readiness {
         port: u16 => Some(port);
     }
 
-    /// Sets how long the copy may take.
+    /// Sets how long the instance may take.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout_ms = whole_millis(timeout);
@@ -96,11 +96,11 @@ impl Validate for Readiness {
     }
 }
 
-/// Makes a process a gang: no copy is placed until there is room for `min_member` of them.
+/// Makes a process a gang: no instance is placed until there is room for `min_member` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Gang {
-    /// How many copies must be placed together.
+    /// How many instances must be placed together.
     #[schemars(range(min = 1))]
     pub min_member: u32,
     /// How long it waits for room; 5 minutes by default. 0 means for ever.
@@ -133,7 +133,7 @@ impl PortName {
     }
 }
 
-/// Makes a process a fleet: each copy is one game server, made from this.
+/// Makes a process a fleet: each instance is one game server, made from this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]

@@ -12,7 +12,7 @@ use crate::input::Input;
 pub struct StopRequest {
     /// The process.
     pub process_guid: String,
-    /// Which of its copies.
+    /// Which of its instances.
     pub index: u32,
     /// The instance to stop.
     pub instance_guid: String,

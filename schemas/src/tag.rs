@@ -84,7 +84,7 @@ impl fmt::Display for Tag {
     }
 }
 
-/// What a write demands of the stored record.
+/// What a write requires of the stored record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precondition {
@@ -120,7 +120,7 @@ macro_rules! versioned {
 versioned!(DesiredLrp, GameServer, Interpreter, Object, Rollout, Route);
 
 impl Precondition {
-    /// The `stored` record, which is `what`, if it meets the demand.
+    /// The `stored` record, which is `what`, if it meets the precondition.
     #[doc(hidden)]
     pub fn admit<T: Versioned>(
         self,

@@ -13,7 +13,7 @@ use super::folder::make_private;
 pub const LINE_BYTES_MAX: usize = 64 * 1024;
 const WHOLE: &str = " |> ";
 const PIECE: &str = " |+ ";
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60 * 60);
+const COLLECT_INTERVAL: Duration = Duration::from_secs(60 * 60);
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// Successive instances of an index share its log, so that what a crashed one said can still be read.
@@ -111,7 +111,7 @@ impl CappedLog {
         let _ = self.append(&entries);
     }
 
-    /// Opens the file each time, since a sweep, an operator or another instance of the index may have moved it.
+    /// Opens the file each time, since garbage collection, an operator or another instance of the index may have moved it.
     fn append(&self, mut entries: &[u8]) -> io::Result<()> {
         while !entries.is_empty() {
             let open = || File::options().create(true).append(true).open(&self.path);
@@ -137,7 +137,7 @@ impl CappedLog {
 }
 
 /// Deletes the files that nothing has written to for a week.
-pub(super) async fn sweep(logs: PathBuf) -> Infallible {
+pub(super) async fn collect_garbage(logs: PathBuf) -> Infallible {
     loop {
         for file in fs::read_dir(&logs).into_iter().flatten().flatten() {
             let age = file.metadata().and_then(|file| file.modified()).ok().and_then(|written| written.elapsed().ok());
@@ -147,7 +147,7 @@ pub(super) async fn sweep(logs: PathBuf) -> Infallible {
                 tracing::warn!(%error, "cannot delete an old log");
             }
         }
-        tokio::time::sleep(SWEEP_INTERVAL).await;
+        tokio::time::sleep(COLLECT_INTERVAL).await;
     }
 }
 

@@ -189,7 +189,7 @@ pub async fn run_announcing(
         never = fitness::keep(&cell) => match never {},
         refusal = &mut heartbeats => return Err(io::Error::other(refusal)),
         never = seats.follow(announce) => match never {},
-        never = logs::sweep(cell.folder.logs()) => match never {},
+        never = logs::collect_garbage(cell.folder.logs()) => match never {},
         () = stop => {}
     }
     if cell.options.stop_on_exit {

@@ -108,7 +108,7 @@ pub(super) enum Command {
     Serve(Box<Serve>),
     /// Run what is placed on this machine, as plain processes with no isolation
     Cell(Box<Cell>),
-    /// Run a daemon and a cell together. Its copies stop when it does
+    /// Run a daemon and a cell together. Its instances stop when it does
     Dev {
         #[command(flatten)]
         daemon: Box<Serve>,
@@ -128,7 +128,7 @@ pub(super) enum Command {
         #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
         target: Vec<String>,
     },
-    /// Change how many copies of a process should run, or an object's replicas
+    /// Change how many instances of a process should run, or an object's replicas
     Scale {
         /// The process, or an object's KIND/[NAMESPACE/]NAME
         #[arg(value_name = "NAME")]
@@ -136,21 +136,21 @@ pub(super) enum Command {
         /// The new count
         instances: u32,
     },
-    /// Stop copies of a process. Those that are still wanted are replaced, so this restarts them
+    /// Stop instances of a process. Those that are still wanted are replaced, so this restarts them
     Stop {
         /// The process
         process_guid: String,
-        /// Which copies; or give --all
+        /// Which instances; or give --all
         #[arg(value_name = "INDEX", required_unless_present = "all")]
         indices: Vec<u32>,
-        /// Every copy
+        /// Every instance
         #[arg(long, conflicts_with = "indices")]
         all: bool,
         /// Stop game servers that are in a match too, instead of draining them
         #[arg(long)]
         force: bool,
     },
-    /// Remove a process and stop its copies, or remove another record
+    /// Remove a process and stop its instances, or remove another record
     #[command(override_usage = "trimtab delete [OPTIONS] [KIND] <NAME>\n       trimtab delete [OPTIONS] -f <FILE>")]
     Delete {
         /// A process's guid, or a kind and a name, as in `domain eu`
@@ -163,9 +163,9 @@ pub(super) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Print the output of a process's copies on this machine
+    /// Print the output of a process's instances on this machine
     Logs(Logs),
-    /// Move a cell's copies elsewhere, and show how that is going
+    /// Move a cell's instances elsewhere, and show how that is going
     Drain(Drain),
     /// Mark a cell, or take a mark off
     Taint {
@@ -321,7 +321,7 @@ pub(super) enum Goal {
     Running,
     /// Every wanted index is claimed or running
     Claimed,
-    /// The process and all its copies are gone
+    /// The process and all its instances are gone
     #[value(alias = "deleted")]
     Gone,
 }

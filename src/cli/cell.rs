@@ -27,7 +27,7 @@ pub(super) struct Cell {
     /// Keep logs, and the list of what runs, in this folder [default: trimtab-cells/ID]
     #[arg(long, env = "TRIMTAB_CELL_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Stop every copy when the cell ends. Otherwise they keep running, and its next start adopts them
+    /// Stop every instance when the cell ends. Otherwise they keep running, and its next start adopts them
     #[arg(long, env = "TRIMTAB_STOP_ON_EXIT", value_parser = BoolishValueParser::new())]
     stop_on_exit: bool,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub(super) struct Offer {
     /// The kind of process that it runs
     #[arg(long, env = "TRIMTAB_STACK", default_value = "linux")]
     stack: String,
-    /// The address at which others reach its copies
+    /// The address at which others reach its instances
     #[arg(long, env = "TRIMTAB_CELL_HOST", default_value = "127.0.0.1", value_name = "ADDRESS")]
     host: String,
     /// Its failure zone

@@ -1,4 +1,4 @@
-//! `trimtab drain`: taints a cell, and follows its copies as they leave.
+//! `trimtab drain`: taints a cell, and follows its instances as they leave.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ pub(super) struct Drain {
     /// How long to wait. The drain goes on afterwards
     #[arg(long, default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
-    /// Let the cell take copies again
+    /// Let the cell take instances again
     #[arg(long, conflicts_with = "timeout")]
     undo: bool,
 }

@@ -41,7 +41,7 @@ impl Seen {
         }
     }
 
-    /// How many wanted indices have got as far as `goal`. A copy on an absent or draining cell has not.
+    /// How many wanted indices have got as far as `goal`. An instance on an absent or draining cell has not.
     fn arrived(&self, goal: Goal) -> usize {
         let is_wanted = |index: u32| self.desired.as_ref().is_some_and(|desired| desired.wants(index));
         let far_enough =
@@ -65,13 +65,13 @@ impl Seen {
     fn shortfall(&self, goal: Goal) -> Vec<String> {
         let summary = match (&self.desired, goal) {
             (Some(_), Goal::Gone) => return vec!["it is still desired".to_owned()],
-            (None, Goal::Gone) => format!("copies left: {}", self.actual.len()),
+            (None, Goal::Gone) => format!("instances left: {}", self.actual.len()),
             (None, _) => return vec!["it is not desired".to_owned()],
             (Some(desired), _) => format!("{} of {} got there", self.arrived(goal), desired.instances),
         };
         let mut lrps: Vec<_> = self.actual.values().collect();
         lrps.sort_by_key(|lrp| (lrp.index, lrp.presence));
-        // An unwanted copy that is not stopping by now is one whose domain is not fresh.
+        // An unwanted instance that is not stopping by now is one whose domain is not fresh.
         let reasons = lrps
             .iter()
             .filter_map(|lrp| Some(format!("{}: {}", lrp.index, explain(lrp, self.desired.as_deref(), false)?)));
@@ -80,8 +80,8 @@ impl Seen {
 }
 
 pub(super) async fn run(context: &Context, wait: Wait) -> Outcome {
-    let patience = wait.timeout.max(FIRST_LOOK_TIMEOUT).saturating_add(Duration::from_millis(100));
-    tokio::time::timeout(patience, follow(context, wait)).await.unwrap_or_else(|_| {
+    let timeout = wait.timeout.max(FIRST_LOOK_TIMEOUT).saturating_add(Duration::from_millis(100));
+    tokio::time::timeout(timeout, follow(context, wait)).await.unwrap_or_else(|_| {
         Err(Failure::new(Exit::Unavailable, "no server, or no backend behind it, answered in time"))
     })
 }

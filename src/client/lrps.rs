@@ -40,7 +40,7 @@ impl Client {
         }
     }
 
-    /// Changes only how many copies should run.
+    /// Changes only how many instances should run.
     pub async fn scale_lrp(&self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
         self.scale_lrp_if(process_guid, instances, Precondition::None).await
     }

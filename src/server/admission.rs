@@ -1,4 +1,4 @@
-//! Bounds what requests may hold at once: places while they are served, and memory for their bodies and replies.
+//! Bounds what requests may hold at once: permits while they are served, and memory for their bodies and replies.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -24,14 +24,14 @@ const PIECE_BYTES: usize = 64 * 1024;
 /// A client that takes no piece for this long loses the rest.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 
-/// Each has places of its own, so a flood of one refuses none of another.
+/// Each has permits of its own, so a flood of one refuses none of another.
 #[derive(Clone, Copy)]
 pub(super) enum Class {
     Read,
     Write,
     /// Heartbeats and the like. Refusing those would make healthy things look dead, and add to the load.
     Vital,
-    /// It waits for nothing, so its places never run out.
+    /// It waits for nothing, so its permits never run out.
     Instant,
     Stream,
     /// Each holds a page of the store in memory.
@@ -40,7 +40,7 @@ pub(super) enum Class {
 
 pub(super) struct Admission {
     /// By class.
-    places: [(usize, Arc<Semaphore>); 6],
+    permits: [(usize, Arc<Semaphore>); 6],
     bodies: Arc<AtomicUsize>,
     replies: Arc<AtomicUsize>,
 }
@@ -85,13 +85,13 @@ fn overloaded(cause: impl std::fmt::Display) -> Error {
 impl Admission {
     pub(super) fn new(requests_max: usize) -> Self {
         let limits = [requests_max, requests_max, VITAL_MAX, Semaphore::MAX_PERMITS, STREAMS_MAX, EXPORTS_MAX];
-        let places = limits.map(|limit| (limit, Arc::new(Semaphore::new(limit))));
-        Self { places, bodies: Arc::default(), replies: Arc::default() }
+        let permits = limits.map(|limit| (limit, Arc::new(Semaphore::new(limit))));
+        Self { permits, bodies: Arc::default(), replies: Arc::default() }
     }
 
-    pub(super) fn place(&self, class: Class) -> Result<OwnedSemaphorePermit> {
-        let (limit, places) = &self.places[class as usize];
-        places.clone().try_acquire_owned().map_err(|_| overloaded(format_args!("{limit} such requests are under way")))
+    pub(super) fn permit(&self, class: Class) -> Result<OwnedSemaphorePermit> {
+        let (limit, permits) = &self.permits[class as usize];
+        permits.clone().try_acquire_owned().map_err(|_| overloaded(format_args!("{limit} such requests are under way")))
     }
 
     pub(super) fn new_body(&self) -> Charge {
@@ -158,13 +158,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_reply_that_nobody_reads_gives_up_its_place_and_ends_in_an_error() {
         let admission = Admission::new(1);
-        let place = admission.place(Class::Read).unwrap();
-        let endless = stream::repeat(()).map(move |()| Ok(Bytes::from(place.num_permits().to_string())));
+        let permit = admission.permit(Class::Read).unwrap();
+        let endless = stream::repeat(()).map(move |()| Ok(Bytes::from(permit.num_permits().to_string())));
         let unread = until_stalled(endless);
         tokio::time::sleep(STALL_LIMIT / 2).await;
-        assert!(admission.place(Class::Read).is_err());
+        assert!(admission.permit(Class::Read).is_err());
         tokio::time::sleep(STALL_LIMIT).await;
-        assert!(admission.place(Class::Read).is_ok());
+        assert!(admission.permit(Class::Read).is_ok());
         assert_eq!(unread.map(|piece| piece.is_ok()).collect::<Vec<_>>().await, [true, false]);
     }
 }

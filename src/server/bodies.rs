@@ -58,7 +58,7 @@ plain_inputs! {
 
     /// A new count.
     Scale {
-        /// How many copies should run.
+        /// How many instances should run.
         instances: u32,
     }
 
@@ -74,7 +74,7 @@ plain_inputs! {
         instance_guid: Option<String>,
         /// The caller's cell.
         cell_id: Option<String>,
-        /// Where the running copy can be reached.
+        /// Where the running instance can be reached.
         host: Option<String>,
         /// Its ports.
         ports: Option<Vec<PortMapping>>,
@@ -200,7 +200,7 @@ impl EventsQuery {
     }
 }
 
-/// What a draining cell must do with a copy.
+/// What a draining cell must do with an instance.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct EvacuationAnswer {
     pub(super) answer: Evacuation,
@@ -222,7 +222,8 @@ pub(super) struct Placed {
 
 /// The server is up, or ready.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Health {
+#[schemars(rename = "Health2")] // Generated clients already know it by that name.
+pub(super) struct Probe {
     /// Always `ok`.
     pub(super) status: &'static str,
 }

@@ -24,7 +24,7 @@ pub(super) struct Call {
     pub(super) own_store: Option<Store>,
     pub(super) request: HttpRequest,
     pub(super) body: Vec<u8>,
-    pub(super) place: OwnedSemaphorePermit,
+    pub(super) permit: OwnedSemaphorePermit,
 }
 
 pub(super) fn header(request: &HttpRequest, name: HeaderName) -> Option<String> {

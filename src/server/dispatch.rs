@@ -89,7 +89,7 @@ async fn handle(
     known: &mut Option<Caller>,
 ) -> Result<HttpResponse, Problem> {
     state.guard.check(&request)?;
-    // A stranger is refused before any body is read or any place taken.
+    // A stranger is refused before any body is read or any permit taken.
     let caller = match state.tokens.as_ref().filter(|_| !route.is_some_and(|route| route.is_open)) {
         Some(tokens) => known.insert(caller_of(&tokens.borrow(), &request)?).clone(),
         None => Caller::ADMIN,
@@ -105,13 +105,13 @@ async fn handle(
     if let Some(name) = conditions.find(|name| !is_read && !route.headers.contains(name)) {
         return Err(Error::invalid(name, "is not heeded by this route").into());
     }
-    // The body comes first, so that a slow sender holds no place.
+    // The body comes first, so that a slow sender holds no permit.
     let mut charge = state.admission.new_body();
     let body =
         if is_read { Vec::new() } else { intake::read(&request, payload, route.body_bytes_max, &mut charge).await? };
     let own_store = caller.cell_id.clone().map(|cell_id| state.store.as_cell(cell_id));
     let call =
-        Call { place: state.admission.place(route.class)?, state: state.clone(), caller, own_store, request, body };
+        Call { permit: state.admission.permit(route.class)?, state: state.clone(), caller, own_store, request, body };
     if route.query.is_none() {
         call.query::<bodies::Nothing>()?;
     }

@@ -55,20 +55,20 @@ pub(super) async fn follow(call: Call) -> Reply {
     let wanted = if call.request.method() == Method::HEAD { 0 } else { usize::MAX };
     let store = call.store().clone();
     let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);
-    let chunks = chunks(store, call.place, revoked, watch, start, first);
+    let chunks = chunks(store, call.permit, revoked, watch, start, first);
     Ok(response.streaming(chunks.take(wanted).map(Ok::<Bytes, Infallible>)))
 }
 
 fn chunks(
     store: Store,
-    place: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
     revoked: impl Future<Output = Error>,
     mut watch: Watch,
     start: Cursor,
     mut polled: Polled,
 ) -> impl Stream<Item = Bytes> {
     stream! {
-        let _place = place;
+        let _permit = permit;
         let mut revoked = pin!(revoked);
         let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

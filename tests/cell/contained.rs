@@ -12,7 +12,7 @@ use trimtab::{AllocationRequest, Availability, DesiredLrp, EndCause};
 
 use crate::support::cell::{Cell, Platform, fresh_host, is_alive, shell};
 use crate::support::daemon::{text, trimtab};
-use crate::support::etcd::process::{fetched, signal};
+use crate::support::etcd::process::signal;
 use crate::support::game::fleet;
 use crate::support::table::{self, shim_of};
 use crate::support::{eventually, seconds, until};
@@ -334,7 +334,7 @@ async fn waiting_wakes_nobody() {
 async fn a_cell_adopts_what_the_first_release_started() {
     let (mut platform, marker) = (Platform::start("", "--stack none").await, marker());
     let flags = format!("cell --id oak --ttl 10m --server {}", platform.daemon.url);
-    platform.cells[0] = Cell::start_as(&[text(&fetched("scripts/build-first-release"))], &flags).await;
+    platform.cells[0] = Cell::start_as(&[text(&crate::support::daemon::FIRST_RELEASE)], &flags).await;
     platform.desire(fleet("arena", 1, "sdk ready; exec sleep 600")).await;
     platform.desire(shell("web", 3, "echo old; exec sleep 600")).await;
     // The first release left no mark, so a process with no environment and no parent cannot be told from others.

@@ -156,7 +156,7 @@ async fn watch_prints_events_and_wait_follows_them() {
     };
     assert_eq!(tokio::join!(daemon.cli("wait web"), cells).0.ok(), "web is running\n");
     daemon.cli("delete web").await.ok();
-    daemon.cli("wait web --for gone --timeout 0").await.fails(1, "copies left: 3");
+    daemon.cli("wait web --for gone --timeout 0").await.fails(1, "instances left: 3");
     assert_eq!(daemon.cli("wait other --for gone").await.ok(), "other is gone\n");
 }
 

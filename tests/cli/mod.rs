@@ -1,4 +1,5 @@
 //! The command line, and the packages that ship it.
 
 mod commands;
+mod dry_run;
 mod packages;

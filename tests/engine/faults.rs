@@ -314,13 +314,14 @@ async fn passes_asked_for_during_a_pass_share_the_next(on: On) {
     let others = async {
         held.arrived().await;
         world.site.set("desired/chat", Some(&chat_with_one_instance(&world).await)).await;
-        let mut queued: Vec<_> = (0..5).map(|_| world.pass().boxed_local()).collect();
+        let mut queued: Vec<_> = (0..5).map(|_| world.lrps.converge_lrps().boxed_local()).collect();
         queued.iter_mut().for_each(|pass| assert!(pass.now_or_never().is_none()));
         drop(held);
         join_all(queued).await
     };
     // Had each run its own pass, only the first would have found chat's index missing.
-    let created: Vec<_> = tokio::join!(world.pass(), others).1.iter().map(|report| report.rules.created).collect();
+    let created: Vec<_> =
+        tokio::join!(world.pass(), others).1.iter().map(|report| report.as_ref().unwrap().rules.created).collect();
     assert_eq!(created, [1; 5]);
 }
 

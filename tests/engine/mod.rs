@@ -3,11 +3,14 @@
 mod backend;
 mod backup;
 mod daemons;
+mod duties;
 mod etcd;
 mod events;
 mod faults;
 mod formats;
 mod isolation;
+mod layers;
 mod leader;
 mod model;
 mod opening;
+mod release;

@@ -112,7 +112,7 @@ async fn each_role_may_call_just_its_own_routes() {
     let admin = callable(daemon, "Bearer for-admin").await;
     let read = callable(daemon, "Bearer for-read").await;
     let but_for_backups = named(&admin, true).replace("export ", "");
-    assert_eq!((named(&read, true), &*named(&read, false)), (but_for_backups.clone(), "interpret"));
+    assert_eq!((named(&read, true), &*named(&read, false)), (but_for_backups.clone(), "dry_run interpret"));
     let cell = callable(daemon, "Bearer for-cell").await;
     assert_eq!(named(&cell, true), but_for_backups.replace("metrics ", ""));
     let allocator = callable(daemon, "Bearer for-allocator").await;

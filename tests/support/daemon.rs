@@ -1,7 +1,8 @@
 //! The built binary: as a daemon, and as a command.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -11,10 +12,21 @@ use tokio::time::timeout;
 use trimtab::Client;
 
 use super::PATIENCE;
-use super::etcd::process::signal;
+use super::etcd::process::{fetched, signal};
 
 pub fn trimtab(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_trimtab"));
+    command_of(Path::new(env!("CARGO_BIN_EXE_trimtab")), arguments)
+}
+
+/// It is built once, however many tests ask.
+pub static FIRST_RELEASE: LazyLock<PathBuf> = LazyLock::new(|| fetched("scripts/build-first-release"));
+
+pub fn first_release(arguments: &[&str]) -> Command {
+    command_of(&FIRST_RELEASE, arguments)
+}
+
+fn command_of(binary: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(binary);
     command.args(arguments).env_clear().kill_on_drop(true).stdin(Stdio::null()).stdout(Stdio::piped());
     command
 }

@@ -15,7 +15,7 @@ use trimtab_engine::Core;
 use trimtab_engine::Tx;
 use trimtab_engine::Watch;
 
-/// The machines that run copies.
+/// The machines that run instances.
 #[derive(Clone)]
 pub struct Cells {
     pub(crate) core: Core,

@@ -74,11 +74,11 @@ async fn settle<T>(core: &Core, permit: &Permit, guid: &Id, done: &Done<T>, remo
     }
     if tombstone.is_some() {
         let guid = guid.clone();
-        let tidy = move |tx: &mut Tx<'_>| {
+        let collect = move |tx: &mut Tx<'_>| {
             desired::drop_spent_tombstone(tx, &guid);
             Ok(())
         };
-        core.submit::<LrpFamily, _>(permit.clone(), tidy).await?;
+        core.submit::<LrpFamily, _>(permit.clone(), collect).await?;
     }
     outcome
 }

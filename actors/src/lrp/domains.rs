@@ -12,7 +12,7 @@ use crate::listing::list;
 use crate::lrp::Writes;
 use trimtab_engine::Core;
 
-/// Freshness. Convergence stops an unwanted copy only while its domain is fresh, so that losing the
+/// Freshness. Convergence stops an unwanted instance only while its domain is fresh, so that losing the
 /// desired state cannot stop a fleet. Explicit calls, such as scaling down, do not need it.
 #[derive(Clone)]
 pub struct Domains {

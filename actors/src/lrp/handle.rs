@@ -33,7 +33,7 @@ pub struct Lrps {
 /// What should run. Before each write returns, missing indices are filled and those that it made
 /// unwanted are retired; if that is interrupted, the call still succeeds and convergence finishes it.
 impl Lrps {
-    /// Creates or overwrites a desired LRP. Running copies are not restarted. Another domain is a `Conflict`.
+    /// Creates or overwrites a desired LRP. Running instances are not restarted. Another domain is a `Conflict`.
     pub async fn desire_lrp(&self, lrp: &DesiredLrp) -> Result<Applied<DesiredLrp>> {
         self.desire_lrp_if(lrp, Precondition::None).await
     }
@@ -71,7 +71,7 @@ impl Lrps {
             .await
     }
 
-    /// Changes only how many copies should run.
+    /// Changes only how many instances should run.
     pub async fn scale_lrp(&self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
         self.scale_lrp_if(process_guid, instances, Precondition::None).await
     }
@@ -89,7 +89,7 @@ impl Lrps {
         desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances, precondition)).await
     }
 
-    /// Removes a desired LRP, readable or not, and retires its copies. Says whether there was one.
+    /// Removes a desired LRP, readable or not, and retires its instances. Says whether there was one.
     pub async fn remove_desired_lrp(&self, process_guid: &str) -> Result<bool> {
         self.remove_desired_lrp_if(process_guid, Precondition::None).await
     }
@@ -112,7 +112,7 @@ impl Lrps {
 }
 
 /// What does run. A report that the record's state does not allow is `Refused`, and the caller must
-/// then destroy its copy.
+/// then destroy its instance.
 impl Lrps {
     /// Claims an unclaimed index for an instance. Of several who race, one wins.
     ///
@@ -124,7 +124,7 @@ impl Lrps {
     }
 
     /// Claims an index as the planner does: only if the cell is present, untainted, of the process's stack and
-    /// has room, else `NoRoom`. Nobody can take such a claim over, and it ends unless the copy runs in time.
+    /// has room, else `NoRoom`. Nobody can take such a claim over, and it ends unless the instance runs in time.
     pub async fn place_actual_lrp(&self, instance: &Instance) -> Result<ActualLrp> {
         instance.validate()?;
         let instance = instance.clone();
@@ -171,7 +171,7 @@ impl Lrps {
         self.core.decide::<LrpFamily, _>(move |tx| actual::evacuate(tx, &instance)).await
     }
 
-    /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one copy.
+    /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one instance.
     ///
     /// A fleet's server that is spoken for only drains; a stop request ends it at once.
     pub async fn retire_actual_lrp(&self, process_guid: &str, index: u32) -> Result<()> {

@@ -26,7 +26,7 @@ struct Cell<'a> {
     picked_ports: BTreeMap<u16, usize>,
 }
 
-/// What each copy of one process takes.
+/// What each instance of one process takes.
 pub(super) struct Need<'a> {
     pub(super) lrp: &'a DesiredLrp,
     range: PortRange,
@@ -55,16 +55,16 @@ pub(super) struct Cluster<'a> {
 /// Whether a cell runs the process or has not lately failed to start it, and then what the strategy makes of it.
 type Merit = (bool, (i64, i64));
 
-/// The cells of one zone that may still have room, best on top, and how many copies of the process the zone has.
+/// The cells of one zone that may still have room, best on top, and how many instances of the process the zone has.
 #[derive(Default)]
 struct Zone {
-    copies: usize,
+    instances: usize,
     cells: BinaryHeap<(Merit, Reverse<CellNumber>)>,
 }
 
 /// Takes the best cell out of the zones.
 fn pop_best<'z>(zones: &mut BTreeMap<Option<&'z str>, Zone>) -> Option<(Option<&'z str>, Merit, CellNumber)> {
-    let rank = |zone: &Zone| zone.cells.peek().map(|best| (best.0.0, Reverse(zone.copies), *best));
+    let rank = |zone: &Zone| zone.cells.peek().map(|best| (best.0.0, Reverse(zone.instances), *best));
     let (name, zone) = zones.iter_mut().max_by_key(|(_, zone)| rank(zone))?;
     zone.cells.pop().map(|(merit, Reverse(number))| (*name, merit, number))
 }
@@ -109,7 +109,7 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// Promises a copy its place on a cell, or says why not.
+    /// Promises an instance its place on a cell, or says why not.
     pub(super) fn promise(&mut self, number: CellNumber, need: &Need<'_>) -> Result<(), Misfit> {
         self.misfit(number, need).map_or(Ok(()), Err)?;
         let cell = &mut self.cells[number];
@@ -126,23 +126,28 @@ impl<'a> Cluster<'a> {
         *cell.picked_ports.entry(need.range.min).or_default() -= need.picked_ports;
     }
 
-    /// Promises places to the `waiting` copies, in order. If some get none, the text says why.
+    /// Promises places to the `waiting` instances, in order. If some get none, the text says why.
     pub(super) fn place(&mut self, need: &Need<'_>, waiting: &[&ActualLrp]) -> (Vec<CellNumber>, String) {
-        let (spreads, mut copies) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
+        let (spreads, mut instances) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
         let slots = self.snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>());
         for record in slots.flat_map(|slot| &slot.records).filter(|record| !record.stopping) {
-            record.cell_id.as_deref().and_then(|cell| self.find(cell)).into_iter().for_each(|cell| copies[cell] += 1);
+            record
+                .cell_id
+                .as_deref()
+                .and_then(|cell| self.find(cell))
+                .into_iter()
+                .for_each(|cell| instances[cell] += 1);
         }
-        let merit = |cell: &Cell<'_>, copies: i64| {
-            let load = if spreads { (-copies, -cell.usage.instances) } else { (cell.usage.instances, copies) };
-            (copies > 0 || !need.failed_cells.contains(&*cell.record.registration.cell_id), load)
+        let merit = |cell: &Cell<'_>, instances: i64| {
+            let load = if spreads { (-instances, -cell.usage.instances) } else { (cell.usage.instances, instances) };
+            (instances > 0 || !need.failed_cells.contains(&*cell.record.registration.cell_id), load)
         };
         let mut zones: BTreeMap<Option<&str>, Zone> = BTreeMap::new();
         for (number, cell) in self.cells.iter().enumerate() {
             let zone = zones.entry(cell.record.registration.zone.as_deref().filter(|_| spreads)).or_default();
-            zone.copies += copies[number] as usize;
-            zone.cells.push((merit(cell, copies[number]), Reverse(number)));
+            zone.instances += instances[number] as usize;
+            zone.cells.push((merit(cell, instances[number]), Reverse(number)));
         }
 
         let (mut chosen, mut misfits, mut passed_over) = (Vec::new(), BTreeSet::new(), None);
@@ -163,9 +168,9 @@ impl<'a> Cluster<'a> {
                 continue;
             }
             chosen.push(number);
-            copies[number] += 1;
-            zones.entry(name).or_default().copies += 1;
-            let again = (name, merit(&self.cells[number], copies[number]), number);
+            instances[number] += 1;
+            zones.entry(name).or_default().instances += 1;
+            let again = (name, merit(&self.cells[number], instances[number]), number);
             for (name, merit, number) in passed_over.take().into_iter().chain([again]) {
                 zones.entry(name).or_default().cells.push((merit, Reverse(number)));
             }

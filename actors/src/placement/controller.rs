@@ -23,7 +23,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A leader of the first release may be placing too. It gets this long to act first, so that the two seldom race.
 const HEAD_START: Duration = Duration::from_secs(1);
 
-/// Whatever can make a copy wait, or make room for one.
+/// Whatever can make an instance wait, or make room for one.
 const TRIGGERS: [EventKind; 17] = {
     use EventKind::*;
     [

@@ -15,7 +15,7 @@ use crate::reads::Reads;
 use trimtab_engine::World;
 use trimtab_engine::election::is_led_by_first_release;
 
-/// Cells lose their presence while no daemon can be reached. They get this long to come back before their copies are replaced.
+/// Cells lose their presence while no daemon can be reached. They get this long to come back before their instances are replaced.
 const RETURN_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) enum Action {

@@ -176,7 +176,7 @@ pub(super) fn pool(tx: &mut Tx<'_>, cell: &Id, range: &str) -> Result<PortPool> 
         held.extend(shown.map(|port| HeldPort::new(port, key)));
     }
     held.sort();
-    // A fleet's copy and its game server are one holder.
+    // A fleet's instance and its game server are one holder.
     held.dedup_by_key(|held| held.port);
     let free = gaps(range.min..=range.max, snapshot.index::<PortIndex>().held(cell, range.min..=range.max));
     let free = free.map(|gap| gap.end - gap.start).sum();

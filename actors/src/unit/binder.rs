@@ -57,8 +57,9 @@ impl<'a> Caller<'a> {
             .core
             .within_deadline(async { Ok(self.core.controller::<UnitFamily>().finishing.lock().await) })
             .await?;
-        let (members, unit) = (Vec::from_iter(upkeep::untidy(&*self.core.with_own_writes().await, key)), key.clone());
-        self.in_steps(&members, move |tx, members| upkeep::tidy_some(tx, &unit, members)).await?;
+        let (members, unit) =
+            (Vec::from_iter(upkeep::stale_members(&*self.core.with_own_writes().await, key)), key.clone());
+        self.in_steps(&members, move |tx, members| upkeep::clear_some(tx, &unit, members)).await?;
         let unit = key.clone();
         self.submit(move |tx| upkeep::finish(tx, &unit)).await.map(drop).map_err(Error::with_known_outcome)
     }
@@ -88,13 +89,13 @@ impl<'a> Caller<'a> {
         let outcome = self.step_until_bound(&bind, &mut has_begun).await;
         // With the backend away, more calls would only keep the caller waiting.
         if has_begun && outcome.as_ref().err().is_none_or(|error| error.code() != ErrorCode::Unavailable) {
-            let tidy_up = async {
+            let clean_up = async {
                 if outcome.is_err() {
                     self.submit(move |tx| bind.abandon(tx)).await?;
                 }
                 self.finish(&key).await
             };
-            if let Err(error) = tidy_up.await {
+            if let Err(error) = clean_up.await {
                 tracing::warn!(%key, %error, "left some staging for convergence to clear");
             }
         }

@@ -75,8 +75,8 @@ impl UnitSnapshot {
     }
 
     fn finish(&mut self, key: &Key) -> Result<()> {
-        for members in Vec::from_iter(upkeep::untidy(&self.contents, key)).chunks(STEP_KEYS_MAX) {
-            self.run(|tx, _| upkeep::tidy_some(tx, key, members))?;
+        for members in Vec::from_iter(upkeep::stale_members(&self.contents, key)).chunks(STEP_KEYS_MAX) {
+            self.run(|tx, _| upkeep::clear_some(tx, key, members))?;
         }
         self.run(|tx, _| upkeep::finish(tx, key).map(drop))
     }

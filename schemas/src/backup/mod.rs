@@ -137,7 +137,7 @@ impl Backup {
                 return Err(Error::invalid("backup", cause));
             }
         }
-        // Leases start as late as they can, and a latch moves after what it stands for.
+        // Leases start as late as they can, and a guard key moves after what it stands for.
         values.sort_by_cached_key(|value| {
             let key = value.key();
             (matches!(key, Key::Domain(_) | Key::Presence(_) | Key::Stop(..) | Key::Guard(..)), key)

@@ -25,30 +25,30 @@ const ANNOTATION_BYTES_MAX: usize = 10 * 1024;
 const ROUTES_BYTES_MAX: usize = 128 * 1024;
 const RECORD_BYTES_MAX: usize = 1024 * 1024;
 
-/// A request for `instances` copies of a process, at indices 0 to `instances - 1`.
+/// A request to run a number of instances of a process, at indices 0 to `instances - 1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DesiredLrp {
     /// Names the process: 1 to 128 ASCII letters, digits, `_` or `-`.
     pub process_guid: String,
-    /// The group whose freshness lets convergence stop unwanted copies. It cannot change.
+    /// The group whose freshness lets convergence stop unwanted instances. It cannot change.
     #[serde(default = "default_domain")]
     pub domain: String,
     /// The kind of cell that the process needs.
     pub stack: String,
-    /// What a cell does to run one copy. The store does not look inside.
+    /// What a cell does to run one instance. The store does not look inside.
     #[schemars(length(min = 1))]
     pub actions: Vec<Value>,
-    /// How many copies should run. With a `buffer` the store sets it, and this is only where it starts.
+    /// How many instances should run. With a `buffer` the store sets it, and this is only where it starts.
     #[schemars(range(max = DesiredLrp::INSTANCES_MAX))]
     pub instances: u32,
-    /// Memory for each copy.
+    /// Memory for each instance.
     #[serde(default)]
     pub memory_mb: u64,
-    /// Disk for each copy.
+    /// Disk for each instance.
     #[serde(default)]
     pub disk_mb: u64,
-    /// The ports that each copy listens on. A claim takes the host ports that are named, and picks the others.
+    /// The ports that each instance listens on. A claim takes the host ports that are named, and picks the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortMapping>,
     /// The named range to pick host ports from; `default` if unset.
@@ -57,7 +57,7 @@ pub struct DesiredLrp {
     /// Text for the user's router, such as host names; at most 128 KiB in all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<String>,
-    /// How the copies' output is labelled.
+    /// How the instances' output is labelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<LogConfig>,
     /// Free text; at most 10 KiB.
@@ -69,10 +69,10 @@ pub struct DesiredLrp {
     /// How the planner chooses cells.
     #[serde(default, skip_serializing_if = "is_default")]
     pub strategy: Strategy,
-    /// What a cell waits for before it reports a copy as running. For a fleet, only how long it waits.
+    /// What a cell waits for before it reports an instance as running. For a fleet, only how long it waits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub readiness: Option<Readiness>,
-    /// How long a copy has between SIGTERM and SIGKILL; 10 seconds by default.
+    /// How long an instance has between SIGTERM and SIGKILL; 10 seconds by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop_grace_ms: Option<u64>,
     /// Makes the process a gang. That cannot be turned on or off later.
@@ -112,10 +112,10 @@ fn default_domain() -> String {
 }
 
 impl DesiredLrp {
-    /// The most copies that one process may have.
+    /// The most instances that one process may have.
     pub const INSTANCES_MAX: u32 = 10_000;
 
-    /// One copy in the default domain. It needs at least one [`action`](Self::action) to be valid.
+    /// One instance in the default domain. It needs at least one [`action`](Self::action) to be valid.
     pub fn new(process_guid: impl Into<String>, stack: impl Into<String>) -> Self {
         Self {
             process_guid: process_guid.into(),
@@ -157,11 +157,11 @@ impl DesiredLrp {
     setters! {
         /// Sets the domain.
         domain: impl Into<String> => domain.into();
-        /// Sets how many copies should run.
+        /// Sets how many instances should run.
         instances: u32 => instances;
-        /// Sets the memory for each copy.
+        /// Sets the memory for each instance.
         memory_mb: u64 => memory_mb;
-        /// Sets the disk for each copy.
+        /// Sets the disk for each instance.
         disk_mb: u64 => disk_mb;
         /// Sets the ports.
         ports: impl IntoIterator<Item = PortMapping> => ports.into_iter().collect();
@@ -177,7 +177,7 @@ impl DesiredLrp {
         restart_policy: RestartPolicy => Some(restart_policy);
         /// Sets how the planner chooses cells.
         strategy: Strategy => strategy;
-        /// Sets what a cell waits for before it reports a copy as running.
+        /// Sets what a cell waits for before it reports an instance as running.
         readiness: Readiness => Some(readiness);
         /// Makes the process a gang.
         gang: Gang => Some(gang);
@@ -193,14 +193,14 @@ impl DesiredLrp {
         owned_by: impl Into<Owner> => Some(Box::new(owned_by.into()));
     }
 
-    /// Sets how long a copy has between SIGTERM and SIGKILL.
+    /// Sets how long an instance has between SIGTERM and SIGKILL.
     #[must_use]
     pub fn stop_grace(mut self, grace: Duration) -> Self {
         self.stop_grace_ms = Some(whole_millis(grace));
         self
     }
 
-    /// Whether a copy may stand at `index`. A fleet's count says nothing of its indices.
+    /// Whether an instance may stand at `index`. A fleet's count says nothing of its indices.
     pub fn wants(&self, index: u32) -> bool {
         self.game_server.is_some() || index < self.instances
     }

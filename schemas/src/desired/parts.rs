@@ -10,7 +10,7 @@ use crate::{is_default, named_enum, setters};
 
 const PORTS_MAX: u64 = 1024;
 
-/// A port inside a copy, and the port on its host that leads there.
+/// A port inside an instance, and the port on its host that leads there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "an object such as {container_port: 8080}")]
 #[non_exhaustive]
@@ -79,7 +79,7 @@ impl Validate for LogConfig {
     }
 }
 
-/// When a crashed copy is tried again. The first wait is 30 seconds, and each further crash doubles it.
+/// When a crashed instance is tried again. The first wait is 30 seconds, and each further crash doubles it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -90,7 +90,7 @@ pub struct RestartPolicy {
     /// The longest wait.
     #[schemars(range(min = 30_000))]
     pub longest_wait_ms: u64,
-    /// The crash count at which the copy stays crashed.
+    /// The crash count at which the instance stays crashed.
     #[schemars(range(min = 1))]
     pub give_up_count: u32,
 }
@@ -105,7 +105,7 @@ impl RestartPolicy {
     setters! {
         /// Sets the first crash count that waits.
         wait_from_count: u32 => wait_from_count;
-        /// Sets the crash count at which the copy stays crashed.
+        /// Sets the crash count at which the instance stays crashed.
         give_up_count: u32 => give_up_count;
     }
 

@@ -102,7 +102,7 @@ pub fn of_published(unit: &UnitRecord, member: &Record) -> Option<Change> {
 }
 
 /// Crashes come first, then whatever leaves a record running, and removals last: a router that
-/// follows the events never sees a gap between a copy and its replacement.
+/// follows the events never sees a gap between an instance and its replacement.
 pub(crate) fn of_slot((before, after): Sides<Slot>) -> Vec<Change> {
     let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
     let mut changes: Vec<Change> = after.records.iter().filter_map(|new| crash(before.version_of(new)?, new)).collect();

@@ -255,8 +255,8 @@ impl HealthCheck {
     /// When a server is unhealthy, unless it pings first.
     pub fn deadline(&self, running_since: Timestamp, last_ping: Option<Timestamp>) -> Option<Timestamp> {
         let start = running_since.plus(Duration::from_millis(self.start_delay_ms)).max(last_ping.unwrap_or_default());
-        let patience = Duration::from_millis(self.period_ms.saturating_mul(self.failure_threshold.into()));
-        (!self.disabled).then(|| start.plus(patience))
+        let timeout = Duration::from_millis(self.period_ms.saturating_mul(self.failure_threshold.into()));
+        (!self.disabled).then(|| start.plus(timeout))
     }
 }
 

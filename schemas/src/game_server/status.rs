@@ -104,10 +104,10 @@ pub struct ServerStatus {
     /// Set once its runtime should start it.
     #[serde(skip_serializing_if = "is_default")]
     pub workload: Option<Workload>,
-    /// In a fleet, the copy that is its workload.
+    /// In a fleet, the instance that is its workload.
     #[serde(skip_serializing_if = "is_default")]
     pub instance: Option<Box<Instance>>,
-    /// In a fleet, why that copy ends or has ended.
+    /// In a fleet, why that instance ends or has ended.
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Option<Box<Ending>>,
     /// In a fleet, the number of the last SDK call that was carried out.

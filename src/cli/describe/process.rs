@@ -1,4 +1,4 @@
-//! A process, its copies, and why any of them is not running.
+//! A process, its instances, and why any of them is not running.
 
 use serde::Serialize;
 use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, ErrorCode, InstanceEnd, Presence, Query, StopRequest};

@@ -17,9 +17,9 @@ pub(in crate::server) const MEDIA_TYPE: &str = "application/x-ndjson";
 
 /// A failure after the start breaks the connection, and leaves the backup without its checksum.
 pub(in crate::server) async fn export(call: Call) -> Reply {
-    let (export, place) = (call.store().export().await?, call.place);
+    let (export, permit) = (call.store().export().await?, call.permit);
     let pieces = export.map(move |piece| {
-        let _place = &place;
+        let _permit = &permit;
         piece.map(Bytes::from).inspect_err(|error| tracing::error!(%error, "an export broke off"))
     });
     let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);

@@ -8,7 +8,7 @@ use actix_web::HttpResponse;
 use serde_json::Value;
 
 use super::{Reply, ok};
-use crate::server::bodies::{ConvergeQuery, Health, Nothing, Placed};
+use crate::server::bodies::{ConvergeQuery, Nothing, Placed, Probe};
 use crate::server::call::Call;
 use crate::server::openapi;
 
@@ -42,7 +42,7 @@ pub(in crate::server) async fn metrics(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn healthy(_: Call) -> Reply {
-    ok(Health { status: "ok" })
+    ok(Probe { status: "ok" })
 }
 
 pub(in crate::server) async fn ready(call: Call) -> Reply {
@@ -51,7 +51,7 @@ pub(in crate::server) async fn ready(call: Call) -> Reply {
     is_current.ok().and_then(Result::ok).ok_or_else(|| {
         Error::unavailable(format!("no current read was possible within {READY_TIMEOUT:?}; `trimtab status` says why"))
     })?;
-    ok(Health { status: "ok" })
+    ok(Probe { status: "ok" })
 }
 
 pub(in crate::server) async fn describe_api(_: Call) -> Reply {

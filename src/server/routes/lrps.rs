@@ -22,7 +22,7 @@ fn desired_routes() -> Vec<Route> {
         resources::put::<DesiredLrp>().is("desire_lrp", "Create or overwrite a desired LRP"),
         resources::delete::<DesiredLrp>().is("remove_desired_lrp", "Remove a desired LRP and retire its instances"),
         route(Method::POST, "/v1/desired-lrps/{process_guid}/scale", desired::scale)
-            .is("scale_lrp", "Change only how many copies should run")
+            .is("scale_lrp", "Change only how many instances should run")
             .headers(&["If-Match"])
             .takes::<Scale>()
             .gives::<DesiredLrp>(200),

@@ -17,7 +17,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use trimtab_schemas::backup::{ImportProgress, ImportStep};
 
 use super::admission::Class;
-use super::bodies::{ConvergeQuery, EventsQuery, Health, Placed};
+use super::bodies::{ConvergeQuery, EventsQuery, Placed, Probe};
 use super::call::Call;
 use super::handlers::{Reply, backup, store};
 use super::tokens::Role;
@@ -201,12 +201,12 @@ fn store_routes() -> Vec<Route> {
             .is("healthy", "Check that the server is up")
             .open()
             .class(Class::Instant)
-            .gives::<Health>(200),
+            .gives::<Probe>(200),
         route(Method::GET, "/readyz", store::ready)
             .is("ready", "Check that the backend answers, and that the cache has caught up with it")
             .open()
             .class(Class::Vital)
-            .gives::<Health>(200),
+            .gives::<Probe>(200),
         route(Method::GET, "/openapi.json", store::describe_api)
             .is("describe_api", "Read this document")
             .also(&[Role::Allocator])

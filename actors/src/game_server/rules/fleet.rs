@@ -127,7 +127,7 @@ pub(crate) fn carry_on(tx: &mut Tx<'_>, record: &ActualLrp) {
     });
 }
 
-/// Ends the server of a holder that has left its record. The ports go with the holder, as any copy's do.
+/// Ends the server of a holder that has left its record. The ports go with the holder, as any instance's do.
 pub(crate) fn end(tx: &mut Tx<'_>, holder: &ActualLrp, ending: &Ending, is_reported: bool) {
     edit_server(tx, holder, |tx, server| {
         if ending.cause == EndCause::Lost && !is_reported {

@@ -37,15 +37,15 @@ pub(super) fn is_doomed(cell: &CellRecord) -> bool {
 
 /// Applies every rule but health, and says when to look again.
 pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
-    let sweep_at = sweep_time(tx, server);
-    if sweep_at.is_some_and(|at| at <= tx.now()) {
+    let collect_at = collection_time(tx, server);
+    if collect_at.is_some_and(|at| at <= tx.now()) {
         server.deletion_time.get_or_insert(tx.now());
     }
     if server.deletion_time.is_some() {
         return finalize(tx, server);
     }
     if server.is_stopped() {
-        return sweep_at.map_or(Next::Never, Next::At);
+        return collect_at.map_or(Next::Never, Next::At);
     }
     if server.status.reserved_until.is_some_and(|until| until <= tx.now()) {
         (server.status.availability, server.status.reserved_until) = (Availability::Idle, None);
@@ -59,7 +59,7 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
         workload.image = main_image(server);
         server.status.workload = Some(workload);
     }
-    let ground = survey_ground(tx, server);
+    let ground = assess_ground(tx, server);
     follow_taint(tx, server);
     enter(server, state_of(server, ground, tx.now()), tx.now());
     if update_in_place(server, tx.now()) {
@@ -71,7 +71,7 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
 }
 
 /// Nobody else deletes a fleet's server, so that is done a while after it and its workload have ended.
-fn sweep_time(tx: &Tx<'_>, server: &GameServer) -> Option<Timestamp> {
+fn collection_time(tx: &Tx<'_>, server: &GameServer) -> Option<Timestamp> {
     let is_over = server.status.instance.is_some() && server.is_stopped() && !may_be_listening(server);
     is_over.then(|| server.status.since.plus(tx.timing().ended_server_ttl))
 }
@@ -81,7 +81,7 @@ fn may_be_listening(server: &GameServer) -> bool {
     matches!(phase, Some(WorkloadPhase::Pending | WorkloadPhase::Running | WorkloadPhase::Unknown))
 }
 
-fn survey_ground(tx: &mut Tx<'_>, server: &mut GameServer) -> Ground {
+fn assess_ground(tx: &mut Tx<'_>, server: &mut GameServer) -> Ground {
     let lost_since = server.status.lost_since.take();
     match server.status.cell_id.as_deref() {
         None => Ground::Firm,
@@ -231,7 +231,7 @@ fn finalize(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     }
     if may_be_listening(server) {
         let in_a_match = server.status.availability == Availability::Allocated && !server.is_stopped();
-        match survey_ground(tx, server) {
+        match assess_ground(tx, server) {
             Ground::Firm => return Next::Never,
             Ground::Lost(until) if in_a_match && tx.now() < until => return Next::At(until),
             Ground::Lost(_) | Ground::Gone => {}

@@ -28,7 +28,7 @@ fn desired(tx: &mut Tx<'_>, slot: &SlotEdit) -> Result<Option<Arc<DesiredLrp>>> 
     tx.get(&Key::Desired(slot.guid.clone()))
 }
 
-/// An unreadable desired record is no reason to end a copy.
+/// An unreadable desired record is no reason to end an instance.
 fn may_be_wanted(tx: &mut Tx<'_>, slot: &SlotEdit) -> bool {
     desired(tx, slot).map_or(true, |desired| desired.is_some_and(|lrp| lrp.wants(slot.index)))
 }
@@ -127,7 +127,7 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
-    // A placed copy that has been replaced keeps its record, ports and room until its cell has stopped it.
+    // A placed instance that has been replaced keeps its record, ports and room until its cell has stopped it.
     let is_back = slot.get(Suspect).is_some_and(|suspect| suspect.placed && is_reachable(tx, suspect));
     let lingers = |record: &ActualLrp| {
         record.placed && (record.presence == Evacuating || (record.presence == Suspect && is_back))
@@ -168,7 +168,7 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
 
 /// Takes a holder off its record, and says whether that record stays, to be tried again.
 pub(super) fn depart(tx: &mut Tx<'_>, slot: &mut SlotEdit, caller: &Instance, ending: Ending) -> Result<bool> {
-    // Or a cell could leave work for a scheduler, by reporting a copy that nobody wants and then its crash.
+    // Or a cell could leave work for a scheduler, by reporting an instance that nobody wants and then its crash.
     let is_stopping = slot.held_by(caller).is_some_and(|record| record.stopping);
     let is_unasked = (tx.caller.is_some() || is_stopping) && !may_be_wanted(tx, slot);
     let is_retired = |record: &ActualLrp| record.presence != Ordinary || (record.stopping && record.ending.is_none());
@@ -225,7 +225,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     let mut slot = open(tx, caller)?;
     let replacement_crashed = slot.get(Ordinary).is_some_and(|record| record.state == Crashed);
     let wanted = may_be_wanted(tx, &slot);
-    // The copy that this one replaced may still be stopping, and an index has room for one that evacuates. A cell that
+    // The instance that this one replaced may still be stopping, and an index has room for one that evacuates. A cell that
     // names its agent asks again. One of release 0.1.0 would not, so for that the older record is deleted.
     let must_wait = slot.get(Evacuating).is_some_and(|older| older.placed && older.stopping)
         && tx
@@ -259,7 +259,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     };
     if answer == Evacuation::Destroy {
         slot.remove(|record| caller.holds(record) && !record.placed);
-        // A placed copy's cell removes the record when the process has gone, and only then is the cell drained.
+        // A placed instance's cell removes the record when the process has gone, and only then is the cell drained.
         if retire(tx, &mut slot, |_, record| caller.holds(record)) > 0 {
             request_stops(tx, &slot);
         }

@@ -1,4 +1,4 @@
-//! How long a crashed copy waits.
+//! How long a crashed instance waits.
 
 use std::time::Duration;
 

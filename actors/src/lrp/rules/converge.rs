@@ -43,7 +43,7 @@ pub(in crate::lrp) fn is_at_rest(world: World<'_>, slot: &Slot, is_present: impl
         && only.cell_id.as_deref().is_none_or(is_present))
 }
 
-/// By when its cell must have started a placed copy. From then on the cell times it.
+/// By when its cell must have started a placed instance. From then on the cell times it.
 pub(in crate::lrp) fn claim_due(record: &ActualLrp, world: World<'_>) -> Option<Timestamp> {
     let waits = record.placed
         && record.state == Claimed
@@ -73,7 +73,7 @@ pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order)
 }
 
 /// A record on its way out does not wait for a cell that is absent, nor evacuate for ever.
-/// A placed copy does evacuate until its replacement runs, since it may be all that its index has.
+/// A placed instance does evacuate until its replacement runs, since it may be all that its index has.
 fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
     let may_expire = |record: &ActualLrp| record.presence == Evacuating && !record.placed;
     rules.lost = slot.remove(|record| (record.stopping || may_expire(record)) && !is_reachable(tx, record));

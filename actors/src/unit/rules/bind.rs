@@ -157,7 +157,7 @@ impl Bind {
         Ok(())
     }
 
-    /// Gives the attempt up, unless it is published. What it staged is then for tidying.
+    /// Gives the attempt up, unless it is published. What it staged is then garbage.
     pub(in crate::unit) fn abandon(&self, tx: &mut Tx<'_>) -> Result<()> {
         let mut unit = UnitEdit::open_as_it_is(tx, &self.binding.unit_key())?;
         if self.is_staging(&unit.record) {

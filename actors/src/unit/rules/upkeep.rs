@@ -18,7 +18,7 @@ use trimtab_engine::controller::Next;
 const PUBLISHER_GRACE: Duration = Duration::from_secs(5);
 
 /// A member's record once it has caught up with its unit and shed a dead attempt, unless it is so already.
-fn tidied(unit: &UnitRecord, record: &MemberRecord) -> Option<MemberRecord> {
+fn cleared(unit: &UnitRecord, record: &MemberRecord) -> Option<MemberRecord> {
     let live = unit.staging.filter(|staging| !staging.published).map(|staging| staging.attempt);
     let (member, staged) =
         (record.seen_through(unit), record.staged.clone().filter(|staged| Some(staged.attempt) == live));
@@ -26,20 +26,20 @@ fn tidied(unit: &UnitRecord, record: &MemberRecord) -> Option<MemberRecord> {
     (caught_up || staged != record.staged).then_some(MemberRecord { member, staged, caught_up })
 }
 
-/// The members of a unit that [`tidy`] would write.
-pub(in crate::unit) fn untidy<'a>(snapshot: &'a Snapshot, key: &'a Key) -> impl Iterator<Item = Key> {
+/// The members of a unit that [`clear`] would write.
+pub(in crate::unit) fn stale_members<'a>(snapshot: &'a Snapshot, key: &'a Key) -> impl Iterator<Item = Key> {
     let unit = snapshot.get::<UnitRecord>(key).ok().flatten();
     records(snapshot, key)
-        .filter(move |(_, record)| unit.is_some_and(|unit| tidied(unit, record).is_some()))
+        .filter(move |(_, record)| unit.is_some_and(|unit| cleared(unit, record).is_some()))
         .map(|(key, _)| key.clone())
 }
 
 /// Readers see no change from this. The caller must have guarded `unit`.
-fn tidy(tx: &mut Tx<'_>, unit: &UnitRecord, members: &[Key]) {
+fn clear(tx: &mut Tx<'_>, unit: &UnitRecord, members: &[Key]) {
     for key in members {
         let record = tx.get::<MemberRecord>(key).ok().flatten();
         let ours = record.filter(|record| record.either().is_some_and(|member| member.unit_key() == unit.unit.key));
-        match ours.and_then(|record| tidied(unit, &record)) {
+        match ours.and_then(|record| cleared(unit, &record)) {
             Some(record) if record.either().is_some() => tx.put(key.clone(), record),
             Some(_) => tx.delete(key.clone()),
             None => {}
@@ -47,16 +47,16 @@ fn tidy(tx: &mut Tx<'_>, unit: &UnitRecord, members: &[Key]) {
     }
 }
 
-pub(in crate::unit) fn tidy_some(tx: &mut Tx<'_>, key: &Key, members: &[Key]) -> Result<()> {
-    tx.get::<UnitRecord>(key)?.inspect(|unit| tidy(tx, unit, members));
+pub(in crate::unit) fn clear_some(tx: &mut Tx<'_>, key: &Key, members: &[Key]) -> Result<()> {
+    tx.get::<UnitRecord>(key)?.inspect(|unit| clear(tx, unit, members));
     Ok(())
 }
 
-/// Takes one step toward a unit whose members' records are all tidy, and says whether there was one to take.
+/// Takes one step toward a unit whose members' records hold no stale staging, and says whether there was one to take.
 pub(in crate::unit) fn finish(tx: &mut Tx<'_>, key: &Key) -> Result<bool> {
     let Some(unit) = tx.get::<UnitRecord>(key)? else { return Ok(false) };
-    let members: Vec<Key> = untidy(tx.unguarded(), key).take(tx.step_keys()).collect();
-    tidy(tx, &unit, &members);
+    let members: Vec<Key> = stale_members(tx.unguarded(), key).take(tx.step_keys()).collect();
+    clear(tx, &unit, &members);
     if members.is_empty() && unit.is_unfinished() {
         let staging = unit.staging.filter(|staging| !staging.published);
         tx.put(key.clone(), UnitRecord { staging, dropping_assumptions: false, ..Arc::unwrap_or_clone(unit) });

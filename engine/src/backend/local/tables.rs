@@ -15,7 +15,7 @@ type Step<'a> = (&'a [u8], Row<'a>, Row<'a>);
 const ABSENT: Row<'static> = (0, 0, &[]);
 
 const KEYS: TableDefinition<&[u8], Row> = TableDefinition::new("keys");
-/// By revision and place within it.
+/// By revision and offset within it.
 const HISTORY: TableDefinition<(u64, u32), Step> = TableDefinition::new("history");
 /// Each lease's time to live, in milliseconds.
 const LEASES: TableDefinition<i64, u64> = TableDefinition::new("leases");
@@ -111,9 +111,9 @@ pub(super) fn changes(db: &Database, after: u64, with_before: bool) -> Result<st
     let mut update = Update { changes: Vec::new(), through: meta(&marks, "revision")?.max(after) };
     let mut bytes = 0;
     for step in history.range((after.saturating_add(1), 0)..)? {
-        let (place, step) = step?;
-        let ((revision, place), (key, before, after)) = (place.value(), step.value());
-        if place == 0 && bytes > UPDATE_BYTES {
+        let (offset, step) = step?;
+        let ((revision, offset), (key, before, after)) = (offset.value(), step.value());
+        if offset == 0 && bytes > UPDATE_BYTES {
             update.through = revision - 1;
             break;
         }
@@ -228,7 +228,7 @@ impl<'t> Writer<'t> {
             self.dirty = true;
         }
         for _ in 0..5_000 {
-            if self.history.first()?.is_none_or(|(place, _)| place.value().0 > revision) {
+            if self.history.first()?.is_none_or(|(offset, _)| offset.value().0 > revision) {
                 return Ok(false);
             }
             self.history.pop_first()?;

@@ -1,0 +1,58 @@
+//! Each family's names, gathered in a module. The crate's root has them all too.
+
+/// Desired and actual long-running processes, the cells that run them, stop requests and domains.
+pub mod lrp {
+    pub use trimtab_actors::{Cells, Domains, Lrps};
+    pub use trimtab_schemas::{
+        ActualLrp, ActualState, Cell, CellRegistration, DRAINING_TAINT, DesiredLrp, Domain, EndCause, Ending,
+        Evacuation, Gang, Instance, InstanceEnd, InstancePhase, InstanceReport, LogConfig, PortMapping, PortName,
+        Presence, Readiness, ReportReceipt, RestartPolicy, Retry, RunReport, ScaledBy, SdkAction, SdkCall,
+        ServerTemplate, SlotId, StopRequest, Strategy, Taint,
+    };
+}
+
+/// Ranges of host ports, and each cell's pools.
+pub mod ports {
+    pub use trimtab_actors::{Allocator, MinMaxAllocator, Ports};
+    pub use trimtab_schemas::{HeldPort, PortHolding, PortPool, PortRange};
+}
+
+/// Game servers, and their allocation to matches.
+pub mod game_server {
+    pub use trimtab_actors::GameServers;
+    pub use trimtab_schemas::{
+        Allocation, AllocationOrder, AllocationRequest, Availability, Condition, ConditionStatus, Constraint,
+        ConstraintCause, ConstraintType, Container, ContainerRestart, Counter, CounterUpdate, GameServer, HealthCheck,
+        Ingress, PORT_RANGE_TYPE, PORT_TYPE, PortPolicy, PortSpan, Protocol, Scheduling, ServerPort, ServerSelector,
+        ServerSpec, ServerState, ServerStatus, ServerUpdate, StateReason, TO_BE_DELETED_TAINT, Workload, WorkloadPhase,
+        WorkloadReport,
+    };
+}
+
+/// Scheduling units: groups, their members, and binding them all or none.
+pub mod unit {
+    pub use trimtab_actors::{UnitConfig, UnitSnapshot, Units};
+    pub use trimtab_schemas::{
+        Assumption, Binding, Group, GroupPhase, Member, Place, Placement, RoleCounts, SchedulingStatus, Unit, UnitKey,
+        UnitStatus,
+    };
+}
+
+/// Users' own kinds as documents, and the scripts that interpret them.
+pub mod object {
+    pub use trimtab_actors::Objects;
+    pub use trimtab_schemas::{
+        Component, Dependency, Health, InterpretRequest, Interpretation, Interpreter, InterpreterSet, NodeClaim,
+        Object, ObjectKey, Observation, Operation, Owner, Requirements, StatusItem,
+    };
+}
+
+/// Routes, rollouts and the routers that carry them out.
+pub mod traffic {
+    pub use trimtab_actors::{Router, Traffic};
+    pub use trimtab_schemas::{
+        CanaryScale, Destination, HeaderMatch, HeaderRule, Judgement, MirrorMatch, MirrorRule, OpenshiftTrafficRouting,
+        Pause, ProcessSize, Resolution, Rollout, RolloutPhase, RolloutStatus, Route, RouteBackend, RouteRule, Split,
+        Step, StepDuration, StringMatch, Verdict, Verification,
+    };
+}
