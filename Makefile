@@ -50,6 +50,7 @@ lint-features:
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features openshift -- -D warnings
+	$(CARGO) clippy --locked --package trimtab --no-default-features --features etcd --example runner_pool -- -D warnings
 
 # Writes schemas/json again from the types.
 schemas:

@@ -1,4 +1,7 @@
 //! The pool of connections, and whom it trusts.
+//!
+//! It is built on hyper and not reqwest, whose TLS features would reach an embedder's own clients. With ring they make
+//! `reqwest::Client::new` panic until a provider is installed, and otherwise they add a second provider to rustls.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -194,7 +194,7 @@ async fn while_leading_hands_over_and_fences(on: On) {
         finish.notify_one();
         second
     };
-    let (result, last) = tokio::join!(world.store.while_leading("nightly", |fenced| work(fenced)), interfere);
+    let (result, last) = tokio::join!(world.store.while_leading("nightly", work), interfere);
     assert_eq!((result.unwrap(), world.site.keys("controller/").await.len()), ("done", 0));
     every_write_is_refused(&last, &world.site).await;
 

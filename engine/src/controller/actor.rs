@@ -32,6 +32,9 @@ pub(super) struct Request<C: Controller> {
     pub(super) reply: Reply<C>,
 }
 
+/// What a pass is to do, and who waits for its report.
+type Order<C> = (Work<<C as Controller>::Key>, Vec<Reply<C>>);
+
 /// A pass that is under way.
 struct Pass<C: Controller> {
     work: Work<C::Key>,
@@ -175,7 +178,7 @@ impl<C: Controller> ControllerActor<C> {
         self.post_status();
     }
 
-    fn next_work(&mut self, now: Instant) -> Option<(Work<C::Key>, Vec<Reply<C>>)> {
+    fn next_work(&mut self, now: Instant) -> Option<Order<C>> {
         let is_running = |work: &Work<C::Key>| self.passes.values().any(|pass| pass.work == *work);
         let writing = self.passes.len() - usize::from(is_running(&Work::DryRun));
         let is_free = self.spec.workers.is_some() || writing == 0;

@@ -39,7 +39,7 @@ pub(super) fn choose<'a>(
     steering: &Steering,
 ) -> Option<Choice<'a>> {
     let snapshot = tx.unguarded();
-    let search = Search::new(&snapshot.index::<ServerIndex>(), request, selector);
+    let search = Search::new(snapshot.index::<ServerIndex>(), request, selector);
     let namespace = request.namespace.as_str().into();
     let chooser = Chooser { snapshot, in_flight: tx.attempt.in_flight, request, selector, namespace, search };
     if let Some(name) = &selector.name {
