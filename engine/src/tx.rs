@@ -160,7 +160,7 @@ impl<'a> Tx<'a> {
 
     /// Puts a record, or with none deletes the key; an absent key is not written.
     ///
-    /// Rules do not call this. Each family's [`owns!`](crate::owns) gives it the writes that are its own.
+    /// Rules do not call this. Each family's [`owns!`](crate::owns!) gives it the writes that are its own.
     pub fn write(&mut self, key: Key, put: Option<(Record, Lifetime)>) {
         let revision = self.world.snapshot.revision_of(&key);
         self.decision.guard(&key, Expect::Revision(revision));

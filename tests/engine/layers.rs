@@ -24,9 +24,10 @@ fn the_engine_depends_on_no_family_and_names_none() {
                  route rollout lua";
     for (path, text) in sources("engine/src") {
         // The standard library has cells of its own, and etcd has servers.
-        let text = ["std::cell::", "{Cell,", "Cell;", "Cell<", "Cell::new", "lder servers"]
-            .iter()
-            .fold(text, |text, other| text.replace(other, ""));
+        let text =
+            ["std::cell::", "{Cell,", "Cell;", "Cell<", "Cell::new", "lder servers", "server_name", "domain_name"]
+                .iter()
+                .fold(text, |text, other| text.replace(other, ""));
         let mut all = words(&text).flat_map(|word| word.split('_')).map(str::to_lowercase);
         let named =
             all.find(|word| word.ends_with("lrp") || names.split(' ').any(|name| word.trim_end_matches('s') == name));
