@@ -44,10 +44,10 @@ pub use desired::{
 pub use domain::{Domain, whole_millis};
 pub use ending::{EndCause, Ending, InstanceEnd, Retry};
 pub use error::{Error, ErrorCode, FieldError, Result};
-pub use event::{Change, Event, EventKind, WatchOptions};
+pub use event::{Event, WatchOptions};
 pub use game_server::*;
 pub use instance_report::{InstancePhase, InstanceReport, ReportReceipt, SdkAction, SdkCall};
-pub use kinds::{Manifest, ResourceKind};
+pub use kinds::*;
 pub use labels::Labels;
 pub use listing::{Listing, Query, Unreadable};
 pub use manifest::Preview;

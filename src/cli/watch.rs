@@ -116,7 +116,8 @@ fn line(event: &Event) -> String {
             (key.clone(), if *removed { "removed".to_owned() } else { cause.clone() })
         }
         Change::Synced { revision, .. } => ("-".to_owned(), format!("revision {revision}")),
-        _ => ("-".to_owned(), String::new()),
+        Change::Reset { .. } => ("-".to_owned(), String::new()),
+        other => (Vec::from_iter(other.names()).join("/"), String::new()),
     };
     row(event.kind().as_str(), &subject, &detail)
 }

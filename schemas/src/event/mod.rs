@@ -3,7 +3,7 @@
 pub(crate) mod derive;
 pub(crate) mod macros;
 mod options;
-mod subject;
+pub(crate) mod subject;
 
 use std::fmt;
 use std::sync::OnceLock;

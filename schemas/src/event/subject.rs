@@ -116,6 +116,13 @@ impl Change {
         after.cell_id.or(before.cell_id)
     }
 
+    /// The namespace and name of the record that it concerns, as far as it has them.
+    #[doc(hidden)]
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let [subject, _] = self.subjects();
+        subject.namespace.into_iter().chain(subject.name)
+    }
+
     /// Every value that a filter could match, or none if the change may pass a filter without matching it.
     #[doc(hidden)]
     pub fn topics(&self) -> Option<impl Iterator<Item = &str>> {
