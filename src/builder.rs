@@ -116,8 +116,8 @@ impl StoreBuilder {
 
     /// Files the resources of a kind under the values that `values` gives for each, for [`Api::find`] and [`View::find`].
     ///
-    /// `values` runs on the store's thread at every write of the kind, so it must not block. If it panics, the index is
-    /// switched off until the store is opened again: look-ups fail, and `status` says why.
+    /// `values` runs on the store's thread at every write of the kind, so it must not block. While it panics for some stored
+    /// resource, the index is switched off: look-ups fail, and `status` names the resource.
     pub fn index<K: Kind, V: IntoIterator<Item: Into<String>>>(
         mut self,
         name: &str,
@@ -185,7 +185,7 @@ impl StoreBuilder {
         let extend = |blueprint: &mut Blueprint| {
             additions.iter().for_each(|addition| (addition.add_to)(blueprint));
             // The daemons may be of the first release, which leaves what a deleted object owned.
-            if let Some(Addition { name, .. }) = additions.iter().find(|addition| addition.field == "controller") {
+            for Addition { name, .. } in additions.iter().filter(|addition| addition.field == "controller") {
                 OwnerCollector::add_to(
                     blueprint,
                     &timing,

@@ -1,5 +1,7 @@
 //! A dry run of a manifest: the real calls, made in order on a private copy of the store.
 
+use std::time::Instant;
+
 use serde_json::json;
 use trimtab_schemas::{
     Applied, Described, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result, with_record,
@@ -9,13 +11,19 @@ use crate::{Families, Served};
 
 impl Families {
     /// Says what applying each document would do. One that would be refused is left out of what the next ones see.
+    ///
+    /// Scripts can make it slow, so after half a call's time it answers for the documents that it has reached.
     pub async fn dry_run(&self, documents: &[Manifest]) -> Result<Vec<Preview>> {
         let (copy, mut previews) = (Self { core: self.core.dry_run().await? }, Vec::new());
+        let (started, limit) = (Instant::now(), self.core.settings.timing.call_timeout / 2);
         for document in documents {
             previews.push(with_record!(document, {
                 Manifest::Interpreter(given) => interpreter(&copy, given).await,
                 Manifest::Object(given) => object(&copy, given).await,
             } given => described(&copy, &**given).await)?);
+            if started.elapsed() > limit {
+                break;
+            }
             // Few of these calls wait for anything, and a long manifest must not hold up the caller's other tasks.
             tokio::task::consume_budget().await;
         }

@@ -52,6 +52,8 @@ pub struct Shared {
     pub(crate) catch_ups: Arc<Semaphore>,
     /// A shutdown waits for each of these to resign.
     pub(crate) campaigns: TaskTracker,
+    /// Two candidates' keys in one batch would have one revision, and so their terms one number.
+    pub(crate) entering_election: tokio::sync::Mutex<()>,
     /// The steps of a shutdown: no new calls, none left in flight, everything released.
     pub(crate) closing: CancellationToken,
     pub(crate) drained: CancellationToken,
@@ -86,6 +88,7 @@ impl Shared {
             background_writes: Semaphore::new(limits.background_writes_max),
             catch_ups: Arc::new(Semaphore::new(limits.catch_ups_max)),
             campaigns: TaskTracker::new(),
+            entering_election: Default::default(),
             closing: CancellationToken::new(),
             drained: CancellationToken::new(),
             closed,
@@ -199,6 +202,11 @@ impl Core {
         self.term.as_deref()
     }
 
+    /// Fails if this handle is fenced by a term that has ended. It is for effects that no guard can cover.
+    pub fn must_lead_in(&self, snapshot: &Snapshot) -> Result<()> {
+        self.term.iter().try_for_each(|term| term.must_last_in(snapshot))
+    }
+
     /// A handle on a private copy of the current state. Calls through it see each other's writes, and nobody else does.
     pub async fn dry_run(&self) -> Result<Self> {
         Ok(Self { scratch: Some(Arc::new(Mutex::new(self.current().await?))), ..self.clone() })
@@ -261,7 +269,9 @@ impl Core {
         if self.closing.is_cancelled() && !self.is_stores_own() {
             return Err(shut_down());
         }
-        self.term.iter().try_for_each(|term| term.must_last_in(&self.cache.latest()))?;
+        if self.term.is_some() {
+            self.must_lead_in(&self.cache.latest())?;
+        }
         let limit = self.settings.limits.calls_max;
         permit.map(Arc::new).map_err(|_| {
             Error::new(ErrorCode::Overloaded, format!("{limit} writes are under way already; try again shortly"))
@@ -333,7 +343,7 @@ impl Core {
     /// Forgets history before `revision`.
     pub async fn compact(&self, revision: u64) -> Result<()> {
         let snapshot = self.current_or_partial().await?;
-        self.term.iter().try_for_each(|term| term.must_last_in(&snapshot))?;
+        self.must_lead_in(&snapshot)?;
         if revision > snapshot.revision {
             return Err(Error::invalid(
                 "revision",

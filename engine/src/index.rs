@@ -18,6 +18,11 @@ pub trait Index: Clone + Send + Sync + 'static {
     fn covers(&self, key: &Key) -> bool;
 
     fn update(&mut self, key: &Key, before: Option<&Decoded>, after: Option<&Decoded>);
+
+    /// Why it cannot be relied on for now.
+    fn fault(&self) -> Option<&Error> {
+        None
+    }
 }
 
 /// An [`Index`] of any type.
@@ -25,6 +30,7 @@ trait Erased: Any + Send + Sync {
     fn name(&self) -> &str;
     fn covers(&self, key: &Key) -> bool;
     fn update(&mut self, key: &Key, before: Option<&Decoded>, after: Option<&Decoded>);
+    fn fault(&self) -> Option<&Error>;
     fn duplicate(&self) -> Arc<dyn Erased>;
 }
 
@@ -41,6 +47,10 @@ impl<I: Index> Erased for I {
         Index::update(self, key, before, after);
     }
 
+    fn fault(&self) -> Option<&Error> {
+        Index::fault(self)
+    }
+
     fn duplicate(&self) -> Arc<dyn Erased> {
         Arc::new(self.clone())
     }
@@ -52,6 +62,12 @@ struct Registered {
     index: Arc<dyn Erased>,
     /// Why it is switched off. Trying the same write again would only panic again, and hold the cache there for ever.
     fault: Option<Arc<Error>>,
+}
+
+impl Registered {
+    fn fault(&self) -> Option<&Error> {
+        self.fault.as_deref().or_else(|| self.index.fault())
+    }
 }
 
 #[derive(Clone, Default)]
@@ -86,11 +102,11 @@ impl Indexes {
     pub(crate) fn find<I: Index>(&self, wanted: impl Fn(&I) -> bool) -> Option<Result<&I>> {
         self.0.iter().filter(|one| one.type_id == TypeId::of::<I>()).find_map(|one| {
             let index = (&*one.index as &dyn Any).downcast_ref::<I>().filter(|index| wanted(index))?;
-            Some(one.fault.as_deref().map_or(Ok(index), |fault| Err(fault.clone())))
+            Some(one.fault().map_or(Ok(index), |fault| Err(fault.clone())))
         })
     }
 
     pub(crate) fn faults(&self) -> impl Iterator<Item = &Error> {
-        self.0.iter().filter_map(|one| one.fault.as_deref())
+        self.0.iter().filter_map(Registered::fault)
     }
 }

@@ -64,6 +64,6 @@ pub struct ControllerStatus {
     pub queued: u64,
     /// How many keys failed when it last looked at them, and will be tried again.
     pub failing: u64,
-    /// The newest failure that has not been put right.
+    /// One of the failures that have not been put right.
     pub error: Option<String>,
 }

@@ -74,8 +74,11 @@ async fn dry_run(context: &Context, mut documents: &[&Manifest]) -> trimtab::Res
             bytes += json!(document).to_string().len();
             has_room
         });
-        let (batch, rest) = documents.split_at(fitting.count());
-        let mut answers = context.client.dry_run(batch).await?;
+        let mut answers = context.client.dry_run(&documents[..fitting.count()]).await?;
+        // A slow run answers only for the first documents.
+        let rest = documents.get(answers.len()..).filter(|_| !answers.is_empty());
+        let rest =
+            rest.ok_or_else(|| Error::new(ErrorCode::Internal, "the dry run's answers do not match the documents"))?;
         // A later run has not seen the earlier documents, so its refusals prove nothing.
         answers.iter_mut().filter(|_| !previews.is_empty()).for_each(|answer| answer.error = None);
         previews.extend(answers);

@@ -1,6 +1,7 @@
 //! Users' controllers, which run on the same runtime as the built-in ones.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use trimtab_actors::{owners_of, timed};
@@ -94,13 +95,14 @@ pub(crate) fn add_to<C: Controller>(blueprint: &mut Blueprint, controller: Arc<C
         .workers(Workers { in_all: most, for_rechecks: most.div_ceil(2) })
         .on_this_runtime();
     let (type_id, timeout) = (type_id(C::Kind::API_VERSION, C::Kind::KIND).into(), Timeout::new(controller.timeout()));
-    blueprint.controller(Adapter { controller, type_id, timeout }, spec);
+    blueprint.controller(Adapter { controller, type_id, timeout, has_missed_changes: AtomicBool::new(true) }, spec);
 }
 
 struct Adapter<C> {
     controller: Arc<C>,
     type_id: Id,
     timeout: Timeout,
+    has_missed_changes: AtomicBool,
 }
 
 impl<C: Controller> Adapter<C> {
@@ -148,11 +150,18 @@ impl<C: Controller> engine::Controller for Adapter<C> {
         triggers.now(related.iter().map(ObjectKey::stored).filter(|key| self.is_ours(key)));
     }
 
+    fn missed_changes(&self) {
+        self.has_missed_changes.store(true, Ordering::Relaxed);
+    }
+
     async fn run(&self, core: &Core, work: Work<Key>) -> Result<Outcome<Self>> {
         let Some(key) = work.into_keys().and_then(|mut keys| keys.pop()) else {
             let snapshot = core.current().await?;
             let keys = snapshot.from(Collection::Object.first_key(&self.type_id)).map(|(key, _)| key);
-            return Ok(Outcome::recheck(keys.take_while(|key| self.is_ours(key)).cloned()));
+            // Rechecks wait for idle workers, and resources that keep asking for more could take every one.
+            let next = if self.has_missed_changes.swap(false, Ordering::Relaxed) { Next::Now } else { Next::Recheck };
+            let next = keys.take_while(|key| self.is_ours(key)).map(|key| (key.clone(), next)).collect();
+            return Ok(Outcome { next, ..Outcome::default() });
         };
         let next = self.reconcile(core, &key).await?;
         Ok(Outcome { next: vec![(key, next)], ..Outcome::default() })

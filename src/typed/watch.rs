@@ -15,6 +15,7 @@ pub enum ResourceEvent<K> {
     /// It was created, or fits the type now and did not before.
     Created(Resource<K>),
     /// It was changed. With a `labels` filter, only one of the two may match.
+    #[non_exhaustive]
     Changed {
         /// As it was.
         before: Box<Resource<K>>,
@@ -24,6 +25,7 @@ pub enum ResourceEvent<K> {
     /// It was removed, and this was its last value.
     Removed(Resource<K>),
     /// An object that does not fit the type was written or removed. The stream goes on.
+    #[non_exhaustive]
     Corrupt {
         /// Its key, and what is wrong with it.
         value: Unreadable,

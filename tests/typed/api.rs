@@ -16,6 +16,27 @@ on_both_backends!(
     an_index_that_panics_is_switched_off_and_the_store_goes_on,
 );
 
+#[tokio::test]
+async fn a_manifest_stays_applied_after_a_typed_write_of_its_status() {
+    #[derive(Serialize, Deserialize)]
+    struct Site {
+        #[serde(default)]
+        mode: String,
+        #[serde(default)]
+        status: u32,
+    }
+    impl Kind for Site {
+        const API_VERSION: &str = "work.example/v1";
+        const KIND: &str = "Site";
+    }
+    let daemon = Daemon::local().await;
+    let manifest = "{apiVersion: work.example/v1, kind: Site, metadata: {name: a, finalizers: [x]}}";
+    let applied = daemon.cli_with("apply -f -", manifest).await;
+    assert!(applied.code == 0 && applied.err.contains("metadata.finalizers: is stored as text"), "{applied:?}");
+    daemon.client.api::<Site>("default").modify("a", |site| site.status = 1).await.unwrap();
+    assert_eq!(daemon.cli_with("diff -f -", manifest).await.ok(), "");
+}
+
 async fn the_calls_work_on_a_store(on: On) {
     every_call_works(&World::new(on).await.store).await;
 }
@@ -186,4 +207,7 @@ async fn an_index_that_panics_is_switched_off_and_the_store_goes_on(on: On) {
     assert_eq!(names(&tasks.find("all", "x").await.unwrap()), ["a", "b"]);
     let warnings = world.store.status().await.unwrap().warnings;
     assert!(warnings.iter().any(|warning| warning.contains("Task.v1.work.example/queue")), "{warnings:?}");
+
+    tasks.delete("a").await.unwrap();
+    assert_eq!(names(&tasks.find("queue", "fast").await.unwrap()), ["b"]);
 }

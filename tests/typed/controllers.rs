@@ -15,6 +15,8 @@ on_both_backends!(
     a_resource_that_fails_panics_or_hangs_holds_up_no_other,
     no_write_of_a_deposed_controller_lands,
     while_leading_hands_over_and_fences,
+    no_two_terms_have_one_number,
+    busy_resources_do_not_keep_a_new_leader_from_the_rest,
 );
 
 /// Does what a task's `queue` says, and tells the test of each call.
@@ -35,9 +37,14 @@ impl Controller for Worker {
             "fail" => Err("the printer is on fire".into()),
             "panic" => panic!("out of paper"),
             "hang" => std::future::pending().await,
+            "busy" => Ok(Requeue::After(Duration::ZERO)),
             "later" => Ok(Requeue::After(seconds(60))),
             _ => Ok(Requeue::OnChange),
         }
+    }
+
+    fn concurrency(&self) -> usize {
+        2
     }
 
     fn timeout(&self) -> Duration {
@@ -137,6 +144,8 @@ async fn every_write_is_refused(fenced: &Store, site: &Site) {
             fenced.transact(|tx| tx.create(&task("later", ""))).await.map(drop),
             fenced.lrps().desire_lrp(&web).await.map(drop),
             fenced.cells().forget("ash").await.map(drop),
+            fenced.converge().await.map(drop),
+            fenced.domains().upsert("us", seconds(60)).await.map(drop),
             fenced.ports().allocate("ash", "default", "x", "x", 1, false).await.map(drop),
         ]
     };
@@ -144,7 +153,7 @@ async fn every_write_is_refused(fenced: &Store, site: &Site) {
         site.dump().await.into_iter().filter(|(key, _)| !key.starts_with("lane/") && !key.starts_with("controller/"))
     };
     let before = Vec::from_iter(users().await);
-    assert_eq!(attempts.await.map(code), [ErrorCode::Unavailable; 7]);
+    assert_eq!(attempts.await.map(code), [ErrorCode::Unavailable; 9]);
     assert_eq!(Vec::from_iter(users().await), before);
 }
 
@@ -187,6 +196,11 @@ async fn while_leading_hands_over_and_fences(on: On) {
     let interfere = async {
         let first = begun.recv().await.unwrap();
         first.api("default").create(&task("a", "")).await.unwrap();
+        first.converge().await.unwrap();
+        let largest =
+            |tx: &mut Transaction<'_, '_>| (0..62).try_for_each(|n| tx.create(&task(&format!("t{n}"), "")).map(drop));
+        first.transact(largest).await.unwrap();
+        assert_eq!(bad_fields(first.while_leading("inner", async |_| ()).await), ["store"]);
         world.site.expire(&world.site.keys("controller/nightly/").await[0]).await;
         let second = begun.recv().await.unwrap();
         every_write_is_refused(&first, &world.site).await;
@@ -201,4 +215,32 @@ async fn while_leading_hands_over_and_fences(on: On) {
     assert_eq!(bad_fields(world.store.while_leading("a/b", async |_| ()).await), ["name"]);
     let waiting = world.store.while_leading("nightly", |_| std::future::pending::<()>());
     assert_eq!(code(tokio::join!(waiting, world.store.shutdown()).0), ErrorCode::Unavailable);
+}
+
+async fn no_two_terms_have_one_number(on: On) {
+    let world = World::new(on).await;
+    let terms = (0..8).map(|_| world.store.while_leading("nightly", async |fenced| fenced.term().unwrap()));
+    let terms = futures_util::future::try_join_all(terms).await.unwrap();
+    assert_eq!(std::collections::BTreeSet::from_iter(terms).len(), 8);
+}
+
+async fn busy_resources_do_not_keep_a_new_leader_from_the_rest(on: On) {
+    let world = World::new(on).await;
+    for (name, queue) in [("a", "busy"), ("b", "busy"), ("c", "busy"), ("z", "")] {
+        world.store.api("default").create(&task(name, queue)).await.unwrap();
+    }
+    let (builder, mut calls) = worker("one");
+    let _leader = world.site.open(builder).await;
+    calls.next("z").await;
+}
+
+#[test]
+fn a_controller_outlives_the_runtime_that_opened_its_store() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (builder, mut calls) = worker("one");
+    let store = runtime().block_on(builder.open_in_memory()).unwrap();
+    runtime().block_on(async {
+        store.api("default").create(&task("a", "")).await.unwrap();
+        calls.next("a").await;
+    });
 }

@@ -13,6 +13,8 @@ on_both_backends!(
     what_one_write_cannot_take_along_is_collected_by_the_leader,
     a_finalizer_holds_a_deletion_back_with_all_that_is_owned,
     an_owner_is_one_life_of_an_object,
+    an_owner_takes_nothing_that_is_anothers,
+    an_owner_of_large_records_can_be_deleted,
 );
 
 async fn is_all_gone(site: &Site) -> bool {
@@ -73,6 +75,40 @@ async fn an_owner_is_one_life_of_an_object(on: On) {
         let refused = world.lrps.desire_lrp(&process("web", 1).owned_by(owner)).await.unwrap_err();
         assert!(refused.to_string().contains("owned_by"), "{refused}");
     }
+}
+
+async fn an_owner_takes_nothing_that_is_anothers(on: On) {
+    let world = World::new(on).await;
+    let (tasks, ports) = (world.store.api::<Task>("default"), world.store.ports());
+    let theirs = world.lrps.desire_lrp(&process("a", 0)).await.unwrap().record;
+    ports.allocate("ash", "default", "b", "them", 1, false).await.unwrap();
+    for name in ["a", "b"] {
+        assert_eq!(code(world.store.transact(move |tx| launch(tx, name)).await), ErrorCode::Conflict);
+    }
+
+    world.store.transact(|tx| launch(tx, "c")).await.unwrap();
+    let adopted = process("a", 0).owned_by(&tasks.get("c").await.unwrap());
+    world.lrps.desire_lrp_if(&adopted, Precondition::Tag(theirs.tag.unwrap())).await.unwrap();
+    ports.allocate("ash", "default", "c", "them", 1, false).await.unwrap();
+    tasks.delete("c").await.unwrap();
+    assert_eq!(world.site.keys("desired/").await, [""; 0]);
+    let held = ports.list_holdings(&Query::all()).await.unwrap().items;
+    assert_eq!(
+        Vec::from_iter(held.iter().map(|held| (&*held.ref_id, held.owned_by.is_some()))),
+        [("b", false), ("c", false)]
+    );
+}
+
+async fn an_owner_of_large_records_can_be_deleted(on: On) {
+    let world = World::at(Site::new(on), Store::builder().converge(true)).await;
+    let tasks: Api<Task> = world.store.api("default");
+    let owner = tasks.create(&task("owner", "")).await.unwrap();
+    for name in ["a", "b", "c", "d"] {
+        tasks.create(&task(name, &"x".repeat(450_000)).with_finalizer("archive").owned_by(&owner)).await.unwrap();
+    }
+    tasks.delete("owner").await.unwrap();
+    let all = async || tasks.list(&Query::all()).await.unwrap().items;
+    until("each is marked", async || all().await.iter().all(|task| task.metadata.deletion_time.is_some())).await;
 }
 
 #[tokio::test]

@@ -26,11 +26,10 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
     let permit = core.admit_renewal()?;
     let lease = match ttl.filter(|_| !core.is_dry_run()) {
         Some(ttl) => {
-            let stored = core
-                .current()
-                .await?
-                .entry(&key)
-                .and_then(|entry| Some((entry.record_as::<R>()?.clone(), entry.lease)));
+            let snapshot = core.current().await?;
+            core.must_lead_in(&snapshot)?;
+            let stored = snapshot.entry(&key).and_then(|entry| Some((entry.record_as::<R>()?.clone(), entry.lease)));
+            drop(snapshot);
             // A caller who is refused must not keep the lease alive.
             stored.iter().try_for_each(|(stored, _)| may_replace(stored, &record))?;
             let held = stored.and_then(|(stored, lease)| lease.filter(|_| same_ttl(&stored)));

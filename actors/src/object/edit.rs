@@ -124,7 +124,10 @@ async fn prepare(
 
 pub(super) async fn run(core: &Core, permit: &Permit, key: &ObjectKey, edit: Edit) -> Result<Applied<Arc<Object>>> {
     let (stored_key, scripting) = (key.stored(), &core.controller::<ObjectFamily>().scripting);
-    let turn = core.within_deadline(async { Ok(scripting.turn(&stored_key).await) }).await?;
+    let turn = match core.is_dry_run() {
+        true => None,
+        false => Some(core.within_deadline(async { Ok(scripting.turn(&stored_key).await) }).await?),
+    };
     // The leader's next pass over processes settles what its own refreshes change.
     let is_leaders_own = matches!(edit, Edit::Refresh) && core.term().is_some();
     for _ in 0..ATTEMPTS_MAX {

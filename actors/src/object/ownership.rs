@@ -7,6 +7,7 @@ use trimtab_engine::controller::{Next, Spec, Triggers};
 use trimtab_engine::election::Duty;
 use trimtab_engine::reconcile::{Depth, Reconciler};
 use trimtab_engine::{Blueprint, Snapshot, Tx};
+use trimtab_schemas::check::json_bytes;
 use trimtab_schemas::stored::{Collection, Key, Record, Stored};
 use trimtab_schemas::{Change, Object, Owner, Precondition, Result, Timing};
 
@@ -17,6 +18,8 @@ use crate::{owners, ports};
 const OWNABLE: [Collection; 3] = [Collection::Desired, Collection::Holding, Collection::Object];
 /// The most keys that deleting one owned record touches.
 const KEYS_PER_DEPENDENT_MAX: usize = 4;
+/// Marking an object that has finalizers rewrites it, and etcd limits a transaction to 1.5 MiB.
+const MARKED_BYTES_MAX: usize = 128 * 1024;
 
 fn owner_at<'s>(snapshot: &'s Snapshot, key: &Key) -> Option<&'s Owner> {
     snapshot.entry(key)?.record().owned_by()
@@ -42,7 +45,7 @@ fn collect(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
     match key {
         _ if owners::is_alive(tx, &owner)? => {}
         Key::Desired(guid) => drop(desired::remove(tx, guid, &Expected::Meets(Precondition::None), true)?),
-        Key::Holding(..) => ports::rules::free(tx, key.clone()),
+        Key::Holding(..) => ports::rules::release_for_owner(tx, key)?,
         _ => drop(rules::delete(tx, key, Precondition::None)?),
     }
     Ok(())
@@ -51,7 +54,7 @@ fn collect(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
 /// Follows up the objects that a transaction has removed or replaced, while it has room: deletes what they owned,
 /// and gives the counts that they kept back to the user. What fails here is left to the controllers.
 pub(crate) fn cascade(tx: &mut Tx<'_>) {
-    let (snapshot, mut done) = (tx.unguarded(), Vec::new());
+    let (snapshot, mut done, mut marked_bytes) = (tx.unguarded(), Vec::new(), 0);
     let is_gone = |tx: &Tx<'_>, key: &Key| {
         let uid = |record: &Record| Some(Object::from_record(record)?.tag?.epoch);
         let written = tx.decision().writes.iter().find(|(written, _)| written == key).and_then(|(_, put)| put.as_ref());
@@ -62,7 +65,9 @@ pub(crate) fn cascade(tx: &mut Tx<'_>) {
         let mut objects = tx.decision().writes.iter().map(|(key, _)| key).filter(|key| matches!(key, Key::Object(..)));
         let Some(key) = objects.find(|key| !done.contains(*key) && is_gone(tx, key)).cloned() else { return };
         for dependent in dependents(snapshot, &key) {
-            if !has_room(tx) {
+            let object = snapshot.get::<Object>(&dependent).ok().flatten();
+            marked_bytes += object.filter(|object| !object.finalizers.is_empty()).map_or(0, json_bytes);
+            if !has_room(tx) || marked_bytes > MARKED_BYTES_MAX {
                 return;
             }
             drop(tx.or_undo(|tx| collect(tx, &dependent)));

@@ -80,7 +80,7 @@ pub(super) fn must_not_be_deleted(stored: &Object) -> Result<()> {
 pub(crate) fn write(tx: &mut Tx<'_>, mut new: Object, precondition: Precondition) -> Result<Applied<Arc<Object>>> {
     let (key, has_seen) = (new.key.stored(), matches!(precondition, Precondition::Tag(_)));
     let old = precondition.admit(tx.get::<Object>(&key), format_args!("the object {}", new.key))?;
-    let owner = old.as_ref().and_then(|old| old.owned_by.as_deref()).filter(|_| !has_seen || new.owned_by.is_some());
+    let owner = old.as_ref().map(|old| old.owned_by.as_deref().filter(|_| !has_seen || new.owned_by.is_some()));
     new.owned_by = owners::after_write(tx, owner, new.owned_by.as_deref(), precondition, || called(&new.key))?;
     let Some(old) = old else { return Ok(save(tx, None, new)) };
 

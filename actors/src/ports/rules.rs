@@ -95,6 +95,9 @@ pub(crate) struct Holder {
     pub(crate) id: String,
 }
 
+/// The holder's id under which an object holds the ports that it owns.
+pub(crate) const OWNERS_HOLDER: &str = "owner";
+
 impl Holder {
     pub(crate) fn new(cell_id: &str, range: &str, ref_id: &str, id: &str) -> Result<Self> {
         let mut checks = Checks::default();
@@ -133,9 +136,9 @@ pub(crate) fn grant(tx: &mut Tx<'_>, holder: &Holder, wish: &Wish, owned_by: Opt
         }
     };
     let (ports, owner) = (holding.ports.clone(), holding.owned_by.take());
-    holding.owned_by = owners::after_write(tx, owner.as_deref(), owned_by, Precondition::None, || {
-        format!("the holding {}", holder.owner)
-    })?;
+    let stored = (!holding.holders.is_empty()).then_some(owner.as_deref());
+    holding.owned_by =
+        owners::after_write(tx, stored, owned_by, Precondition::None, || format!("the holding {}", holder.owner))?;
     if holding.holders.insert(holder.id.clone()) || holding.owned_by != owner {
         if holding.holders.len() > HOLDERS_MAX {
             let cause = format!("would be one more than the {HOLDERS_MAX} holders that an owner may have");
@@ -154,6 +157,7 @@ pub(crate) fn release(tx: &mut Tx<'_>, holder: &Holder) -> Result<()> {
         Ok(Some(holding)) if holding.holders.len() > 1 => {
             let mut holding = (*holding).clone();
             holding.holders.remove(&holder.id);
+            holding.owned_by.take_if(|_| holder.id == OWNERS_HOLDER);
             tx.put(holder.key(), holding);
         }
         _ => tx.delete(holder.key()),
@@ -161,9 +165,10 @@ pub(crate) fn release(tx: &mut Tx<'_>, holder: &Holder) -> Result<()> {
     Ok(())
 }
 
-/// Frees a holding's ports, whoever holds them.
-pub(crate) fn free(tx: &mut Tx<'_>, holding: Key) {
-    tx.delete(holding);
+/// Releases ports for the object that owned them. Others who hold them too keep them.
+pub(crate) fn release_for_owner(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
+    let Some(holding) = tx.get::<PortHolding>(key)? else { return Ok(()) };
+    release(tx, &Holder::new(&holding.cell_id, &holding.range, &holding.ref_id, OWNERS_HOLDER)?)
 }
 
 pub(super) fn pool(tx: &mut Tx<'_>, cell: &Id, range: &str) -> Result<PortPool> {

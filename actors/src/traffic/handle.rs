@@ -97,7 +97,9 @@ impl Traffic {
             let router = self.core.router(key)?;
             let is_at_fault = |code: ErrorCode| code.is_bad_input() || code.is_conflict() || code.is_missing();
             // A router that cannot be reached is no reason to refuse: the rollout waits for it.
+            // Nor can it know what a dry run's earlier documents would have changed.
             if !rollout.is_manual()
+                && !self.core.is_dry_run()
                 && let Err(error) = self.core.ask_router(router.verify_weight(rollout, 1, &[])).await
                 && is_at_fault(error.code())
             {

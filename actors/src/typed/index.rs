@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use trimtab_engine::{Index, Snapshot};
+use trimtab_engine::{Index, Snapshot, panics};
 use trimtab_schemas::check::quoted;
 use trimtab_schemas::stored::{Decoded, Id, Key, Stored};
-use trimtab_schemas::{Error, Object, Result, type_id};
+use trimtab_schemas::{Error, ErrorCode, Object, Result, type_id};
 
 use super::{Kind, Resource, timed};
 
@@ -22,6 +22,8 @@ pub struct KindIndex {
     by_value: OrdSet<(Id, Key)>,
     /// What each object is filed under, since the function may not give the same answer again.
     by_key: OrdMap<Key, Arc<[Id]>>,
+    /// The objects for which the function has panicked. Any value's list might lack them.
+    unfiled: OrdMap<Key, Error>,
 }
 
 fn full_name<K: Kind>(name: &str) -> Id {
@@ -39,7 +41,14 @@ impl KindIndex {
             values.map(|value| Id::from(value.into())).collect()
         };
         let (name, type_id) = (full_name::<K>(name), type_id(K::API_VERSION, K::KIND).into());
-        Self { name, type_id, extract: Arc::new(extract), by_value: OrdSet::new(), by_key: OrdMap::new() }
+        Self {
+            name,
+            type_id,
+            extract: Arc::new(extract),
+            by_value: OrdSet::new(),
+            by_key: OrdMap::new(),
+            unfiled: OrdMap::new(),
+        }
     }
 
     /// No two of a store's indexes may have the same.
@@ -67,9 +76,20 @@ impl Index for KindIndex {
         matches!(key, Key::Object(type_id, _) if *type_id == self.type_id)
     }
 
+    fn fault(&self) -> Option<&Error> {
+        self.unfiled.get_min().map(|(_, fault)| fault)
+    }
+
     fn update(&mut self, key: &Key, _: Option<&Decoded>, after: Option<&Decoded>) {
         let object = after.and_then(|value| Object::from_record(&value.record));
-        let new = timed(format_args!("the index {}", self.name), || object.map(&*self.extract)).unwrap_or_default();
+        let extract = || panics::catch(|| object.map(&*self.extract).unwrap_or_default());
+        self.unfiled.remove(key);
+        let new = timed(format_args!("the index {}", self.name), extract).unwrap_or_else(|panic| {
+            let detail = format!("the index {} is switched off until {key} is changed or deleted: {panic}", self.name);
+            tracing::error!("{detail}");
+            self.unfiled.insert(key.clone(), Error::new(ErrorCode::Internal, detail));
+            Vec::new()
+        });
         if self.by_key.get(key).map_or(&[][..], |old| old) == new {
             return;
         }

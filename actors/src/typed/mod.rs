@@ -3,6 +3,7 @@
 //! They are stored as objects, so every release lists, watches, applies and backs them up without knowing the types.
 
 mod index;
+mod merge;
 mod resource;
 mod transaction;
 mod view;

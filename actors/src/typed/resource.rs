@@ -9,16 +9,19 @@ use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use serde_json::{Map, Value};
 use trimtab_schemas::check::{Validate, cut};
-use trimtab_schemas::stored::carry_unknown_fields;
 use trimtab_schemas::{
     DEFAULT_NAMESPACE, Error, Labels, Object, ObjectKey, ObjectWrite, Owner, Precondition, Result, Tag, Timestamp,
 };
+
+use super::merge::merge;
 
 /// The fields that every document has, beside its kind's own.
 const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// A type of your own that the store keeps. It holds a document's fields other than `apiVersion`, `kind` and
 /// `metadata`, such as `spec` and `status`.
+///
+/// Equal values must give equal JSON, or every write counts as a change. So use a `BTreeSet`, and not a `HashSet`.
 pub trait Kind: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// A group and a version, such as `ci.example/v1`.
     const API_VERSION: &'static str;
@@ -221,20 +224,19 @@ impl<K: Kind> Resource<K> {
         let unreadable =
             |cause: String| Error::invalid(K::KIND, format!("would not be readable once it is JSON: {cause}"));
         let fields = decode(&plain).map_err(unreadable)?;
-        let document = self.with_unknown_fields(&plain, namespace).unwrap_or(plain);
+        let document = self.over_source(&plain, namespace).unwrap_or(plain);
         Ok((ObjectWrite { document, owned_by: owned_by.clone(), finalizers: finalizers.clone() }, fields))
     }
 
-    /// `plain` with the fields of the source that `K` does not know, if there are any.
-    fn with_unknown_fields(&self, plain: &Value, namespace: &str) -> Option<Value> {
+    /// The source with the caller's changes, unless that is `plain` itself.
+    fn over_source(&self, plain: &Value, namespace: &str) -> Option<Value> {
         let source = self.source.as_ref()?;
         let old = Self::read(source.clone()).ok()?;
         let known = encode(&old.fields, &old.metadata, &old.metadata.namespace)
             .ok()
             .filter(|known| *known != source.document)?;
-        let mut whole = plain.clone();
-        carry_unknown_fields(&source.document, &known, &mut whole);
-        // A field that `K` reads under an alias seems unknown, and carrying it would change the value.
+        let whole = merge(&source.document, &known, plain);
+        // A field that `K` reads under an alias seems unknown, and keeping it beside a new value would change that.
         (encode(&decode::<K>(&whole).ok()?, &self.metadata, namespace).ok()? == *plain).then_some(whole)
     }
 }

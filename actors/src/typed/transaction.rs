@@ -10,11 +10,8 @@ use trimtab_schemas::{Applied, DEFAULT_NAMESPACE, DesiredLrp, Error, Object, Own
 use super::{Kind, Resource, View, key_of, timed};
 use crate::lrp::rules::desired::{self, Expected};
 use crate::object::{self, rules};
-use crate::ports::rules::Holder;
+use crate::ports::rules::{Holder, OWNERS_HOLDER};
 use crate::ports::{self, Wish};
-
-/// The one holder of ports that are allocated in a transaction.
-const HOLDER: &str = "owner";
 
 /// Reads and writes that happen at one revision, or not at all.
 ///
@@ -123,21 +120,23 @@ impl<'a> Transaction<'_, 'a> {
         count: usize,
         owner: impl Into<Owner>,
     ) -> Result<Vec<u16>> {
-        let (holder, wish) = (Holder::new(cell_id, range, ref_id, HOLDER)?, Wish::Any { count, contiguous: false });
-        wish.check(ref_id, HOLDER)?;
+        let (holder, wish) =
+            (Holder::new(cell_id, range, ref_id, OWNERS_HOLDER)?, Wish::Any { count, contiguous: false });
+        wish.check(ref_id, OWNERS_HOLDER)?;
         self.call(|tx| ports::rules::grant(tx, &holder, &wish, Some(&owner.into())))
     }
 
     /// Frees ports that a transaction allocated. They can be taken again by the next transaction.
     pub fn release_ports(&mut self, cell_id: &str, range: &str, ref_id: &str) -> Result<()> {
-        let holder = Holder::new(cell_id, range, ref_id, HOLDER)?;
+        let holder = Holder::new(cell_id, range, ref_id, OWNERS_HOLDER)?;
         self.call(|tx| ports::rules::release(tx, &holder))
     }
 }
 
 /// etcd limits a transaction's size. The local backend has the same limit, so that a program can move.
 fn must_fit(tx: &Tx<'_>) -> Result<()> {
-    if tx.decision().guards.len() <= tx.step_keys() {
+    // A controller's fence is not the user's to count.
+    if tx.decision().guards.iter().filter(|(key, _)| !matches!(key, Key::Controller(..))).count() <= tx.step_keys() {
         return Ok(());
     }
     Err(Error::invalid("transaction", format!("reads and writes more than {} keys; split it", tx.step_keys())))

@@ -102,7 +102,7 @@ impl<C: Controller> StreamHandler<Signal<C::Key>> for ControllerActor<C> {
         let now = Instant::now();
         match (signal, &mut self.leading) {
             (Signal::Elected(term), leading) => {
-                tracing::debug!(controller = self.spec.name, "leading");
+                self.spec.speaks_for_duty.then(|| tracing::info!("leading {}", self.spec.duty.name()));
                 self.board.term.lock().clone_from(&term);
                 let core = term.map_or_else(|| self.core.clone(), |term| self.core.fenced_by(term));
                 *leading = Some(Leading { core, queue: Queue::new(), next_resync: None, resync_failure: None });
@@ -114,7 +114,10 @@ impl<C: Controller> StreamHandler<Signal<C::Key>> for ControllerActor<C> {
                     self.recover(&panic);
                 }
             }
-            (Signal::Subscribed, Some(leading)) => leading.next_resync = Some(now),
+            (Signal::Subscribed, Some(leading)) => {
+                self.controller.missed_changes();
+                leading.next_resync = Some(now);
+            }
             (Signal::Changed(triggers), Some(leading)) => {
                 triggers.0.into_iter().for_each(|(key, next)| leading.queue.add(key, next, now));
             }
@@ -135,7 +138,9 @@ impl<C: Controller> ControllerActor<C> {
     }
 
     fn step_down(&mut self, context: &mut Context<Self>) {
-        tracing::debug!(controller = self.spec.name, "no longer leading");
+        if self.spec.speaks_for_duty && self.leading.is_some() {
+            tracing::info!("no longer leading {}", self.spec.duty.name());
+        }
         (self.leading, *self.board.term.lock()) = (None, None);
         for (_, pass) in self.passes.extract_if(.., |_, pass| pass.callers.is_empty()) {
             context.cancel_future(pass.handle);
@@ -146,6 +151,7 @@ impl<C: Controller> ControllerActor<C> {
     fn recover(&mut self, panic: &Error) {
         self.core.health.note_panic(&format!("the controller {}", self.spec.name), panic);
         if let Some(leading) = &mut self.leading {
+            self.controller.missed_changes();
             leading.resync_by(Instant::now() + PAUSE_AFTER_PANIC);
         }
     }
@@ -218,8 +224,11 @@ impl<C: Controller> ControllerActor<C> {
             None => self.core.spawn(running),
         });
         let handle = context.spawn(task.into_actor(self).map(move |ended, actor, context| {
-            let gone = |_| Err(Error::unavailable("the runtime that the store was opened on has ended"));
-            actor.finish(number, ended.unwrap_or_else(gone));
+            // This process still holds the election, so nobody else would do the work.
+            if ended.is_err() && actor.spec.runtime.take().is_some() {
+                tracing::warn!(controller = actor.spec.name, "its runtime has ended, so it runs on the store's thread");
+            }
+            actor.finish(number, ended.unwrap_or_else(|_| Err(Error::unavailable("its runtime has ended"))));
             actor.proceed(context);
         }));
         self.passes.insert(number, Pass { work, callers, handle });

@@ -34,6 +34,9 @@ pub trait Controller: Send + Sync + Sized + 'static {
 
     /// A term begins.
     fn elected(&self) {}
+
+    /// Changes may have been missed, so the next resync is more than a precaution.
+    fn missed_changes(&self) {}
 }
 
 /// How a controller is run.
@@ -47,6 +50,8 @@ pub struct Spec {
     /// None if one pass at a time takes every key that is due.
     workers: Option<Workers>,
     runtime: Option<tokio::runtime::Handle>,
+    /// Of a duty's controllers, this is the one that logs when a term begins and ends.
+    speaks_for_duty: bool,
 }
 
 /// How many passes, of one key each, may run at once.
@@ -60,7 +65,15 @@ pub struct Workers {
 impl Spec {
     /// It starts each term with a resync, and makes another `resync_interval` after the end of each.
     pub fn new(name: impl Into<String>, duty: Duty, resync_interval: Duration) -> Self {
-        Self { name: name.into(), duty, resync_interval, triggers: None, workers: None, runtime: None }
+        Self {
+            name: name.into(),
+            duty,
+            resync_interval,
+            triggers: None,
+            workers: None,
+            runtime: None,
+            speaks_for_duty: false,
+        }
     }
 
     /// Has it hear of these kinds of event; of every kind, if there are none.

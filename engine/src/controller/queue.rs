@@ -20,7 +20,7 @@ const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The pause before what failed with `error` is tried again.
 pub(super) fn pause_after(error: &Error, backoff: &mut Backoff) -> Duration {
-    let is_outage = matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::NoSpace);
+    let is_outage = matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Overloaded);
     if is_outage { backoff.step().min(OUTAGE_PAUSE_MAX) } else { backoff.step() }
 }
 

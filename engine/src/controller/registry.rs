@@ -13,7 +13,7 @@ use trimtab_schemas::{ControllerStatus, Result};
 
 use super::actor::{ControllerActor, Request};
 use super::signals::{self, Signal};
-use super::{Controller, Spec};
+use super::{Controller, Spec, Work};
 use crate::commit::command::Command;
 use crate::commit::pipeline::Pipeline;
 use crate::core::Core;
@@ -45,7 +45,7 @@ type Start = Box<dyn FnOnce(&Core, &Rc<Pipeline>, Option<Candidacy>)>;
 /// Makes an actor's mailbox, on the store's thread.
 pub(crate) type Registration = Box<dyn FnOnce() -> (Listed, Start) + Send>;
 
-pub(crate) fn register<C: Controller>(controller: Arc<C>, spec: Spec) -> Registration {
+pub(crate) fn register<C: Controller>(controller: Arc<C>, mut spec: Spec) -> Registration {
     Box::new(move || {
         let (mut context, mut status) = (Context::<ControllerActor<C>>::new(), ControllerStatus::default());
         (status.name, status.duty) = (spec.name.clone(), spec.duty.name());
@@ -53,6 +53,8 @@ pub(crate) fn register<C: Controller>(controller: Arc<C>, spec: Spec) -> Registr
         let typed = Box::new(Typed { controller: controller.clone(), address: context.address() });
         let listed = Listed { type_id: TypeId::of::<C>(), typed, duty: spec.duty.clone(), board: board.clone() };
         let start = move |core: &Core, pipeline: &Rc<Pipeline>, candidacy: Option<Candidacy>| {
+            let first = core.actors.0.iter().find(|other| other.duty == spec.duty);
+            spec.speaks_for_duty = candidacy.is_some() && first.is_some_and(|first| Arc::ptr_eq(&first.board, &board));
             if candidacy.is_some() || spec.duty == Duty::Always {
                 core.metrics.note_failures(&spec.name, 0);
                 let signals = signals::of(core.clone(), controller.clone(), spec.clone(), candidacy);
@@ -133,6 +135,10 @@ impl Core {
     /// Has a controller make a pass over everything, whether or not this process leads.
     pub async fn request<C: Controller>(&self, is_dry_run: bool) -> Result<C::Report> {
         let _permit = (!is_dry_run).then(|| self.admit()).transpose()?;
+        // The actor's passes are shared between callers, so it could not fence one for this caller alone.
+        if self.term().is_some() && !is_dry_run {
+            return Ok(Box::pin(self.controller::<C>().run(self, Work::Requested)).await?.report);
+        }
         let (reply, answer) = oneshot::channel();
         self.actors.typed::<C>().address.do_send(Request::<C> { is_dry_run, reply });
         answer.await.unwrap_or_else(|_| Err(self.dropped().with_unknown_outcome(!is_dry_run)))

@@ -163,7 +163,10 @@ impl Campaign {
             tx.write(ours.clone(), Some((record.clone(), Lifetime::Lease(lease))));
             Ok(())
         };
-        let done = core.submit::<Collector, ()>(core.admit()?, enter).await?;
+        let done = {
+            let _alone = core.entering_election.lock().await;
+            core.submit::<Collector, ()>(core.admit()?, enter).await?
+        };
         core.after(&done).await?;
         let term = Term { key, revision: done.revision };
         self.term.send_replace(Some(term.clone()));

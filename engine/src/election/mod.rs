@@ -1,7 +1,9 @@
 //! Leader election. Each candidate writes a key under a lease, and of those who can do a duty the oldest leads it.
 //!
 //! A leader that is paused cannot know that it was replaced, so leading proves nothing by itself. No older key can
-//! appear, so a leader is replaced only once its key has gone, and each of its writes is guarded by that key.
+//! appear, so a leader is replaced only once its key has gone, and each of its writes is guarded by that key. The one
+//! exception is a duty that a candidate of the first release takes by becoming the oldest of all, where both may write
+//! for a moment; their guards keep that safe.
 
 mod campaign;
 mod duty;
@@ -55,6 +57,9 @@ impl Core {
         name: &str,
         mut work: impl FnMut(Core) -> F,
     ) -> Result<T> {
+        if self.term().is_some() {
+            return Err(Error::invalid("store", "is fenced by an election already, and cannot stand in another"));
+        }
         let duty = Duty::Users(checked_dotted_id("name", name)?.into());
         let (mut candidacy, campaign) = Candidacy::start(self, Ballot::Users(name.into()));
         let result = loop {

@@ -25,6 +25,5 @@ pub use records::{
 pub use slot::Slot;
 pub(crate) use soundness::Sound;
 pub use units::{MemberRecord, Staged, Staging, UnitRecord};
-pub use unknown_fields::carry as carry_unknown_fields;
 
 pub use crate::kinds::{Collection, Key, Record};

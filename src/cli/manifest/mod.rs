@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tree::{Content, Node};
-use trimtab::FieldError;
+use trimtab::{Error, FieldError};
 use trimtab_schemas::Manifest;
 
 use super::failure::{Exit, Failure, Outcome};
@@ -22,7 +22,7 @@ pub(super) struct Document {
     pub(super) record: Manifest,
     /// Its file and line.
     pub(super) place: String,
-    /// What the store would accept and a cell would refuse, each with its file and line.
+    /// What the store would accept although it will not work, each with its file and line.
     pub(super) warnings: Vec<String>,
 }
 
@@ -70,7 +70,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
                         ));
                     }
                     let warning = |bad: &FieldError| Fault::at(node.line_of(&bad.field), bad).in_file(&file);
-                    let warnings = refused_by_a_cell(&record).iter().take(FAULTS_SHOWN_MAX).map(warning).collect();
+                    let warnings = doubts(&record).iter().take(FAULTS_SHOWN_MAX).map(warning).collect();
                     documents.push(Document { record, place, warnings });
                 }
                 Err(error) => faults.extend(error.fields().iter().map(|bad| Fault::at(node.line_of(&bad.field), bad))),
@@ -86,9 +86,17 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
     if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
 }
 
-/// What `trimtab cell` would refuse. The store accepts it, since another agent may not.
-fn refused_by_a_cell(record: &Manifest) -> Vec<FieldError> {
-    if let Manifest::DesiredLrp(lrp) = record { trimtab::cell::command::faults(&lrp.actions) } else { Vec::new() }
+/// What the store accepts, although it is unlikely to do what the writer meant.
+fn doubts(record: &Manifest) -> Vec<FieldError> {
+    match record {
+        // Another agent may be able to run what `trimtab cell` cannot.
+        Manifest::DesiredLrp(lrp) => trimtab::cell::command::faults(&lrp.actions),
+        Manifest::Object(object) if object.document["metadata"]["finalizers"].get(0).is_some() => {
+            let cause = "is stored as text, and holds no deletion back; a controller adds its own finalizers";
+            Error::invalid("metadata.finalizers", cause).fields().to_vec()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// A process gets its arguments and variables as text, so `1.10` there must not become `1.1`.

@@ -55,7 +55,7 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
         Expected::Meets(precondition) => *precondition,
         Expected::Equal(_) => Precondition::Tag(Tag::default()),
     };
-    let owner = old.as_ref().and_then(|old| old.owned_by.as_deref());
+    let owner = old.as_ref().map(|old| old.owned_by.as_deref());
     new.owned_by = owners::after_write(tx, owner, lrp.owned_by.as_deref(), seen, || format!("the process {guid}"))?;
     // An unreadable record may have wanted any index.
     let wanted_before =
