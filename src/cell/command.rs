@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{FieldError, Instance, PortMapping};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_schemas::check::{Checks, Validate, cut, quoted};
 use trimtab_schemas::input::{self, Input};
+
+use crate::{FieldError, Instance, PortMapping};
 
 /// All that an instance gets of the cell's own environment, which may hold its credentials.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR"];

@@ -8,7 +8,6 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{ActualLrp, ActualState, EndCause, Ending, Epoch, ErrorCode, Instance};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -21,7 +20,7 @@ use super::strays::Strays;
 use super::timer::awake_for;
 use super::view::Orders;
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, command, logs, machine, probe};
-use crate::Connection;
+use crate::{ActualLrp, ActualState, Connection, EndCause, Ending, Epoch, ErrorCode, Instance};
 
 pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it, or another agent with that id started it";
 const STOP_GRACE_MS_DEFAULT: u64 = 10_000;

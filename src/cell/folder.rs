@@ -8,13 +8,13 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
-use crate::Instance;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::launch::{LAUNCH, Launch};
 use super::machine;
 use super::mark::Tag;
+use crate::Instance;
 
 const ID: &str = "id.json";
 const SEED: &str = "seed.json";

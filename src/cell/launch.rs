@@ -1,10 +1,8 @@
 //! All that is needed to start an instance and to look after it with no daemon in reach, and the files beside it.
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
+use std::{fs, io};
 
-use crate::{Epoch, HealthCheck, Instance, PortMapping, Readiness, SdkCall};
 use serde::{Deserialize, Serialize};
 
 use super::command::Command;
@@ -12,6 +10,7 @@ use super::folder::{make_private, read, write};
 use super::machine;
 use super::mark::Mark;
 use super::stage::{Stage, Status};
+use crate::{Epoch, HealthCheck, Instance, PortMapping, Readiness, SdkCall};
 
 pub(super) const LAUNCH: &str = "launch.json";
 const STARTED: &str = "started.json";

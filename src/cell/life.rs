@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::{
-    EndCause, Ending, Epoch, ErrorCode, GameServer, InstancePhase, InstanceReport, Readiness, ReportReceipt, RunReport,
-    Tag,
-};
-
 use super::custody::{NO_TRACE, stopped};
 use super::launch::Launch;
 use super::stage::{Directive, Stage, Status};
 use super::view::Orders;
+use crate::{
+    EndCause, Ending, Epoch, ErrorCode, GameServer, InstancePhase, InstanceReport, Readiness, ReportReceipt, RunReport,
+    Tag,
+};
 
 /// What the store and the shim last said, and what has been done about it.
 #[derive(Default)]

@@ -44,7 +44,6 @@ mod timer;
 mod view;
 
 use std::io;
-
 use std::sync::Arc;
 use std::time::Duration;
 

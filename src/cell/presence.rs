@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{CellRegistration, ErrorCode};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cell, PAUSE_MAX};
-use crate::Connection;
+use crate::{CellRegistration, Connection, ErrorCode};
 
 const TTL_DEFAULT: Duration = Duration::from_secs(15);
 /// How long a returning cell holds its heartbeat back for undelivered calls. A daemon waits 3 seconds for its cells.

@@ -4,7 +4,6 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::time::Duration;
 
-use crate::{PortMapping, Readiness};
 use http_body_util::Empty;
 use hyper::Request;
 use hyper::body::Bytes;
@@ -17,6 +16,7 @@ use trimtab_schemas::check::root_cause;
 use url::{Position, Url};
 
 use super::machine::is_shortage;
+use crate::{PortMapping, Readiness};
 
 const TRY_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_FIRST: Duration = Duration::from_millis(5);

@@ -4,7 +4,6 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{ActualLrp, EndCause, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use tokio::sync::watch;
@@ -17,7 +16,7 @@ use super::mark::Tag;
 use super::presence::Undelivered;
 use super::view::Orders;
 use super::{Cell, FAREWELL_TIMEOUT, PAUSE_MAX, RETRIES, is_transient, probe};
-use crate::Connection;
+use crate::{ActualLrp, Connection, EndCause, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
 
 /// Most instances are ready sooner, and so cost the store one write and not two.
 const SLOW_START: Duration = Duration::from_secs(1);

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use crate::StreamExt;
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
 use tokio::sync::watch;
@@ -17,7 +16,7 @@ use super::launch::Launch;
 use super::mark::{Names, Tag};
 use super::view::{Orders, View};
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, orphans, runner};
-use crate::Connection;
+use crate::{Connection, StreamExt};
 
 pub(super) struct Seats {
     cell: Arc<Cell>,

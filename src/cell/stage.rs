@@ -11,8 +11,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Ending, GameServer, SdkCall};
 use serde::{Deserialize, Serialize};
+
+use crate::{Ending, GameServer, SdkCall};
 
 /// How long a condemned instance waits for the store to hear of that, before it is signalled anyway.
 pub(super) const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -99,9 +100,8 @@ pub(super) struct Directive {
 
 #[cfg(test)]
 mod tests {
-    use crate::EndCause;
-
     use super::*;
+    use crate::EndCause;
 
     #[test]
     fn a_life_only_moves_forward_and_keeps_its_first_cause() {

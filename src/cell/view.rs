@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
-
 use super::mark::Tag;
+use crate::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
 
 /// What the store says of one instance.
 #[derive(Clone, Default)]

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use tokio::sync::watch;
-use trimtab::{Client, Error, Result};
+use trimtab::server::{Tokens, tls};
+use trimtab::{Client, Error, Result, crypto};
 
 use super::text;
-use trimtab::crypto;
-use trimtab::server::{Tokens, tls};
 
 #[derive(Args)]
 #[command(next_help_heading = "Access options")]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::SignalKind;
+use trimtab::cell::{self, Shims, machine};
 use trimtab::{CellRegistration, Client, ErrorCode};
 use trimtab_schemas::check::Validate;
 
@@ -15,7 +16,6 @@ use super::failure::{Exit, Failure, Outcome};
 use super::logging::Logging;
 use super::output::print;
 use super::serve::{self, Serve, stop_signal};
-use trimtab::cell::{self, Shims, machine};
 
 pub(super) const CELLS_DIR: &str = "trimtab-cells";
 

@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use trimtab::{Error, Etcd, Result};
+use trimtab::server::tls;
+use trimtab::{Error, Etcd, Result, crypto};
 
 use super::access::read_text;
 use super::arguments::listed;
-use trimtab::crypto;
-use trimtab::server::tls;
 
 #[derive(Args)]
 pub(super) struct EtcdOptions {

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::Value;
 use trimtab::{InterpretRequest, Interpreter, InterpreterSet, LuaPool, Operation, StatusItem};
+use trimtab_schemas::Manifest;
 
 use super::arguments::Format;
 use super::failure::{Exit, Failure, Outcome};
-use super::manifest;
 use super::output::{joined, yaml};
-use super::{objects, tables};
-use trimtab_schemas::Manifest;
+use super::{manifest, objects, tables};
 
 #[derive(Args)]
 pub(super) struct Interpret {

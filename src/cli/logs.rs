@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use trimtab::cell::logs::{Entry, LINE_BYTES_MAX, older, owner_of};
 use trimtab_schemas::check::{checked_guid, cut};
 
 use super::arguments::namespaced;
@@ -15,7 +16,6 @@ use super::cell::CELLS_DIR;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{complain, joined, print};
 use super::storage::DATA_DIR;
-use trimtab::cell::logs::{Entry, LINE_BYTES_MAX, older, owner_of};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 

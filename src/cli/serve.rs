@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
-use trimtab::{Store, StoreBuilder, Timing, UnitConfig};
+use trimtab::{Store, StoreBuilder, Timing, UnitConfig, server};
 
 use super::access::Access;
 use super::arguments::{listed, parse_duration};
@@ -17,7 +17,6 @@ use super::failure::{Exit, Failure, Outcome};
 use super::logging::Logging;
 use super::output::print;
 use super::storage::Storage;
-use trimtab::server;
 
 #[derive(Args)]
 pub(super) struct Serve {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use crate::{Error, ErrorCode, Result};
 use actix_web::HttpResponse;
 use actix_web::body::{BodySize, MessageBody, SizedStream};
 use actix_web::web::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use crate::{Error, ErrorCode, Result};
 
 const VITAL_MAX: usize = 10_000;
 const STREAMS_MAX: usize = 10_000;

@@ -1,14 +1,15 @@
 //! The bodies and queries that are not records.
 
-use crate::{
-    Cursor, Destination, Epoch, Error, Evacuation, FieldError, HeaderRule, MirrorRule, PortMapping, Result,
-    WatchOptions,
-};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_schemas::check::{Checks, Validate};
 use trimtab_schemas::input::{self, Input};
+
+use crate::{
+    Cursor, Destination, Epoch, Error, Evacuation, FieldError, HeaderRule, MirrorRule, PortMapping, Result,
+    WatchOptions,
+};
 
 /// Declares inputs whose values the store itself validates.
 macro_rules! plain_inputs {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Result, Store};
 use actix_web::HttpRequest;
 use actix_web::http::header::HeaderName;
 use serde_json::{Map, Value};
@@ -12,6 +11,7 @@ use trimtab_schemas::input::{self, Input};
 
 use super::State;
 use super::tokens::Caller;
+use crate::{Error, Result, Store};
 
 /// Query parameters that are not text.
 const NUMBERS: [&str; 2] = ["limit", "index"];

@@ -1,11 +1,11 @@
 //! Who sent a request, and whether a new token file has shut them out since.
 
-use crate::{Error, ErrorCode, Result};
 use actix_web::HttpRequest;
 use actix_web::http::header::{AUTHORIZATION, HeaderValue};
 use tokio::sync::watch;
 
 use super::tokens::{Caller, Tokens};
+use crate::{Error, ErrorCode, Result};
 
 pub(super) fn caller_of(tokens: &Tokens, request: &HttpRequest) -> Result<Caller> {
     tokens.caller(request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes))

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use crate::Error;
 use actix_web::http::Method;
 use actix_web::web::Payload;
 use actix_web::{HttpRequest, HttpResponse};
@@ -18,6 +17,7 @@ use super::problem::Problem;
 use super::routes::Route;
 use super::tokens::{Caller, Role};
 use super::{State, bodies, intake};
+use crate::Error;
 
 const PATH_BYTES_LOGGED: usize = 512;
 

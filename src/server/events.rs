@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
 use actix_web::HttpResponse;
 use actix_web::http::Method;
 use actix_web::http::header::{CACHE_CONTROL, HeaderName};
@@ -22,6 +21,7 @@ use super::callers::revoked;
 use super::handlers::Reply;
 use super::problem::Problem;
 use super::tokens::Role;
+use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Events that are ready go out together, up to about this size.

@@ -5,10 +5,11 @@
 
 use std::net::IpAddr;
 
-use crate::{Error, ErrorCode, Result};
 use actix_web::HttpRequest;
 use actix_web::http::header::{HOST, ORIGIN};
 use trimtab_schemas::check::quoted;
+
+use crate::{Error, ErrorCode, Result};
 
 /// The hosts that this listener answers for.
 pub struct Guard {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::Error;
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
@@ -12,6 +11,7 @@ use futures_util::StreamExt;
 use super::admission::Charge;
 use super::call::header;
 use super::problem::Problem;
+use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

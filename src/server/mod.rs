@@ -36,7 +36,6 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Store;
 use actix_web::dev::ServerHandle;
 use actix_web::web::{self, Payload, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpServer, Resource};
@@ -48,6 +47,8 @@ use routes::Route;
 #[doc(hidden)]
 pub use tokens::Tokens;
 use tokio::sync::watch;
+
+use crate::Store;
 
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
 /// By then the store has answered every call, so this only has to cover writing the replies.

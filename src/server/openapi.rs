@@ -94,13 +94,13 @@ mod tests {
     use std::collections::BTreeMap;
     use std::path::Path;
 
+    use schemars::schema_for;
+
+    use super::*;
     use crate::{
         ActualLrp, Allocation, AllocationRequest, Cell, ConvergenceReport, DesiredLrp, Domain, Event, GameServer,
         Group, Interpreter, Member, Object, PortRange, Rollout, StopRequest, UnitStatus,
     };
-    use schemars::schema_for;
-
-    use super::*;
 
     /// `make schemas` sets the variable, to write the files instead.
     #[test]

@@ -1,6 +1,5 @@
 //! Errors as `application/problem+json` (RFC 9457).
 
-use crate::{Error, ErrorCode};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpRequest, HttpResponse};
@@ -9,6 +8,7 @@ use serde::Serialize;
 use trimtab_schemas::check::quoted;
 
 use super::routes::Route;
+use crate::{Error, ErrorCode};
 
 /// Why a request failed. Unless `outcome_unknown` is set, the write was not applied.
 #[derive(Serialize, JsonSchema)]

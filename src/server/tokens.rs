@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{Error, ErrorCode, Result};
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use subtle::ConstantTimeEq;
 use trimtab_schemas::check::is_id;
+
+use crate::{Error, ErrorCode, Result};
 
 const FIELD: &str = "token-file";
 

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
-use trimtab::Store;
-use trimtab::{ErrorCode, Timing};
+use trimtab::{ErrorCode, Store, Timing};
 use trimtab_engine::backend::local::LocalBackend;
 
 use crate::api::Api;

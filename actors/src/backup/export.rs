@@ -2,12 +2,11 @@
 
 use async_stream::try_stream;
 use futures_util::Stream;
+use trimtab_engine::{known_key, load};
 use trimtab_schemas::Result;
 use trimtab_schemas::backup::{Writer, is_backed_up};
 
 use crate::Families;
-use trimtab_engine::known_key;
-use trimtab_engine::load;
 
 const PIECE_BYTES: usize = 64 * 1024;
 

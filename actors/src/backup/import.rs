@@ -6,15 +6,14 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use trimtab_engine::Snapshot;
+use trimtab_engine::backend::{Batch, Range, Txn, Write};
 use trimtab_schemas::backup::{BackupId, ImportStep, StoredValue, leading};
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{ImportCheckpoint, Key, Record, Stored, decode, encode};
-use trimtab_schemas::{Error, ErrorCode, Result};
+use trimtab_schemas::{Error, ErrorCode, Result, Timing};
 
 use crate::Families;
-use trimtab_engine::Snapshot;
-use trimtab_engine::backend::{Batch, Range, Txn, Write};
-use trimtab_schemas::Timing;
 
 /// How long an imported key lasts.
 enum Life {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_engine::{Core, Tx, Watch, random_key};
 use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{Collection, Key};
@@ -13,9 +14,6 @@ use trimtab_schemas::{
 use super::ServerFamily;
 use super::rules::{allocation, calls, missing};
 use crate::listing::list;
-use trimtab_engine::Core;
-use trimtab_engine::Tx;
-use trimtab_engine::{Watch, random_key};
 
 /// Game servers, and the allocations that hold them.
 ///

@@ -1,11 +1,11 @@
 //! How the family's records appear in listings.
 
+use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Collection, Record, Stored};
 use trimtab_schemas::{Allocation, GameServer, Query, ServerState};
 
 use super::rules::allocation::as_seen;
 use crate::listing::{KeyedBy, Listed, passes};
-use trimtab_engine::Snapshot;
 
 impl Listed for GameServer {
     const COLLECTION: Collection = Collection::Server;

@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
+use trimtab_engine::{Core, Tx, Watch};
 use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{Cell, CellRegistration, Listing, Query, Result, Taint, WatchOptions};
 
-use super::LrpFamily;
-use super::leased;
 use super::rules::cell;
+use super::{LrpFamily, leased};
 use crate::listing::list;
-use trimtab_engine::Core;
-use trimtab_engine::Tx;
-use trimtab_engine::Watch;
 
 /// The machines that run instances.
 #[derive(Clone)]

@@ -1,16 +1,13 @@
 //! A write of a desired LRP, and the follow-up that settles its indices before the call returns.
 
 use futures_util::StreamExt;
+use trimtab_engine::{Core, Done, Permit, Snapshot, Tx, even_when_full};
 use trimtab_schemas::stored::{Id, Key, Slot, Tombstone};
 use trimtab_schemas::{ActualState, Applied, DesiredLrp, ErrorCode, Presence, Result};
 
 use super::LrpFamily;
 use super::rules::desired::{self, Expected};
 use crate::reads::Reads;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
-use trimtab_engine::{Core, even_when_full};
-use trimtab_engine::{Done, Permit};
 
 pub(super) async fn write(
     core: &Core,

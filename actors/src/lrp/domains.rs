@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
+use trimtab_engine::Core;
 use trimtab_schemas::check::{Validate, checked_dotted_id};
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{Domain, Listing, Query, Result};
 
-use super::LrpFamily;
-use super::leased;
+use super::{LrpFamily, leased};
 use crate::listing::list;
 use crate::lrp::Writes;
-use trimtab_engine::Core;
 
 /// Freshness. Convergence stops an unwanted instance only while its domain is fresh, so that losing the
 /// desired state cannot stop a fleet. Explicit calls, such as scaling down, do not need it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use trimtab_engine::{Core, Tx, Watch};
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
@@ -10,16 +11,11 @@ use trimtab_schemas::{
     Precondition, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
 };
 
-use super::LrpFamily;
-use super::desire;
-
 use super::rows::Representative;
 use super::rules::desired::{self, Expected};
 use super::rules::{actual, report, stop};
+use super::{LrpFamily, desire};
 use crate::listing::list;
-use trimtab_engine::Core;
-use trimtab_engine::Tx;
-use trimtab_engine::Watch;
 
 /// Long-running processes: what should run, what does, and what should stop.
 ///

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
+use trimtab_engine::backend::{Fault, LeaseId};
+use trimtab_engine::{Core, Lifetime, Tx};
 use trimtab_schemas::Result;
 use trimtab_schemas::stored::Key;
 
 use crate::lrp::{LrpFamily, Owned, Writes};
-use trimtab_engine::Core;
-use trimtab_engine::backend::{Fault, LeaseId};
-use trimtab_engine::{Lifetime, Tx};
 
 /// Puts `record` for `ttl` from now, or for ever without one, together with whatever `also` writes.
 ///

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use trimtab_engine::{Decision, Tx, World, panics};
 use trimtab_schemas::stored::{Collection, Id, Key, Slot};
 use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, Error, RuleCounts, SlotId, Timestamp};
 
@@ -13,8 +14,6 @@ use super::rules::fleet::{self, FleetPlan};
 use super::rules::{desired, ends};
 use crate::lrp::Writes;
 use crate::reads::Reads;
-use trimtab_engine::panics;
-use trimtab_engine::{Decision, Tx, World};
 
 /// What a pass looks at.
 #[derive(PartialEq, Eq)]

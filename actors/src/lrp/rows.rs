@@ -1,10 +1,10 @@
 //! How the family's records appear in listings.
 
+use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Record, Slot, Stored};
 use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, InstanceEnd, Query, StopRequest};
 
 use crate::listing::{KeyedBy, Listed, passes};
-use trimtab_engine::Snapshot;
 
 impl Listed for DesiredLrp {
     const COLLECTION: Collection = Collection::Desired;

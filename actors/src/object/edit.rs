@@ -4,21 +4,17 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
-
+use trimtab_engine::backend::Expect;
+use trimtab_engine::{Core, Permit, Snapshot, Tx};
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
     Applied, Error, ErrorCode, Interpreter, Object, ObjectKey, Observation, Precondition, Result, with_status_of,
 };
 
-use super::ObjectFamily;
 use super::rules::{self, called};
 use super::scripts::Scripts;
-use super::{LuaPool, interpreters};
+use super::{LuaPool, ObjectFamily, interpreters};
 use crate::lrp::desire::follow_up;
-use trimtab_engine::Permit;
-use trimtab_engine::Snapshot;
-use trimtab_engine::backend::Expect;
-use trimtab_engine::{Core, Tx};
 
 /// Each lost attempt means that another process's write landed, and costs the scripts again.
 const ATTEMPTS_MAX: usize = 64;

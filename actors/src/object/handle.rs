@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use trimtab_engine::{Core, Tx, Watch, even_when_full};
 use trimtab_schemas::check::{Validate, checked_dotted_id};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::{
@@ -10,15 +11,10 @@ use trimtab_schemas::{
     Observation, Precondition, Query, Result, WatchOptions,
 };
 
-use super::ObjectFamily;
 use super::edit::{self, Edit};
-use super::{interpreters, rules};
+use super::{ObjectFamily, interpreters, rules};
 use crate::listing::list;
-use trimtab_engine::Watch;
-use trimtab_engine::{Core, even_when_full};
-
 use crate::object::Writes;
-use trimtab_engine::Tx;
 
 /// Users' own kinds: the interpreters that explain them, and their objects.
 ///

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{GuardValue, Key};
 use trimtab_schemas::{Applied, Effect, Error, Interpreter, InterpreterSet, Precondition, Result, Tag};
 
 use crate::object::Writes;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 /// Every write of an object guards each of them.
 const OF_A_KIND_MAX: usize = 16;

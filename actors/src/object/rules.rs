@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::owners;
 use trimtab_engine::owns::next_version;
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{
     Applied, Dependency, Effect, Error, ErrorCode, Object, ObjectKey, Operation, Precondition, Result, ScaledBy, Tag,
@@ -11,8 +11,7 @@ use trimtab_schemas::{
 
 use crate::lrp::rules::scaler::Scaler;
 use crate::object::Writes;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
+use crate::owners;
 
 fn scaler(key: &ObjectKey) -> Scaler {
     Scaler { by: ScaledBy::Object, key: key.to_string() }

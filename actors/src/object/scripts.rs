@@ -1,12 +1,12 @@
 //! What a kind's scripts make of an object.
 
-use super::LuaPool;
 use serde_json::Value;
 use trimtab_schemas::{
     Error, ErrorCode, Health, InterpretRequest, Interpretation, InterpreterSet, Object, ObjectKey, Observation,
     Operation, Result, StatusItem, look_alike,
 };
 
+use super::LuaPool;
 use super::interpreters::versions;
 
 /// The scripts of one kind.

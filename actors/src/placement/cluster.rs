@@ -3,17 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
+use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, DesiredLrp, PortRange, Result, Strategy};
 
 use crate::lrp::rules::ends::failed_cells;
-use crate::ports::PortIndex;
-use crate::ports::range_named;
+use crate::ports::{PortIndex, range_named};
 use crate::reads::Reads;
-use crate::room::UsageIndex;
-use crate::room::{self, Misfit, Usage};
-use trimtab_engine::Snapshot;
-use trimtab_engine::{Tx, World};
+use crate::room::{self, Misfit, Usage, UsageIndex};
 
 /// A cell's position in the model.
 pub(super) type CellNumber = usize;

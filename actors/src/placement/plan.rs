@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use trimtab_engine::World;
+use trimtab_engine::election::is_led_by_first_release;
 use trimtab_schemas::check::cut;
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{
@@ -12,8 +14,6 @@ use super::cluster::{CellNumber, Cluster, Need};
 use super::gang;
 use crate::placement::PlacementIndex;
 use crate::reads::Reads;
-use trimtab_engine::World;
-use trimtab_engine::election::is_led_by_first_release;
 
 /// Cells lose their presence while no daemon can be reached. They get this long to come back before their instances are replaced.
 const RETURN_GRACE: Duration = Duration::from_secs(3);

@@ -1,5 +1,6 @@
 //! The handle for port ranges and pools.
 
+use trimtab_engine::{Core, Snapshot, Tx, Watch};
 use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{Collection, Id, Record, Stored};
@@ -9,10 +10,6 @@ use super::PortFamily;
 use super::pool::Wish;
 use super::rules::{self, Holder};
 use crate::listing::{KeyedBy, Listed, list, passes};
-use trimtab_engine::Core;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
-use trimtab_engine::Watch;
 
 /// Durable host ports: one pool for each cell and named range.
 ///

@@ -5,14 +5,12 @@
 
 use std::collections::BTreeSet;
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, GuardValue, Id, Key, Stored};
 use trimtab_schemas::{Error, PortHolding, PortRange, Result};
 
 use super::pool::{gaps, in_use, lowest};
-use crate::ports::PortIndex;
-use crate::ports::Writes;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
+use crate::ports::{PortIndex, Writes};
 
 const GUARD_SCOPE: &str = "cell";
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::check::{Checks, NAME_BYTES_MAX};
 use trimtab_schemas::stored::{Collection, GuardValue, Id, Key};
 use trimtab_schemas::{
@@ -12,11 +13,8 @@ use trimtab_schemas::{
 use super::picker::Picker;
 use super::pool::{Wish, gaps};
 use crate::owners;
-use crate::ports::PortIndex;
-use crate::ports::Writes;
+use crate::ports::{PortIndex, Writes};
 use crate::reads::Reads;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 const RANGES_MAX: usize = 256;
 const HOLDERS_MAX: usize = 1_000;

@@ -1,10 +1,10 @@
 //! The instances of a process that may take requests.
 
+use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Id, Slot};
 use trimtab_schemas::{ActualLrp, ActualState};
 
 use crate::reads::Reads;
-use trimtab_engine::Snapshot;
 
 /// Those that run and are not stopping, in order of index. An index has one at most.
 pub(super) fn serving<'a>(snapshot: &'a Snapshot, guid: &'a Id) -> impl Iterator<Item = &'a ActualLrp> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use trimtab_engine::{Core, Snapshot, Tx, Watch, even_when_full};
 use trimtab_schemas::check::{Checks, Validate};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{Collection, Key, Record, Stored};
@@ -11,18 +12,13 @@ use trimtab_schemas::{
     RouteEdit, RouteRule, Verdict, WatchOptions,
 };
 
-use super::TrafficFamily;
 use super::manual::weigh;
 use super::router::Routing;
 use super::rules::calls::{self, Order};
 use super::rules::{called, routes};
-use super::traefik;
+use super::{TrafficFamily, traefik};
 use crate::listing::{KeyedBy, Listed, list, passes};
 use crate::traffic::Writes;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
-use trimtab_engine::Watch;
-use trimtab_engine::{Core, even_when_full};
 
 /// Routes and rollouts. It is also the [`Router`](crate::Router) for the store's own routes.
 #[derive(Clone)]

@@ -2,10 +2,9 @@
 
 use trimtab_schemas::{Applied, Destination, Error, Result, Rollout, RouteEdit};
 
-use super::Traffic;
-use super::TrafficFamily;
 use super::router::Routing;
 use super::rules::{called, calls};
+use super::{Traffic, TrafficFamily};
 
 /// What sets a weight, with the versions that the rollout and the extras name.
 pub(super) fn weigh(rollout: &Rollout, weight: i32, extras: &[Destination]) -> Vec<RouteEdit> {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use trimtab_engine::{Core, panics};
 use trimtab_schemas::check::quoted;
 use trimtab_schemas::{
     Destination, Error, ErrorCode, HeaderRule, MirrorRule, Result, Rollout, RouteEdit, RouteRule, Verification,
 };
-
-use trimtab_engine::{Core, panics};
 
 use super::TrafficFamily;
 

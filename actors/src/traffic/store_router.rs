@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use trimtab_engine::Tx;
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::{
     Destination, Error, ErrorCode, HeaderRule, MirrorRule, Result, Rollout, RouteEdit, RouteRule, Verification,
@@ -10,7 +11,6 @@ use trimtab_schemas::{
 
 use super::rules::{calls, routes};
 use super::{Router, Traffic};
-use trimtab_engine::Tx;
 
 fn validate(rollout: &Rollout, edits: &[RouteEdit]) -> Result<()> {
     rollout.validate_edits(edits)?;

@@ -7,13 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::net::Ipv6Addr;
 
 use serde_json::{Map, Value, json};
+use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
     ActualLrp, DesiredLrp, MirrorMatch, Rollout, Route, RouteRule, ScaledBy, StringMatch, is_host_name,
 };
 
 use super::endpoints::serving;
-use trimtab_engine::Snapshot;
 
 /// More than a route has rules, so that a longer path always goes before a shorter one's rules.
 const PRIORITIES_PER_ROUTE: usize = 64;

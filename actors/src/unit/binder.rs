@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
+use trimtab_engine::{Core, Permit, Tx};
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{Binding, Error, ErrorCode, Result, Unit};
 
 use super::UnitFamily;
 use super::rules::bind::{Bind, Step};
 use super::rules::{unfinished_unit, upkeep};
-use trimtab_engine::Core;
-use trimtab_engine::Permit;
-use trimtab_engine::Tx;
 
 /// How often a call starts over because other writers got in between its steps.
 const ROUNDS_MAX: usize = 8;

@@ -1,5 +1,6 @@
 //! The handle for members, groups and their units.
 
+use trimtab_engine::{Core, Tx, Watch};
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::event::streams;
 use trimtab_schemas::{
@@ -10,9 +11,6 @@ use super::binder::Caller;
 use super::rules::{groups, members};
 use super::{NAME, UnitConfig, UnitFamily, UnitSnapshot, reads};
 use crate::listing::list;
-use trimtab_engine::Core;
-use trimtab_engine::Tx;
-use trimtab_engine::Watch;
 
 /// Scheduling units: how far each has got, and which of its members hold a place. It does not choose cells.
 ///

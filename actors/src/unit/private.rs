@@ -3,17 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use trimtab_engine::{Clock, STEP_KEYS_MAX, Settings, Snapshot, Tx, World, random_seed};
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{Collection, Key, UnitRecord};
-use trimtab_schemas::{Applied, Binding, Group, Member, Result, SchedulingStatus, Unit, UnitKey, UnitStatus};
+use trimtab_schemas::{Applied, Binding, Group, Member, Result, SchedulingStatus, Timing, Unit, UnitKey, UnitStatus};
 
 use super::rules::bind::{Bind, Step};
 use super::rules::{groups, members, unfinished_unit, upkeep};
 use super::{NAME, UnitConfig, reads};
-use trimtab_engine::Snapshot;
-use trimtab_engine::{Clock, Settings, random_seed};
-use trimtab_engine::{STEP_KEYS_MAX, Tx, World};
-use trimtab_schemas::Timing;
 
 /// The units at one revision. It never follows the store, and taking or cloning one copies no record.
 ///

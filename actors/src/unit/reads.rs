@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use trimtab_engine::Snapshot;
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::event::{of_published, publishes};
 use trimtab_schemas::stored::{Collection, Key, MemberRecord, Record, Stored, UnitRecord};
@@ -11,7 +12,6 @@ use trimtab_schemas::{Change, Error, Group, Member, Query, Result, SchedulingSta
 use super::rules::member_key;
 use crate::listing::{KeyedBy, Listed, passes};
 use crate::unit::MemberIndex;
-use trimtab_engine::Snapshot;
 
 /// The records of a unit's members, in order of uid.
 pub(crate) fn records<'a>(

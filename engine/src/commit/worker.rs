@@ -1,7 +1,6 @@
 //! One commit worker: takes whatever is queued, with no timer, and tells each command its outcome.
 
 use std::collections::HashMap;
-
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;

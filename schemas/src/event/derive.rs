@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use super::Change;
-
 use crate::stored::{CellRecord, Collection, Key, MemberRecord, Record, Slot, Stored, UnitRecord};
 use crate::{ActualLrp, ActualState, Allocation, InstanceEnd, Member, StopRequest, Unit};
 

@@ -14,10 +14,9 @@ pub use resolve::Resolution;
 pub use rollout::{OpenshiftTrafficRouting, Rollout, RouteRef, STORE_ROUTER};
 pub use route::{Route, RouteBackend, is_host_name};
 pub use rule::{HeaderMatch, HeaderRule, MirrorMatch, MirrorRule, RouteRule, StringMatch};
+use serde_json::Value;
 pub use status::{ProcessSize, RolloutPhase, RolloutStatus, Split, Verdict};
 pub use step::{CanaryScale, Judgement, Pause, Step, StepDuration};
-
-use serde_json::Value;
 
 use crate::check::{Checks, NESTING_MAX, json_bytes, nests_deeper_than};
 

@@ -11,7 +11,6 @@ use std::process::Stdio;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crate::{EndCause, Ending};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpgid, getpid, kill_process, kill_process_group,
@@ -29,6 +28,7 @@ use crate::cell::command::Command;
 use crate::cell::machine;
 use crate::cell::stage::Stage;
 use crate::cell::timer::awake_for;
+use crate::{EndCause, Ending};
 
 /// Finding children takes a look at every process on the machine. Most instances have gone by this long after a signal.
 const SEARCH_DELAY: Duration = Duration::from_millis(100);

@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::time::Duration;
 
-use crate::{EndCause, Ending};
 use serde::Deserialize;
 use tokio::time::sleep;
 
@@ -14,6 +13,7 @@ use super::Shim;
 use crate::cell::stage::Stage;
 use crate::cell::strays::{ProcessTable, Strays};
 use crate::cell::{PAUSE_MAX, folder, machine};
+use crate::{EndCause, Ending};
 
 #[derive(Deserialize)]
 struct Ended {

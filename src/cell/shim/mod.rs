@@ -16,12 +16,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::{EndCause, Ending};
 use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit, setsid};
 pub use spawner::COMPACT_HEAP;
-pub(super) use spawner::Spawner;
-pub(super) use spawner::{is_asked_for, serve};
+pub(super) use spawner::{Spawner, is_asked_for, serve};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -32,6 +30,7 @@ use super::link::Link;
 use super::logs::CappedLog;
 use super::stage::{ANNOUNCEMENT_TIMEOUT, Directive, Stage, Status};
 use super::timer::awake_for;
+use crate::{EndCause, Ending};
 
 /// How long a game server may take to be ready, and any instance over the actions before its last, if it does not say.
 const START_TIMEOUT: Duration = Duration::from_secs(10 * 60);

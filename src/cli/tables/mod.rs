@@ -12,9 +12,8 @@ pub(super) use game_servers::*;
 pub(super) use lrps::*;
 pub(super) use objects::*;
 pub(super) use traffic::*;
-pub(super) use units::*;
-
 use trimtab::*;
+pub(super) use units::*;
 
 use super::output::or_dash;
 

@@ -1,12 +1,12 @@
 //! Actual LRPs and stop requests.
 
-use crate::{ActualLrp, Instance, RunReport, StopRequest};
 use trimtab_schemas::input;
 
 use super::{Reply, no_content, ok};
 use crate::server::bodies::{ActualReport, EvacuationAnswer};
 use crate::server::call::Call;
 use crate::server::problem::Problem;
+use crate::{ActualLrp, Instance, RunReport, StopRequest};
 
 const GUID: &str = "process_guid";
 

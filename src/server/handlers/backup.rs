@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 
-use crate::{Error, Result};
 use actix_web::HttpResponse;
 use actix_web::web::Bytes;
 use futures_util::{Stream, StreamExt};
@@ -12,6 +11,7 @@ use super::{Reply, ok};
 use crate::server::admission::until_stalled;
 use crate::server::call::Call;
 use crate::server::callers::revoked;
+use crate::{Error, Result};
 
 pub(in crate::server) const MEDIA_TYPE: &str = "application/x-ndjson";
 

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::Domain;
-
 use super::conditional::removed;
 use super::{Reply, no_content, ok};
+use crate::Domain;
 use crate::server::bodies::EndCellQuery;
 use crate::server::call::Call;
 use crate::server::tokens::Role;

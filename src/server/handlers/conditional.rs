@@ -1,6 +1,5 @@
 //! `ETag`, conditional requests, and the replies that say what a write did.
 
-use crate::{Applied, Effect, Error, ErrorCode, Precondition, Result, Tag};
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
@@ -9,6 +8,7 @@ use trimtab_schemas::Tagged;
 use super::Reply;
 use crate::server::call::Call;
 use crate::server::problem::Problem;
+use crate::{Applied, Effect, Error, ErrorCode, Precondition, Result, Tag};
 
 /// Says whether a write created, changed or left the record.
 const EFFECT: &str = "trimtab-effect";

@@ -1,10 +1,9 @@
 //! Desired LRPs.
 
-use crate::DesiredLrp;
-
 use super::conditional::{applied, guarded};
 use super::resources::read;
 use super::{Reply, ok};
+use crate::DesiredLrp;
 use crate::server::bodies::Scale;
 use crate::server::call::Call;
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Interpreter, ObjectKey, Result};
 use serde_json::Value;
 use trimtab_schemas::check::quoted;
 use trimtab_schemas::{Applied, ObjectWrite};
@@ -11,6 +10,7 @@ use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
 use crate::server::bodies::Replicas;
 use crate::server::call::Call;
+use crate::{Error, Interpreter, ObjectKey, Result};
 
 fn key(call: &Call) -> Result<ObjectKey> {
     ["type", "namespace", "name"].map(|name| call.segment(name)).join("/").parse()

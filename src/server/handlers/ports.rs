@@ -1,11 +1,10 @@
 //! Pools of ports.
 
-use crate::{Error, ErrorCode};
-
 use super::{Reply, ok};
 use crate::server::bodies::{PoolAnswer, PoolRequest};
 use crate::server::call::Call;
 use crate::server::problem::Problem;
+use crate::{Error, ErrorCode};
 
 fn pool(call: &Call) -> (&str, &str) {
     (call.segment("cell_id"), call.segment("range"))

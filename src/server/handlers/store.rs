@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::Error;
 use actix_web::HttpResponse;
 use serde_json::Value;
 
 use super::{Reply, ok};
+use crate::Error;
 use crate::server::bodies::{ConvergeQuery, Nothing, Placed, Probe};
 use crate::server::call::Call;
 use crate::server::openapi;

@@ -1,11 +1,10 @@
 //! Routes and rollouts.
 
-use crate::{Error, RouteRule};
-
 use super::conditional::applied;
 use super::{Reply, ok};
 use crate::server::bodies::{Nothing, Promotion, RuleChange, Weights};
 use crate::server::call::Call;
+use crate::{Error, RouteRule};
 
 pub(in crate::server) async fn traefik(call: Call) -> Reply {
     ok(call.store().traffic().traefik_configuration().await?)

@@ -1,11 +1,10 @@
 //! Members, groups and their units.
 
-use crate::{Group, Member, Result, SchedulingStatus, UnitKey};
-
 use super::conditional::applied;
 use super::{Reply, no_content, ok};
 use crate::server::bodies::{NewStatus, Nothing, ReplacesQuery};
 use crate::server::call::Call;
+use crate::{Group, Member, Result, SchedulingStatus, UnitKey};
 
 /// A unit's key is three segments, or one with its slashes escaped.
 fn unit_key(call: &Call) -> Result<UnitKey> {

@@ -1,6 +1,5 @@
 //! The live page's files. They hold no data, so they need no token; the page asks for one.
 
-use crate::Error;
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{
@@ -10,6 +9,7 @@ use actix_web::http::header::{
 use super::call::Call;
 use super::handlers::Reply;
 use super::problem::Problem;
+use crate::Error;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 9] = [

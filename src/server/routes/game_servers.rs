@@ -1,6 +1,5 @@
 //! The routes of ports, game servers and allocations.
 
-use crate::{Allocation, AllocationRequest, GameServer, PortHolding, PortPool, ServerUpdate, WorkloadReport};
 use actix_web::http::Method;
 
 use super::{Route, resources, route};
@@ -8,6 +7,7 @@ use crate::server::admission::Class;
 use crate::server::bodies::{Ping, PoolAnswer, PoolRequest, Release, Reservation};
 use crate::server::handlers::{game_servers, ports};
 use crate::server::tokens::Role;
+use crate::{Allocation, AllocationRequest, GameServer, PortHolding, PortPool, ServerUpdate, WorkloadReport};
 
 pub(super) fn routes() -> Vec<Route> {
     [port_routes(), server_routes()].concat()

@@ -1,9 +1,5 @@
 //! The routes of LRPs, stop requests, cells and domains.
 
-use crate::{
-    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ReportReceipt,
-    StopRequest, Taint,
-};
 use actix_web::http::Method;
 
 use super::{Route, resources, route};
@@ -12,6 +8,10 @@ use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale}
 use crate::server::handlers::actual::{HOLDER, HOLDER_AND_HOST, REASON};
 use crate::server::handlers::{actual, cells, desired};
 use crate::server::tokens::Role;
+use crate::{
+    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ReportReceipt,
+    StopRequest, Taint,
+};
 
 pub(super) fn routes() -> Vec<Route> {
     [desired_routes(), actual_routes(), cell_routes()].concat()

@@ -9,7 +9,6 @@ mod units;
 
 use std::sync::{Arc, LazyLock};
 
-use crate::{ConvergenceReport, Event, Listing, Query, Status};
 use actix_web::http::Method;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -22,6 +21,7 @@ use super::call::Call;
 use super::handlers::{Reply, backup, store};
 use super::tokens::Role;
 use super::{events, page};
+use crate::{ConvergenceReport, Event, Listing, Query, Status};
 
 /// Twice the largest record, which leaves room for white space and escapes.
 const BODY_BYTES_MAX: usize = 2 * 1024 * 1024;

@@ -1,6 +1,5 @@
 //! The routes of interpreters and users' objects.
 
-use crate::{InterpretRequest, Interpretation, Interpreter, Object, Observation};
 use actix_web::http::Method;
 use serde_json::{Map, Value};
 
@@ -8,6 +7,7 @@ use super::{Route, route};
 use crate::server::bodies::Replicas;
 use crate::server::handlers::objects;
 use crate::server::tokens::Role;
+use crate::{InterpretRequest, Interpretation, Interpreter, Object, Observation};
 
 pub(super) fn routes() -> Vec<Route> {
     const INTERPRETER: &str = "/v1/interpreters/{name}";

@@ -1,12 +1,12 @@
 //! The API's routes for rollouts, and for the routes that they steer.
 
-use crate::{Rollout, Verdict};
 use actix_web::http::Method;
 use serde_json::{Map, Value};
 
 use super::{Route, resources, route};
 use crate::server::bodies::{Promotion, RuleChange, Weights};
 use crate::server::handlers::traffic;
+use crate::{Rollout, Verdict};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![

@@ -1,11 +1,11 @@
 //! The routes of members, groups and their units.
 
-use crate::{Binding, Group, Member, Unit, UnitStatus};
 use actix_web::http::Method;
 
 use super::{Route, resources, route};
 use crate::server::bodies::{NewStatus, ReplacesQuery};
 use crate::server::handlers::units;
+use crate::{Binding, Group, Member, Unit, UnitStatus};
 
 /// Enough for the largest gang, with the longest names.
 const BINDING_BYTES_MAX: usize = 8 * 1024 * 1024;

@@ -14,6 +14,7 @@ use members::Members;
 use network::Network;
 use tokio::net::TcpStream;
 use tokio::task::LocalSet;
+use trimtab::{Store, Timing};
 use trimtab_engine::backend::etcd::EtcdBackend;
 
 use crate::api::{Api, Apis};
@@ -22,7 +23,6 @@ use crate::run::{LEADER_TTL, Run};
 use crate::setting;
 use crate::tally::Tally;
 use crate::work::{Clerk, Scale, Subscribers};
-use trimtab::{Store, Timing};
 
 struct Cluster {
     subscribers: Subscribers,

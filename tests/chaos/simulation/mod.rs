@@ -13,8 +13,7 @@ use link::{Link, Server, Weather};
 use process::{Process, SkewedClock};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
-use trimtab::{Limits, LuaPool, Timing};
-use trimtab::{Store, StoreBuilder};
+use trimtab::{Limits, LuaPool, Store, StoreBuilder, Timing};
 use trimtab_schemas::stored::{Candidate, Contender};
 
 use crate::api::{Api, Apis};

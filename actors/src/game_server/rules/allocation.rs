@@ -1,5 +1,6 @@
 //! Taking a server for a request key, and giving it back.
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
     Allocation, AllocationRequest, Availability, Error, ErrorCode, GameServer, Result, ServerSelector, Tag,
@@ -7,11 +8,8 @@ use trimtab_schemas::{
 
 use super::choice::choose;
 use super::{edit, rely_on_cell};
-use crate::game_server::Steering;
-use crate::game_server::Writes;
+use crate::game_server::{Steering, Writes};
 use crate::reads::Caller as _;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 /// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
 const LOSSES_MAX: u32 = 32;

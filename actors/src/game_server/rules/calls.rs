@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_engine::{Tx, readable};
 use trimtab_schemas::stored::{CellRecord, Key, Ping};
 use trimtab_schemas::{
     Applied, Availability, Effect, Epoch, Error, ErrorCode, GameServer, Ingress, Precondition, Result, ServerUpdate,
@@ -12,8 +13,6 @@ use super::{edit, edit_on, key_of, lifecycle, ping_key, placement, refuse, save}
 use crate::game_server::Writes;
 use crate::ports::known_cell;
 use crate::reads::Caller as _;
-use trimtab_engine::Tx;
-use trimtab_engine::readable;
 
 pub(in crate::game_server) fn put(
     tx: &mut Tx<'_>,

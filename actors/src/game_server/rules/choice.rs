@@ -3,15 +3,13 @@
 //! The ranking is advice, and is not guarded: only the chosen server and its cell are. Servers that this
 //! process is writing are passed over and counted as taken, so that callers neither collide nor pile up.
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{AllocationOrder, AllocationRequest, Availability, GameServer, ServerSelector};
 
 use super::lifecycle::is_doomed;
-use crate::game_server::ServerIndex;
-use crate::game_server::Steering;
 use crate::game_server::matches::Search;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
+use crate::game_server::{ServerIndex, Steering};
 
 /// If no more cells than this have matches, the walk of all cells ends after as many, and goes on with those.
 const FEW_CELLS: usize = 8;

@@ -1,5 +1,6 @@
 //! A fleet's game servers, each of which follows the holder of an actual LRP in the same write.
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
     ActualLrp, ActualState, Availability, ConstraintCause, DesiredLrp, EndCause, Ending, Error, ErrorCode, GameServer,
@@ -7,8 +8,6 @@ use trimtab_schemas::{
 };
 
 use super::{edit, key_of, lifecycle, placement, save};
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 /// What a record's game server says about stopping it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

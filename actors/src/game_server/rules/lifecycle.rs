@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use trimtab_engine::Tx;
+use trimtab_engine::controller::Next;
 use trimtab_schemas::ServerState::{Exited, Failed, Running, Starting, Unknown};
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Ping};
 use trimtab_schemas::{
@@ -11,8 +13,6 @@ use trimtab_schemas::{
 
 use super::{ping_key, placement};
 use crate::game_server::Writes;
-use trimtab_engine::Tx;
-use trimtab_engine::controller::Next;
 
 /// The condition that says why the store failed a server.
 const FAILURE_CONDITION: &str = "trimtab/workload";

@@ -10,13 +10,13 @@ pub(crate) mod sdk;
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
+use trimtab_engine::controller::Next;
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{Error, ErrorCode, GameServer, Result, Tag};
 
 use crate::game_server::Writes;
 use crate::reads::Caller as _;
-use trimtab_engine::Tx;
-use trimtab_engine::controller::Next;
 
 pub(super) fn key_of(server: &GameServer) -> Key {
     Collection::Server.named(&server.namespace, &server.name)

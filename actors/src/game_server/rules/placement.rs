@@ -2,15 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, SharedPorts};
 use trimtab_schemas::{Error, ErrorCode, GameServer, PortPolicy, PortRange, Result, Scheduling, ServerPort};
 
 use super::rely_on_cell;
-use crate::game_server::ServerIndex;
-use crate::game_server::Writes;
+use crate::game_server::{ServerIndex, Writes};
 use crate::ports::{Picker, known_cell, range_named};
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 /// Where one entry's host ports come from.
 enum Source {

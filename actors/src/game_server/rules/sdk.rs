@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
     Allocation, AllocationRequest, Availability, GameServer, InstanceReport, ReportReceipt, Result, SdkAction,
@@ -10,7 +11,6 @@ use trimtab_schemas::{
 use super::allocation::give_back;
 use super::{edit, refuse};
 use crate::game_server::Writes;
-use trimtab_engine::Tx;
 
 /// The keys that the rest of a report may write: the slot, the server, an end, a stop request and its own allocation.
 const OTHER_KEYS: usize = 5;

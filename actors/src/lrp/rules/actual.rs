@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::ActualState::{Claimed, Crashed, Running, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key};
@@ -17,7 +18,6 @@ use crate::game_server::fleet;
 use crate::ports::guard_cell;
 use crate::reads::Caller as _;
 use crate::room::must_fit;
-use trimtab_engine::Tx;
 
 pub(super) fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
     tx.may_act_on(Some(&caller.cell_id))?;

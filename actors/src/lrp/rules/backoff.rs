@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab_schemas::{ActualLrp, DesiredLrp, RestartPolicy, Timestamp};
-
-use trimtab_schemas::Timing;
+use trimtab_schemas::{ActualLrp, DesiredLrp, RestartPolicy, Timestamp, Timing};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Restart {

@@ -1,10 +1,10 @@
 //! Cells: a durable record that operators mark, beside a leased presence that heartbeats keep.
 
+use trimtab_engine::Tx;
 use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{Cell, CellRegistration, Error, ErrorCode, Result, Taint};
 
 use crate::lrp::Writes;
-use trimtab_engine::Tx;
 
 const TAINTS_MAX: usize = 64;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_engine::{Tx, World};
 use trimtab_schemas::ActualState::{Claimed, Crashed, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key, Slot};
@@ -13,7 +14,6 @@ use super::failure;
 use super::slot::{SlotEdit, vacate};
 use super::stop::{is_reachable, request_stops, retire};
 use crate::game_server::fleet::{self, Usage};
-use trimtab_engine::{Tx, World};
 
 /// After an outage, a cell gets this long to say that it has started what it was given.
 const REPORT_GRACE: Duration = Duration::from_secs(5);

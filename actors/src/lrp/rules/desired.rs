@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::stored::{Id, Key, Tombstone};
 use trimtab_schemas::{
     ActualState, Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Presence, Result, Tag,
@@ -14,7 +15,6 @@ use crate::lrp::Writes;
 use crate::owners;
 use crate::ports::range_named;
 use crate::reads::Reads;
-use trimtab_engine::Tx;
 
 const EVERY_INDEX: Tombstone = Tombstone { first: 0, last: u32::MAX };
 

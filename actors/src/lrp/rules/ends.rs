@@ -5,13 +5,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Instance, InstanceEnd};
 
 use crate::lrp::Writes;
 use crate::reads::Reads;
-use trimtab_engine::Snapshot;
-use trimtab_engine::{Tx, World};
 
 /// Failures and other ends are counted apart, so that scaling down does not push the crashes out.
 const KEPT_OF_EACH: usize = 10;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_engine::World;
 use trimtab_schemas::ActualState::{Crashed, Running, Unclaimed};
 use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Retry};
 
@@ -9,7 +10,6 @@ use super::backoff::{Restart, policy_of, restart};
 use super::ends::failed_cells;
 use super::slot::vacate;
 use crate::room::cells_with_room;
-use trimtab_engine::World;
 
 /// An instance that ends sooner than this has not shown that it can run on its cell.
 pub(super) const SHORT_RUN: Duration = Duration::from_secs(10);

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Id, Slot};
 use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, Presence};
 
 use super::converge::Order;
 use crate::game_server::fleet::{Usage, usage_on};
 use crate::reads::Reads;
-use trimtab_engine::Snapshot;
 
 /// A changed template replaces this part of a fleet at a time, and at least one server.
 const REPLACING_DIVISOR: usize = 4;

@@ -1,9 +1,9 @@
 //! The host ports of an actual LRP's holder.
 
+use trimtab_engine::Tx;
 use trimtab_schemas::{DesiredLrp, PortMapping, Result};
 
 use crate::ports::{Picker, range_named};
-use trimtab_engine::Tx;
 
 /// Takes the host ports that `lrp` names, and picks the others, all or none.
 ///

@@ -2,6 +2,7 @@
 //!
 //! Its phase and its game server's calls land in one write, so a matchmaker never sees a state in between.
 
+use trimtab_engine::Tx;
 use trimtab_schemas::{
     ActualLrp, ActualState, EndCause, Ending, Error, ErrorCode, Instance, InstancePhase, InstanceReport, ReportReceipt,
     Result, RunReport, StopRequest,
@@ -11,7 +12,6 @@ use super::failure::{SHORT_RUN, run_time};
 use super::{actual, ends, stop};
 use crate::game_server::{fleet, sdk};
 use crate::reads::Caller as _;
-use trimtab_engine::Tx;
 
 pub(in crate::lrp) fn take(tx: &mut Tx<'_>, report: &InstanceReport) -> Result<ReportReceipt> {
     let caller = &report.instance;

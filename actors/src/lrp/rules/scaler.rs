@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{DesiredLrp, ScaledBy};
 
 use super::desired::save;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 /// The keys of the processes whose counts are owned by records of one kind.
 pub(crate) fn scaled_by(snapshot: &Snapshot, by: ScaledBy) -> impl Iterator<Item = Key> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, ActualState, Ending, Instance, Presence, Result};
@@ -9,7 +10,6 @@ use trimtab_schemas::{ActualLrp, ActualState, Ending, Instance, Presence, Result
 use super::ends;
 use crate::game_server::fleet;
 use crate::lrp::Writes;
-use trimtab_engine::Tx;
 
 pub(super) struct SlotEdit {
     pub(super) guid: Id,

@@ -1,5 +1,6 @@
 //! Stop requests, and retiring records.
 
+use trimtab_engine::{Lifetime, Tx};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{ActualLrp, Result, StopRequest};
 
@@ -8,7 +9,6 @@ use super::slot::SlotEdit;
 use crate::game_server::fleet;
 use crate::lrp::Writes;
 use crate::reads::Caller as _;
-use trimtab_engine::{Lifetime, Tx};
 
 fn key_of(request: &StopRequest) -> Key {
     Key::Stop(request.process_guid.as_str().into(), request.index, request.instance_guid.as_str().into())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::check::is_id;
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
@@ -11,7 +12,6 @@ use trimtab_schemas::{
 use super::{called, plan, routes, sizes, steps};
 use crate::traffic::Writes;
 use crate::traffic::endpoints::serving;
-use trimtab_engine::Tx;
 
 fn conflict(rollout: &Rollout, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorCode::Conflict, format!("the rollout {rollout} {why}"))

@@ -1,11 +1,11 @@
 //! Takes a rollout as far as it can go, and stores it with its routes and its processes' counts.
 
+use trimtab_engine::Tx;
 use trimtab_schemas::{Applied, Object, Rollout, STORE_ROUTER, Split};
 
 use super::steps::{self, Seen};
 use super::{routes, sizes};
 use crate::traffic::Writes;
-use trimtab_engine::Tx;
 
 fn look(tx: &mut Tx<'_>, rollout: &Rollout) -> Seen {
     let judge = steps::current(rollout).and_then(|step| step.judgement()?.object.as_ref());

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{Applied, Error, ErrorCode, Precondition, Result, Rollout, Route, RouteEdit, RouteRef};
 
 use super::called;
 use crate::traffic::Writes;
-use trimtab_engine::Tx;
 
 /// Routes as they are, and as they are to be.
 pub(in crate::traffic) type Edited = Vec<(Arc<Route>, Route)>;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{DesiredLrp, ProcessSize, Result, Rollout, Route, RouteRef, ScaledBy};
 
 use super::steps::{self, Observed};
 use crate::lrp::rules::scaler::Scaler;
 use crate::traffic::endpoints::serving;
-use trimtab_engine::Tx;
 
 /// Retired versions stay owned at 0, so that applying an old manifest does not start them. Beyond this many, they go.
 pub(super) const OWNED_MAX: usize = 8;

@@ -8,14 +8,13 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Key, MemberRecord, Staged, Staging, UnitRecord};
 use trimtab_schemas::{Binding, Epoch, Error, ErrorCode, Member, Place, Placement, Result, SchedulingStatus, Unit};
 
 use super::edit::UnitEdit;
 use super::{already_placed, timed_out};
 use crate::unit::Writes;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
 
 /// For this long an attempt is not displaced by another, so that two which keep trying cannot both fail for ever.
 const RIGHT_OF_WAY: Duration = Duration::from_secs(5);

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::stored::{Key, MemberRecord, UnitRecord};
 use trimtab_schemas::{
     Error, ErrorCode, Group, GroupPhase, Member, Placement, Result, RoleCounts, SchedulingStatus, Unit, UnitKey,
 };
 
 use super::members::unassumed;
-use crate::unit::MemberIndex;
-use crate::unit::Writes;
 use crate::unit::reads::records;
-use trimtab_engine::Tx;
+use crate::unit::{MemberIndex, Writes};
 
 pub(super) struct UnitEdit {
     pub(super) key: Key,

@@ -1,11 +1,11 @@
 //! Setting and deleting groups, and setting a status directly.
 
+use trimtab_engine::Tx;
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::{Applied, Effect, Error, ErrorCode, Group, GroupPhase, Result, SchedulingStatus, Unit, UnitKey};
 
 use super::edit::UnitEdit;
 use crate::unit::Writes;
-use trimtab_engine::Tx;
 
 /// Takes the group out. Its members stay listed until a group of another uid comes.
 fn clear(unit: &mut UnitEdit) -> Option<Group> {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use trimtab_engine::Tx;
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{Key, MemberRecord};
 use trimtab_schemas::{Applied, Effect, Error, ErrorCode, Member, Placement, Result, Timestamp, UnitKey};
 
 use super::edit::UnitEdit;
 use super::{already_placed, member_key, timed_out};
-use crate::unit::UnitConfig;
-use crate::unit::Writes;
-use trimtab_engine::Tx;
+use crate::unit::{UnitConfig, Writes};
 
 /// The units that one call touches: a member's old one and its new one.
 #[derive(Default)]

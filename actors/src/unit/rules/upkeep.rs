@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use trimtab_engine::controller::Next;
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Key, MemberRecord, UnitRecord};
 use trimtab_schemas::{GroupPhase, Member, Result, SchedulingStatus, Timestamp, UnitKey};
 
@@ -10,9 +12,6 @@ use super::edit::UnitEdit;
 use super::members::unassumed;
 use crate::unit::Writes;
 use crate::unit::reads::records;
-use trimtab_engine::Snapshot;
-use trimtab_engine::Tx;
-use trimtab_engine::controller::Next;
 
 /// A caller who has published a gang finishes the job itself. The daemon would only race it before this.
 const PUBLISHER_GRACE: Duration = Duration::from_secs(5);

@@ -12,7 +12,6 @@ use std::future::pending;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use crate::{EndCause, Ending, HealthCheck};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::server::conn::http1;
@@ -27,6 +26,7 @@ pub(super) use self::queue::first_number;
 use super::Shim;
 use crate::cell::PAUSE_FIRST;
 use crate::cell::timer::awake_for;
+use crate::{EndCause, Ending, HealthCheck};
 
 const CONNECTIONS_MAX: usize = 64;
 

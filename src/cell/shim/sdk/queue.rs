@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
-use crate::{SdkAction, SdkCall, Timestamp};
 use hyper::StatusCode;
 use trimtab_schemas::check::{Validate, json_bytes};
 
 use super::routes::{Refusal, bad};
 use crate::cell::shim::Shim;
 use crate::cell::stage::Stage;
+use crate::{SdkAction, SdkCall, Timestamp};
 
 /// All that waits goes to the store in one report, so that no state in between is ever seen.
 const QUEUE_BYTES_MAX: usize = 512 * 1024;

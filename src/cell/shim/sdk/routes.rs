@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use crate::{EndCause, Ending, SdkAction, ServerUpdate};
 use futures_util::{Stream, StreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
@@ -18,6 +17,7 @@ use trimtab_schemas::whole_millis;
 use super::queue::submit;
 use super::shapes;
 use crate::cell::shim::Shim;
+use crate::{EndCause, Ending, SdkAction, ServerUpdate};
 
 const BODY_BYTES_MAX: usize = 64 * 1024;
 /// Agones puts this before every key that a game server sets, and matchmakers' selectors expect it.

@@ -1,8 +1,9 @@
 //! A game server and an error as Agones's REST clients read them. There, 64-bit numbers are text.
 
-use crate::{Availability, EndCause, GameServer, ServerState, Timestamp};
 use hyper::StatusCode;
 use serde_json::{Map, Value, json};
+
+use crate::{Availability, EndCause, GameServer, ServerState, Timestamp};
 
 /// Agones folds availability into its states.
 fn state(server: &GameServer, end: Option<EndCause>) -> &'static str {
