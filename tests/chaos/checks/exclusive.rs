@@ -15,7 +15,8 @@ pub fn exclusive(replay: &Replay) -> Verdict {
     for step in &replay.steps {
         let mut verdict = nothing_is_taken_over(step);
         if step.touches(&HOLDERS) {
-            verdict = verdict.and(ports(&step.after)).and(indices_and_memory(&step.after)).and(servers(&step.after));
+            verdict =
+                verdict.and(ports(&step.after)).and(indices(&step.after)).and(memory(step)).and(servers(&step.after));
         }
         verdict.map_err(|cause| format!("at revision {} {cause}", step.revision))?;
     }
@@ -58,17 +59,29 @@ fn ports(state: &State) -> Verdict {
     Ok(())
 }
 
-fn indices_and_memory(state: &State) -> Verdict {
-    let mut used: HashMap<&str, u64> = HashMap::new();
+fn indices(state: &State) -> Verdict {
     for slot in state.all::<Slot>(Collection::Slot) {
-        let running = slot.records.iter().filter(|copy| copy.state == ActualState::Running && !copy.stopping);
+        let running = slot.records.iter().filter(|lrp| lrp.state == ActualState::Running && !lrp.stopping);
         require!(running.count() <= 1, "an index runs twice: {slot:?}");
-        for copy in &slot.records {
-            copy.cell_id.iter().for_each(|cell| *used.entry(cell).or_default() += copy.memory_mb);
-        }
     }
-    for cell in state.all::<CellRecord>(Collection::Cell).map(|record| &record.registration) {
-        let used = used.get(cell.cell_id.as_str()).copied().unwrap_or(0);
+    Ok(())
+}
+
+/// The memory on a cell that was placed there, and the memory that the cell has only reported.
+fn usage(state: &State, cell: &str) -> (u64, u64) {
+    let records = state.all::<Slot>(Collection::Slot).flat_map(|slot| &slot.records);
+    records.filter(|lrp| lrp.cell_id.as_deref() == Some(cell)).fold((0, 0), |(placed, reported), lrp| {
+        if lrp.placed { (placed + lrp.memory_mb, reported) } else { (placed, reported + lrp.memory_mb) }
+    })
+}
+
+/// A cell that returns may report an instance whose record was deleted meanwhile, and is believed even if it is full.
+/// Whatever is placed after that must leave room for it.
+fn memory(step: &Step) -> Verdict {
+    for cell in step.after.all::<CellRecord>(Collection::Cell).map(|record| &record.registration) {
+        let [(placed_before, reported_before), (placed, reported)] =
+            [&step.before, &step.after].map(|state| usage(state, &cell.cell_id));
+        let used = placed + if placed > placed_before { reported.min(reported_before) } else { 0 };
         require!(used <= cell.memory_mb, "{used} MB are placed on {}, which has {}", cell.cell_id, cell.memory_mb);
     }
     Ok(())
