@@ -1,13 +1,18 @@
 //! What every family checks of a record that an object owns.
 
+use std::sync::Arc;
+
 use trimtab_engine::Tx;
 use trimtab_schemas::{Error, ErrorCode, Object, Owner, Precondition, Result};
 
+/// Whether `stored`, which is what the owner's key holds, is the life of the object that `owner` names.
+pub(crate) fn is_life_of(owner: &Owner, stored: Option<&Arc<Object>>) -> bool {
+    stored.and_then(|object| object.tag).is_some_and(|tag| tag.epoch == owner.uid)
+}
+
 /// Whether that life of the object is still stored. An unreadable object might be it, so that is `Corrupt`.
 pub(crate) fn is_alive(tx: &mut Tx<'_>, owner: &Owner) -> Result<bool> {
-    Ok(tx
-        .get::<Object>(&owner.key.stored())?
-        .is_some_and(|object| object.tag.is_some_and(|tag| tag.epoch == owner.uid)))
+    Ok(is_life_of(owner, tx.get(&owner.key.stored())?.as_ref()))
 }
 
 /// The owner that `what` has after a write that names `given`. `stored` is its owner now, if it is stored.

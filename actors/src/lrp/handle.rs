@@ -79,9 +79,7 @@ impl Lrps {
         instances: u32,
         precondition: Precondition,
     ) -> Result<Applied<DesiredLrp>> {
-        let bounds = 0..=DesiredLrp::INSTANCES_MAX.into();
-        Checks::default().id("process_guid", process_guid).range("instances", instances, bounds).finish()?;
-        let guid = Id::from(process_guid);
+        let guid = desired::checked_scale(process_guid, instances)?;
         desire::write(&self.core, guid.clone(), move |tx| desired::scale(tx, &guid, instances, precondition)).await
     }
 

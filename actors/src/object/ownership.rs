@@ -33,10 +33,8 @@ fn dependents<'s>(snapshot: &'s Snapshot, key: &'s Key) -> impl Iterator<Item = 
 
 /// Whether the record at `key` has an owner that may be gone. It guards nothing.
 fn seems_orphaned(snapshot: &Snapshot, key: &Key) -> bool {
-    owner_at(snapshot, key).is_some_and(|owner| {
-        let stored = snapshot.get::<Object>(&owner.key.stored()).ok().flatten();
-        stored.is_none_or(|object| object.tag.is_none_or(|tag| tag.epoch != owner.uid))
-    })
+    owner_at(snapshot, key)
+        .is_some_and(|owner| !owners::is_life_of(owner, snapshot.get(&owner.key.stored()).ok().flatten()))
 }
 
 /// Deletes the record at `key` if its owner is gone. An object that has finalizers is only marked.

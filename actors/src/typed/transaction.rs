@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use trimtab_engine::{Core, Tx};
-use trimtab_schemas::check::{Checks, Validate, checked_guid};
+use trimtab_schemas::check::{Validate, checked_guid};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{Applied, DEFAULT_NAMESPACE, DesiredLrp, Error, Object, Owner, Precondition, Result, Timestamp};
 
@@ -99,9 +99,8 @@ impl<'a> Transaction<'_, 'a> {
 
     /// Changes only how many instances should run.
     pub fn scale_lrp(&mut self, process_guid: &str, instances: u32) -> Result<Applied<DesiredLrp>> {
-        let bounds = 0..=DesiredLrp::INSTANCES_MAX.into();
-        Checks::default().id("process_guid", process_guid).range("instances", instances, bounds).finish()?;
-        self.call(|tx| desired::scale(tx, &process_guid.into(), instances, Precondition::None))
+        let guid = desired::checked_scale(process_guid, instances)?;
+        self.call(|tx| desired::scale(tx, &guid, instances, Precondition::None))
     }
 
     /// Removes a desired LRP and retires its instances. Says whether there was one.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use trimtab_engine::Tx;
+use trimtab_schemas::check::Checks;
 use trimtab_schemas::stored::{Id, Key, Tombstone};
 use trimtab_schemas::{
     ActualState, Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Presence, Result, Tag,
@@ -81,6 +82,13 @@ pub(super) fn save(
         bury(tx, &guid, (wanted < wanted_before).then(|| Tombstone { first: wanted, last: wanted_before - 1 }), wanted);
     }
     applied
+}
+
+/// Validates the arguments of a [`scale`], and gives the process's guid.
+pub(crate) fn checked_scale(process_guid: &str, instances: u32) -> Result<Id> {
+    let bounds = 0..=DesiredLrp::INSTANCES_MAX.into();
+    Checks::default().id("process_guid", process_guid).range("instances", instances, bounds).finish()?;
+    Ok(process_guid.into())
 }
 
 pub(crate) fn scale(
