@@ -126,6 +126,10 @@ calls! {
         remove_desired_lrp(process_guid: &str) -> bool;
         remove_desired_lrp_if(process_guid: &str, precondition: Precondition) -> bool;
         get_desired_lrp(process_guid: &str) -> DesiredLrp;
+        list_lrp_versions(process_guid: &str) -> Listing<ProcessVersion>;
+        get_lrp_version(process_guid: &str, version: u32) -> ProcessVersion;
+        undo_lrp(process_guid: &str, to: Option<u32>) -> Applied<DesiredLrp>;
+        restart_lrp(process_guid: &str) -> Applied<DesiredLrp>;
         get_all_desired_lrps(query: &Query) -> Listing<DesiredLrp>;
         report_actual_lrp_as_starting(instance: &Instance) -> ActualLrp;
         place_actual_lrp(instance: &Instance) -> ActualLrp;
@@ -245,6 +249,10 @@ calls! {
         get_route(namespace: &str, name: &str) -> Route;
         list_routes(query: &Query) -> Listing<Route>;
         traefik_configuration() -> Value;
+        traefik_configuration_for(router: &str) -> Value;
+        list_routers(query: &Query) -> Listing<NamedRouter>;
+        delete_router(name: &str) -> bool;
+        resume_routing() -> bool;
         put_rollout(rollout: &Rollout) -> Applied<Rollout>;
         put_rollout_if(rollout: &Rollout, precondition: Precondition) -> Applied<Rollout>;
         delete_rollout(namespace: &str, name: &str) -> bool;
@@ -254,6 +262,8 @@ calls! {
         set_rollout_weight(namespace: &str, name: &str, weight: i32, extras: &[Destination]) -> Applied<Rollout>;
         set_rollout_rule(namespace: &str, name: &str, rule: &RouteRule) -> Applied<Rollout>;
         promote_rollout(namespace: &str, name: &str, full: bool) -> Applied<Rollout>;
+        promote_rollout_step(namespace: &str, name: &str, step: u32, full: bool) -> Applied<Rollout>;
+        undo_rollout(namespace: &str, name: &str) -> Applied<Rollout>;
         abort_rollout(namespace: &str, name: &str) -> Applied<Rollout>;
         retry_rollout(namespace: &str, name: &str) -> Applied<Rollout>;
         judge_rollout(namespace: &str, name: &str, verdict: &Verdict) -> Applied<Rollout>;

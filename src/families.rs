@@ -5,9 +5,10 @@ pub mod lrp {
     pub use trimtab_actors::{Cells, Domains, Lrps};
     pub use trimtab_schemas::{
         ActualLrp, ActualState, Cell, CellRegistration, DRAINING_TAINT, DesiredLrp, Domain, EndCause, Ending,
-        Evacuation, Gang, Instance, InstanceEnd, InstancePhase, InstanceReport, LogConfig, PortMapping, PortName,
-        Presence, Readiness, ReportReceipt, RestartPolicy, Retry, RunReport, ScaledBy, SdkAction, SdkCall,
-        ServerTemplate, SlotId, StopRequest, Strategy, Taint,
+        Evacuation, Gang, Instance, InstanceEnd, InstancePhase, InstanceReport, LeaveCause, Liveness, LogConfig,
+        PortMapping, PortName, Portion, Presence, ProcessVersion, Readiness, ReportReceipt, RestartPolicy, Retry,
+        RunReport, ScaledBy, SdkAction, SdkCall, ServerTemplate, SlotId, StopRequest, Strategy, Taint, Unrouting,
+        UpdatePhase, UpdatePolicy, UpdateStatus,
     };
 }
 
@@ -51,8 +52,8 @@ pub mod object {
 pub mod traffic {
     pub use trimtab_actors::{Router, Traffic};
     pub use trimtab_schemas::{
-        CanaryScale, Destination, HeaderMatch, HeaderRule, Judgement, MirrorMatch, MirrorRule, OpenshiftTrafficRouting,
-        Pause, ProcessSize, Resolution, Rollout, RolloutPhase, RolloutStatus, Route, RouteBackend, RouteRule, Split,
-        Step, StepDuration, StringMatch, Verdict, Verification,
+        CanaryScale, Destination, HeaderMatch, HeaderRule, Judgement, MirrorMatch, MirrorRule, NamedRouter,
+        OpenshiftTrafficRouting, Pause, ProcessSize, Publication, Resolution, Rollout, RolloutPhase, RolloutStatus,
+        Route, RouteBackend, RouteRule, Split, Step, StepDuration, StringMatch, Verdict, Verification,
     };
 }

@@ -12,6 +12,7 @@ mod object;
 mod placement;
 mod ports;
 mod server;
+mod shipping;
 mod traffic;
 mod typed;
 mod unit;

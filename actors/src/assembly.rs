@@ -64,7 +64,8 @@ impl Families {
     ) -> Result<Self> {
         settings.validate()?;
         let (timing, lrps) = (&settings.engine.timing, Arc::new(LrpFamily::new()));
-        let mut blueprint = Blueprint::new(BuiltInHooks { lrps: lrps.clone() });
+        let lost_routes = Arc::<traffic::Memory>::default();
+        let mut blueprint = Blueprint::new(BuiltInHooks { lrps: lrps.clone(), lost_routes: lost_routes.clone() });
         blueprint.index(CellIndex::default()).index(room::UsageIndex::default());
         ports::add_to(&mut blueprint, timing);
         game_server::add_to(&mut blueprint, timing);
@@ -72,7 +73,7 @@ impl Families {
         unit::add_to(&mut blueprint, timing, settings.units);
         placement::add_to(&mut blueprint, timing, settings.place);
         object::add_to(&mut blueprint, timing, settings.lua);
-        traffic::add_to(&mut blueprint, timing, settings.routers);
+        traffic::add_to(&mut blueprint, timing, settings.routers, lost_routes);
         extend(&mut blueprint);
         Ok(Self { core: Core::open(backend, settings.engine, blueprint).await? })
     }
@@ -92,6 +93,7 @@ impl Units {
 
 struct BuiltInHooks {
     lrps: Arc<LrpFamily>,
+    lost_routes: Arc<traffic::Memory>,
 }
 
 impl Hooks for BuiltInHooks {
@@ -122,6 +124,10 @@ impl Hooks for BuiltInHooks {
 
     fn observe(&self, change: &Change) {
         self.lrps.metrics.observe(change);
+    }
+
+    fn relisted(&self, old: &Snapshot, new: &Snapshot) {
+        self.lost_routes.note_relisting(old, new);
     }
 
     fn is_garbage(&self, snapshot: &Snapshot, key: &Key) -> bool {

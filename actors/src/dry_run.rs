@@ -1,10 +1,12 @@
 //! A dry run of a manifest: the real calls, made in order on a private copy of the store.
 
+use std::any::Any;
 use std::time::Instant;
 
 use serde_json::json;
 use trimtab_schemas::{
-    Applied, Described, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result, with_record,
+    Applied, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result,
+    with_record,
 };
 
 use crate::{Families, Served};
@@ -31,9 +33,19 @@ impl Families {
     }
 }
 
-async fn described<T: Served>(copy: &Families, given: &T) -> Result<Preview> {
+async fn described<T: Served + 'static>(copy: &Families, given: &T) -> Result<Preview> {
     let before = T::get(copy, &given.ids()).await;
-    preview(before, given.put(copy, Precondition::None).await, |record| Described::as_given(&record).into_manifest())
+    let put = given.put(copy, Precondition::None).await;
+    let (old, new) =
+        (before.as_ref().ok().and_then(as_process), put.as_ref().ok().and_then(|it| as_process(&it.record)));
+    let is_new_version = old.zip(new).is_some_and(|(old, new)| old.version != new.version);
+    let warnings = Vec::from_iter(new.filter(|_| is_new_version).and_then(|new| new.updating()?.warning.clone()));
+    let preview = preview(before, put, |record| Described::as_given(&record).into_manifest())?;
+    Ok(Preview { warnings, ..preview })
+}
+
+fn as_process<T: 'static>(record: &T) -> Option<&DesiredLrp> {
+    (record as &dyn Any).downcast_ref()
 }
 
 async fn interpreter(copy: &Families, given: &Interpreter) -> Result<Preview> {
@@ -53,11 +65,11 @@ fn preview<T>(before: Result<T>, put: Result<Applied<T>>, as_manifest: impl Fn(T
     let before = before.ok().map(|record| json!(as_manifest(record)));
     match put {
         Ok(Applied { effect: Effect::Unchanged, .. }) if before.is_some() => {
-            Ok(Preview { after: before.clone(), before, error: None })
+            Ok(Preview { after: before.clone(), before, ..Preview::default() })
         }
-        Ok(applied) => Ok(Preview { before, after: Some(json!(as_manifest(applied.record))), error: None }),
+        Ok(applied) => Ok(Preview { before, after: Some(json!(as_manifest(applied.record))), ..Preview::default() }),
         // These say nothing of the document.
         Err(error) if matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Overloaded) => Err(error),
-        Err(error) => Ok(Preview { before, after: None, error: Some(error) }),
+        Err(error) => Ok(Preview { before, error: Some(error), ..Preview::default() }),
     }
 }

@@ -1,11 +1,16 @@
 //! The families' gauges, which are read from memory at each scrape.
 
+use std::collections::BTreeMap;
+
 use trimtab_engine::Snapshot;
 use trimtab_engine::metrics::Catalogue;
-use trimtab_schemas::stored::CellRecord;
-use trimtab_schemas::{Allocation, GameServer, StateCounts, Status};
+use trimtab_schemas::stored::{CellRecord, Id};
+use trimtab_schemas::{
+    Allocation, DesiredLrp, GameServer, NamedRouter, ProcessCounts, StateCounts, Status, UpdatePhase,
+};
 
 use crate::Families;
+use crate::game_server::fleet::server_of;
 use crate::game_server::has_ended;
 use crate::lrp::LrpFamily;
 use crate::ports::{PortIndex, ranges};
@@ -47,7 +52,49 @@ fn read_records(snapshot: &Snapshot) -> String {
     let (present, absent): (Vec<&str>, Vec<&str>) = cells.partition(|cell| snapshot.is_present(cell));
     by_state("cells", "Cells", &[("present", present.len() as u64), ("absent", absent.len() as u64)]);
     read_pools(&all, snapshot, &present);
+    read_updates(&all, snapshot);
     all.text()
+}
+
+/// Only fleets have series of their own, since there are few of them and may be a great many other processes.
+fn read_updates(all: &Catalogue, snapshot: &Snapshot) {
+    let (mut outdated, mut fleets) = (0, Vec::new());
+    let mut phases = BTreeMap::from_iter(UpdatePhase::NAMES.iter().map(|phase| (*phase, 0.0)));
+    for lrp in snapshot.all::<DesiredLrp>() {
+        let guid = Id::from(lrp.process_guid.as_str());
+        let counts =
+            ProcessCounts::of(lrp, snapshot.records(&guid, 0).map(|record| (record, server_of(snapshot, record))));
+        outdated += u64::from(counts.outdated);
+        fleets.extend(lrp.game_server.as_ref().map(|_| (lrp.process_guid.as_str(), counts)));
+        lrp.update_status.iter().for_each(|status| *phases.entry(status.phase.as_str()).or_default() += 1.0);
+    }
+    all.gauge("outdated_instances", "Instances that run another version than their process's", outdated as f64);
+    all.gauges(
+        "updates",
+        "Processes whose update is in this phase",
+        ["phase"],
+        phases.into_iter().map(|(phase, count)| ([phase], count)),
+    );
+    let servers = fleets.iter().flat_map(|&(fleet, it)| {
+        let states =
+            [("ready", it.ready), ("allocated", it.allocated), ("reserved", it.reserved), ("outdated", it.outdated)];
+        states.map(|(state, count)| ([fleet, state], f64::from(count)))
+    });
+    all.gauges(
+        "fleet_servers",
+        "A fleet's servers. An outdated one may be in another state too",
+        ["fleet", "state"],
+        servers,
+    );
+    let capped = fleets.iter().map(|(fleet, counts)| ([*fleet], f64::from(counts.at_cap)));
+    all.gauges(
+        "fleet_servers_at_cap",
+        "Servers that a fleet's buffer asks for and max_instances forbids",
+        ["fleet"],
+        capped,
+    );
+    let blind = snapshot.all::<NamedRouter>().filter(|router| router.blind_since.is_some());
+    all.gauge("routers_blind", "Named routers that have stopped fetching routes", blind.count() as f64);
 }
 
 /// By range and not by cell, so that the number of series does not grow with the cluster.

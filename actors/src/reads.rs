@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use imbl::OrdSet;
 use trimtab_engine::{Entry, Index, Snapshot, Tx};
-use trimtab_schemas::Result;
-use trimtab_schemas::stored::{Collection, Decoded, Id, Key};
+use trimtab_schemas::stored::{CellRecord, Collection, Decoded, Id, Key, Slot};
+use trimtab_schemas::{ActualLrp, DRAINING_TAINT, Result};
 
 /// The slots, stop requests, holdings and game servers of each cell.
 #[derive(Clone, Default)]
@@ -45,12 +45,23 @@ pub(crate) trait Reads<'s>: Copy {
         self.snapshot().entry(&Key::Presence(cell.into())).is_some()
     }
 
+    fn is_draining(self, cell: &str) -> bool {
+        let record = self.snapshot().get::<CellRecord>(&Key::Cell(cell.into())).ok().flatten();
+        record.is_some_and(|record| record.taints.iter().any(|taint| taint.key == DRAINING_TAINT))
+    }
+
     /// A process's slots from index `first` on, in order.
     fn slots(self, guid: &Id, first: u32) -> impl Iterator<Item = (u32, &'s Entry)> {
         self.snapshot().from(Key::Slot(guid.clone(), first)).map_while(move |(key, entry)| match key {
             Key::Slot(owner, index) if owner == guid => Some((*index, entry)),
             _ => None,
         })
+    }
+
+    /// The readable records of those slots.
+    fn records(self, guid: &Id, first: u32) -> impl Iterator<Item = &'s ActualLrp> {
+        let slots = self.slots(guid, first).filter_map(|(_, entry)| entry.record_as::<Slot>());
+        slots.flat_map(|slot| &slot.records).map(|record| &**record)
     }
 
     /// The keys that concern `cell`, from `start` on, in order.

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use imbl::OrdMap;
 use trimtab_engine::{Index, Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Decoded, Id, Key, Slot, Stored};
-use trimtab_schemas::{DesiredLrp, Error, ErrorCode, Result};
+use trimtab_schemas::{ActualLrp, DEFAULT_RANGE, DesiredLrp, Error, ErrorCode, PortMapping, PortRange, Result};
 
-use crate::ports::{PortIndex, known_cell};
+use crate::ports::{PortIndex, known_cell, ranges};
 use crate::reads::Reads;
 
 /// What a cell's holders have of it. The sums are wide, so that no sizes overflow them.
@@ -24,6 +24,25 @@ impl Usage {
         self.instances += i64::from(sign);
         self.memory_mb += i128::from(sign) * i128::from(memory_mb);
         self.disk_mb += i128::from(sign) * i128::from(disk_mb);
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            instances: self.instances + other.instances,
+            memory_mb: self.memory_mb + other.memory_mb,
+            disk_mb: self.disk_mb + other.disk_mb,
+        }
+    }
+
+    /// How many more instances a cell has room for, in thousandths. It is negative if the cell is over-committed.
+    pub(crate) fn room_for(self, cell: &CellRecord, lrp: &DesiredLrp) -> Option<i128> {
+        let room =
+            |offered: u64, used: i128, wanted: u64| ((i128::from(offered) - used) * 1_000).checked_div(wanted.into());
+        let offer = &cell.registration;
+        room(offer.memory_mb, self.memory_mb, lrp.memory_mb)
+            .into_iter()
+            .chain(room(offer.disk_mb, self.disk_mb, lrp.disk_mb))
+            .min()
     }
 }
 
@@ -82,6 +101,8 @@ pub(crate) enum Misfit {
     Memory,
     Disk,
     Ports,
+    /// It has the room, but a gang has waited longer for it.
+    Saved,
 }
 
 impl Misfit {
@@ -94,6 +115,7 @@ impl Misfit {
             Self::Memory => format!("lacks {} MB of free memory", lrp.memory_mb),
             Self::Disk => format!("lacks {} MB of free disk", lrp.disk_mb),
             Self::Ports => "lacks free ports".to_owned(),
+            Self::Saved => "has its room saved for a gang that has waited longer".to_owned(),
         }
     }
 }
@@ -131,6 +153,34 @@ pub(crate) fn cells_with_room<'s>(snapshot: &'s Snapshot, lrp: &'s DesiredLrp) -
     snapshot
         .all::<CellRecord>()
         .filter_map(move |cell| Some(cell.registration.cell_id.as_str()).filter(|id| fits(cell, id)))
+}
+
+/// Whether the host ports of one more instance are free on a cell, if those in `freed` are given up.
+fn has_ports(snapshot: &Snapshot, lrp: &DesiredLrp, cell: &str, freed: &[PortMapping]) -> bool {
+    let is_freed = |port: u16| freed.iter().any(|mapping| mapping.host_port == Some(port));
+    let held = |ports| snapshot.index::<PortIndex>().held(cell, ports).filter(|port| !is_freed(*port)).count();
+    let named = Vec::from_iter(lrp.ports.iter().filter_map(|port| port.host_port));
+    let can_pick = |range: PortRange| {
+        let (ports, picked) = (range.min..=range.max, lrp.ports.len() - named.len());
+        range.name == lrp.port_range.as_deref().unwrap_or(DEFAULT_RANGE)
+            && picked + named.iter().filter(|port| ports.contains(port)).count() + held(ports.clone()) <= ports.len()
+    };
+    named.iter().all(|&port| held(port..=port) == 0)
+        && (named.len() == lrp.ports.len() || ranges(snapshot).into_iter().any(can_pick))
+}
+
+pub(crate) fn fits_anywhere(snapshot: &Snapshot, lrp: &DesiredLrp) -> bool {
+    cells_with_room(snapshot, lrp).any(|cell| has_ports(snapshot, lrp, cell, &[]))
+}
+
+/// Whether one more instance would fit on the cell of `holder`, once that had gone.
+pub(crate) fn fits_instead_of(snapshot: &Snapshot, lrp: &DesiredLrp, holder: &ActualLrp) -> bool {
+    let Some(cell) = holder.cell_id.as_deref() else { return false };
+    let mut usage = snapshot.index::<UsageIndex>().of(cell);
+    usage.add(holder.memory_mb, holder.disk_mb, -1);
+    let record = snapshot.get::<CellRecord>(&Key::Cell(cell.into())).ok().flatten();
+    record.is_some_and(|record| misfit(record, usage, lrp).is_none())
+        && has_ports(snapshot, lrp, cell, &holder.assigned_ports)
 }
 
 /// The cell's usage is covered by its guard key, which the claim rewrites.

@@ -1,11 +1,12 @@
 //! The families' part of the store's account of itself.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Collection, Slot};
-use trimtab_schemas::{CellRegistration, Object, Result, Rollout, Status, Timestamp};
+use trimtab_schemas::{CellRegistration, DesiredLrp, Object, Result, Rollout, Status, Timestamp, UpdatePhase};
 
 use crate::game_server::ServerIndex;
 use crate::lrp::LrpFamily;
@@ -13,6 +14,9 @@ use crate::{Families, object, placement, traffic};
 
 /// How long an object may wait for its finalizers before `status` warns.
 const FINALIZING_LIMIT: Duration = Duration::from_secs(5 * 60);
+
+const REVERT_SHOWN_FOR: Duration = Duration::from_secs(60 * 60);
+const FAILED_UPDATES_SHOWN_MAX: usize = 10;
 
 pub(crate) fn count_records(snapshot: &Snapshot, status: &mut Status) {
     status.desired_lrps = snapshot.scan(Collection::Desired).count() as u64;
@@ -59,6 +63,17 @@ fn stuck_deletions(snapshot: &Snapshot, now: Timestamp) -> Option<String> {
     Some(format!("deleted objects that still wait for finalizers: {}; {key} waits for {finalizers}", others + 1))
 }
 
+fn failed_updates(snapshot: &Snapshot, now: Timestamp) -> Vec<String> {
+    let warning = |lrp: &Arc<DesiredLrp>| {
+        let status = lrp
+            .update_status
+            .as_ref()
+            .filter(|it| it.phase != UpdatePhase::Reverted || now.since(it.since) < REVERT_SHOWN_FOR)?;
+        Some(format!("the update of {} is {}: {}", lrp.process_guid, status.phase, status.failure.as_ref()?))
+    };
+    snapshot.all::<DesiredLrp>().filter_map(warning).take(FAILED_UPDATES_SHOWN_MAX).collect()
+}
+
 impl Families {
     /// The state of the store, as this process sees it.
     pub async fn status(&self) -> Result<Status> {
@@ -73,6 +88,8 @@ impl Families {
             warnings.push(format!("unwanted instances left running: {count}; these domains are not fresh: {domains}"));
         }
         warnings.extend(stuck_deletions(&snapshot, self.core.settings.clock.now()));
+        warnings.extend(failed_updates(&snapshot, self.core.settings.clock.now()));
+        warnings.extend(traffic::warnings(&self.core, &snapshot).await);
         status.warnings.extend(warnings);
         Ok(status)
     }

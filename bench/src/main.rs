@@ -34,6 +34,7 @@ mod report;
 mod scale;
 mod traefik;
 mod typed;
+mod updates;
 
 use report::Report;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -62,6 +63,9 @@ async fn main() -> Result<()> {
     }
     if is_wanted("scale") {
         scale::measure(report).await?;
+    }
+    if is_wanted("updates") {
+        updates::measure(report).await?;
     }
     if is_wanted("overload") {
         overload::measure(report).await?;

@@ -32,6 +32,9 @@ pub trait Hooks: Send + Sync + 'static {
     /// Hears of each change once, as the cache applies it.
     fn observe(&self, change: &Change);
 
+    /// Hears that the store has been listed again, before any reader sees `new`.
+    fn relisted(&self, old: &Snapshot, new: &Snapshot);
+
     /// Whether a key with no events serves no purpose any more, so that the leader should delete it.
     fn is_garbage(&self, snapshot: &Snapshot, key: &Key) -> bool;
 }

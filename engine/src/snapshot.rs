@@ -24,7 +24,7 @@ pub struct Entry {
     pub revision: u64,
     pub lease: Option<LeaseId>,
     /// Its encoded size.
-    pub(crate) bytes: u32,
+    pub bytes: u32,
     checksum: u32,
 }
 

@@ -30,7 +30,7 @@ named_enum! {
         Ordinary = "ordinary",
         /// Its cell is absent, and may only be cut off.
         Suspect = "suspect",
-        /// Its cell is draining; it runs until its replacement does.
+        /// Its cell is draining, or an update is replacing it. It runs until its replacement does.
         Evacuating = "evacuating",
     }
 }
@@ -42,6 +42,36 @@ named_enum! {
         Keep = "keep",
         /// End it.
         Destroy = "destroy",
+    }
+}
+
+named_enum! {
+    /// Why an instance is evacuating or draining, if that can be called off.
+    LeaveCause {
+        /// It runs an outdated version.
+        Update = "update",
+        /// Its cell is being drained.
+        Drain = "drain",
+        /// Its fleet has more servers than it needs.
+        Scale = "scale",
+    }
+}
+
+/// A stop that waits for routers to let go of the instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Unrouting {
+    /// When the instance left the routes, in Unix nanoseconds.
+    pub since: Timestamp,
+    /// When it will be stopped, once every named router has fetched that change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until: Option<Timestamp>,
+}
+
+impl Unrouting {
+    #[doc(hidden)]
+    pub fn new(since: Timestamp) -> Self {
+        Self { since, until: None }
     }
 }
 
@@ -104,6 +134,15 @@ pub struct ActualLrp {
     /// In a fleet, the template that the last holder was made from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template_id: Option<Epoch>,
+    /// The version of the process that the holder runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<u32>,
+    /// It is part of an update: it runs the newest version, and has not proved itself yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trial: bool,
+    /// Why it is evacuating or draining. It goes back into service if that cause ends first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leaving_for: Option<LeaveCause>,
     /// Its game server is spoken for, and it will be stopped once that is free.
     #[serde(default, skip_serializing_if = "is_default")]
     pub draining: bool,
@@ -122,9 +161,12 @@ pub struct ActualLrp {
     /// Why no cell was found for it, when unclaimed; at most 1,024 bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement_error: Option<String>,
-    /// Its cell has been asked to stop it, or has said that it will. Nothing takes that back.
+    /// It is to be stopped, or its cell has said that it will stop it. Nothing takes that back.
     #[serde(default)]
     pub stopping: bool,
+    /// It is stopping, but routers may still send it requests, so it has no stop request yet and must keep running.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unrouting: Option<Box<Unrouting>>,
     /// Why it is stopping, if its cell decided that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ending: Option<Box<Ending>>,
@@ -161,6 +203,10 @@ impl ActualLrp {
             starting: false,
             server_namespace: None,
             template_id: None,
+            version: None,
+            trial: false,
+            leaving_for: None,
+            unrouting: None,
             draining: false,
             crash_count: 0,
             crash_reason: None,
@@ -171,6 +217,24 @@ impl ActualLrp {
             ending: None,
             tag: Tag::first(epoch),
         }
+    }
+
+    /// What release 0.1.0 started has no number, and counts as the first version.
+    #[doc(hidden)]
+    pub fn version_number(&self) -> u32 {
+        self.version.unwrap_or(1)
+    }
+
+    /// Whether it runs and is not stopping, which is when it gets requests.
+    #[doc(hidden)]
+    pub fn is_serving(&self) -> bool {
+        self.state == ActualState::Running && !self.stopping
+    }
+
+    /// Whether an update has set it aside, to run until its replacement has proved itself.
+    #[doc(hidden)]
+    pub fn is_superseded(&self) -> bool {
+        self.presence == Presence::Evacuating && self.leaving_for == Some(LeaveCause::Update)
     }
 
     /// The holder, when claimed or running.

@@ -19,7 +19,7 @@ named_enum! {
         FinishedEarly = "finished_early",
         /// It exited unasked, or something other than its cell killed it.
         Crashed = "crashed",
-        /// A game server missed its pings.
+        /// A game server missed its pings, or an instance failed its liveness checks.
         Unhealthy = "unhealthy",
         /// It was not ready in time.
         NotReady = "not_ready",

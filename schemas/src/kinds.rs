@@ -74,6 +74,14 @@ collections! {
     End(guid: Id, index: u32, instance: Id) = "end", InstanceEnd, Process, NotBackedUp, by(derive::of_end, InstanceEnded);
     /// `controller/<name>/<lease>`: a candidate in one of a user's elections.
     Controller(name: Id, lease: Id) = "controller", Contender, Other, NotBackedUp, silent();
+    /// `version/<guid>/<number>`: an earlier definition of a process.
+    Version(guid: Id, number: u32) = "version", ProcessVersion, Process, BackedUp, silent();
+    /// `router/<name>`
+    Router(name: Id) = "router", NamedRouter, Name, NotBackedUp, plain(RouterCreated, RouterChanged, RouterRemoved);
+    /// `unrouted/<guid>`
+    Unrouted(guid: Id) = "unrouted", Unrouted, Process, NotBackedUp, silent();
+    /// `lost-routes`
+    LostRoutes = "lost-routes", LostRoutes, Other, NotBackedUp, silent();
 }
 
 // A `plain` row declares the three events of a record that is simply created, changed and removed. Any other row is
@@ -187,6 +195,8 @@ changes! {
         /// Which one, and why.
         end: Arc<InstanceEnd>,
     } => [Subject::of(end); 2];
+    plain "A named router" NamedRouter:
+        RouterCreated = "router_created", RouterChanged = "router_changed", RouterRemoved = "router_removed";
 }
 
 // The kinds that users write whole. A row gives the collection's name in paths and commands, its noun, the command
@@ -197,7 +207,7 @@ changes! {
 // processes are there.
 resources! { $
     DesiredLrp = "desired-lrps" "desired LRP" ["desired", "lrps", "lrp", "process", "processes"], [process_guid], 1, tagged,
-        |lrp| DesiredLrp { tag: None, template_id: None, ..lrp.clone() };
+        DesiredLrp::as_given;
     Domain = "domains" "domain" [], [name], 4, untagged, Clone::clone;
     GameServer = "game-servers" "game server" ["gameservers", "gs"], [namespace, name], 1, tagged, GameServer::as_given;
     Group = "groups" "group" ["gang", "gangs"], [namespace, name], 0, untagged, Clone::clone;

@@ -35,11 +35,14 @@ mod time;
 mod traffic;
 mod unit;
 
-pub use actual::{ActualLrp, ActualState, Evacuation, Instance, Presence, RunReport, UNHEALTHY, cut_reason};
+pub use actual::{
+    ActualLrp, ActualState, Evacuation, Instance, LeaveCause, Presence, RunReport, UNHEALTHY, Unrouting, cut_reason,
+};
 pub use cell::{Cell, CellRegistration, DRAINING_TAINT, Taint};
 pub use cursor::Cursor;
 pub use desired::{
-    Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, RestartPolicy, validate_change,
+    Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, Portion, ProcessCounts, ProcessVersion,
+    RestartPolicy, UpdatePhase, UpdatePolicy, UpdateStatus, validate_change,
 };
 pub use domain::{Domain, whole_millis};
 pub use ending::{EndCause, Ending, InstanceEnd, Retry};
@@ -55,7 +58,7 @@ pub use object::*;
 pub use ports::{DEFAULT_RANGE, HeldPort, PortHolding, PortPool, PortRange};
 pub use report::{ConvergenceReport, RuleCounts, SlotId, StateCounts};
 pub use resource::{Described, Descriptor, Tagged};
-pub use running::{Gang, PortName, Readiness, ScaledBy, ServerTemplate, Strategy};
+pub use running::{Gang, Liveness, PortName, Readiness, ScaledBy, ServerTemplate, Strategy};
 pub use selector::Selector;
 pub use settings::{Limits, Timing};
 pub use status::{ControllerStatus, Status};

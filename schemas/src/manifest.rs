@@ -19,6 +19,9 @@ pub struct Preview {
     /// Why it would be refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
+    /// What its author should know before applying it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 pub(crate) fn document_alone<S: serde::Serializer>(object: &Object, serializer: S) -> Result<S::Ok, S::Error> {

@@ -63,6 +63,8 @@ pub struct RuleCounts {
     pub claims_expired: u64,
     /// Fleets whose buffer changed their count.
     pub scaled: u64,
+    /// Steps of updates, and instances that went back into service because an update or a drain was called off.
+    pub updated: u64,
     /// Game servers reconciled.
     pub game_servers: u64,
     /// Units that timed out, lost expired assumptions or abandoned staging, or were otherwise put right.
@@ -86,6 +88,7 @@ impl AddAssign for RuleCounts {
         self.stops_requested += other.stops_requested;
         self.claims_expired += other.claims_expired;
         self.scaled += other.scaled;
+        self.updated += other.updated;
         self.game_servers += other.game_servers;
         self.units += other.units;
         self.objects += other.objects;

@@ -83,16 +83,90 @@ impl Readiness {
 
     /// The one of `ports` that is tried.
     pub fn port_among<'p>(&self, ports: &'p [PortMapping]) -> Option<&'p PortMapping> {
-        ports.iter().find(|port| self.port.is_none_or(|wanted| wanted == port.container_port))
+        probed_port(self.port, ports)
     }
+}
+
+fn probed_port(wanted: Option<u16>, ports: &[PortMapping]) -> Option<&PortMapping> {
+    ports.iter().find(|port| wanted.is_none_or(|wanted| wanted == port.container_port))
+}
+
+fn check_probe(http_path: Option<&str>, timeout_ms: u64, checks: &mut Checks) {
+    let path = http_path.unwrap_or("/");
+    let is_path = path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic());
+    checks.require(is_path, "http_path", "must start with /, and hold only printable ASCII with no spaces");
+    checks.bytes("http_path", path.len(), NAME_BYTES_MAX).range("timeout_ms", timeout_ms, 1..=TTL_MS_MAX);
 }
 
 impl Validate for Readiness {
     fn check(&self, checks: &mut Checks) {
-        let path = self.http_path.as_deref().unwrap_or("/");
-        let is_path = path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic());
-        checks.require(is_path, "http_path", "must start with /, and hold only printable ASCII with no spaces");
-        checks.bytes("http_path", path.len(), NAME_BYTES_MAX).range("timeout_ms", self.timeout_ms, 1..=TTL_MS_MAX);
+        check_probe(self.http_path.as_deref(), self.timeout_ms, checks);
+    }
+}
+
+/// What a cell keeps checking once an instance runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, expecting = "an object such as {http_path: /healthz}")]
+#[non_exhaustive]
+pub struct Liveness {
+    /// The container port to try. The default is the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    /// A path that must answer a GET with a status from 200 to 399. Without it, accepting a connection is enough.
+    #[serde(skip_serializing_if = "is_default")]
+    pub http_path: Option<String>,
+    /// The time between two checks; 5 seconds by default.
+    pub period_ms: u64,
+    /// How long one check waits for its answer; 2 seconds by default.
+    pub timeout_ms: u64,
+    /// How many checks in a row must fail; 3 by default.
+    pub failure_threshold: u32,
+}
+
+impl Default for Liveness {
+    fn default() -> Self {
+        Self { port: None, http_path: None, period_ms: 5_000, timeout_ms: 2_000, failure_threshold: 3 }
+    }
+}
+
+impl Liveness {
+    /// The first port must answer a GET of this path.
+    pub fn http(path: impl Into<String>) -> Self {
+        Self { http_path: Some(path.into()), ..Self::default() }
+    }
+
+    setters! {
+        /// Sets the container port to try.
+        port: u16 => Some(port);
+        /// Sets how many checks in a row must fail.
+        failure_threshold: u32 => failure_threshold;
+    }
+
+    /// Sets the time between two checks.
+    #[must_use]
+    pub fn period(mut self, period: Duration) -> Self {
+        self.period_ms = whole_millis(period);
+        self
+    }
+
+    /// Sets how long one check waits for its answer.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout_ms = whole_millis(timeout);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn port_among<'p>(&self, ports: &'p [PortMapping]) -> Option<&'p PortMapping> {
+        probed_port(self.port, ports)
+    }
+}
+
+impl Validate for Liveness {
+    fn check(&self, checks: &mut Checks) {
+        check_probe(self.http_path.as_deref(), self.timeout_ms, checks);
+        checks.range("period_ms", self.period_ms, 100..=TTL_MS_MAX);
+        checks.range("failure_threshold", self.failure_threshold, 1..=1_000);
     }
 }
 
@@ -106,12 +180,20 @@ pub struct Gang {
     /// How long it waits for room; 5 minutes by default. 0 means for ever.
     #[serde(default = "crate::unit::default_timeout_ms")]
     pub timeout_ms: u64,
+    /// Whether it gives up its room and queues again once it has been below its minimum for `timeout_ms`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requeue: bool,
 }
 
 impl Gang {
     /// A gang that waits up to `timeout` for room. Zero means for ever.
     pub fn new(min_member: u32, timeout: Duration) -> Self {
-        Self { min_member, timeout_ms: whole_millis(timeout) }
+        Self { min_member, timeout_ms: whole_millis(timeout), requeue: false }
+    }
+
+    setters! {
+        /// Sets whether it gives up its room and queues again when it stays below its minimum.
+        requeue: bool => requeue;
     }
 }
 

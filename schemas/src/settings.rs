@@ -68,8 +68,10 @@ group! {
         assumption_ttl = Duration::from_secs(5 * 60);
         /// How long a large bind may be staged before convergence takes it for abandoned; 30 seconds by default.
         staging_limit = Duration::from_secs(30);
-        /// How long a rollout keeps instances after their traffic has left; 30 seconds by default.
+        /// How long an instance runs on after it has left its routes, if no router has named itself; 30 seconds by default.
         retire_delay = Duration::from_secs(30);
+        /// How long a stop waits for a named router to fetch the change; 2 minutes by default.
+        router_limit = Duration::from_secs(2 * 60);
         /// How often routers outside the store are asked for their weights, and put right; 10 seconds by default.
         verify_interval = Duration::from_secs(10);
         /// How much history compaction leaves; 10 minutes by default.

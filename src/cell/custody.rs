@@ -20,7 +20,7 @@ use super::strays::Strays;
 use super::timer::awake_for;
 use super::view::Orders;
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, command, logs, machine, probe};
-use crate::{ActualLrp, ActualState, Connection, EndCause, Ending, Epoch, ErrorCode, Instance};
+use crate::{ActualLrp, ActualState, Connection, DesiredLrp, EndCause, Ending, Epoch, ErrorCode, Instance};
 
 pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it, or another agent with that id started it";
 const STOP_GRACE_MS_DEFAULT: u64 = 10_000;
@@ -127,10 +127,19 @@ impl<'a> Custody<'a> {
         }
     }
 
+    /// The process, under the version that the record names.
+    async fn definition_of(&self, record: &ActualLrp) -> crate::Result<DesiredLrp> {
+        let lrp = self.cell.client.get_desired_lrp(&record.process_guid).await?;
+        match record.version.filter(|version| *version != lrp.version_number()) {
+            Some(version) => Ok(self.cell.client.get_lrp_version(&record.process_guid, version).await?.process),
+            None => Ok(lrp),
+        }
+    }
+
     async fn start(&self, record: &ActualLrp, store: Option<Epoch>) -> Result<(FileShare, Link), Ending> {
         let cell = self.cell;
         let prepare = async {
-            let lrp = cell.persist(|| cell.client.get_desired_lrp(&record.process_guid)).await;
+            let lrp = cell.persist(|| self.definition_of(record)).await;
             let turn = cell.starts.acquire().await;
             cell.presence.until_held().await;
             (lrp, turn)
@@ -162,6 +171,7 @@ impl<'a> Custody<'a> {
             commands: command::commands(&lrp.actions, &identity).map_err(failed)?,
             ports: record.assigned_ports.clone(),
             readiness: lrp.readiness,
+            liveness: lrp.liveness,
             stop_grace_ms: lrp.stop_grace_ms.unwrap_or(STOP_GRACE_MS_DEFAULT),
             game: game.map(|(namespace, sdk_port)| Game { namespace, sdk_port, health }),
             log: logs::path(&cell.folder.logs(), &instance.process_guid, instance.index),
@@ -284,7 +294,7 @@ impl<'a> Custody<'a> {
     async fn grace_despite_loss(&self, orders: &watch::Receiver<Orders>) -> Duration {
         let record = orders.borrow().record.clone().filter(|_| self.launch().is_none());
         let Some(record) = record else { return self.grace() };
-        let lrp = self.cell.call(self.cell.client.get_desired_lrp(&record.process_guid)).await;
+        let lrp = self.cell.call(self.definition_of(&record)).await;
         lrp.ok().and_then(|lrp| lrp.stop_grace_ms).map_or(self.grace(), Duration::from_millis)
     }
 }

@@ -10,7 +10,7 @@ use super::folder::{make_private, read, write};
 use super::machine;
 use super::mark::Mark;
 use super::stage::{Stage, Status};
-use crate::{Epoch, HealthCheck, Instance, PortMapping, Readiness, SdkCall};
+use crate::{Epoch, HealthCheck, Instance, Liveness, PortMapping, Readiness, SdkCall};
 
 pub(super) const LAUNCH: &str = "launch.json";
 const STARTED: &str = "started.json";
@@ -26,6 +26,7 @@ pub(super) struct Launch {
     pub(super) commands: Vec<Command>,
     pub(super) ports: Vec<PortMapping>,
     pub(super) readiness: Option<Readiness>,
+    pub(super) liveness: Option<Box<Liveness>>,
     pub(super) stop_grace_ms: u64,
     pub(super) game: Option<Game>,
     pub(super) log: PathBuf,

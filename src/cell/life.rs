@@ -62,7 +62,7 @@ impl Life {
             // A shim that has not answered yet may be another store's.
             None => self.status.is_some() || self.is_listed,
         };
-        record.as_ref().map_or(store.is_some() && is_its_store, |record| record.stopping)
+        record.as_ref().map_or(store.is_some() && is_its_store, |record| record.stopping && record.unrouting.is_none())
     }
 
     /// The launch, if a store other than the one that it names lists the instance now.
@@ -76,6 +76,12 @@ impl Life {
     pub(super) fn probe(&self) -> Option<&Readiness> {
         let is_due = self.stage() == Some(&Stage::Started) && !self.is_ready && self.orders.store.is_some();
         self.launch.as_ref().filter(|launch| is_due && launch.game.is_none())?.readiness.as_ref()
+    }
+
+    /// The launch, while its liveness is to be checked.
+    pub(super) fn watched(&self) -> Option<Arc<Launch>> {
+        let is_due = self.stage() == Some(&Stage::Started) && self.is_ready && self.ending().is_none();
+        self.launch.clone().filter(|launch| is_due && launch.liveness.is_some())
     }
 
     pub(super) fn probed(&mut self, result: Result<(), String>) {

@@ -1,5 +1,6 @@
 //! Looks at an instance's ports: whether they are free before it starts, and whether it answers afterwards.
 
+use std::future::pending;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use trimtab_schemas::check::root_cause;
 use url::{Position, Url};
 
+use super::launch::Launch;
 use super::machine::is_shortage;
 use crate::{PortMapping, Readiness};
 
@@ -43,7 +45,7 @@ async fn try_once(host: &str, port: u16, http_path: Option<&str>) -> io::Result<
     let connection = async {
         // If it fails, so does the request.
         let _ = connection.await;
-        std::future::pending().await
+        pending().await
     };
     let reply = tokio::select! {
         reply = sender.send_request(request) => reply,
@@ -55,9 +57,23 @@ async fn try_once(host: &str, port: u16, http_path: Option<&str>) -> io::Result<
     }
 }
 
-/// Tries the address that the cell gives out, since that is where others will look. The error is the ending's reason.
-///
-/// Time in which the cell was paused, or had no file to try with, is not held against the instance.
+/// A check that failed.
+struct Miss {
+    error: io::Error,
+    /// It is not held against the instance if the cell was paused, or had no file to try with.
+    is_fair: bool,
+}
+
+/// Tries the address that the cell gives out, since that is where others will look.
+async fn check(host: &str, port: u16, http_path: Option<&str>, allowed: Duration) -> Result<(), Miss> {
+    let started = Instant::now();
+    let answer = timeout(allowed, try_once(host, port, http_path)).await;
+    answer
+        .unwrap_or_else(|_| Err(io::Error::other("no answer")))
+        .map_err(|error| Miss { is_fair: !is_shortage(&error) && started.elapsed() <= allowed + PAUSE_MAX, error })
+}
+
+/// The error is the ending's reason.
 pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &Readiness) -> Result<(), String> {
     let port =
         readiness.port_among(ports).and_then(|port| port.host_port).ok_or("has no port for its readiness check")?;
@@ -65,13 +81,10 @@ pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &R
     let (mut left, mut backoff) = (limit, trimtab_engine::Backoff::new(PAUSE_FIRST, PAUSE_MAX));
     loop {
         let (started, allowed) = (Instant::now(), left.clamp(PAUSE_MAX, TRY_TIMEOUT));
-        let error = match timeout(allowed, try_once(host, port, readiness.http_path.as_deref())).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(error)) => error,
-            Err(_) => io::Error::other("no answer"),
+        let Err(Miss { error, is_fair }) = check(host, port, readiness.http_path.as_deref(), allowed).await else {
+            return Ok(());
         };
         let pause = backoff.step();
-        let is_fair = !is_shortage(&error) && started.elapsed() <= allowed + PAUSE_MAX;
         if is_fair && left.is_zero() {
             let (limit, last) = (humantime::format_duration(limit), root_cause(&error));
             return Err(format!("was not ready on port {port} within {limit}: {last}"));
@@ -79,5 +92,32 @@ pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &R
             left = left.saturating_sub(started.elapsed() + pause);
         }
         sleep(pause).await;
+    }
+}
+
+/// Returns the ending's reason once too many liveness checks in a row have failed.
+pub(super) async fn until_unhealthy(host: &str, launch: &Launch) -> String {
+    let Some(liveness) = &launch.liveness else { return pending().await };
+    let Some(port) = liveness.port_among(&launch.ports).and_then(|port| port.host_port) else { return pending().await };
+    let [period, allowed] = [liveness.period_ms, liveness.timeout_ms].map(Duration::from_millis);
+    // With no readiness check, nothing has shown yet that it has finished starting.
+    let start_limit = Duration::from_millis(Readiness::default().timeout_ms);
+    let (mut starting_until, mut misses) = (launch.readiness.is_none().then(|| Instant::now() + start_limit), 0);
+    loop {
+        let next = Instant::now() + period;
+        match check(host, port, liveness.http_path.as_deref(), allowed).await {
+            Ok(()) => (starting_until, misses) = (None, 0),
+            Err(miss) if !miss.is_fair || starting_until.is_some_and(|until| Instant::now() < until) => {}
+            Err(miss) => {
+                misses += 1;
+                if misses >= liveness.failure_threshold {
+                    return format!(
+                        "failed {misses} liveness checks in a row on port {port}: {}",
+                        root_cause(&miss.error)
+                    );
+                }
+            }
+        }
+        tokio::time::sleep_until(next).await;
     }
 }

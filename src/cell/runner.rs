@@ -16,7 +16,7 @@ use super::mark::Tag;
 use super::presence::Undelivered;
 use super::view::Orders;
 use super::{Cell, FAREWELL_TIMEOUT, PAUSE_MAX, RETRIES, is_transient, probe};
-use crate::{ActualLrp, Connection, EndCause, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
+use crate::{ActualLrp, Connection, EndCause, Ending, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
 
 /// Most instances are ready sooner, and so cost the store one write and not two.
 const SLOW_START: Duration = Duration::from_secs(1);
@@ -81,6 +81,7 @@ async fn drive(
     let (mut life, mut status, mut backoff) = (Life::new(is_listed), custody.status.subscribe(), RETRIES);
     let mut sending: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let mut probing: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
+    let mut watching: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let (mut slow, mut farewell) = (sleep(SLOW_START).boxed().fuse(), Fuse::terminated());
     loop {
         (life.orders, life.status) = (orders.borrow_and_update().clone(), status.borrow_and_update().clone());
@@ -115,6 +116,13 @@ async fn drive(
             }
             Some(_) => {}
         }
+        match life.watched() {
+            None => watching = Fuse::terminated(),
+            Some(launch) if watching.is_terminated() => {
+                watching = async move { probe::until_unhealthy(cell.host(), &launch).await }.boxed().fuse();
+            }
+            Some(_) => {}
+        }
         // A closing cell waits briefly for the store before the signal, and again after the end.
         if !life.orders.is_closing || (life.directive.may_signal && !life.has_ended()) {
             farewell = Fuse::terminated();
@@ -127,6 +135,7 @@ async fn drive(
                 life.hear(&report, version, answer);
             }
             result = &mut probing => life.probed(result),
+            reason = &mut watching => life.condemn(Ending::new(EndCause::Unhealthy, reason)),
             () = &mut slow => life.is_slow = true,
             () = &mut farewell => match life.has_ended() {
                 true => return,
@@ -167,7 +176,10 @@ async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> crate::R
 
 /// Asks until the record is evacuating, and then no more: that would end the instance if its replacement had crashed.
 async fn evacuate(cell: &Cell, orders: &watch::Receiver<Orders>) {
-    let is_due = |record: &ActualLrp| record.presence != Presence::Evacuating && !(record.draining || record.stopping);
+    // A fleet moves its servers by itself.
+    let is_due = |record: &ActualLrp| {
+        record.presence != Presence::Evacuating && !record.stopping && record.server_namespace.is_none()
+    };
     loop {
         until(orders, |orders| orders.is_draining && orders.record.as_deref().is_some_and(is_due)).await;
         let Some(instance) = orders.borrow().record.as_ref().and_then(|record| record.holder()) else { continue };

@@ -16,7 +16,7 @@ use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
 use super::manifest::{self, Document};
 use super::output::{complain, yaml};
-use super::{Context, found, objects};
+use super::{Context, found, objects, routers, versions};
 
 /// Half of what a daemon takes in one dry run, which leaves room for the largest document.
 const DRY_RUN_BYTES: usize = 4 * 1024 * 1024;
@@ -37,6 +37,10 @@ struct Comparison {
 }
 
 impl Comparison {
+    fn changes_definition(&self) -> bool {
+        matches!((&self.before, &self.after), (Some(Manifest::DesiredLrp(old)), Manifest::DesiredLrp(new)) if !old.changed_fields(new).is_empty())
+    }
+
     fn effect(&self) -> Effect {
         match &self.before {
             None => Effect::Created,
@@ -46,14 +50,19 @@ impl Comparison {
     }
 }
 
-/// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
-async fn load(files: &Files) -> Outcome<Vec<(usize, Document)>> {
-    let documents = manifest::load(&files.files)?;
-    let warnings = Vec::from_iter(documents.iter().flat_map(|document| document.warnings.clone()));
+/// With `--strict` they are errors.
+fn warn(files: &Files, warnings: Vec<String>) -> Outcome {
     if files.strict && !warnings.is_empty() {
         return Err(Failure { exit: Exit::BadInput, messages: warnings });
     }
     warnings.iter().for_each(|warning| complain("warning", warning));
+    Ok(())
+}
+
+/// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
+async fn load(files: &Files) -> Outcome<Vec<(usize, Document)>> {
+    let documents = manifest::load(&files.files)?;
+    warn(files, documents.iter().flat_map(|document| document.warnings.clone()).collect())?;
     for Document { record, place, .. } in &documents {
         if let Manifest::Interpreter(interpreter) = record {
             objects::check_scripts(interpreter, place).await?;
@@ -130,6 +139,10 @@ async fn compare(context: &Context, files: &Files) -> Outcome<Vec<Comparison>> {
             [preview.before, preview.after].map(|side| side.map(|side| given.read_like(side)).transpose());
         Ok(Comparison { before: before?, after: after?.unwrap_or_else(|| given.clone()), given, place, position })
     };
+    let warnings = documents.iter().zip(&previews).flat_map(|((_, document), preview)| {
+        preview.warnings.iter().map(|warning| format!("{}: {warning}", document.place))
+    });
+    warn(files, warnings.collect())?;
     documents.into_iter().zip(previews).map(compare).collect()
 }
 
@@ -137,6 +150,13 @@ pub(super) async fn apply(context: &Context, files: &Files) -> Outcome {
     let (comparisons, client) = (compare(context, files).await?, &context.client);
     let write = async |comparison: &Comparison| {
         let effect = with_record!(&comparison.given, {
+            Manifest::DesiredLrp(lrp) => match client.desire_lrp(lrp).await {
+                Ok(applied) if comparison.changes_definition() => {
+                    versions::warn_if_left_outdated(context, &applied.record).await;
+                    Ok(applied.effect)
+                }
+                other => other.map(|applied| applied.effect),
+            },
             Manifest::Member(member) => client.add_member(member).await.map(|applied| applied.effect),
             Manifest::Interpreter(given) => client.put_interpreter(given).await.map(|applied| applied.effect),
             Manifest::Object(object) => client.put_object(&object.document).await.map(objects::warn_of_errors),
@@ -172,5 +192,11 @@ pub(super) async fn delete(context: &Context, files: &[PathBuf], force: bool) ->
         let kind = Kind::from_str(record.kind(), true).map_err(|cause| Failure::new(Exit::Other, cause))?;
         change::remove(context, kind, &record.name(), force).await.map_err(|failure| failure.at(place))
     };
-    change::each(context, &documents, remove).await
+    change::each(context, &documents, remove).await?;
+    let guids = documents.iter().filter_map(|document| match &document.record {
+        Manifest::DesiredLrp(lrp) => Some(lrp.process_guid.as_str()),
+        _ => None,
+    });
+    routers::warn_of_routes_to(context, &Vec::from_iter(guids), "is deleted").await;
+    Ok(())
 }

@@ -29,7 +29,7 @@ use super::serve::Serve;
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the answer is no: diff found differences, wait or drain ran out of time, or no game server or script is available
+  1  the answer is no: diff found differences, wait or drain ran out of time, an update or a rollout failed, or no game server or script is available
   2  bad arguments or input, or a script failed; nothing was written
   3  no such record
   4  conflict, or refused by the record's state
@@ -136,7 +136,25 @@ pub(super) enum Command {
         /// The new count
         instances: u32,
     },
-    /// Stop instances of a process. Those that are still wanted are replaced, so this restarts them
+    /// List a process's last ten definitions
+    History {
+        /// The process
+        process_guid: String,
+    },
+    /// Go back to an earlier definition of a process
+    Undo {
+        /// The process
+        process_guid: String,
+        /// The version, as `history` shows it. The default is the last that was different and did not fail
+        #[arg(long, value_name = "VERSION")]
+        to: Option<u32>,
+    },
+    /// Replace every instance of a process, a few at a time, with no gap in service
+    Restart {
+        /// The process
+        process_guid: String,
+    },
+    /// Stop instances of a process. Those that are still wanted are replaced once they have gone
     Stop {
         /// The process
         process_guid: String,
@@ -146,7 +164,7 @@ pub(super) enum Command {
         /// Every instance
         #[arg(long, conflicts_with = "indices")]
         all: bool,
-        /// Stop game servers that are in a match too, instead of draining them
+        /// Stop them at once, without waiting for routers to let go or for a match to end
         #[arg(long)]
         force: bool,
     },
@@ -199,6 +217,8 @@ pub(super) enum Command {
     /// Show, promote, abort or steer a rollout
     #[command(subcommand)]
     Rollout(RolloutCommand),
+    /// After the backend was emptied, give up the routes that are still missing, so that routers follow the store again
+    ResumeRouting,
     /// Say what a reporter sees of an object
     Report(Report),
     /// Check Lua scripts, or run one operation on local files. It needs no server
@@ -319,6 +339,8 @@ pub(super) struct Wait {
 pub(super) enum Goal {
     /// Every wanted index runs, and no other is left
     Running,
+    /// The same, and all run the current version. It gives up at once if the update has failed
+    Updated,
     /// Every wanted index is claimed or running
     Claimed,
     /// The process and all its instances are gone

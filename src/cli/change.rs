@@ -8,7 +8,7 @@ use super::arguments::namespaced;
 use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
 use super::output::{complain, table};
-use super::{Context, found, objects, tables};
+use super::{Context, found, objects, routers, tables};
 
 /// What a command did to one record.
 #[derive(Serialize)]
@@ -49,6 +49,9 @@ pub(super) async fn each<T>(context: &Context, items: &[T], write: impl AsyncFn(
 
 pub(super) async fn scale(context: &Context, process_guid: &str, instances: u32) -> Outcome {
     let lrp = context.client.scale_lrp(process_guid, instances).await?.record;
+    if instances == 0 {
+        routers::warn_of_routes_to(context, &[process_guid], "has no instances now").await;
+    }
     context.format.show(&lrp, |lrp| format!("DesiredLrp  {}  scaled to {}", lrp.process_guid, lrp.instances))
 }
 
@@ -73,17 +76,24 @@ pub(super) async fn stop(
     }
     indices.sort_unstable();
     indices.dedup();
+    if !force && listing.items.iter().all(|lrp| !lrp.is_serving() || indices.binary_search(&lrp.index).is_ok()) {
+        let gap = "will have no instance until replacements run, unlike after `trimtab restart`";
+        routers::warn_of_routes_to(context, &[process_guid], gap).await;
+    }
     let retire = async |index: &u32| {
         let (client, query) = (&context.client, Query::all().process_guid(process_guid).index(*index));
         let retired = found(client.retire_actual_lrp(process_guid, *index).await)?;
         let records = client.get_all_actual_lrps(&query).await?.items;
-        let spoken_for =
-            records.iter().filter(|lrp| lrp.draining && !lrp.stopping).filter_map(|lrp| lrp.instance_guid.as_ref());
-        let requests: Vec<StopRequest> =
-            spoken_for.map(|instance| StopRequest::new(process_guid, *index, instance)).collect();
+        let is_unrouting = records.iter().any(|lrp| lrp.unrouting.is_some());
+        let waiting = records.iter().filter(|lrp| lrp.unrouting.is_some() || (lrp.draining && !lrp.stopping));
+        let requests: Vec<StopRequest> = waiting
+            .filter_map(|lrp| lrp.instance_guid.as_ref())
+            .map(|instance| StopRequest::new(process_guid, *index, instance))
+            .collect();
         let effect = match requests.is_empty() {
             true => retired.map_or("absent", |()| "retired"),
             false if force => client.request_stop_lrp_instances(&requests).await.map(|()| "retired")?,
+            false if is_unrouting => "retired",
             false => "draining; --force stops it now",
         };
         Ok(Done::new("ActualLrp", format_args!("{process_guid}/{index}"), effect))
@@ -104,7 +114,11 @@ pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str), force:
     if force && kind != Kind::Objects {
         complain("warning", "--force is only for objects, and does nothing here");
     }
-    show(context, vec![remove(context, kind, name, force).await?])
+    let done = remove(context, kind, name, force).await?;
+    if kind == Kind::Described(ResourceKind::DesiredLrp) {
+        routers::warn_of_routes_to(context, &[name], "is deleted").await;
+    }
+    show(context, vec![done])
 }
 
 pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: bool) -> Outcome<Done> {
@@ -127,6 +141,7 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: boo
             (kind.descriptor().name, existed)
         }
         Kind::Cells => ("Cell", client.forget_cell(name).await?),
+        Kind::Routers => ("Router", client.delete_router(name).await?),
         Kind::Interpreters => ("Interpreter", client.delete_interpreter(name).await?),
         Kind::Objects => return Ok(Done::new("Object", name, objects::delete(context, name, force).await?)),
         Kind::Units => return instead("delete group` and `trimtab delete member"),

@@ -1,14 +1,15 @@
 //! `trimtab drain`: taints a cell, and follows its instances as they leave.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use trimtab::{ActualLrp, DRAINING_TAINT, Presence, Query, Taint, json};
+use trimtab::{ActualLrp, Cell, Client, DRAINING_TAINT, Presence, Query, Taint, json};
 
 use super::Context;
 use super::arguments::{Format, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{joined, print};
+use super::output::{complain, joined, print};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -26,10 +27,12 @@ pub(super) struct Drain {
 
 fn progress(left: &[ActualLrp]) -> String {
     let standing = |lrp: &ActualLrp| match lrp.presence {
+        _ if lrp.unrouting.is_some() => "waiting for routers",
         _ if lrp.stopping => "stopping",
         _ if lrp.draining => "waiting for a match to end",
         Presence::Evacuating => "waiting for a replacement",
         Presence::Suspect => "out of reach",
+        _ if lrp.server_namespace.is_some() => "waiting for a replacement",
         _ => "waiting for the cell to act",
     };
     let mut all: Vec<&str> = left.iter().map(standing).collect();
@@ -41,6 +44,30 @@ fn progress(left: &[ActualLrp]) -> String {
     )
 }
 
+/// Says beforehand if the other cells plainly cannot take what this one runs.
+async fn warn_of_shortage(client: &Client, cell_id: &str) -> Outcome {
+    let (cells, actual) =
+        (client.list_cells(&Query::all()).await?.items, client.get_all_actual_lrps(&Query::all()).await?.items);
+    let Some(ours) = cells.iter().find(|cell| cell.registration.cell_id == cell_id) else { return Ok(()) };
+    let is_open = |cell: &&Cell| {
+        let (offer, is_usable) = (&cell.registration, cell.present && cell.taints.is_empty());
+        is_usable && offer.withdrawn.is_none() && offer.cell_id != cell_id && offer.stack == ours.registration.stack
+    };
+    let mut used: HashMap<&str, u128> = HashMap::new();
+    for record in &actual {
+        *used.entry(record.cell_id.as_deref().unwrap_or_default()).or_default() += u128::from(record.memory_mb);
+    }
+    let free = |Cell { registration: offer, .. }: &Cell| {
+        u128::from(offer.memory_mb).saturating_sub(used.get(&*offer.cell_id).copied().unwrap_or(0))
+    };
+    let room = cells.iter().filter(is_open).map(free).reduce(|a, b| a + b);
+    if used.get(cell_id).is_some_and(|needed| room.is_none_or(|room| room < *needed)) {
+        let effect = "an instance with no replacement stays, but a fleet's server goes anyway";
+        complain("warning", &format!("the other cells lack the room for all that {cell_id} runs; {effect}"));
+    }
+    Ok(())
+}
+
 pub(super) async fn run(context: &Context, Drain { cell_id, timeout, undo }: Drain) -> Outcome {
     let (client, started, mut shown) = (&context.client, Instant::now(), String::new());
     let conclude = |state: &str| {
@@ -50,6 +77,7 @@ pub(super) async fn run(context: &Context, Drain { cell_id, timeout, undo }: Dra
         client.remove_cell_taint(&cell_id, DRAINING_TAINT).await?;
         return conclude("not draining");
     }
+    warn_of_shortage(client, &cell_id).await?;
     client.set_cell_taint(&cell_id, &Taint::new(DRAINING_TAINT)).await?;
     loop {
         let left = client.get_all_actual_lrps(&Query::all().cell_id(&cell_id)).await?.items;

@@ -13,7 +13,8 @@ use trimtab_schemas::DEFAULT_NAMESPACE;
 use super::arguments::{any_case, namespaced, pair, parse_duration};
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
-use super::{Context, tables};
+use super::output::complain;
+use super::{Context, describe, tables};
 
 #[derive(Args)]
 pub(super) struct Allocate {
@@ -198,5 +199,11 @@ pub(super) async fn run(context: &Context, command: ServerCommand) -> Outcome {
         Reserve { time, .. } => client.reserve_game_server(namespace, name, *time).await,
         Unreserve(_) => client.unreserve_game_server(namespace, name).await,
     }?;
+    if matches!(&command, ServerCommand::Set(Set { out_of_service: Some(false), .. })) {
+        for constraint in server.spec.constraints.iter().filter(|constraint| constraint.is_out_of_service()) {
+            let why = describe::why_out_of_service(&server, constraint);
+            complain("warning", &format!("{server} stays out of service, since {why}"));
+        }
+    }
     context.format.show(&server, |server| tables::servers(slice::from_ref(server)))
 }

@@ -22,7 +22,7 @@ fn narrow(query: &mut Query, kind: Kind, name: &str) {
         Kind::Described(kind) => kind.descriptor().ids,
         Kind::Cells | Kind::PortHoldings => &["cell_id"],
         Kind::ActualLrps | Kind::StopRequests | Kind::InstanceEnds => &["process_guid"],
-        Kind::Interpreters => &["name"],
+        Kind::Interpreters | Kind::Routers => &["name"],
         Kind::Objects => return,
     };
     match ids {
@@ -63,8 +63,18 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
             }
             kind => show(context, &objects::of_kind(context, kind.as_deref(), query).await?, tables::objects),
         },
+        Kind::Routers => {
+            let wanted = name.map(|name| format!("the router {name}"));
+            show_named(context, client.list_routers(&query).await?, wanted, Clone::clone, tables::routers)
+        }
         Kind::Units => show(context, &client.list_units(&query).await?, tables::units),
-        Kind::ActualLrps => show(context, &client.get_all_actual_lrps(&query).await?, tables::actual),
+        Kind::ActualLrps => {
+            let (actual, mut owners) = (client.get_all_actual_lrps(&query).await?, Query::all());
+            (owners.process_guid, owners.domain) = (query.process_guid, query.domain);
+            let is_table = context.format == Format::Table;
+            let desired = if is_table { client.get_all_desired_lrps(&owners).await?.items } else { Vec::new() };
+            show(context, &actual, |actual| tables::actual(actual, &desired))
+        }
         Kind::InstanceEnds => show(context, &client.list_instance_ends(&query).await?, tables::ends),
         Kind::StopRequests => show(context, &client.get_all_stop_lrp_instances(&query).await?, tables::stops),
         Kind::Cells => {

@@ -14,6 +14,7 @@ pub(super) enum Kind {
     StopRequests,
     InstanceEnds,
     Cells,
+    Routers,
     Allocations,
     PortHoldings,
     Units,
@@ -22,11 +23,12 @@ pub(super) enum Kind {
 }
 
 /// Each with its plural, and its names beside that and the singular.
-const OTHERS: [(Kind, &str, &[&str]); 9] = [
+const OTHERS: [(Kind, &str, &[&str]); 10] = [
     (Kind::ActualLrps, "actual-lrps", &["actual", "actuals", "instances"]),
     (Kind::StopRequests, "stop-requests", &["stops"]),
     (Kind::InstanceEnds, "instance-ends", &["ends"]),
     (Kind::Cells, "cells", &[]),
+    (Kind::Routers, "routers", &[]),
     (Kind::Allocations, "allocations", &[]),
     (Kind::PortHoldings, "port-holdings", &["holdings"]),
     (Kind::Units, "units", &[]),

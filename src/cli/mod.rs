@@ -23,11 +23,13 @@ mod objects;
 mod output;
 mod ports;
 mod rollouts;
+mod routers;
 mod serve;
 mod status;
 mod storage;
 mod tables;
 mod text;
+mod versions;
 mod wait;
 mod watch;
 
@@ -77,6 +79,10 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
             objects::scale(&context()?, &name, instances).await
         }
         Command::Scale { process_guid, instances } => change::scale(&context()?, &process_guid, instances).await,
+        Command::History { process_guid } => versions::history(&context()?, &process_guid).await,
+        Command::Undo { process_guid, to } => versions::undo(&context()?, &process_guid, to).await,
+        Command::Restart { process_guid } => versions::restart(&context()?, &process_guid).await,
+        Command::ResumeRouting => routers::resume(&context()?).await,
         Command::Stop { process_guid, indices, all, force } => {
             change::stop(&context()?, &process_guid, indices, all, force).await
         }

@@ -1,13 +1,24 @@
 //! `trimtab rollout`.
 
-use clap::{ArgGroup, Subcommand};
-use trimtab::{Destination, Verdict};
+use std::time::{Duration, Instant};
 
-use super::arguments::{namespaced, pair};
-use super::failure::Outcome;
+use clap::{ArgGroup, Subcommand, ValueEnum};
+use trimtab::{Client, Destination, ErrorCode, Rollout, RolloutPhase, Verdict};
+
+use super::arguments::{namespaced, pair, parse_duration};
+use super::failure::{Exit, Failure, Outcome};
 use super::{Context, describe};
 
 const NAME: &str = "[NAMESPACE/]NAME";
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Goal {
+    /// The new version has all the traffic
+    Promoted,
+    /// It is at a pause, or promoted
+    Paused,
+}
 
 #[derive(Subcommand)]
 pub(super) enum RolloutCommand {
@@ -25,6 +36,27 @@ pub(super) enum RolloutCommand {
         /// Skip all the steps that are left
         #[arg(long)]
         full: bool,
+        /// Only if the rollout is at this step, so that a repeat passes nothing
+        #[arg(long)]
+        step: Option<u32>,
+    },
+    /// Wait until the rollout is promoted. Exits with 1 if it is aborted, or the time runs out
+    Wait {
+        /// The rollout
+        #[arg(value_name = NAME)]
+        rollout: String,
+        /// What to wait for
+        #[arg(long = "for", value_enum, default_value = "promoted", value_name = "PHASE")]
+        goal: Goal,
+        /// How long to wait, such as 90s or 1h
+        #[arg(long, default_value = "30m", value_parser = parse_duration)]
+        timeout: Duration,
+    },
+    /// Go back to the version before, with no steps between. A rollout that is under way is aborted
+    Undo {
+        /// The rollout
+        #[arg(value_name = NAME)]
+        rollout: String,
     },
     /// Send the traffic back to the stable service
     Abort {
@@ -69,9 +101,11 @@ pub(super) enum RolloutCommand {
 }
 
 pub(super) async fn run(context: &Context, command: RolloutCommand) -> Outcome {
-    use RolloutCommand::{Abort, Judge, Promote, Retry, SetWeight, Status};
+    use RolloutCommand::{Abort, Judge, Promote, Retry, SetWeight, Status, Undo, Wait};
     let (Status { rollout }
     | Promote { rollout, .. }
+    | Wait { rollout, .. }
+    | Undo { rollout }
     | Abort { rollout }
     | Retry { rollout }
     | SetWeight { rollout, .. }
@@ -79,6 +113,11 @@ pub(super) async fn run(context: &Context, command: RolloutCommand) -> Outcome {
     let (client, (namespace, name)) = (&context.client, namespaced(rollout));
     let rollout = match &command {
         Status { .. } => client.get_rollout(namespace, name).await?,
+        Wait { goal, timeout, .. } => wait(client, namespace, name, *goal, *timeout).await?,
+        Undo { .. } => client.undo_rollout(namespace, name).await?.record,
+        Promote { full, step: Some(step), .. } => {
+            client.promote_rollout_step(namespace, name, *step, *full).await?.record
+        }
         Promote { full, .. } => client.promote_rollout(namespace, name, *full).await?.record,
         Abort { .. } => client.abort_rollout(namespace, name).await?.record,
         Retry { .. } => client.retry_rollout(namespace, name).await?.record,
@@ -93,4 +132,45 @@ pub(super) async fn run(context: &Context, command: RolloutCommand) -> Outcome {
         }
     };
     describe::rollout::show(context, &rollout).await
+}
+
+async fn wait(client: &Client, namespace: &str, name: &str, goal: Goal, timeout: Duration) -> Outcome<Rollout> {
+    let started = Instant::now();
+    loop {
+        let is_late = started.elapsed() >= timeout;
+        match client.get_rollout(namespace, name).await {
+            // A long rollout may well outlast a daemon.
+            Err(error) if error.code() == ErrorCode::Unavailable && !is_late => {}
+            rollout => {
+                let rollout = rollout?;
+                let (status, no) = (&rollout.status, |why: String| Err(Failure::new(Exit::No, why)));
+                let is_at_pause = goal == Goal::Paused && status.phase == RolloutPhase::Paused;
+                match status.phase {
+                    RolloutPhase::Manual => {
+                        return Err(Failure::new(Exit::Conflict, format!("the rollout {rollout} has no steps")));
+                    }
+                    RolloutPhase::Aborted => {
+                        return no(format!(
+                            "the rollout {rollout} was aborted: {}",
+                            status.abort_reason.as_deref().unwrap_or_default()
+                        ));
+                    }
+                    phase if (phase == RolloutPhase::Promoted || is_at_pause) && status.unfetched.is_none() => {
+                        return Ok(rollout);
+                    }
+                    phase if is_late => {
+                        let waiting =
+                            status.waiting.as_ref().map(|what| format!(", and waits for: {what}")).unwrap_or_default();
+                        let time = humantime::format_duration(timeout);
+                        return no(format!(
+                            "gave up on {rollout} after {time}: it is {phase} at step {}{waiting}",
+                            status.step
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
 }

@@ -50,9 +50,12 @@ pub(super) struct Serve {
     /// Offer to compact etcd's history. That reaches every user of the cluster. A local store always compacts
     #[arg(long, env = "TRIMTAB_COMPACT", value_parser = BoolishValueParser::new())]
     compact: bool,
-    /// How long a rollout keeps instances after their traffic has left [default: 30s]
+    /// How long an instance runs on after it has left its routes, if no router has named itself [default: 30s]
     #[arg(long, env = "TRIMTAB_RETIRE_DELAY", value_parser = parse_duration, value_name = "TIME")]
     retire_delay: Option<Duration>,
+    /// How long a stop waits for a named router to fetch the change [default: 2m]
+    #[arg(long, env = "TRIMTAB_ROUTER_LIMIT", value_parser = parse_duration, value_name = "TIME")]
+    router_limit: Option<Duration>,
     /// Let rollouts steer the Routes of the cluster that $KUBECONFIG, ~/.kube/config or this pod's credentials name
     #[cfg(feature = "openshift")]
     #[arg(long, env = "TRIMTAB_OPENSHIFT", value_parser = BoolishValueParser::new())]
@@ -134,6 +137,7 @@ fn timing(options: &Serve) -> Timing {
     let timing = options.pass_interval.into_iter().fold(timing, Timing::pass_interval);
     let timing = options.leader_ttl.into_iter().fold(timing, Timing::leader_ttl);
     let timing = options.retire_delay.into_iter().fold(timing, Timing::retire_delay);
+    let timing = options.router_limit.into_iter().fold(timing, Timing::router_limit);
     options.retention.into_iter().fold(timing, Timing::history_retention)
 }
 

@@ -104,6 +104,7 @@ fn changes(report: &ConvergenceReport) -> String {
         (rules.stops_requested, "stops requested"),
         (rules.claims_expired, "did not run in time"),
         (rules.scaled, "fleets scaled"),
+        (rules.updated, "steps of updates"),
         (rules.game_servers, "game servers reconciled"),
         (rules.units, "units reconciled"),
         (rules.objects, "objects reconciled"),

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use trimtab::{ActualLrp, ActualState, Change, DesiredLrp, Epoch, Presence, StreamExt, WatchOptions, json};
+use trimtab::{
+    ActualLrp, ActualState, Change, DesiredLrp, Epoch, LeaveCause, Presence, StreamExt, UpdatePhase, UpdateStatus,
+    WatchOptions, json,
+};
 
-use super::Context;
 use super::arguments::{Goal, Wait};
 use super::describe::explain;
 use super::failure::{Exit, Failure, Outcome};
+use super::output::complain;
+use super::{Context, versions};
 
 const REASONS_SHOWN_MAX: usize = 5;
 /// However short the time given, a server gets this long to show the process once.
@@ -52,14 +56,48 @@ impl Seen {
         there.map(|lrp| lrp.index).collect::<HashSet<_>>().len()
     }
 
+    /// Every wanted index runs, and nothing else is left but the matches that a fleet has made up for.
+    fn is_running(&self, desired: &DesiredLrp) -> bool {
+        let is_replaced =
+            |lrp: &&Arc<ActualLrp>| matches!(lrp.leaving_for, Some(LeaveCause::Update | LeaveCause::Drain));
+        let (all, replaced) = (self.actual.len(), self.actual.values().filter(is_replaced).count());
+        all == self.arrived(Goal::Running) && (all - replaced..=all).contains(&(desired.instances as usize))
+    }
+
+    /// A match that takes no more players does not hold its fleet's update up.
+    fn outdated(&self, desired: &DesiredLrp) -> usize {
+        self.actual.values().filter(|lrp| desired.outdates(lrp) && !lrp.draining).count()
+    }
+
     fn has_reached(&self, goal: Goal) -> bool {
-        let wanted = self.desired.as_ref().map(|desired| desired.instances as usize);
         self.synced
-            && match goal {
-                Goal::Gone => wanted.is_none() && self.actual.is_empty(),
-                Goal::Claimed => wanted == Some(self.arrived(goal)),
-                Goal::Running => wanted == Some(self.actual.len()) && wanted == Some(self.arrived(goal)),
+            && match (goal, self.desired.as_deref()) {
+                (Goal::Gone, desired) => desired.is_none() && self.actual.is_empty(),
+                (_, None) => false,
+                (Goal::Claimed, Some(desired)) => desired.instances as usize == self.arrived(goal),
+                (Goal::Running, Some(desired)) => self.is_running(desired),
+                (Goal::Updated, Some(desired)) => {
+                    let is_settled =
+                        |status: &UpdateStatus| status.phase == UpdatePhase::Rolling && desired.game_server.is_some();
+                    let is_proved = desired.update_status.as_deref().is_none_or(is_settled);
+                    is_proved && self.is_running(desired) && self.outdated(desired) == 0
+                }
             }
+    }
+
+    /// Why the version that was asked for will not come.
+    fn failure(&self) -> Option<String> {
+        let desired = self.desired.as_deref().filter(|_| self.synced)?;
+        desired.update_status.as_ref()?.failure.as_ref().and(versions::progress(desired))
+    }
+
+    /// What somebody who has been told that the process has arrived should know as well.
+    fn caveat(&self) -> Option<String> {
+        let desired = self.desired.as_deref()?;
+        let (guid, outdated) = (&desired.process_guid, self.outdated(desired));
+        let updating = || Some(format!("outdated instances of {guid}: {outdated}; {}", versions::progress(desired)?));
+        versions::left_outdated(desired, self.actual.values().map(|lrp| &**lrp))
+            .or_else(|| updating().filter(|_| outdated > 0))
     }
 
     fn shortfall(&self, goal: Goal) -> Vec<String> {
@@ -75,7 +113,7 @@ impl Seen {
         let reasons = lrps
             .iter()
             .filter_map(|lrp| Some(format!("{}: {}", lrp.index, explain(lrp, self.desired.as_deref(), false)?)));
-        [summary].into_iter().chain(reasons.take(REASONS_SHOWN_MAX)).collect()
+        [summary].into_iter().chain(self.caveat()).chain(reasons.take(REASONS_SHOWN_MAX)).collect()
     }
 }
 
@@ -91,6 +129,9 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
     let mut events = context.client.watch(WatchOptions::new().snapshot(true).process_guid(&process_guid)).await?;
     let mut seen = Seen::default();
     while !seen.has_reached(goal) {
+        if let Some(failure) = seen.failure().filter(|_| goal == Goal::Updated) {
+            return Err(Failure::new(Exit::No, format_args!("the update of {process_guid} is {failure}")));
+        }
         let mut next = tokio::select! {
             biased;
 
@@ -108,10 +149,18 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
     }
     let state = match goal {
         Goal::Running => "running",
+        Goal::Updated => "updated",
         Goal::Claimed => "claimed",
         Goal::Gone => "gone",
     };
-    context
-        .format
-        .show(&json!({"process_guid": process_guid, "state": state}), |_| format!("{process_guid} is {state}"))
+    seen.caveat().into_iter().for_each(|caveat| complain("warning", &caveat));
+    let text = match seen.desired.as_deref().filter(|desired| desired.instances == 0) {
+        Some(idle) => {
+            let owner = idle.count_owner().map(|owner| format!("; it is scaled by {owner}")).unwrap_or_default();
+            format!("{process_guid} runs nothing, since none is wanted{owner}")
+        }
+        None => format!("{process_guid} is {state}"),
+    };
+    let wanted = seen.desired.as_ref().map(|desired| desired.instances);
+    context.format.show(&json!({"process_guid": process_guid, "state": state, "wanted": wanted}), |_| text)
 }

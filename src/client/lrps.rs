@@ -9,8 +9,8 @@ use super::Client;
 use super::transport::Repeat::{Harmless, Once};
 use super::transport::Request;
 use crate::{
-    ActualLrp, Applied, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing, Precondition, Query,
-    ReportReceipt, Result, RunReport, StopRequest,
+    ActualLrp, Applied, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing, Precondition,
+    ProcessVersion, Query, ReportReceipt, Result, RunReport, StopRequest,
 };
 
 fn holder(instance: &Instance) -> Result<Value> {
@@ -54,6 +54,27 @@ impl Client {
     ) -> Result<Applied<DesiredLrp>> {
         let request = Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "scale"]);
         self.apply(request.json(&json!({"instances": instances})).only_if(precondition)).await
+    }
+
+    /// A process's last ten definitions, from the current one.
+    pub async fn list_lrp_versions(&self, process_guid: &str) -> Result<Listing<ProcessVersion>> {
+        self.call(Request::get(&["desired-lrps", checked_guid(process_guid)?, "versions"])).await
+    }
+
+    /// One of them, or `NotFound`.
+    pub async fn get_lrp_version(&self, process_guid: &str, version: u32) -> Result<ProcessVersion> {
+        self.call(Request::get(&["desired-lrps", checked_guid(process_guid)?, "versions", &version.to_string()])).await
+    }
+
+    /// Goes back to the definition of version `to`, or else to the last one that was different and did not fail.
+    pub async fn undo_lrp(&self, process_guid: &str, to: Option<u32>) -> Result<Applied<DesiredLrp>> {
+        let request = Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "undo"]);
+        self.apply(request.json(&json!({"to": to}))).await
+    }
+
+    /// Replaces every instance as an update does, even if the process has no `update`.
+    pub async fn restart_lrp(&self, process_guid: &str) -> Result<Applied<DesiredLrp>> {
+        self.apply(Request::new(Once, Method::POST, &["desired-lrps", checked_guid(process_guid)?, "restart"])).await
     }
 }
 

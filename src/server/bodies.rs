@@ -55,6 +55,19 @@ plain_inputs! {
         /// Skip all the steps that are left.
         #[serde(default)]
         full: bool,
+        /// Only if the rollout is at this step, counting from 0.
+        step: Option<u32>,
+    }
+
+    /// Where to go back to.
+    Undo {
+        /// The version. The default is the last one that was different and did not fail.
+        to: Option<u32>,
+    }
+
+    RouterQuery {
+        /// Names the router that asks, so that planned stops and rollouts wait for it. That needs the role `router` or `admin`.
+        router: Option<String>,
     }
 
     /// A new count.
@@ -212,6 +225,13 @@ pub(super) struct EvacuationAnswer {
 pub(super) struct PoolAnswer {
     /// Ascending.
     pub(super) ports: Vec<u16>,
+}
+
+/// What resuming did.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Resumed {
+    /// Whether any lost route was still missing.
+    pub(super) resumed: bool,
 }
 
 /// What a pass of placement did.

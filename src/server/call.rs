@@ -49,9 +49,13 @@ impl Call {
     }
 
     pub(super) fn index(&self) -> Result<u32> {
-        let text = self.segment("index");
+        self.number("index")
+    }
+
+    pub(super) fn number(&self, name: &str) -> Result<u32> {
+        let text = self.segment(name);
         text.parse().map_err(|_| {
-            Error::invalid("index", format!("must be a whole number from 0 to {}, not {}", u32::MAX, quoted(text)))
+            Error::invalid(name, format!("must be a whole number from 0 to {}, not {}", u32::MAX, quoted(text)))
         })
     }
 

@@ -72,8 +72,11 @@ fn operation(route: &Route, types: &mut SchemaGenerator) -> Value {
 fn parameters(route: &Route, in_path: &[&str], types: &mut SchemaGenerator) -> Vec<Value> {
     let mut parameters: Vec<Value> = Vec::new();
     for name in in_path {
-        let schema =
-            if *name == "index" { json!({"type": "integer", "minimum": 0}) } else { json!({"type": "string"}) };
+        let schema = if ["index", "version"].contains(name) {
+            json!({"type": "integer", "minimum": 0})
+        } else {
+            json!({"type": "string"})
+        };
         parameters.push(json!({"name": name, "in": "path", "required": true, "schema": schema}));
     }
     if let Some((describe, only)) = &route.query {

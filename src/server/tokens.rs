@@ -19,10 +19,11 @@ pub(super) enum Role {
     Read,
     Cell,
     Allocator,
+    Router,
 }
 
 impl Role {
-    const ALL: &[Self] = &[Self::Admin, Self::Read, Self::Cell, Self::Allocator];
+    const ALL: &[Self] = &[Self::Admin, Self::Read, Self::Cell, Self::Allocator, Self::Router];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -30,6 +31,7 @@ impl Role {
             Self::Read => "read",
             Self::Cell => "cell",
             Self::Allocator => "allocator",
+            Self::Router => "router",
         }
     }
 
@@ -61,7 +63,7 @@ impl Caller {
             (Some(Role::Cell), None) => Err("a cell's token must name its cell, as in cell:ash"),
             (Some(Role::Cell), Some(id)) if !is_id(id, true) => Err("what follows cell: must be a cell's id"),
             (Some(&role @ Role::Cell), _) | (Some(&role), None) => Ok(Self { role, cell_id: cell_id.map(Arc::from) }),
-            _ => Err("must start with one of admin, read, allocator or cell:ID"),
+            _ => Err("must start with one of admin, read, allocator, router or cell:ID"),
         }
     }
 }
@@ -133,10 +135,12 @@ mod tests {
 
     #[test]
     fn a_file_may_have_comments_and_blank_lines() {
-        let text = "# ours\n\nadmin k1\n\tread \t k#2  # dashboards\ncell:ash k3\ncell:ash k3\nallocator k4=";
+        let text =
+            "# ours\n\nadmin k1\n\tread \t k#2  # dashboards\ncell:ash k3\ncell:ash k3\nallocator k4=\nrouter k5";
         let tokens = Tokens::parse(text).unwrap();
         let role = |header: &str| tokens.caller(Some(header.as_bytes())).ok().map(|caller| caller.role);
-        let known = ["Bearer k1", "bearer  k#2 ", "BEARER k3", "Bearer k4="].map(|header| role(header).unwrap());
+        let known =
+            ["Bearer k1", "bearer  k#2 ", "BEARER k3", "Bearer k4=", "Bearer k5"].map(|header| role(header).unwrap());
         assert_eq!(known, Role::ALL);
         for header in ["", "k1", "Bearer", "Bearer ", "Bearer k", "Bearer k11", "Bearer K1", "Basic k1", "Bearer ours"]
         {
@@ -147,7 +151,7 @@ mod tests {
     #[test]
     fn a_bad_line_is_named_and_never_shown() {
         for (text, says) in [
-            ("secret admin", "line 1: must start with one of admin, read, allocator or cell:ID"),
+            ("secret admin", "line 1: must start with one of admin, read, allocator, router or cell:ID"),
             ("admin:ash secret", "line 1: must start with one of"),
             ("cell secret", "line 1: a cell's token must name its cell"),
             ("cell: secret", "line 1: what follows cell: must be a cell's id"),

@@ -56,6 +56,9 @@ calls! {
     change_desired_lrp(old: Option<&DesiredLrp>, new: Option<&DesiredLrp>) -> Option<Applied<DesiredLrp>>;
     remove_desired_lrp(guid: &str) -> bool;
     get_desired_lrp(guid: &str) -> DesiredLrp;
+    get_lrp_version(guid: &str, version: u32) -> ProcessVersion;
+    undo_lrp(guid: &str, to: Option<u32>) -> Applied<DesiredLrp>;
+    restart_lrp(guid: &str) -> Applied<DesiredLrp>;
     get_all_desired_lrps(query: &Query) -> Listing<DesiredLrp>;
     get_all_actual_lrps(query: &Query) -> Listing<ActualLrp>;
     report_actual_lrp_as_starting(who: &Instance) -> ActualLrp;
@@ -87,6 +90,8 @@ calls! {
     put_route_if(route: &Route, demand: Precondition) -> Applied<Route>;
     delete_route_if(namespace: &str, name: &str, demand: Precondition) -> bool;
     get_route(namespace: &str, name: &str) -> Route;
+    traefik_configuration_for(router: &str) -> Value;
+    resume_routing() -> bool;
     put_rollout(rollout: &Rollout) -> Applied<Rollout>;
     abort_rollout(namespace: &str, name: &str) -> Applied<Rollout>;
     set_rollout_weight(namespace: &str, name: &str, weight: i32, extras: &[Destination]) -> Applied<Rollout>;

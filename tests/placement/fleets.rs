@@ -201,7 +201,7 @@ async fn a_full_cluster_gives_up_one_old_server_at_a_time(on: On) {
     assert_eq!(world.copies("lobby").await.iter().map(|copy| copy.template_id).collect::<Vec<_>>(), [new; 4]);
 
     world.desire(arena(4).memory_mb(9_000)).await;
-    assert_eq!(world.fleet().await, "Idle, Idle, Idle", "a template that fits nowhere costs one server");
+    assert_eq!(world.fleet().await, ["Idle"; 4].join(", "), "a template that fits nowhere costs nothing");
 }
 
 async fn only_a_forced_stop_ends_a_match(on: On) {

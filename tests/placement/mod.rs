@@ -2,3 +2,4 @@
 
 mod fleets;
 mod planner;
+mod queueing;

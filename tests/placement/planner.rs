@@ -171,10 +171,7 @@ async fn two_gangs_never_each_hold_half(on: On) {
     }
     world.settle().await;
     assert_eq!([world.spread("first").await, world.spread("second").await], ["ash 2, birch 2", ""]);
-    assert_eq!(
-        error(&world, "second").await,
-        "the gang needs room for 4 at once, and every present cell lacks 100 MB of free memory"
-    );
+    assert_eq!(error(&world, "second").await, "the gang needs room for 4 at once, and only 2 of 4 fit");
     let waiting = unit(&world, "second").await;
     assert_eq!((waiting.status, waiting.created, waiting.bound), (Pending, 4, 0));
 

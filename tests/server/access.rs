@@ -22,7 +22,7 @@ use crate::support::http::{open, send, send_with};
 use crate::support::servers::{phase, server, spec};
 use crate::support::{address, code, holder, lobby, next_item, until};
 
-const TOKENS: &str = "admin for-admin\nread for-read\ncell:ash for-cell\nallocator for-allocator\n";
+const TOKENS: &str = "admin for-admin\nread for-read\ncell:ash for-cell\nallocator for-allocator\nrouter for-router\n";
 
 struct Secured {
     daemon: Daemon,
@@ -129,6 +129,17 @@ async fn each_role_may_call_just_its_own_routes() {
          report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used unreserve_game_server \
          update_game_server"
     );
+
+    let router = callable(daemon, "Bearer for-router").await;
+    assert_eq!(
+        (&*named(&router, true), &*named(&router, false)),
+        ("healthy page page_file page_redirect ready traefik_configuration", "")
+    );
+    for (role, status) in [("read", 403), ("cell", 403), ("router", 200)] {
+        let authorization = format!("Bearer for-{role}");
+        let named = send_with(daemon, "GET /v1/traefik?router=edge", &[("authorization", &authorization)], "").await;
+        assert_eq!(named.status, status, "{role}");
+    }
 
     let forget = send_with(daemon, "DELETE /v1/cells/ash?forget", &[("authorization", "Bearer for-cell")], "").await;
     assert_eq!(forget.problem(), "403 Forbidden");

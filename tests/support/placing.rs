@@ -34,15 +34,26 @@ impl World {
     }
 
     /// Does what the present cells would: starts what is claimed, and ends what is stopping. Says whether there was any.
+    ///
+    /// If a version's last action names the `build` "broken" its instances crash, and with "hangs" they never run.
     pub async fn obey(&self) -> bool {
         let mut acted = false;
         for copy in self.lrps.get_all_actual_lrps(&Query::all()).await.unwrap().items {
-            let Some(holder) = copy.holder() else { continue };
+            let Some(holder) = copy.holder().filter(|_| copy.unrouting.is_none()) else { continue };
             match (copy.stopping, copy.state) {
                 _ if !self.store.cells().get(&holder.cell_id).await.unwrap().present => continue,
                 (true, _) => self.lrps.remove_actual_lrp(&copy).await.unwrap(),
                 (_, ActualState::Claimed) => {
-                    drop(self.lrps.report_actual_lrp_as_running(&holder, &address()).await.unwrap())
+                    let version = self.lrps.get_lrp_version(&holder.process_guid, copy.version_number()).await;
+                    let (action, address) = (
+                        version.ok().and_then(|mut it| it.process.actions.pop()),
+                        address().ports(copy.assigned_ports),
+                    );
+                    match action.unwrap_or_default()["build"].as_str() {
+                        Some("hangs") => continue,
+                        Some("broken") => drop(self.lrps.crash_actual_lrp(&holder, "exit 1").await.unwrap()),
+                        _ => drop(self.lrps.report_actual_lrp_as_running(&holder, &address).await.unwrap()),
+                    }
                 }
                 _ => continue,
             }

@@ -44,6 +44,11 @@ impl Site {
         }
     }
 
+    /// For tests that make a great many writes.
+    pub fn in_memory() -> Self {
+        Self { raw: Arc::new(LocalBackend::new(None)), etcd: None, _cluster: None, _folder: None }
+    }
+
     /// For tests that compact, which on etcd reaches every prefix.
     pub fn private(on: On) -> Self {
         let cluster = (on == On::Etcd).then(|| Cluster::single(&[]));
@@ -93,6 +98,12 @@ impl Site {
         let write =
             Write { key: key.to_owned().into(), value: value.map(|value| value.to_owned().into()), lease: None };
         self.raw.commit(&Txn { guards: Vec::new(), writes: vec![write] }.into()).await.unwrap();
+    }
+
+    /// Deletes every key at once.
+    pub async fn empty(&self) {
+        let writes = self.keys("").await.into_iter().map(|key| Write { key: key.into(), value: None, lease: None });
+        self.raw.commit(&Txn { guards: Vec::new(), writes: writes.collect() }.into()).await.unwrap();
     }
 
     /// Ends a key's lease now, as if its time had run out.

@@ -5,5 +5,6 @@ mod openshift;
 mod own_routers;
 mod rollouts;
 mod routes;
+mod setbacks;
 mod traefik;
 mod weights;

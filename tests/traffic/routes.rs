@@ -208,7 +208,8 @@ async fn traefik_gets_the_live_endpoints_of_what_each_service_stands_for() {
     let servers = json!([{"url": "http://10.0.0.1:31001"}, {"url": "http://[fd00::1]:31001"}]);
     let rule = r#"Host("shop.example") && (Path("/a\"`\U000000e9") || PathPrefix("/a\"`\U000000e9/"))"#;
     let expected = json!({"http": {
-        "routers": {"route~shop~front": {"rule": rule, "service": "route~shop~front", "priority": 448}},
+        "middlewares": {"retry": {"retry": {"attempts": 8}}},
+        "routers": {"route~shop~front": {"rule": rule, "service": "route~shop~front", "priority": 448, "middlewares": ["retry"]}},
         "services": {
             // The canary has nobody to answer, so its share goes to the rest.
             "route~shop~front": {"weighted": {"services": [{"name": "process~cart-v1~9090", "weight": 85}]}},

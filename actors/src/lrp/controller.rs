@@ -12,11 +12,14 @@ use trimtab_engine::controller::{Controller, Next, Outcome, Spec, Triggers, Work
 use trimtab_engine::election::Duty;
 use trimtab_engine::metrics::Catalogue;
 use trimtab_engine::{Blueprint, Core, Snapshot, Tx, random_seed};
-use trimtab_schemas::stored::Id;
-use trimtab_schemas::{Change, ConvergenceReport, ErrorCode, EventKind, Result, RuleCounts, Timing, whole_millis};
+use trimtab_schemas::stored::{Id, Key};
+use trimtab_schemas::{
+    Change, ConvergenceReport, DesiredLrp, ErrorCode, EventKind, Result, RuleCounts, Timing, whole_millis,
+};
 
+use super::index::UnroutingIndex;
 use super::metrics::Metrics;
-use super::plan::{Plan, Scope, Step, plan};
+use super::plan::{PASS_GAP, Plan, Scope, Step, plan};
 
 /// A changed desired LRP is settled by the call that changed it. We look after this long, in case that failed.
 const FOLLOW_UP_GRACE: Duration = Duration::from_secs(1);
@@ -27,15 +30,17 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, family: Arc<Lrp
     use EventKind::*;
     let desired = [DesiredCreated, DesiredChanged, DesiredRemoved];
     let actual = [ActualChanged, ActualRemoved, ActualCrashed];
-    let others = [GameServerChanged, GameServerRemoved, CellAppeared, CellDisappeared];
+    let others = [GameServerChanged, GameServerRemoved, CellAppeared, CellDisappeared, CellTainted];
+    let routers = [RouterCreated, RouterChanged, RouterRemoved];
     let spec = Spec::new("lrps", Duty::convergence(), timing.pass_interval);
-    blueprint.controller::<LrpFamily>(family, spec.triggers(&[&desired[..], &actual, &others].concat()));
+    blueprint.index(UnroutingIndex::default());
+    blueprint.controller::<LrpFamily>(family, spec.triggers(&[&desired[..], &actual, &others, &routers].concat()));
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Target {
     Everything,
-    /// What it holds, now that it has come or gone.
+    /// What it holds, now that it has come, gone or been tainted.
     Cell(Id),
     Process(Id),
 }
@@ -72,22 +77,44 @@ impl Controller for LrpFamily {
     type Key = Target;
     type Report = ConvergenceReport;
 
-    fn affected(&self, _: &Snapshot, change: &Change, triggers: &mut Triggers<Target>) {
-        let can_wait = match change {
+    fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Target>) {
+        let is_updating = |guid: &str| {
+            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(guid.into())).ok().flatten();
+            desired.is_some_and(|lrp| lrp.updating().is_some())
+        };
+        let next = match change {
             Change::CellAppeared { after: cell, .. } | Change::CellDisappeared { before: cell, .. } => {
                 return triggers.now([Target::Cell(cell.cell_id.as_str().into())]);
             }
-            // A fleet that has no room for a new server may give up an old one.
-            Change::ActualChanged { after, .. } if after.placement_error.is_some() => true,
-            Change::ActualChanged { .. } => return,
-            Change::DesiredCreated { after, .. } | Change::DesiredChanged { after, .. } => {
-                after.game_server.is_none() && after.scaler.is_none()
+            Change::CellTainted { cell_id, .. } => return triggers.now([Target::Cell(cell_id.as_str().into())]),
+            // Updates pause for a blind router.
+            Change::RouterChanged { before, .. } | Change::RouterRemoved { before, .. }
+                if before.blind_since.is_some() =>
+            {
+                return triggers.now([Target::Everything]);
             }
-            Change::DesiredRemoved { .. } => true,
-            _ => false,
+            Change::RouterCreated { .. } | Change::RouterChanged { .. } | Change::RouterRemoved { .. } => {
+                let waiting = snapshot.index::<UnroutingIndex>().0.iter().filter_map(Key::id);
+                return triggers.now(BTreeSet::from_iter(waiting).into_iter().cloned().map(Target::Process));
+            }
+            Change::ActualChanged { after: record, .. } | Change::ActualRemoved { before: record, .. }
+                if record.unrouting.is_some() || is_updating(&record.process_guid) =>
+            {
+                Next::After(PASS_GAP)
+            }
+            // A draining cell's fleet gives up a server that there is no room to replace.
+            Change::ActualChanged { after, .. } if after.placement_error.is_some() => Next::After(FOLLOW_UP_GRACE),
+            Change::ActualChanged { .. } => return,
+            Change::DesiredCreated { after, .. } | Change::DesiredChanged { after, .. }
+                if after.game_server.is_none() && after.scaler.is_none() && after.updating().is_none() =>
+            {
+                Next::After(FOLLOW_UP_GRACE)
+            }
+            Change::DesiredRemoved { .. } => Next::After(FOLLOW_UP_GRACE),
+            _ => Next::Now,
         };
         if let Some(guid) = change.process_guid() {
-            triggers.add(Target::Process(guid.into()), if can_wait { Next::After(FOLLOW_UP_GRACE) } else { Next::Now });
+            triggers.add(Target::Process(guid.into()), next);
         }
     }
 

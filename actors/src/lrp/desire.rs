@@ -7,6 +7,7 @@ use trimtab_schemas::{ActualState, Applied, DesiredLrp, ErrorCode, Presence, Res
 
 use super::LrpFamily;
 use super::rules::desired::{self, Expected};
+use super::rules::version;
 use crate::reads::Reads;
 
 pub(super) async fn write(
@@ -60,6 +61,11 @@ async fn settle<T>(core: &Core, permit: &Permit, guid: &Id, done: &Done<T>, remo
         ((), move |tx: &mut Tx<'_>| desired::settle(tx, &guid, index, may_retire))
     });
     let mut results = core.submit_each::<LrpFamily, _, _>(permit, rules.collect());
+    let has_versions_to_tidy = {
+        let mut tx = Tx::new(core.world(&snapshot), 0);
+        version::tidy(&mut tx, guid);
+        tx.has_writes()
+    };
     drop(snapshot);
     let mut outcome = Ok(());
     while let Some(((), result)) = results.next().await {
@@ -69,10 +75,11 @@ async fn settle<T>(core: &Core, permit: &Permit, guid: &Id, done: &Done<T>, remo
             result => outcome = outcome.and(result),
         }
     }
-    if tombstone.is_some() {
+    if tombstone.is_some() || has_versions_to_tidy {
         let guid = guid.clone();
         let collect = move |tx: &mut Tx<'_>| {
             desired::drop_spent_tombstone(tx, &guid);
+            version::tidy(tx, &guid);
             Ok(())
         };
         core.submit::<LrpFamily, _>(permit.clone(), collect).await?;

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use trimtab_engine::{Core, Tx, Watch};
+use trimtab_engine::{Core, Snapshot, Tx, Watch};
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
     ActualLrp, Applied, ConvergenceReport, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing,
-    Precondition, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
+    Precondition, ProcessVersion, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
 };
 
 use super::rows::Representative;
 use super::rules::desired::{self, Expected};
-use super::rules::{actual, report, stop};
+use super::rules::{actual, report, stop, version};
 use super::{LrpFamily, desire};
 use crate::listing::list;
 
@@ -29,7 +29,8 @@ pub struct Lrps {
 /// What should run. Before each write returns, missing indices are filled and those that it made
 /// unwanted are retired; if that is interrupted, the call still succeeds and convergence finishes it.
 impl Lrps {
-    /// Creates or overwrites a desired LRP. Running instances are not restarted. Another domain is a `Conflict`.
+    /// Creates or overwrites a desired LRP. Only a fleet, or a process with `update`, replaces the instances that run.
+    /// Another domain is a `Conflict`.
     pub async fn desire_lrp(&self, lrp: &DesiredLrp) -> Result<Applied<DesiredLrp>> {
         self.desire_lrp_if(lrp, Precondition::None).await
     }
@@ -105,6 +106,47 @@ impl Lrps {
     }
 }
 
+/// Versions.
+impl Lrps {
+    /// A process's last ten definitions: the current one, and then the others from the one that was replaced last.
+    pub async fn list_lrp_versions(&self, process_guid: &str) -> Result<Listing<ProcessVersion>> {
+        let (snapshot, lrp) = self.with_snapshot(process_guid).await?;
+        let earlier = version::earlier(&snapshot, &lrp).into_iter().cloned();
+        let items = [ProcessVersion::of(&lrp)].into_iter().chain(earlier).collect();
+        let is_its = |key: &Key| matches!(key, Key::Version(guid, _) if **guid == *process_guid);
+        Ok(Listing::new(snapshot.revision, items, snapshot.unreadable(is_its), None))
+    }
+
+    /// One of them, or `NotFound`. A cell starts each instance from the version that its record names.
+    pub async fn get_lrp_version(&self, process_guid: &str, version: u32) -> Result<ProcessVersion> {
+        let (snapshot, lrp) = self.with_snapshot(process_guid).await?;
+        if version == lrp.version_number() {
+            return Ok(ProcessVersion::of(&lrp));
+        }
+        version::find(&snapshot, &lrp, version).cloned().ok_or_else(|| version::missing(&lrp, version))
+    }
+
+    /// Goes back to the definition of version `to`, or else to the last one that was different and did not fail.
+    ///
+    /// The count and the policies stay. Instances are replaced as they would be if that definition were desired again.
+    pub async fn undo_lrp(&self, process_guid: &str, to: Option<u32>) -> Result<Applied<DesiredLrp>> {
+        let guid = Id::from(checked_guid(process_guid)?);
+        desire::write(&self.core, guid.clone(), move |tx| desired::undo(tx, &guid, to)).await
+    }
+
+    /// Replaces every instance as an update does, even if the process has no `update`. That takes a new version number.
+    pub async fn restart_lrp(&self, process_guid: &str) -> Result<Applied<DesiredLrp>> {
+        let guid = Id::from(checked_guid(process_guid)?);
+        desire::write(&self.core, guid.clone(), move |tx| desired::restart(tx, &guid)).await
+    }
+
+    async fn with_snapshot(&self, process_guid: &str) -> Result<(Arc<Snapshot>, Arc<DesiredLrp>)> {
+        let (key, snapshot) = (Key::Desired(checked_guid(process_guid)?.into()), self.core.current().await?);
+        let lrp = snapshot.get::<DesiredLrp>(&key)?.cloned().ok_or_else(|| desired::missing(process_guid))?;
+        Ok((snapshot, lrp))
+    }
+}
+
 /// What does run. A report that the record's state does not allow is `Refused`, and the caller must
 /// then destroy its instance.
 impl Lrps {
@@ -167,7 +209,8 @@ impl Lrps {
 
     /// Stops or deletes every record of an index. If the index is wanted it is filled again, so this restarts one instance.
     ///
-    /// A fleet's server that is spoken for only drains; a stop request ends it at once.
+    /// A routed instance leaves the routers first, and a fleet's server that is spoken for only drains. A stop request
+    /// ends either at once.
     pub async fn retire_actual_lrp(&self, process_guid: &str, index: u32) -> Result<()> {
         let guid = Id::from(checked_guid(process_guid)?);
         self.core.decide::<LrpFamily, _>(move |tx| stop::retire_slot(tx, &guid, index)).await

@@ -1,10 +1,11 @@
-//! The LRP family: desired and actual LRPs, stop requests, cells and domains.
+//! The LRP family: desired and actual LRPs, their versions, stop requests, cells, domains and the routers that stops wait for.
 
 mod cells;
 mod controller;
 pub(crate) mod desire;
 mod domains;
 mod handle;
+pub(crate) mod index;
 mod leased;
 mod metrics;
 mod plan;
@@ -15,7 +16,19 @@ pub use cells::Cells;
 pub(crate) use controller::{LrpFamily, add_to};
 pub use domains::Domains;
 pub use handle::Lrps;
-use trimtab_schemas::stored::{CellRecord, Slot, Tombstone};
-use trimtab_schemas::{CellRegistration, DesiredLrp, Domain, InstanceEnd, StopRequest};
+use trimtab_schemas::stored::{CellRecord, Slot, Tombstone, Unrouted};
+use trimtab_schemas::{CellRegistration, DesiredLrp, Domain, InstanceEnd, NamedRouter, ProcessVersion, StopRequest};
 
-trimtab_engine::owns!(DesiredLrp, Tombstone, Slot, StopRequest, InstanceEnd, CellRecord, CellRegistration, Domain);
+trimtab_engine::owns!(
+    DesiredLrp,
+    ProcessVersion,
+    Tombstone,
+    Slot,
+    StopRequest,
+    InstanceEnd,
+    CellRecord,
+    CellRegistration,
+    Domain,
+    NamedRouter,
+    Unrouted,
+);

@@ -2,18 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use trimtab_engine::{Decision, Tx, World, panics};
 use trimtab_schemas::stored::{Collection, Id, Key, Slot};
-use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, Error, RuleCounts, SlotId, Timestamp};
+use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, Error, RuleCounts, SlotId, Timestamp, Unrouting};
 
 use super::rules::backoff::restart_due;
 use super::rules::converge::{self, Order};
 use super::rules::fleet::{self, FleetPlan};
-use super::rules::{desired, ends};
+use super::rules::update::{self, Move};
+use super::rules::{desired, ends, rolling, routers, version};
 use crate::lrp::Writes;
 use crate::reads::Reads;
+
+/// The least time between two passes over a process that is being updated or unrouted.
+pub(super) const PASS_GAP: Duration = Duration::from_millis(50);
 
 /// What a pass looks at.
 #[derive(PartialEq, Eq)]
@@ -36,7 +41,7 @@ pub(super) struct Plan {
     pub(super) steps: Vec<Step>,
     /// Complete but for the counts that depend on which steps land.
     pub(super) report: ConvergenceReport,
-    /// For each process with a restart or the end of a claim to come, when the first is due.
+    /// For each process with a restart, a stop, a step of its update or the end of a claim to come, when the first is due.
     pub(super) restarts: Vec<(Id, Timestamp)>,
     /// The processes for which a rule failed.
     pub(super) failures: Vec<(Id, Error)>,
@@ -49,6 +54,8 @@ struct Planner<'a> {
     present: Option<HashSet<&'a str>>,
     absent: BTreeSet<&'a str>,
     stale_domains: BTreeSet<String>,
+    /// The routers to give up on, each with a revision that it has not fetched.
+    blind: BTreeMap<&'a str, u64>,
     plan: Plan,
 }
 
@@ -60,6 +67,7 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
         present: (!matches!(scope, Scope::Processes(_))).then(|| ids(Collection::Presence).map(|id| &**id).collect()),
         absent: BTreeSet::new(),
         stale_domains: BTreeSet::new(),
+        blind: BTreeMap::new(),
         plan: Plan::default(),
     };
     match scope {
@@ -67,7 +75,10 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
         Scope::Cells(cells) => planner.cells(cells),
         Scope::Everything => {
             let mut guids: BTreeSet<&Id> =
-                [Collection::Desired, Collection::Tombstone, Collection::End].into_iter().flat_map(ids).collect();
+                [Collection::Desired, Collection::Tombstone, Collection::End, Collection::Version]
+                    .into_iter()
+                    .flat_map(ids)
+                    .collect();
             // Steps from each process to the next, without visiting its slots.
             let mut from = Collection::Slot.first_key("");
             while let Some((Key::Slot(guid, _), _)) = world.snapshot.from(from).next() {
@@ -78,6 +89,11 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
             planner.plan.report.unreadable = world.snapshot.unreadable(|_| true);
         }
     }
+    for (name, revision) in std::mem::take(&mut planner.blind) {
+        let mut tx = Tx::new(world, 0);
+        routers::give_up_on(&mut tx, name, revision);
+        planner.add(&name.into(), tx, RuleCounts::default());
+    }
     let mut plan = planner.plan;
     plan.report.revision = world.snapshot.revision;
     plan.report.absent_cells = planner.absent.into_iter().map(str::to_owned).collect();
@@ -86,17 +102,21 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
 }
 
 impl<'a> Planner<'a> {
-    /// Plans a process as a whole if it is a fleet, whose servers depend on each other, or has a claim whose deadline may start again.
+    /// Plans a process as a whole if its instances depend on each other, or it has a deadline that may start again.
     fn cells(&mut self, cells: &BTreeSet<Id>) {
         let snapshot = self.world.snapshot;
         let held = BTreeMap::from_iter(cells.iter().flat_map(|cell| snapshot.on_cell(cell.clone(), Collection::Slot)));
-        let is_fleet = |guid: &Id| {
+        let is_joint = |guid: &Id| {
             let desired = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
-            desired.is_ok_and(|desired| desired.is_some_and(|desired| desired.game_server.is_some()))
+            desired.is_ok_and(|desired| {
+                desired.is_some_and(|desired| desired.game_server.is_some() || desired.updating().is_some())
+            })
         };
-        let is_claimed = |slot: &Arc<Slot>| slot.records.iter().any(|record| record.state == ActualState::Claimed);
+        let is_timed = |slot: &Arc<Slot>| {
+            slot.records.iter().any(|record| record.state == ActualState::Claimed || record.unrouting.is_some())
+        };
         let whole = held.iter().filter_map(|(key, entry)| {
-            key.id().filter(|guid| entry.record_as().is_some_and(is_claimed) || is_fleet(guid))
+            key.id().filter(|guid| entry.record_as().is_some_and(is_timed) || is_joint(guid))
         });
         let whole = BTreeSet::from_iter(whole);
         for key in held.keys() {
@@ -115,55 +135,73 @@ impl<'a> Planner<'a> {
     }
 
     fn whole_process(&mut self, guid: &Id) {
-        let snapshot = self.world.snapshot;
+        let (world, snapshot) = (self.world, self.world.snapshot);
         let stored = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
         let desired = stored.as_ref().ok().copied().flatten();
-        let fleet =
-            desired.filter(|desired| desired.game_server.is_some()).map(|fleet| fleet::plan(snapshot, guid, fleet));
-        let order =
-            |index: u32| fleet.as_ref().and_then(|fleet| fleet.orders.get(&index).copied()).unwrap_or(Order::Keep);
+        let FleetPlan { instances, mut orders, findings } = match desired {
+            Some(fleet) if fleet.game_server.is_some() => fleet::plan(world, guid, fleet),
+            Some(lrp) => {
+                let (orders, findings) = rolling::plan(world, guid, lrp);
+                FleetPlan { instances: lrp.instances, orders, findings }
+            }
+            None => FleetPlan::default(),
+        };
         let dense = desired.map_or(0, |desired| desired.dense_instances());
-        let (mut unseen, mut first_due) = (0, None);
+        let (mut unseen, mut first_due) = (0, desired.and_then(|lrp| findings.next_look(world, lrp)));
         for (index, entry) in snapshot.slots(guid, 0) {
             (unseen..index.min(dense)).for_each(|missing| self.slot(guid, missing, Order::Keep));
             unseen = index.saturating_add(1);
             let Some(slot) = entry.record_as::<Slot>() else { continue };
-            let wanted = desired.filter(|desired| desired.wants(index));
+            let (wanted, order) = (desired.filter(|desired| desired.wants(index)), orders.remove(&index));
             self.report_on(slot, wanted.is_some());
-            let kept = wanted.is_some() && order(index) == Order::Keep;
-            if stored.is_ok() && !(kept && converge::is_at_rest(self.world, slot, |cell| !self.is_known_absent(cell))) {
-                self.slot(guid, index, order(index));
+            let kept = wanted.is_some() && order.is_none();
+            if stored.is_ok() && !(kept && converge::is_at_rest(world, slot, |cell| !self.is_known_absent(cell))) {
+                self.slot(guid, index, order.unwrap_or(Order::Keep));
             }
-            let due = slot.records.iter().filter_map(|record| match record.state {
-                ActualState::Crashed => restart_due(record, wanted?, self.world.timing),
-                _ => converge::claim_due(record, self.world),
+            let due = slot.records.iter().filter_map(|record| match (record.state, &record.unrouting) {
+                (_, Some(unrouting)) => Some(self.unrouting_due(entry.revision, unrouting)),
+                (ActualState::Crashed, _) => restart_due(record, wanted?, world.timing),
+                _ => converge::claim_due(record, world),
             });
-            first_due = due.filter(|due| *due > self.world.now).chain(first_due).min();
+            first_due = due.filter(|due| *due > world.now).chain(first_due).min();
         }
         (unseen..dense).for_each(|missing| self.slot(guid, missing, Order::Keep));
-        self.plan.restarts.extend(first_due.map(|due| (guid.clone(), due)));
-        desired.zip(fleet).into_iter().for_each(|(fleet, plan)| self.grow(guid, fleet, plan));
+        orders.into_iter().for_each(|(index, order)| self.slot(guid, index, order));
+        // Many instances fall due one just after another, and share a pass.
+        self.plan.restarts.extend(first_due.map(|due| (guid.clone(), due.max(world.now.plus(PASS_GAP)))));
+        desired.into_iter().for_each(|lrp| self.advance(guid, lrp, findings.next_move(world, lrp), instances));
+        self.tidy(guid);
+    }
 
+    /// Also gives up on the routers that have kept the stop waiting for too long.
+    fn unrouting_due(&mut self, revision: u64, unrouting: &Unrouting) -> Timestamp {
+        let due = routers::due(self.world, revision, unrouting);
+        if due <= self.world.now && unrouting.until.is_none() {
+            self.blind.extend(routers::behind(self.world.snapshot, revision).map(|router| (&*router.name, revision)));
+        }
+        due
+    }
+
+    /// The desired LRP is written last, since every other step is guarded by it.
+    fn advance(&mut self, guid: &Id, lrp: &DesiredLrp, next: Option<Move>, instances: u32) {
+        let mut rules = RuleCounts::default();
+        (rules.scaled, rules.updated) = ((instances != lrp.instances).into(), next.is_some().into());
+        if rules != RuleCounts::default() {
+            let mut tx = Tx::new(self.world, self.random.u64(..));
+            update::advance(&mut tx, lrp, next, instances);
+            self.add(guid, tx, rules);
+        }
+    }
+
+    fn tidy(&mut self, guid: &Id) {
         let mut tx = Tx::new(self.world, 0);
         desired::drop_spent_tombstone(&mut tx, guid);
+        version::tidy(&mut tx, guid);
         self.add(guid, tx, RuleCounts::default());
         for keys in ends::spent(self.world, guid).chunks(self.world.step_keys) {
             let mut tx = Tx::new(self.world, 0);
             keys.iter().for_each(|key| tx.delete(key.clone()));
             self.add(guid, tx, RuleCounts::default());
-        }
-    }
-
-    /// The count is written last, since every other step is guarded by the record that holds it.
-    fn grow(&mut self, guid: &Id, fleet: &DesiredLrp, plan: FleetPlan) {
-        for (index, order) in plan.orders.into_iter().filter(|(_, order)| *order == Order::Create) {
-            self.slot(guid, index, order);
-        }
-        if plan.instances != fleet.instances {
-            let (mut tx, mut rules) = (Tx::new(self.world, 0), RuleCounts::default());
-            desired::set_count(&mut tx, fleet, plan.instances);
-            rules.scaled = 1;
-            self.add(guid, tx, rules);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Record, Slot, Stored};
-use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, InstanceEnd, Query, StopRequest};
+use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, InstanceEnd, NamedRouter, Query, StopRequest};
 
 use crate::listing::{KeyedBy, Listed, passes};
 
@@ -98,5 +98,16 @@ impl Listed for Domain {
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
         let wanted = Self::from_record(record).filter(|domain| passes(query.domain.as_ref(), &domain.name));
         rows.extend(wanted.map(|domain| (**domain).clone()));
+    }
+}
+
+impl Listed for NamedRouter {
+    const COLLECTION: Collection = Collection::Router;
+    const KEYED_BY: KeyedBy = KeyedBy::Other;
+    const FILTERS: &[&str] = &["name"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Self::from_record(record).filter(|router| passes(query.name.as_ref(), &router.name));
+        rows.extend(wanted.map(|router| (**router).clone()));
     }
 }

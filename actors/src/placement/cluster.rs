@@ -1,13 +1,15 @@
 //! The planner's model of the present cells, with what it has promised on each so far.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use trimtab_engine::{Snapshot, Tx, World};
-use trimtab_schemas::stored::{CellRecord, Collection, Id, Key, Slot};
+use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
 use trimtab_schemas::{ActualLrp, DesiredLrp, PortRange, Result, Strategy};
 
 use crate::lrp::rules::ends::failed_cells;
+use crate::lrp::rules::version::defined_at;
 use crate::ports::{PortIndex, range_named};
 use crate::reads::Reads;
 use crate::room::{self, Misfit, Usage, UsageIndex};
@@ -18,6 +20,8 @@ pub(super) type CellNumber = usize;
 struct Cell<'a> {
     record: &'a CellRecord,
     usage: Usage,
+    /// What a waiting gang is to have here, as soon as that is free.
+    saved: Usage,
     /// Promised: host ports that were named, and how many to pick from each range, by its lowest port.
     named_ports: BTreeSet<u16>,
     picked_ports: BTreeMap<u16, usize>,
@@ -25,7 +29,10 @@ struct Cell<'a> {
 
 /// What each instance of one process takes.
 pub(super) struct Need<'a> {
-    pub(super) lrp: &'a DesiredLrp,
+    /// The process, under the version that is to be placed.
+    pub(super) lrp: Cow<'a, DesiredLrp>,
+    /// It replaces something, or was asked for before the gang that room is saved for.
+    pub(super) may_take_saved_room: bool,
     range: PortRange,
     named_ports: Vec<u16>,
     picked_ports: usize,
@@ -34,12 +41,20 @@ pub(super) struct Need<'a> {
 }
 
 impl<'a> Need<'a> {
-    pub(super) fn of(world: World<'a>, lrp: &'a DesiredLrp) -> Result<Self> {
+    pub(super) fn of(world: World<'a>, lrp: &'a DesiredLrp, version: u32) -> Result<Self> {
+        let lrp = defined_at(world.snapshot, lrp, version);
         let named_ports: Vec<u16> = lrp.ports.iter().filter_map(|port| port.host_port).collect();
         let picked_ports = lrp.ports.len() - named_ports.len();
         let name = lrp.port_range.as_deref().filter(|_| picked_ports > 0);
         let range = range_named(&mut Tx::new(world, 0), "port_range", name)?;
-        Ok(Self { lrp, range, named_ports, picked_ports, failed_cells: failed_cells(world, lrp) })
+        Ok(Self {
+            failed_cells: failed_cells(world, &lrp),
+            lrp,
+            may_take_saved_room: false,
+            range,
+            named_ports,
+            picked_ports,
+        })
     }
 }
 
@@ -73,6 +88,7 @@ impl<'a> Cluster<'a> {
             Some(Cell {
                 record,
                 usage: snapshot.index::<UsageIndex>().of(id),
+                saved: Usage::default(),
                 named_ports: BTreeSet::new(),
                 picked_ports: BTreeMap::new(),
             })
@@ -91,7 +107,11 @@ impl<'a> Cluster<'a> {
     fn misfit(&self, number: CellNumber, need: &Need<'_>) -> Option<Misfit> {
         let (cell, range) = (&self.cells[number], need.range.min..=need.range.max);
         let held = |ports| self.snapshot.index::<PortIndex>().held(self.id(number), ports);
-        room::misfit(cell.record, cell.usage, need.lrp).or_else(|| {
+        let is_saved = || {
+            let heeds = cell.saved.instances > 0 && !need.may_take_saved_room;
+            heeds && room::misfit(cell.record, cell.usage.plus(cell.saved), &need.lrp).is_some()
+        };
+        room::misfit(cell.record, cell.usage, &need.lrp).or_else(|| {
             let clashes = need
                 .named_ports
                 .iter()
@@ -102,7 +122,7 @@ impl<'a> Cluster<'a> {
                 let promised = named + cell.picked_ports.get(&need.range.min).unwrap_or(&0) + need.picked_ports;
                 promised + held(range.clone()).count() > range.len()
             };
-            (clashes || lacks).then_some(Misfit::Ports)
+            (clashes || lacks).then_some(Misfit::Ports).or_else(|| is_saved().then_some(Misfit::Saved))
         })
     }
 
@@ -123,12 +143,44 @@ impl<'a> Cluster<'a> {
         *cell.picked_ports.entry(need.range.min).or_default() -= need.picked_ports;
     }
 
+    /// Keeps later work off the cells that are nearest to having room for `count` instances. It saves nothing, and
+    /// says so, if they would not fit even on empty cells.
+    pub(super) fn save_room(&mut self, need: &Need<'_>, count: usize) -> bool {
+        let lrp = &*need.lrp;
+        let candidate = |cell: &Cell<'_>, number: CellNumber| {
+            let has_clash = cell.saved.instances > 0 && !need.named_ports.is_empty();
+            let could_fit = !has_clash && room::misfit(cell.record, cell.saved, lrp).is_none();
+            Some((cell.usage.plus(cell.saved).room_for(cell.record, lrp).filter(|_| could_fit)?, Reverse(number)))
+        };
+        let mut best =
+            BinaryHeap::from_iter(self.cells.iter().zip(0..).filter_map(|(cell, number)| candidate(cell, number)));
+        for _ in 0..count {
+            let Some((_, Reverse(number))) = best.pop() else {
+                self.cells.iter_mut().for_each(|cell| cell.saved = Usage::default());
+                return false;
+            };
+            self.cells[number].saved.add(lrp.memory_mb, lrp.disk_mb, 1);
+            best.extend(candidate(&self.cells[number], number));
+        }
+        true
+    }
+
     /// Promises places to the `waiting` instances, in order. If some get none, the text says why.
     pub(super) fn place(&mut self, need: &Need<'_>, waiting: &[&ActualLrp]) -> (Vec<CellNumber>, String) {
+        self.place_some(need, waiting.len(), |position| waiting[position].retry.as_ref()?.failed_cell.as_deref())
+    }
+
+    /// The same for `count` instances, each of which avoids the cell on which it has just failed.
+    pub(super) fn place_some<'f>(
+        &mut self,
+        need: &Need<'_>,
+        count: usize,
+        failed_cell: impl Fn(usize) -> Option<&'f str>,
+    ) -> (Vec<CellNumber>, String) {
         let (spreads, mut instances) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
-        let slots = self.snapshot.slots(&guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>());
-        for record in slots.flat_map(|slot| &slot.records).filter(|record| !record.stopping) {
+        // An instance that an update is replacing will leave, so its cell is as good as any for the replacement.
+        for record in self.snapshot.records(&guid, 0).filter(|record| !record.stopping && !record.is_superseded()) {
             record
                 .cell_id
                 .as_deref()
@@ -148,8 +200,8 @@ impl<'a> Cluster<'a> {
         }
 
         let (mut chosen, mut misfits, mut passed_over) = (Vec::new(), BTreeSet::new(), None);
-        while let Some(record) = waiting.get(chosen.len()) {
-            let failed_cell = record.retry.as_ref().and_then(|retry| self.find(retry.failed_cell.as_ref()?));
+        while chosen.len() < count {
+            let failed_cell = failed_cell(chosen.len()).and_then(|cell| self.find(cell));
             let (name, _, number) = match pop_best(&mut zones) {
                 Some(best) if failed_cell == Some(best.2) => {
                     passed_over = Some(best);
@@ -172,6 +224,6 @@ impl<'a> Cluster<'a> {
                 zones.entry(name).or_default().cells.push((merit, Reverse(number)));
             }
         }
-        (chosen, room::explain(&misfits, need.lrp))
+        (chosen, room::explain(&misfits, &need.lrp))
     }
 }

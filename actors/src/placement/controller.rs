@@ -12,7 +12,7 @@ use trimtab_schemas::{Change, ErrorCode, EventKind, Result, Timing};
 use super::PlacementIndex;
 use super::plan::{Action, Plan, plan};
 use crate::lrp::LrpFamily;
-use crate::lrp::rules::actual;
+use crate::lrp::rules::{actual, stop};
 use crate::unit::rules::{groups, members};
 use crate::unit::{Caller, UnitFamily};
 
@@ -76,7 +76,9 @@ impl Controller for Placer {
             if !snapshot.index::<PlacementIndex>().has_work() {
                 break;
             }
-            let Plan { actions, is_waiting } = core.off_thread(snapshot, |world| plan(world, random_seed())).await?;
+            let Plan { actions, is_waiting, due } =
+                core.off_thread(snapshot, |world| plan(world, random_seed())).await?;
+            outcome.next = Vec::from_iter(due.map(|due| ((), Next::At(due))));
             (planning, is_unfinished) = (started.elapsed(), is_waiting || round == ROUNDS_MAX);
 
             let (in_flight, mut progressed) = (core.settings.limits.background_writes_max, false);
@@ -125,6 +127,10 @@ async fn act(caller: &Caller<'_>, core: &Core, action: Action) -> Result<bool> {
         Action::Fail { process_guid, index, reason } => {
             let guid = process_guid.into();
             core.decide::<LrpFamily, _>(move |tx| actual::fail_placement(tx, &guid, index, &reason).map(drop)).await
+        }
+        Action::Retire { process_guid, index } => {
+            let guid = process_guid.into();
+            core.decide::<LrpFamily, _>(move |tx| stop::retire_slot(tx, &guid, index)).await
         }
         Action::SetGroup(group) => caller.decide(move |tx| groups::put(tx, &group.unit_key(), &group).map(drop)).await,
         Action::DeleteGroup(unit) => caller.decide(move |tx| groups::delete(tx, &unit).map(drop)).await,

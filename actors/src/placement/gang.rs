@@ -6,13 +6,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Id, Key, Slot, UnitRecord};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Binding, DesiredLrp, Gang, Group, Member, Place, Presence, SchedulingStatus, UnitKey,
+    ActualLrp, ActualState, Binding, DesiredLrp, Gang, Group, Member, Place, Presence, SchedulingStatus, Timestamp,
+    UnitKey,
 };
 
-use super::cluster::Need;
+use super::cluster::{CellNumber, Need};
 use super::plan::{Action, Planner, short_name};
+use super::requeue;
 use crate::placement::PlacementIndex;
 use crate::reads::Reads;
 use crate::unit::reads;
@@ -24,18 +27,26 @@ pub(super) fn is_ours(group: &Group) -> bool {
     group.uid.starts_with(UID_PREFIX)
 }
 
-/// A gang whose group and members are in order, with the records that have no place yet.
-struct Unbound<'a> {
+/// How one gang stands.
+pub(super) struct Standing<'a> {
+    pub(super) lrp: &'a DesiredLrp,
+    pub(super) gang: Gang,
+    /// What the version takes that its next members are to run.
     need: Need<'a>,
-    unit: &'a UnitRecord,
-    group: &'a Group,
+    /// None until it has its group.
+    pub(super) unit: Option<(&'a UnitRecord, &'a Group)>,
+    /// The records that can be bound now.
     waiting: Vec<&'a ActualLrp>,
+    /// How many other indices have neither a holder nor a promise of room.
+    lacking: usize,
+    /// It has been requeued, and its instances are still stopping.
+    pub(super) is_leaving: bool,
 }
 
-/// The oldest gang goes first.
-pub(super) fn plan_all(planner: &mut Planner<'_>) {
-    let snapshot = planner.world.snapshot;
-    let mut unbound = Vec::new();
+/// Keeps every gang's group and members in order, and gives the gangs from the oldest.
+pub(super) fn survey<'a>(planner: &mut Planner<'a>) -> Vec<Standing<'a>> {
+    let (snapshot, now) = (planner.world.snapshot, planner.world.now);
+    let mut gangs = Vec::new();
     for key in &snapshot.index::<PlacementIndex>().gangs {
         if let Some(unit) = UnitKey::of_stored(key) {
             let desired = snapshot.get::<DesiredLrp>(&Key::Desired(unit.name().into()));
@@ -43,11 +54,30 @@ pub(super) fn plan_all(planner: &mut Planner<'_>) {
                 dissolve(planner, unit);
             }
         } else if let Ok(Some(lrp)) = snapshot.get::<DesiredLrp>(key) {
-            unbound.extend(lrp.gang.and_then(|gang| follow_binding(planner, lrp, gang)));
+            gangs.extend(lrp.gang.and_then(|gang| look_at(planner, lrp, gang)));
         }
     }
-    unbound.sort_by_key(|gang| gang.group.creation_time);
-    unbound.into_iter().for_each(|gang| bind(planner, gang));
+    gangs.sort_by_key(|gang| gang.queued_at().unwrap_or(now));
+    gangs
+}
+
+/// Binds each gang that fits. The oldest that does not, but could, has room saved for it, and is returned.
+pub(super) fn bind_in_order<'g, 'a>(
+    planner: &mut Planner<'a>,
+    pending: &'g [Standing<'a>],
+) -> Option<&'g Standing<'a>> {
+    let mut saver = None;
+    for gang in pending {
+        if gang.status() == Some(SchedulingStatus::Timeout) {
+            planner.fail(&gang.waiting, "the gang timed out waiting for room; change it, or run `trimtab gang retry`");
+            continue;
+        }
+        let minimum = gang.unit.map_or(gang.gang.min_member, |(record, _)| record.unit.missing_bound().max(1)) as usize;
+        if !gang.bind(planner, minimum) && saver.is_none() && !gang.is_leaving {
+            saver = planner.cluster.save_room(&gang.need, minimum).then_some(gang);
+        }
+    }
+    saver
 }
 
 /// The members go first, since the group is what marks them as ours.
@@ -58,32 +88,41 @@ fn dissolve(planner: &mut Planner<'_>, unit: UnitKey) {
     planner.plan.actions.extend(if actions.is_empty() { vec![Action::DeleteGroup(unit)] } else { actions });
 }
 
+/// A group that starts the gang afresh. `mark` is part of its uid.
+pub(super) fn new_group(planner: &mut Planner<'_>, lrp: &DesiredLrp, gang: Gang, mark: &str) -> Group {
+    let uid = format!("{UID_PREFIX}{}-{mark}{:08x}", lrp.tag.unwrap_or_default(), planner.random.u32(..));
+    Group::new(uid, &lrp.domain, &lrp.process_guid, gang.min_member).timeout(Duration::from_millis(gang.timeout_ms))
+}
+
 /// The group that a gang should have, unless it has it.
 fn missing_group(planner: &mut Planner<'_>, lrp: &DesiredLrp, gang: Gang, unit: Option<&UnitRecord>) -> Option<Group> {
     let tag = lrp.tag.unwrap_or_default();
     let timed_out = unit.is_some_and(|record| record.unit.status == SchedulingStatus::Timeout);
+    if timed_out && gang.requeue {
+        return Some(new_group(planner, lrp, gang, requeue::MARK));
+    }
     let lasts_while = if timed_out { format!("{UID_PREFIX}{tag}-") } else { format!("{UID_PREFIX}{}-", tag.epoch) };
     let stored = unit.and_then(|record| record.unit.group.as_ref()).filter(|group| group.uid.starts_with(&lasts_while));
     if stored.is_some_and(|group| (group.min_member, group.timeout_ms) == (gang.min_member, gang.timeout_ms)) {
         return None;
     }
-    let uid =
-        stored.map_or_else(|| format!("{UID_PREFIX}{tag}-{:08x}", planner.random.u32(..)), |group| group.uid.clone());
-    Some(
-        Group::new(uid, &lrp.domain, &lrp.process_guid, gang.min_member)
-            .timeout(Duration::from_millis(gang.timeout_ms)),
-    )
+    let mut group = new_group(planner, lrp, gang, "");
+    stored.into_iter().for_each(|stored| group.uid.clone_from(&stored.uid));
+    Some(group)
 }
 
-/// Keeps a gang's group and members in step with its records, and promises and claims the places that are bound.
-fn follow_binding<'a>(planner: &mut Planner<'a>, lrp: &'a DesiredLrp, gang: Gang) -> Option<Unbound<'a>> {
+fn look_at<'a>(planner: &mut Planner<'a>, lrp: &'a DesiredLrp, gang: Gang) -> Option<Standing<'a>> {
     let (snapshot, guid) = (planner.world.snapshot, Id::from(lrp.process_guid.as_str()));
-    let key = UnitKey::group(&lrp.domain, &lrp.process_guid).stored();
     let slots: Vec<&Slot> =
         snapshot.slots(&guid, 0).filter_map(|(_, entry)| Some(&**entry.record_as::<Slot>()?)).collect();
-    let unit = snapshot.get::<UnitRecord>(&key).ok()?.map(|unit| &**unit);
+    let unit =
+        snapshot.get::<UnitRecord>(&UnitKey::group(&lrp.domain, &lrp.process_guid).stored()).ok()?.map(|unit| &**unit);
     let group = unit.and_then(|record| record.unit.group.as_ref());
-    let need = match Need::of(planner.world, lrp) {
+    let ordinary =
+        || slots.iter().filter_map(|slot| slot.get(Presence::Ordinary)).filter(|record| lrp.wants(record.index));
+    // One plan binds one version, and what replaces a loss goes before what is on trial.
+    let next = ordinary().filter(|record| record.state == ActualState::Unclaimed).min_by_key(|record| record.trial);
+    let need = match Need::of(planner.world, lrp, next.map_or(lrp.version_number(), |record| lrp.version_for(record))) {
         _ if group.is_some_and(|group| !is_ours(group)) => Err(format!("another group is named {}/{guid}", lrp.domain)),
         need => need.map_err(|error| error.to_string()),
     };
@@ -91,74 +130,131 @@ fn follow_binding<'a>(planner: &mut Planner<'a>, lrp: &'a DesiredLrp, gang: Gang
         let waiting: Vec<&ActualLrp> = slots.iter().filter_map(|slot| planner.unclaimed(lrp, slot)).collect();
         planner.fail(&waiting, why);
     });
-    let need = need.ok()?;
+    let lacking = (lrp.instances as usize).saturating_sub(ordinary().filter(|record| record.cell_id.is_some()).count());
+    let mut standing = Standing {
+        lrp,
+        gang,
+        need: need.ok()?,
+        unit: unit.zip(group),
+        waiting: Vec::new(),
+        lacking,
+        is_leaving: false,
+    };
     if let Some(group) = missing_group(planner, lrp, gang, unit) {
         planner.plan.actions.push(Action::SetGroup(group));
-        return None;
+    } else if requeue::gives_up_room(planner, &standing, &slots) {
+        standing.is_leaving = true;
+    } else {
+        standing.follow_binding(planner, &slots);
     }
-    let (unit, group) = (unit?, group?);
-
-    let seen = reads::records(snapshot, &key).filter_map(|(_, record)| record.seen_through(unit));
-    let mut members: BTreeMap<String, _> = seen.map(|member| (member.uid.clone(), member)).collect();
-    let (mut upkeep, mut waiting) = (Vec::new(), Vec::new());
-    for slot in slots {
-        let Some(record) = slot.get(Presence::Ordinary).filter(|record| !record.stopping && lrp.wants(record.index))
-        else {
-            continue;
-        };
-        let uid = record.tag.epoch.to_string();
-        let Some(member) = members.remove(&uid) else {
-            let mut member = Member::new(uid, &lrp.domain, short_name(record)).group(&lrp.process_guid);
-            member.cell = record.cell_id.clone().filter(|_| unit.unit.status != SchedulingStatus::Timeout);
-            upkeep.push(Action::AddMember(member));
-            continue;
-        };
-        let holds_its_place = match (&member.cell, &record.cell_id) {
-            _ if !unit.counts(&member) => false,
-            (None, None) => {
-                waiting.extend(planner.unclaimed(lrp, slot));
-                true
-            }
-            (Some(bound), None) => {
-                let cell = planner.cluster.find(bound).filter(|cell| planner.cluster.promise(*cell, &need).is_ok());
-                cell.filter(|_| record.state == ActualState::Unclaimed)
-                    .into_iter()
-                    .for_each(|cell| planner.place(record, cell));
-                cell.is_some()
-            }
-            (bound, held) => bound == held || unit.unit.status == SchedulingStatus::Timeout,
-        };
-        upkeep.extend((!holds_its_place).then_some(Action::DeleteMember(uid)));
-    }
-    upkeep.extend(members.into_keys().map(Action::DeleteMember));
-    let is_ready = upkeep.is_empty() && !waiting.is_empty();
-    planner.plan.actions.extend(upkeep);
-    is_ready.then_some(Unbound { need, unit, group, waiting })
+    Some(standing)
 }
 
-fn bind(planner: &mut Planner<'_>, Unbound { need, unit, group, waiting }: Unbound<'_>) {
-    let minimum = match unit.unit.status {
-        SchedulingStatus::Timeout => {
-            return planner
-                .fail(&waiting, "the gang timed out waiting for room; change it, or run `trimtab gang retry`");
+impl<'a> Standing<'a> {
+    fn status(&self) -> Option<SchedulingStatus> {
+        self.unit.map(|(record, _)| record.unit.status)
+    }
+
+    pub(super) fn is_scheduled(&self) -> bool {
+        self.status() == Some(SchedulingStatus::Scheduled)
+    }
+
+    fn queued_at(&self) -> Option<Timestamp> {
+        self.unit?.1.creation_time
+    }
+
+    /// Whether an unclaimed record has the older claim to room, or only replaces what had some.
+    pub(super) fn comes_after(&self, snapshot: &Snapshot, record: &ActualLrp) -> bool {
+        let asked = |guid: &str| snapshot.revision_of(&Key::Desired(guid.into()));
+        let slot = snapshot.get::<Slot>(&Key::Slot(record.process_guid.as_str().into(), record.index)).ok().flatten();
+        asked(&record.process_guid) < asked(&self.lrp.process_guid)
+            || record.retry.is_some()
+            || slot.is_some_and(|slot| slot.records.len() > 1)
+    }
+
+    /// Keeps the members in step with the records, and promises and claims the places that are bound.
+    fn follow_binding(&mut self, planner: &mut Planner<'a>, slots: &[&'a Slot]) {
+        let (Some((unit, _)), lrp) = (self.unit, self.lrp) else { return };
+        let key = unit.unit.key.stored();
+        let seen = reads::records(planner.world.snapshot, &key).filter_map(|(_, record)| record.seen_through(unit));
+        let mut members: BTreeMap<String, _> = seen.map(|member| (member.uid.clone(), member)).collect();
+        let (mut upkeep, mut waiting) = (Vec::new(), Vec::new());
+        for slot in slots {
+            let Some(record) =
+                slot.get(Presence::Ordinary).filter(|record| !record.stopping && lrp.wants(record.index))
+            else {
+                continue;
+            };
+            let uid = record.tag.epoch.to_string();
+            let Some(member) = members.remove(&uid) else {
+                let mut member = Member::new(uid, &lrp.domain, short_name(record)).group(&lrp.process_guid);
+                member.cell = record.cell_id.clone().filter(|_| unit.unit.status != SchedulingStatus::Timeout);
+                upkeep.push(Action::AddMember(member));
+                continue;
+            };
+            let holds_its_place = match (&member.cell, &record.cell_id) {
+                _ if !unit.counts(&member) => false,
+                (None, None) => {
+                    let is_next = lrp.version_for(record) == self.need.lrp.version_number();
+                    waiting.extend(planner.unclaimed(lrp, slot).filter(|_| is_next));
+                    true
+                }
+                (Some(bound), None) => self.claim(planner, record, bound),
+                (bound, held) => bound == held || unit.unit.status == SchedulingStatus::Timeout,
+            };
+            upkeep.extend((!holds_its_place).then_some(Action::DeleteMember(uid)));
         }
-        SchedulingStatus::Scheduled => 1,
-        _ => unit.unit.missing_bound().max(1) as usize,
-    };
-    if waiting.len() < minimum {
-        return;
+        upkeep.extend(members.into_keys().map(Action::DeleteMember));
+        if upkeep.is_empty() {
+            (self.lacking, self.waiting) = (self.lacking.saturating_sub(waiting.len()), waiting);
+        }
+        planner.plan.actions.extend(upkeep);
     }
-    let (cells, why) = planner.cluster.place(&need, &waiting);
-    if cells.len() < minimum {
-        cells.into_iter().for_each(|cell| planner.cluster.take_back(cell, &need));
-        return planner.fail(
-            &waiting,
-            &if minimum > 1 { format!("the gang needs room for {minimum} at once, and {why}") } else { why },
-        );
+
+    /// Promises a record the place that it is bound to, and claims that unless it has crashed. Says whether it still fits.
+    fn claim(&mut self, planner: &mut Planner<'a>, record: &ActualLrp, bound: &str) -> bool {
+        let version = self.lrp.version_for(record);
+        let other = (version != self.need.lrp.version_number())
+            .then(|| Need::of(planner.world, self.lrp, version).ok())
+            .flatten();
+        let need = other.as_ref().unwrap_or(&self.need);
+        let Some(cell) = planner.cluster.find(bound).filter(|cell| planner.cluster.promise(*cell, need).is_ok()) else {
+            return false;
+        };
+        self.lacking = self.lacking.saturating_sub(1);
+        if record.state == ActualState::Unclaimed {
+            planner.place(record, cell);
+        }
+        true
     }
-    let places = waiting
-        .iter()
-        .zip(&cells)
-        .map(|(record, cell)| Place::new(record.tag.epoch.to_string(), planner.cluster.id(*cell)));
-    planner.plan.actions.push(Action::Bind(Binding::new(group, places)));
+
+    /// Binds a scheduled gang's replacements, and keeps other work off the room of those that are yet to come.
+    pub(super) fn fill_up(&self, planner: &mut Planner<'a>) {
+        self.bind(planner, 1);
+        if self.lacking > 0 {
+            planner.cluster.place_some(&self.need, self.lacking, |_| None);
+        }
+    }
+
+    /// Binds all that fit if that is at least `minimum`, and says whether it did.
+    fn bind(&self, planner: &mut Planner<'a>, minimum: usize) -> bool {
+        let Some((_, group)) = self.unit.filter(|_| self.waiting.len() >= minimum) else { return false };
+        let (cells, why) = planner.cluster.place(&self.need, &self.waiting);
+        if cells.len() < minimum {
+            let why = match cells.len() {
+                _ if minimum == 1 => why,
+                0 => format!("the gang needs room for {minimum} at once, and {why}"),
+                some => format!("the gang needs room for {minimum} at once, and only {some} of {minimum} fit"),
+            };
+            cells.into_iter().for_each(|cell| planner.cluster.take_back(cell, &self.need));
+            planner.fail(&self.waiting, &why);
+            return false;
+        }
+        let place = |(record, cell): (&&ActualLrp, &CellNumber)| {
+            Place::new(record.tag.epoch.to_string(), planner.cluster.id(*cell))
+        };
+        let binding = Binding::new(group, self.waiting.iter().zip(&cells).map(place));
+        planner.plan.actions.push(Action::Bind(binding));
+        true
+    }
 }

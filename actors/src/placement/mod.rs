@@ -7,6 +7,7 @@ mod controller;
 mod gang;
 mod index;
 mod plan;
+mod requeue;
 
 pub(crate) use controller::{DUTY, Placer, add_to};
 use index::PlacementIndex;

@@ -7,11 +7,12 @@ use trimtab_engine::election::is_led_by_first_release;
 use trimtab_schemas::check::cut;
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Binding, DesiredLrp, Group, Instance, Member, Presence, UnitKey, cut_reason,
+    ActualLrp, ActualState, Binding, DesiredLrp, Group, Instance, Member, Presence, Timestamp, UnitKey, cut_reason,
 };
 
 use super::cluster::{CellNumber, Cluster, Need};
-use super::gang;
+use super::gang::{self, Standing};
+use super::requeue;
 use crate::placement::PlacementIndex;
 use crate::reads::Reads;
 
@@ -26,6 +27,7 @@ pub(super) enum Action {
     AddMember(Member),
     DeleteMember(String),
     Bind(Binding),
+    Retire { process_guid: String, index: u32 },
 }
 
 #[derive(Default)]
@@ -33,6 +35,8 @@ pub(super) struct Plan {
     pub(super) actions: Vec<Action>,
     /// Something was put off for a moment.
     pub(super) is_waiting: bool,
+    /// When a gang will have been below its minimum for too long.
+    pub(super) due: Option<Timestamp>,
 }
 
 pub(super) struct Planner<'a> {
@@ -42,30 +46,66 @@ pub(super) struct Planner<'a> {
     pub(super) plan: Plan,
 }
 
-/// Gangs go first, so that what is bound for them is promised before anything else is.
+/// The waiting records of one process that are to run one version.
+struct Batch<'a> {
+    lrp: &'a DesiredLrp,
+    version: u32,
+    is_trial: bool,
+    waiting: Vec<&'a ActualLrp>,
+}
+
+/// Room goes first to those who have just given it up: gangs that are scheduled, and then updates. Gangs that wait
+/// come next, and then all else.
 pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
     let (snapshot, random) = (world.snapshot, fastrand::Rng::with_seed(seed));
     let mut planner = Planner { world, cluster: Cluster::of(snapshot), random, plan: Plan::default() };
-    gang::plan_all(&mut planner);
-    let slots: Vec<&Key> = snapshot.index::<PlacementIndex>().unclaimed.iter().collect();
-    for slots in slots.chunk_by(|a, b| a.id() == b.id()) {
-        let desired = slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
-        if let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) {
-            let slots = slots.iter().filter_map(|key| snapshot.get::<Slot>(key).ok()?);
-            let mut waiting: Vec<&ActualLrp> = slots.filter_map(|slot| planner.unclaimed(lrp, slot)).collect();
-            planner.hold_back_spares(lrp, &mut waiting);
-            planner.process(lrp, &waiting);
-        }
+    let (scheduled, pending): (Vec<_>, Vec<_>) =
+        gang::survey(&mut planner).into_iter().partition(Standing::is_scheduled);
+    scheduled.iter().for_each(|gang| gang.fill_up(&mut planner));
+    let (trials, others): (Vec<_>, Vec<_>) = planner.batches().into_iter().partition(|batch| batch.is_trial);
+    trials.iter().for_each(|batch| planner.process(batch, &batch.waiting, true));
+    let saver = gang::bind_in_order(&mut planner, &pending);
+    requeue::plan(&mut planner, &scheduled, &pending);
+    for batch in &others {
+        let is_earlier = |record: &&ActualLrp| saver.is_none_or(|gang| gang.comes_after(snapshot, record));
+        let (earlier, later): (Vec<_>, Vec<_>) = batch.waiting.iter().copied().partition(is_earlier);
+        planner.process(batch, &earlier, true);
+        planner.process(batch, &later, false);
     }
     planner.plan
 }
 
 impl<'a> Planner<'a> {
+    fn batches(&mut self) -> Vec<Batch<'a>> {
+        let (snapshot, mut batches) = (self.world.snapshot, Vec::new());
+        let slots: Vec<&Key> = snapshot.index::<PlacementIndex>().unclaimed.iter().collect();
+        for slots in slots.chunk_by(|a, b| a.id() == b.id()) {
+            let desired =
+                slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
+            let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) else { continue };
+            let slots = slots.iter().filter_map(|key| snapshot.get::<Slot>(key).ok()?);
+            let mut waiting: Vec<&ActualLrp> = slots.filter_map(|slot| self.unclaimed(lrp, slot)).collect();
+            self.hold_back_spares(lrp, &mut waiting);
+            waiting.sort_by_key(|record| record.trial);
+            batches.extend(waiting.chunk_by(|a, b| a.trial == b.trial).map(|same| Batch {
+                lrp,
+                version: lrp.version_for(same[0]),
+                is_trial: same[0].trial,
+                waiting: same.to_vec(),
+            }));
+        }
+        batches
+    }
+
     /// The record of a slot that should be placed now.
     pub(super) fn unclaimed(&mut self, lrp: &DesiredLrp, slot: &'a Slot) -> Option<&'a ActualLrp> {
         let record = slot
             .get(Presence::Ordinary)
             .filter(|record| record.state == ActualState::Unclaimed && lrp.wants(record.index))?;
+        // An update that stops the old instance first has no surge to spare for this one until that has gone.
+        if record.trial && slot.get(Presence::Evacuating).is_some_and(|old| old.is_superseded() && old.stopping) {
+            return None;
+        }
         let Some(suspect) = slot.get(Presence::Suspect) else { return Some(record) };
         let is_back = suspect.cell_id.as_ref().is_some_and(|cell| self.world.snapshot.is_present(cell));
         self.plan.is_waiting |= self.cells_may_come_back();
@@ -97,9 +137,15 @@ impl<'a> Planner<'a> {
         waiting.truncate(room);
     }
 
-    fn process(&mut self, lrp: &DesiredLrp, waiting: &[&ActualLrp]) {
-        let (cells, why) = match Need::of(self.world, lrp) {
-            Ok(need) => self.cluster.place(&need, waiting),
+    fn process(&mut self, batch: &Batch<'a>, waiting: &[&ActualLrp], may_take_saved_room: bool) {
+        if waiting.is_empty() {
+            return;
+        }
+        let (cells, why) = match Need::of(self.world, batch.lrp, batch.version) {
+            Ok(mut need) => {
+                need.may_take_saved_room = may_take_saved_room;
+                self.cluster.place(&need, waiting)
+            }
             Err(error) => (Vec::new(), error.to_string()),
         };
         waiting.iter().zip(&cells).for_each(|(record, cell)| self.place(record, *cell));

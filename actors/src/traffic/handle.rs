@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use trimtab_engine::{Core, Snapshot, Tx, Watch, even_when_full};
 use trimtab_schemas::check::{Checks, Validate};
 use trimtab_schemas::event::streams;
@@ -12,13 +11,12 @@ use trimtab_schemas::{
     RouteEdit, RouteRule, Verdict, WatchOptions,
 };
 
+use super::TrafficFamily;
 use super::manual::weigh;
 use super::router::Routing;
 use super::rules::calls::{self, Order};
 use super::rules::{called, routes};
-use super::{TrafficFamily, traefik};
 use crate::listing::{KeyedBy, Listed, list, passes};
-use crate::traffic::Writes;
 
 /// Routes and rollouts. It is also the [`Router`](crate::Router) for the store's own routes.
 #[derive(Clone)]
@@ -53,7 +51,11 @@ impl Traffic {
     /// The same, as a compare-and-swap.
     pub async fn delete_route_if(&self, namespace: &str, name: &str, precondition: Precondition) -> Result<bool> {
         let key = key(Collection::Route, namespace, name)?;
-        self.decide(move |tx| tx.delete_if::<Route>(&key, precondition, &called(&key))).await
+        let attempt = |take_note: bool| {
+            let key = key.clone();
+            self.decide(move |tx| routes::delete(tx, &key, precondition, take_note))
+        };
+        even_when_full(attempt).await
     }
 
     /// One route, or `NotFound` or `Corrupt`.
@@ -64,11 +66,6 @@ impl Traffic {
     /// Routes. Filters: `namespace` and `name`.
     pub async fn list_routes(&self, query: &Query) -> Result<Listing<Route>> {
         list(&self.core, query).await
-    }
-
-    /// Every route with its rules and live endpoints, as Traefik's HTTP provider takes them.
-    pub async fn traefik_configuration(&self) -> Result<Value> {
-        self.core.off_thread(self.core.current().await?, |world| traefik::document(world.snapshot)).await
     }
 
     /// Follows routes and rollouts.
@@ -158,7 +155,23 @@ impl Traffic {
     /// Ends the current pause or judged step. With `full`, skips all the steps that are left.
     /// A rollout with no steps gives the canary all the traffic.
     pub async fn promote_rollout(&self, namespace: &str, name: &str, full: bool) -> Result<Applied<Rollout>> {
-        self.order(namespace, name, Order::Promote { full }).await
+        self.order(namespace, name, Order::Promote { full, step: None }).await
+    }
+
+    /// The same, only if the rollout is at this step, counting from 0. So a repeat is a `Conflict`, and passes nothing.
+    pub async fn promote_rollout_step(
+        &self,
+        namespace: &str,
+        name: &str,
+        step: u32,
+        full: bool,
+    ) -> Result<Applied<Rollout>> {
+        self.order(namespace, name, Order::Promote { full, step: Some(step) }).await
+    }
+
+    /// Aborts a rollout that is under way. One that is promoted goes back to the version before, with no steps between.
+    pub async fn undo_rollout(&self, namespace: &str, name: &str) -> Result<Applied<Rollout>> {
+        self.order(namespace, name, Order::Undo).await
     }
 
     /// Sends the traffic back to the stable service, and removes the rules.
@@ -193,8 +206,8 @@ impl Traffic {
     async fn order(&self, namespace: &str, name: &str, order: Order) -> Result<Applied<Rollout>> {
         let rollout = self.get_rollout(namespace, name).await?;
         let weight = match order {
-            Order::Promote { .. } if rollout.is_manual() => rollout.max_weight,
-            Order::Abort if rollout.is_manual() => 0,
+            Order::Promote { step: None, .. } if rollout.is_manual() => rollout.max_weight,
+            Order::Abort | Order::Undo if rollout.is_manual() => 0,
             _ => return self.decide(move |tx| calls::obey(tx, &rollout.key(), &order)).await,
         };
         let edits = [vec![RouteEdit::Rules(Vec::new())], weigh(&rollout, weight, &[])].concat();

@@ -6,7 +6,9 @@
 mod driver;
 mod endpoints;
 mod handle;
+mod lost;
 mod manual;
+mod polling;
 mod router;
 mod rules;
 mod store_router;
@@ -17,32 +19,49 @@ use std::sync::Arc;
 
 pub(crate) use driver::duty_of;
 pub use handle::Traffic;
+pub(crate) use lost::Memory;
+pub(crate) use polling::warnings;
 pub use router::Router;
 use trimtab_engine::controller::{Next, Spec, Triggers};
 use trimtab_engine::election::Duty;
 use trimtab_engine::reconcile::{Depth, Reconciler};
 use trimtab_engine::{Blueprint, Snapshot, Tx};
-use trimtab_schemas::stored::{Collection, Key};
+use trimtab_schemas::stored::{Collection, Key, LostRoutes};
 use trimtab_schemas::{Change, EventKind, Result, Rollout, Route, ScaledBy, Timing};
 
 use crate::lrp::rules::scaler;
 
-trimtab_engine::owns!(Route, Rollout);
+trimtab_engine::owns!(Route, Rollout, LostRoutes);
 
-pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, routers: BTreeMap<String, Arc<dyn Router>>) {
+pub(crate) fn add_to(
+    blueprint: &mut Blueprint,
+    timing: &Timing,
+    routers: BTreeMap<String, Arc<dyn Router>>,
+    memory: Arc<Memory>,
+) {
     use EventKind::*;
-    let own = [RolloutCreated, RolloutChanged, RouteCreated, RouteChanged, RouteRemoved];
+    let own = [
+        RolloutCreated,
+        RolloutChanged,
+        RouteCreated,
+        RouteChanged,
+        RouteRemoved,
+        RouterCreated,
+        RouterChanged,
+        RouterRemoved,
+    ];
     let processes = [DesiredCreated, DesiredChanged, DesiredRemoved, ActualCreated, ActualChanged, ActualRemoved];
     let triggers = [&own[..], &processes, &[ObjectCreated, ObjectChanged]].concat();
     let spec = Spec::new("rollouts", Duty::convergence(), timing.pass_interval).triggers(&triggers);
     routers.keys().for_each(|key| driver::add_to(blueprint, timing, key));
-    blueprint.controller(TrafficFamily { routers }, spec);
+    blueprint.controller(TrafficFamily { routers, memory }, spec);
 }
 
 /// Its keys are rollouts, and the processes that rollouts scale.
 pub(crate) struct TrafficFamily {
     /// The routers beside the store, by key.
     routers: BTreeMap<String, Arc<dyn Router>>,
+    memory: Arc<Memory>,
 }
 
 impl Reconciler for TrafficFamily {
@@ -61,6 +80,10 @@ impl Reconciler for TrafficFamily {
             Change::RouteCreated { after: route, .. }
             | Change::RouteChanged { after: route, .. }
             | Change::RouteRemoved { before: route, .. } => Some(route.key()),
+            Change::RouterCreated { .. } | Change::RouterChanged { .. } | Change::RouterRemoved { .. } => {
+                let waiting = snapshot.all::<Rollout>().filter(|rollout| rollout.status.unfetched.is_some());
+                return triggers.now(waiting.map(|rollout| rollout.key()));
+            }
             Change::ObjectCreated { after, .. } | Change::ObjectChanged { after, .. } => Some(after.key.stored()),
             _ => change.process_guid().map(|guid| Key::Desired(guid.into())),
         };
@@ -72,8 +95,7 @@ impl Reconciler for TrafficFamily {
             return rules::sizes::free_if_forsaken(tx, guid).map(|()| Next::Never);
         }
         let Some(stored) = tx.get::<Rollout>(key)? else { return Ok(Next::Never) };
-        let status = rules::plan::save(tx, Some(&stored), (*stored).clone()).record.status;
-        let deadlines = status.sizes.values().filter_map(|size| size.retire_at).chain(status.deadline);
-        Ok(deadlines.filter(|due| *due > tx.now()).min().map_or(Next::Never, Next::At))
+        let rollout = rules::plan::save(tx, Some(&stored), (*stored).clone()).record;
+        Ok(rules::plan::next_look(tx.unguarded_world(), &rollout).map_or(Next::Never, Next::At))
     }
 }

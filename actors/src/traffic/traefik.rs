@@ -21,6 +21,10 @@ const PRIORITIES_PER_ROUTE: usize = 64;
 const MIRRORED_BODY_BYTES_MAX: usize = 1024 * 1024;
 /// Has no servers, so it answers 503.
 const NOWHERE: &str = "nowhere";
+/// Traefik tries another endpoint only if nothing of the request has been sent, as when a connection is refused.
+const RETRY: &str = "retry";
+/// A refusal comes at once, and the next attempt may meet a dead endpoint again.
+const ATTEMPTS: u32 = 8;
 
 pub(super) fn document(snapshot: &Snapshot) -> Value {
     let mut document = Document { snapshot, routers: Map::new(), services: Map::new(), has_endpoints: HashMap::new() };
@@ -36,7 +40,8 @@ pub(super) fn document(snapshot: &Snapshot) -> Value {
     if document.routers.is_empty() {
         return json!({});
     }
-    let sections = [("routers", document.routers), ("services", document.services)];
+    let retry = Map::from_iter([(RETRY.to_owned(), json!({"retry": {"attempts": ATTEMPTS}}))]);
+    let sections = [("routers", document.routers), ("services", document.services), ("middlewares", retry)];
     Value::from_iter([("http", Value::from_iter(sections))])
 }
 
@@ -79,7 +84,8 @@ impl Document<'_> {
         }
         for (rank, (name, rule, service)) in routers.into_iter().enumerate() {
             for &is_tls in listeners {
-                let mut router = json!({"rule": rule, "service": service, "priority": lowest + rank});
+                let mut router =
+                    json!({"rule": rule, "service": service, "priority": lowest + rank, "middlewares": [RETRY]});
                 if is_tls {
                     router["tls"] = json!({});
                 }

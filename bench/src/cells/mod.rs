@@ -2,7 +2,7 @@
 
 mod nomad;
 mod ours;
-mod tree;
+pub mod tree;
 
 use std::time::Duration;
 

@@ -24,6 +24,13 @@ fn numbered(folder: &str) -> Result<BTreeSet<u32>> {
     Ok(read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
+/// A process's user and system time. The kernel counts those in hundredths of a second.
+pub fn cpu_time(pid: u32) -> Result<Duration> {
+    let stat = read_to_string(format!("/proc/{pid}/stat"))?;
+    let ticks = stat.rsplit_once(") ").ok_or("a process has no name")?.1.split(' ').skip(11).take(2);
+    Ok(Duration::from_millis(10 * ticks.map(str::parse::<u64>).sum::<std::result::Result<u64, _>>()?))
+}
+
 /// A live process's name and parent.
 fn stat(pid: u32) -> Option<(String, u32)> {
     let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -107,11 +114,7 @@ impl Tree {
 
     /// Of one core, over the next ten seconds.
     pub async fn cpu_percent(&mut self) -> Result<f64> {
-        // User and system time, in hundredths of a second.
-        let ticks = |pid: u32| -> Option<f64> {
-            let stat = read_to_string(format!("/proc/{pid}/stat")).ok()?;
-            stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum()
-        };
+        let ticks = |pid: u32| Some(cpu_time(pid).ok()?.as_secs_f64() * 100.0);
         let before = self.total(ticks)?;
         sleep(CPU_WINDOW).await;
         Ok((self.total(ticks)? - before) / CPU_WINDOW.as_secs_f64())

@@ -62,6 +62,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
             }
             backoff.pause().await;
         };
+        shared.hooks.relisted(&shared.cache.latest(), &snapshot);
         shared.log.restart(snapshot.cursor(), compacted);
         shared.cache.wanted.send_replace(0);
         shared.cache.acknowledged.store(0, Ordering::Release);

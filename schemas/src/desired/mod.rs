@@ -1,21 +1,27 @@
 //! Desired LRPs: what should run.
 
+mod counts;
 mod parts;
+mod update;
+mod version;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+pub use counts::ProcessCounts;
 pub use parts::{Applied, Effect, LogConfig, PortMapping, RestartPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+pub use update::{Portion, UpdatePhase, UpdatePolicy, UpdateStatus};
+pub use version::ProcessVersion;
 
 use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, json_bytes, nests_deeper_than};
 use crate::input::Input;
 use crate::{
-    Epoch, Error, ErrorCode, Gang, Owner, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default, setters,
-    whole_millis,
+    Epoch, Error, ErrorCode, Gang, Liveness, Owner, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default,
+    setters, whole_millis,
 };
 
 /// The domain of a record that names none.
@@ -72,6 +78,12 @@ pub struct DesiredLrp {
     /// What a cell waits for before it reports an instance as running. For a fleet, only how long it waits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub readiness: Option<Readiness>,
+    /// What a cell keeps checking once an instance runs. One that stops answering is replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub liveness: Option<Box<Liveness>>,
+    /// Replaces the instances when the definition changes. A fleet does so even without this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update: Option<Box<UpdatePolicy>>,
     /// How long an instance has between SIGTERM and SIGKILL; 10 seconds by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stop_grace_ms: Option<u64>,
@@ -99,6 +111,12 @@ pub struct DesiredLrp {
     /// Changes whenever what a fleet's servers are made from does. The store sets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template_id: Option<Epoch>,
+    /// The number of its definition. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<u32>,
+    /// The update that is under way, or has failed. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update_status: Option<Box<UpdateStatus>>,
     /// The object that it is removed with. A write that names none keeps the stored one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owned_by: Option<Box<Owner>>,
@@ -133,6 +151,8 @@ impl DesiredLrp {
             restart_policy: None,
             strategy: Strategy::default(),
             readiness: None,
+            liveness: None,
+            update: None,
             stop_grace_ms: None,
             gang: None,
             game_server: None,
@@ -142,6 +162,8 @@ impl DesiredLrp {
             scaled_by: None,
             scaler: None,
             template_id: None,
+            version: None,
+            update_status: None,
             owned_by: None,
             tag: None,
         }
@@ -179,6 +201,10 @@ impl DesiredLrp {
         strategy: Strategy => strategy;
         /// Sets what a cell waits for before it reports an instance as running.
         readiness: Readiness => Some(readiness);
+        /// Sets what a cell keeps checking once an instance runs.
+        liveness: Liveness => Some(Box::new(liveness));
+        /// Has the instances replaced when the definition changes.
+        update: UpdatePolicy => Some(Box::new(update));
         /// Makes the process a gang.
         gang: Gang => Some(gang);
         /// Makes the process a fleet.
@@ -227,16 +253,17 @@ impl DesiredLrp {
             .map(|owner| self.scaler.as_ref().map_or(format!("its {owner}"), |key| format!("the {owner} {key}")))
     }
 
-    /// What applying this makes of the `stored` record, but for its tag. A changed template has no id yet.
+    /// What the user wrote of it, and who owns its count.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn as_given(&self) -> Self {
+        Self { tag: None, template_id: None, version: None, update_status: None, ..self.clone() }
+    }
+
+    /// What applying this makes of the `stored` record, but for its tag and version. A changed template has no id yet.
     #[doc(hidden)]
     pub fn applied_over(&self, stored: Option<&Self>) -> crate::Result<Self> {
-        let mut new = Self {
-            scaled_by: self.buffer.map(|_| ScaledBy::Buffer),
-            scaler: None,
-            template_id: None,
-            tag: None,
-            ..self.clone()
-        };
+        let mut new = Self { scaled_by: self.buffer.map(|_| ScaledBy::Buffer), scaler: None, ..self.as_given() };
         let Some(old) = stored else { return Ok(new) };
         new.owned_by = new.owned_by.or_else(|| old.owned_by.clone());
         let kind = |lrp: &Self| {
@@ -287,9 +314,10 @@ impl DesiredLrp {
         ))
     }
 
-    /// Whether the two are equal in all but their tags.
+    /// Whether the two are equal in all but their tags, their version numbers and how far an update has got.
     pub fn same_fields(&self, other: &Self) -> bool {
-        if self.tag == other.tag { self == other } else { *self == Self { tag: self.tag, ..other.clone() } }
+        let Self { tag, version, update_status, .. } = self;
+        *self == Self { tag: *tag, version: *version, update_status: update_status.clone(), ..other.clone() }
     }
 }
 
@@ -347,6 +375,16 @@ impl DesiredLrp {
                 "must be one of the process's ports",
             );
         }
+        if let Some(liveness) = &self.liveness {
+            let has_port = is_fleet || liveness.port_among(&self.ports).is_some();
+            checks
+                .nested("liveness", &**liveness)
+                .require(!is_fleet, "liveness", "is not for a fleet, whose servers ping; see game_server.health")
+                .require(has_port, "liveness.port", "must be one of the process's ports");
+        }
+        if let Some(update) = &self.update {
+            checks.nested("update", &**update);
+        }
         if let Some(gang) = self.gang {
             let fits = (1..=self.instances).contains(&gang.min_member);
             checks.require(fits, "gang.min_member", "must be 1 to instances").require(
@@ -355,6 +393,7 @@ impl DesiredLrp {
                 "is not for a fleet",
             );
             checks.range("gang.timeout_ms", gang.timeout_ms, 0..=TTL_MS_MAX);
+            checks.require(!gang.requeue || gang.timeout_ms > 0, "gang.requeue", "needs a timeout_ms above 0");
         }
         self.game_server.iter().for_each(|template| template.check_with(&self.ports, checks));
         checks.require(is_fleet || self.buffer.is_none(), "buffer", "needs a game_server").range(

@@ -78,6 +78,7 @@ concerns! {
     InstanceEnd: |end| Subject::process(&end.instance.process_guid, Some(&end.domain), Some(&end.instance.cell_id));
     StopRequest: |stop| Subject::process(&stop.process_guid, stop.domain.as_deref(), stop.cell_id.as_deref());
     PortRange: |range| Subject { name: Some(&range.name), ..Subject::default() };
+    NamedRouter: |router| Subject { name: Some(&router.name), ..Subject::default() };
     PortHolding: |holding| Subject::cell(&holding.cell_id);
     GameServer: |server| Subject {
         process_guid: server.status.instance.as_ref().map(|instance| &*instance.process_guid),

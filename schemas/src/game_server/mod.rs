@@ -86,6 +86,11 @@ impl GameServer {
     /// The store's own finalizer, which keeps the ports held until the workload is gone.
     pub const FINALIZER: &str = "trimtab/game-server";
 
+    /// The annotation that a fleet's server has once a newer version has proved itself.
+    pub const OUTDATED: &str = "trimtab/outdated";
+    /// The annotation that a fleet's server has while it is closed to joins: `update`, `drain`, `scale` or `stop`.
+    pub const DRAINING: &str = "trimtab/draining";
+
     /// A server with an empty spec.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self {

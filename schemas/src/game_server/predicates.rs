@@ -9,9 +9,9 @@ use crate::{Error, ErrorCode, Result, Timestamp};
 
 impl GameServer {
     /// Of conditions with one name, the last counts.
-    fn passes(&self, gates: &[String]) -> bool {
+    fn passes<'g>(&self, gates: impl IntoIterator<Item = &'g String>) -> bool {
         let last = |gate: &String| self.status.conditions.iter().rfind(|condition| condition.name == *gate);
-        gates.iter().all(|gate| last(gate).is_some_and(|condition| condition.status == ConditionStatus::True))
+        gates.into_iter().all(|gate| last(gate).is_some_and(|condition| condition.status == ConditionStatus::True))
     }
 
     fn is_flagged(&self, flag: &str) -> bool {
@@ -144,6 +144,10 @@ impl GameServer {
             true => Ok(()),
             false => Err(Error::new(ErrorCode::Refused, format!("the game server {self} is Allocated to a match"))),
         }
+    }
+
+    pub fn is_ready_but_for(&self, ignored: &str) -> bool {
+        self.passes(self.spec.readiness_gates.iter().filter(|gate| *gate != ignored))
     }
 
     pub fn clear_in_place_flag(&mut self) {

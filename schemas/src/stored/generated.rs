@@ -41,6 +41,7 @@ impl Generator<'_> {
             return match name {
                 "Epoch" => json!(format!("{:016x}", self.random.u64(..))),
                 "ObjectKey" => json!("Kiln.v1.pottery.example/eu/k1"),
+                "Portion" => self.pick(&[json!("25%"), json!(0), json!(3)]).clone(),
                 "UnitKey" => json!("PodGroupUnit/lab/render"),
                 "StepDuration" => self.pick(&[json!("90s"), json!(7), json!("1h30m")]).clone(),
                 _ => self.of(&self.definitions[name]),

@@ -19,8 +19,8 @@ pub(crate) use generated::check_encoding;
 pub(crate) use key::{Backups, FirstId, Part, Parts, Row, Texts};
 pub use key::{Id, TwoIds};
 pub use records::{
-    Candidate, CellRecord, Contender, GuardValue, Identity, ImportCheckpoint, Ping, Sequence, SharedPorts, Stored,
-    Tombstone,
+    Candidate, CellRecord, Contender, GuardValue, Identity, ImportCheckpoint, LostRoutes, Ping, Sequence, SharedPorts,
+    Stored, Tombstone, Unrouted,
 };
 pub use slot::Slot;
 pub(crate) use soundness::Sound;

@@ -24,7 +24,7 @@ impl Record {
     pub fn references(&self) -> Vec<Key> {
         let mut keys = match self {
             Self::Object(object) => object.references(),
-            Self::Route(route) => route.owner_key().into_iter().collect(),
+            Self::Route(route) => route.references(),
             Self::Rollout(rollout) => rollout.references(),
             _ => Vec::new(),
         };
@@ -160,4 +160,20 @@ pub struct SharedPorts {
 pub struct Ping {
     /// When it came.
     pub at: Timestamp,
+}
+
+/// Says that a route has stopped naming a process, which routers may not have heard yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Unrouted {
+    /// When.
+    pub at: Timestamp,
+}
+
+/// The routes that a daemon knew before its backend was emptied. Routers get no document while any is missing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct LostRoutes {
+    /// Each as `namespace/name`. It is empty once they are back, or an operator has given them up.
+    pub routes: Vec<String>,
 }

@@ -11,7 +11,7 @@ use crate::{ActualLrp, ActualState, Presence};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Slot {
-    /// At most one of each presence, and at most one running.
+    /// At most one of each presence. At most one serves, besides one that an update has superseded.
     pub records: Vec<Arc<ActualLrp>>,
 }
 
@@ -39,7 +39,7 @@ impl Validate for Slot {
         checks.require(in_order, "records", "must be one of each presence, in order");
         for (position, a) in self.records.iter().enumerate().filter(|_| in_order) {
             for b in &self.records[position + 1..] {
-                let both_run = [a, b].iter().all(|record| record.state == ActualState::Running && !record.stopping);
+                let both_run = [a, b].iter().all(|record| record.is_serving() && !record.is_superseded());
                 let one_instance = a.instance_guid.is_some() && a.instance_guid == b.instance_guid;
                 checks
                     .require(!both_run, "records", "must not hold two running records")

@@ -40,6 +40,10 @@ macro_rules! sound {
 
 sound! {
     Identity, ImportCheckpoint, Sequence, Candidate, Contender, GuardValue, SharedPorts, Ping: |_, _| true;
+    Unrouted, LostRoutes: |_, _| true;
+    NamedRouter: |it, key| has_ids(key, [&it.name]);
+    ProcessVersion: |it, key| has_ids(key, [&it.process.process_guid]) && key.index() == Some(it.version),
+        |checks| it.process.check_stored(checks);
     Tombstone: |it, _| true, |checks| checks.require(it.first <= it.last, "last", "must not be below first");
     Domain: |it, key| has_ids(key, [&it.name]);
     CellRecord: |it, key| has_ids(key, [&it.registration.cell_id]);

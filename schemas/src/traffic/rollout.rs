@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{RolloutPhase, RolloutStatus, Step, WEIGHT_MAX, check_free_form, first_repeat, hundred};
-use crate::check::{Checks, Validate, is_id, quoted};
+use crate::check::{Checks, TTL_MS_MAX, Validate, is_id, quoted};
 use crate::game_server::default_namespace;
 use crate::input::{self, Input};
 use crate::stored::{Collection, Key};
-use crate::{DesiredLrp, Error, ErrorCode, Result, Tag, is_default, setters};
+use crate::{DesiredLrp, Error, ErrorCode, Result, Tag, is_default, setters, whole_millis};
 
 /// Names the store's own routes among the routers.
 pub const STORE_ROUTER: &str = "store";
@@ -56,6 +57,9 @@ pub struct Rollout {
     /// At most 100. With none, the rollout is driven by hand and scales nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
+    /// It is aborted once its canary has been short of instances for this long. By default it waits for ever.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress_deadline_ms: Option<u64>,
     /// The weight that stands for all traffic, 1 to 256.
     #[serde(default = "hundred")]
     pub max_weight: i32,
@@ -89,6 +93,7 @@ impl Rollout {
             routers: BTreeMap::new(),
             instances: None,
             steps: Vec::new(),
+            progress_deadline_ms: None,
             max_weight: hundred(),
             managed_routes: Vec::new(),
             status: RolloutStatus::default(),
@@ -112,6 +117,13 @@ impl Rollout {
         /// Names its rules, in order of precedence.
         managed_routes: impl IntoIterator<Item = impl Into<String>> =>
             managed_routes.into_iter().map(Into::into).collect();
+    }
+
+    /// Aborts it once its canary has been short of instances for this long.
+    #[must_use]
+    pub fn progress_deadline(mut self, time: Duration) -> Self {
+        self.progress_deadline_ms = Some(whole_millis(time));
+        self
     }
 
     /// Also steers the router of this key, with these settings.
@@ -199,7 +211,7 @@ impl Rollout {
             let processes = [self.new_process(), &split.stable_process, &split.canary_process];
             processes
                 .into_iter()
-                .chain(sizes.keys().map(String::as_str))
+                .chain(sizes.keys().chain(&self.status.previous_process).map(String::as_str))
                 .for_each(|guid| _ = checks.id("process", guid));
         }
     }
@@ -222,6 +234,9 @@ impl Rollout {
         }
         checks.range("instances", self.instances.unwrap_or(1), 1..=DesiredLrp::INSTANCES_MAX.into());
         checks.count("steps", self.steps.len(), STEPS_MAX);
+        checks.range("progress_deadline_ms", self.progress_deadline_ms.unwrap_or(1), 1..=TTL_MS_MAX);
+        let has_use = self.progress_deadline_ms.is_none() || !self.is_manual();
+        checks.require(has_use, "progress_deadline_ms", "needs steps, since a rollout without them waits for nothing");
     }
 
     fn check_routers(&self, checks: &mut Checks) {

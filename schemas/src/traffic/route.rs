@@ -164,6 +164,18 @@ impl Route {
         Rollout::key_of(self.owner.as_ref()?)
     }
 
+    /// The processes that it sends requests to.
+    pub fn processes(&self) -> impl Iterator<Item = &str> {
+        let weighted = self.backends().filter(|backend| backend.weight > 0).map(|backend| &backend.name);
+        weighted.chain(&self.canary_service).map(|service| self.process_of(service))
+    }
+
+    /// Its owner, the processes that it sends requests to, and the one that its primary service is named after.
+    pub fn references(&self) -> Vec<Key> {
+        let processes = self.processes().chain([&*self.to.name]).map(|guid| Key::Desired(guid.into()));
+        processes.chain(self.owner_key()).collect()
+    }
+
     /// The path that a request's must be, or be below. It is empty if any will do.
     pub fn base_path(&self) -> &str {
         self.path.as_deref().unwrap_or_default().trim_end_matches('/')

@@ -19,7 +19,7 @@ named_enum! {
         Manual = "Manual",
         /// It is working on a step.
         Progressing = "Progressing",
-        /// It is at a pause.
+        /// It is at a pause, or has waited too long for a named router.
         Paused = "Paused",
         /// It is past its last step, and moving all traffic to the canary.
         Promoting = "Promoting",
@@ -63,6 +63,18 @@ pub struct ProcessSize {
     pub retire_at: Option<Timestamp>,
 }
 
+/// A change of the store's routes that some named router has yet to fetch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Publication {
+    /// When it was made, in Unix nanoseconds.
+    pub since: Timestamp,
+    /// The revision at which it was made. If unset, that is the one at which the rollout was last written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: Option<u64>,
+}
+
 /// How far a rollout has got. The store sets it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -83,6 +95,15 @@ pub struct RolloutStatus {
     /// The routers that have not confirmed the split, by key, with their errors. `store` is the store's own routes.
     #[serde(skip_serializing_if = "is_default")]
     pub unverified: BTreeMap<String, Option<Error>>,
+    /// Its last change, until every named router has fetched that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfetched: Option<Publication>,
+    /// Since when the canary has been short of instances, if the rollout has a progress deadline.
+    #[serde(skip_serializing_if = "is_default")]
+    pub short_since: Option<Timestamp>,
+    /// The process that was stable before the last promotion.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previous_process: Option<String>,
     /// The processes whose counts it owns.
     #[serde(skip_serializing_if = "is_default")]
     pub sizes: BTreeMap<String, ProcessSize>,

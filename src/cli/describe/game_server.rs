@@ -1,7 +1,7 @@
 //! A game server, and why it cannot be allocated.
 
 use serde::Serialize;
-use trimtab::{ConditionStatus, ConstraintCause, GameServer, Labels, ServerState, StateReason};
+use trimtab::{ConditionStatus, Constraint, ConstraintCause, GameServer, Labels, ServerState, StateReason};
 
 use super::with_notes;
 use crate::cli::arguments::namespaced;
@@ -64,12 +64,7 @@ fn explain(server: &GameServer) -> Vec<String> {
         notes.push(format!("not ready until these conditions are True: {}", failing(&server.spec.readiness_gates)));
     }
     for constraint in server.spec.constraints.iter().filter(|constraint| constraint.is_out_of_service()) {
-        let why = match constraint.cause {
-            Some(ConstraintCause::Taint) => "its cell is about to be removed",
-            Some(ConstraintCause::InPlaceUpdate) => "its image is about to be swapped",
-            Some(ConstraintCause::Fleet) => "its fleet stops it",
-            _ => "it is being drained",
-        };
+        let why = why_out_of_service(server, constraint);
         let gates = failing(&server.spec.deletable_gates);
         let until = if gates.is_empty() {
             "it is Idle and running".to_owned()
@@ -108,4 +103,16 @@ fn headline(server: &GameServer) -> Option<String> {
         (_, Some(reason)) => format!("it has stopped ({reason}), and keeps its ports until it is deleted"),
         _ => "its workload has ended, and it keeps its ports until it is deleted".to_owned(),
     })
+}
+
+pub(in crate::cli) fn why_out_of_service(server: &GameServer, constraint: &Constraint) -> &'static str {
+    match (constraint.cause, server.annotations.get(GameServer::DRAINING).map(String::as_str)) {
+        (Some(ConstraintCause::Taint), _) => "its cell is about to be removed",
+        (Some(ConstraintCause::InPlaceUpdate), _) => "its image is about to be swapped",
+        (Some(ConstraintCause::Fleet), Some("update")) => "its fleet is replacing it, which `trimtab undo` calls off",
+        (Some(ConstraintCause::Fleet), Some("drain")) => "its cell is draining, which `trimtab drain --undo` calls off",
+        (Some(ConstraintCause::Fleet), Some("scale")) => "its fleet wants fewer servers",
+        (Some(ConstraintCause::Fleet), _) => "its fleet stops it",
+        _ => "it is being drained",
+    }
 }

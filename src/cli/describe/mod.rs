@@ -6,6 +6,7 @@ mod process;
 pub(super) mod rollout;
 mod unit;
 
+pub(super) use game_server::why_out_of_service;
 pub(super) use process::explain;
 use serde::Serialize;
 use trimtab::{ActualLrp, Cell, GameServer, Query};
@@ -53,7 +54,7 @@ async fn cell(context: &Context, id: &str) -> Outcome {
         let withdrawn = cell.registration.withdrawn.clone().filter(|_| cell.present).unwrap_or_default();
         let taints = taints + &facts([("Withdrawn", withdrawn)]);
         let servers = if game_servers.is_empty() { String::new() } else { tables::servers(game_servers) };
-        let parts = [tables::cells(std::slice::from_ref(cell)), taints, tables::actual(actual), servers];
+        let parts = [tables::cells(std::slice::from_ref(cell)), taints, tables::actual(actual, &[]), servers];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
     })
 }

@@ -1,12 +1,15 @@
 //! A process, its instances, and why any of them is not running.
 
 use serde::Serialize;
-use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, ErrorCode, InstanceEnd, Presence, Query, StopRequest};
+use trimtab::{
+    ActualLrp, ActualState, DesiredLrp, Error, ErrorCode, InstanceEnd, LeaveCause, Presence, Query, StopRequest,
+};
+use trimtab_schemas::ProcessCounts;
 
 use super::with_notes;
 use crate::cli::failure::Outcome;
 use crate::cli::output::{facts, joined};
-use crate::cli::{Context, found, tables};
+use crate::cli::{Context, found, tables, versions};
 
 #[derive(Serialize)]
 struct Process {
@@ -15,6 +18,7 @@ struct Process {
     stop_requests: Vec<StopRequest>,
     ends: Vec<InstanceEnd>,
     domain_fresh: bool,
+    counts: Option<ProcessCounts>,
     notes: Vec<String>,
 }
 
@@ -32,6 +36,8 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
 
     let unreadable = listing.unreadable.iter().map(|value| Error::corrupt(&value.key, &value.cause).to_string());
     let mut notes: Vec<String> = unreadable.collect();
+    notes.extend(desired.as_ref().and_then(|lrp| versions::left_outdated(lrp, &listing.items)));
+    notes.extend(desired.as_ref().and_then(|lrp| lrp.updating()?.warning.clone()));
     let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
     notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
@@ -40,7 +46,8 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
         Err(error) if error.code() == ErrorCode::Invalid => Vec::new(),
         ends => ends?.items,
     };
-    Ok(Process { desired, actual: listing.items, stop_requests, ends, domain_fresh, notes })
+    let counts = tables::counts(client, desired.as_slice(), &listing.items).await?.pop();
+    Ok(Process { desired, actual: listing.items, stop_requests, ends, domain_fresh, counts, notes })
 }
 
 /// Why a record is not simply running, and what it waits for.
@@ -50,14 +57,26 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
     let policy = desired.and_then(|desired| desired.restart_policy).unwrap_or_default();
     let unwanted = desired.is_none_or(|desired| !desired.wants(lrp.index));
     Some(match (lrp.state, lrp.presence, &lrp.placement_error) {
+        _ if lrp.unrouting.is_some() => {
+            "it has left its routes, and is stopped once the routers have let go".to_owned()
+        }
         _ if lrp.stopping => match &lrp.ending {
             Some(ending) => format!("{cell} is stopping it: {ending}"),
             None => format!("waiting for {cell} to stop it"),
         },
-        _ if lrp.draining => "draining: its game server is spoken for, and it is stopped once that is free".to_owned(),
+        _ if lrp.draining => format!(
+            "draining{}: its game server is spoken for, and it is stopped once that is free",
+            match lrp.leaving_for {
+                Some(LeaveCause::Update) => " for an update",
+                Some(LeaveCause::Drain) => " with its cell",
+                _ => "",
+            }
+        ),
         _ if unwanted && domain_fresh => "not wanted; the next pass retires it".to_owned(),
         _ if unwanted => format!("not wanted, but left alone while domain {} is not fresh", lrp.domain),
         (_, Presence::Suspect, _) => format!("{cell} is absent; this stays until it returns or a replacement runs"),
+        _ if lrp.is_superseded() => "outdated; this stays until its replacement has proved itself".to_owned(),
+        (ActualState::Running, ..) if lrp.trial => "running, and has yet to prove itself".to_owned(),
         (_, Presence::Evacuating, _) => format!("{cell} is draining; this stays until a replacement runs"),
         (ActualState::Crashed, ..) if lrp.crash_count >= policy.give_up_count => {
             format!("crash {} was the last try; `trimtab stop` starts afresh: {crash}", lrp.crash_count)
@@ -81,7 +100,11 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
 }
 
 fn render(guid: &str, process: &Process) -> String {
-    let running = process.actual.iter().filter(|lrp| lrp.state == ActualState::Running && !lrp.stopping).count();
+    let ProcessCounts { running, outdated, ready, allocated, reserved, at_cap } = process.counts.unwrap_or_default();
+    let servers = format!(
+        "{ready} ready, {allocated} allocated, {reserved} reserved, {outdated} outdated, {at_cap} more but for the cap"
+    );
+    let outdated = if outdated > 0 { format!(", {outdated} outdated") } else { String::new() };
     let mut text = match &process.desired {
         None => facts([("Process", format!("{guid} (not desired)"))]),
         Some(lrp) => facts([
@@ -89,7 +112,10 @@ fn render(guid: &str, process: &Process) -> String {
             ("Owned by", lrp.owned_by.as_ref().map(|owner| owner.key.to_string()).unwrap_or_default()),
             ("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
             ("Stack", lrp.stack.clone()),
-            ("Instances", format!("{} wanted, {running} running", lrp.instances)),
+            ("Instances", format!("{} wanted, {running} running{outdated}", lrp.instances)),
+            ("Servers", joined(lrp.game_server.as_ref().map(|_| servers))),
+            ("Version", lrp.version_number().to_string()),
+            ("Update", joined(versions::progress(lrp))),
             (
                 "Buffer",
                 lrp.buffer.map(|buffer| format!("{buffer} unallocated, which sets the count")).unwrap_or_default(),
@@ -109,7 +135,7 @@ fn render(guid: &str, process: &Process) -> String {
         ]),
     };
     if !process.actual.is_empty() {
-        text += &format!("\n{}", tables::actual(&process.actual));
+        text += &format!("\n{}", tables::actual(&process.actual, process.desired.as_slice()));
     }
     if !process.ends.is_empty() {
         text += &format!("\nLast ends:\n{}", tables::ends(&process.ends));

@@ -1,20 +1,50 @@
 //! LRPs, stop requests, cells and domains.
 
+use std::collections::HashMap;
+
 use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, InstanceEnd, PortMapping, Presence, StopRequest};
+use trimtab_schemas::ProcessCounts;
 
 use super::dash_if_empty;
 use crate::cli::output::{age, joined, millis, or_dash, titled};
 
-pub(in crate::cli) fn desired(lrps: &[DesiredLrp], running: impl Fn(&DesiredLrp) -> usize) -> String {
-    let row = |lrp: &DesiredLrp| {
-        let (memory, disk) = (lrp.memory_mb.to_string(), lrp.disk_mb.to_string());
-        let running = format!("{}/{}", running(lrp), lrp.instances);
-        [lrp.process_guid.clone(), lrp.domain.clone(), lrp.stack.clone(), running, memory, disk]
+/// Fleets get a second table, of their servers.
+pub(in crate::cli) fn desired(lrps: &[DesiredLrp], counts: &[ProcessCounts]) -> String {
+    let row = |(lrp, counts): (&DesiredLrp, &ProcessCounts)| {
+        [
+            lrp.process_guid.clone(),
+            lrp.domain.clone(),
+            lrp.stack.clone(),
+            format!("{}/{}", counts.running, lrp.instances),
+            lrp.memory_mb.to_string(),
+            lrp.disk_mb.to_string(),
+            lrp.version_number().to_string(),
+            counts.outdated.to_string(),
+            or_dash(lrp.update_status.as_ref().map(|status| status.phase)),
+        ]
     };
-    titled(["PROCESS", "DOMAIN", "STACK", "RUNNING", "MEMORY_MB", "DISK_MB"], lrps.iter().map(row))
+    let heading = ["PROCESS", "DOMAIN", "STACK", "RUNNING", "MEMORY_MB", "DISK_MB", "VERSION", "OUTDATED", "UPDATE"];
+    let processes = titled(heading, lrps.iter().zip(counts).map(row));
+    let fleet = |(lrp, it): (&DesiredLrp, &ProcessCounts)| {
+        let [a, b, c, d, e] =
+            [it.ready, it.allocated, it.reserved, it.outdated, it.at_cap].map(|count| count.to_string());
+        lrp.game_server.as_ref().map(|_| [lrp.process_guid.clone(), a, b, c, d, e])
+    };
+    let fleets = Vec::from_iter(lrps.iter().zip(counts).filter_map(fleet));
+    if fleets.is_empty() {
+        return processes;
+    }
+    format!("{processes}\n{}", titled(["FLEET", "READY", "ALLOCATED", "RESERVED", "OUTDATED", "AT_CAP"], fleets))
 }
 
-pub(in crate::cli) fn actual(lrps: &[ActualLrp]) -> String {
+/// An instance is marked as outdated if its process is among `desired`.
+pub(in crate::cli) fn actual(lrps: &[ActualLrp], desired: &[DesiredLrp]) -> String {
+    let desired: HashMap<_, _> = desired.iter().map(|lrp| (&lrp.process_guid, lrp)).collect();
+    let version = |record: &ActualLrp| {
+        let is_outdated = desired.get(&record.process_guid).is_some_and(|lrp| lrp.outdates(record));
+        let mark = if is_outdated { ",outdated" } else { "" };
+        or_dash(record.instance_guid.as_ref().map(|_| format!("{}{mark}", record.version_number())))
+    };
     let row = |lrp: &ActualLrp| {
         let known_ports = ports(if lrp.ports.is_empty() { &lrp.assigned_ports } else { &lrp.ports });
         let address = format!("{} {known_ports}", lrp.host.as_deref().unwrap_or_default());
@@ -26,15 +56,23 @@ pub(in crate::cli) fn actual(lrps: &[ActualLrp]) -> String {
             or_dash(lrp.cell_id.as_ref()),
             or_dash(lrp.instance_guid.as_ref()),
             lrp.crash_count.to_string(),
+            version(lrp),
             dash_if_empty(address.trim()),
         ]
     };
-    titled(["PROCESS", "INDEX", "STATE", "FOR", "CELL", "INSTANCE", "CRASHES", "ADDRESS"], lrps.iter().map(row))
+    titled(
+        ["PROCESS", "INDEX", "STATE", "FOR", "CELL", "INSTANCE", "CRASHES", "VERSION", "ADDRESS"],
+        lrps.iter().map(row),
+    )
 }
 
 /// The state, with whatever is unusual about the record.
 pub(in crate::cli) fn state(lrp: &ActualLrp) -> String {
-    let presence = (lrp.presence != Presence::Ordinary).then(|| lrp.presence.as_str());
+    let presence = match lrp.presence {
+        _ if lrp.is_superseded() => Some("superseded"),
+        Presence::Ordinary => lrp.trial.then_some("trial"),
+        presence => Some(presence.as_str()),
+    };
     let marks = presence.into_iter().chain(lrp.stopping.then_some("stopping").or(lrp.draining.then_some("draining")));
     [lrp.state.as_str()].into_iter().chain(marks).collect::<Vec<_>>().join(",")
 }

@@ -6,13 +6,14 @@ mod objects;
 mod traffic;
 mod units;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 pub(super) use game_servers::*;
 pub(super) use lrps::*;
 pub(super) use objects::*;
 pub(super) use traffic::*;
 use trimtab::*;
+use trimtab_schemas::ProcessCounts;
 pub(super) use units::*;
 
 use super::output::or_dash;
@@ -37,16 +38,29 @@ macro_rules! tabular {
 tabular!(Domain: domains, GameServer: servers, Group: groups, Member: members);
 tabular!(PortRange: ranges, Rollout: rollouts, Route: routes);
 
-/// It shows how many instances of each process run and are not stopping.
 impl Tabular for DesiredLrp {
     async fn table(records: &[Self], client: &Client, query: &Query) -> Result<String> {
-        let running = client.get_all_actual_lrps(&query.clone().state(ActualState::Running)).await?;
-        let mut counts: HashMap<String, usize> = HashMap::new();
-        for lrp in running.items.into_iter().filter(|lrp| !lrp.stopping) {
-            *counts.entry(lrp.process_guid).or_default() += 1;
-        }
-        Ok(desired(records, |lrp| counts.get(&lrp.process_guid).copied().unwrap_or(0)))
+        let actual = client.get_all_actual_lrps(query).await?.items;
+        Ok(desired(records, &counts(client, records, &actual).await?))
     }
+}
+
+/// How the instances of each process stand. `actual` holds their records, in order of process.
+pub(super) async fn counts(client: &Client, lrps: &[DesiredLrp], actual: &[ActualLrp]) -> Result<Vec<ProcessCounts>> {
+    let mut servers = Vec::new();
+    for namespace in BTreeSet::from_iter(actual.iter().filter_map(|record| record.server_namespace.as_ref())) {
+        servers.extend(client.list_game_servers(&Query::all().namespace(namespace)).await?.items);
+    }
+    let servers: HashMap<_, _> = servers.iter().map(|server| ((&server.namespace, &server.name), server)).collect();
+    let server_of =
+        |record: &ActualLrp| servers.get(&(record.server_namespace.as_ref()?, record.instance_guid.as_ref()?)).copied();
+    let by_process = actual.chunk_by(|a, b| a.process_guid == b.process_guid).map(|same| (&same[0].process_guid, same));
+    let by_process: HashMap<_, _> = by_process.collect();
+    let count = |lrp: &DesiredLrp| {
+        let records = by_process.get(&lrp.process_guid).copied().unwrap_or_default();
+        ProcessCounts::of(lrp, records.iter().map(|record| (record, server_of(record))))
+    };
+    Ok(lrps.iter().map(count).collect())
 }
 
 fn dash_if_empty(text: impl AsRef<str>) -> String {

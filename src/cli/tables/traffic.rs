@@ -1,9 +1,9 @@
 //! Routes and rollouts.
 
-use trimtab::{Rollout, Route, RouteBackend};
+use trimtab::{NamedRouter, Rollout, Route, RouteBackend};
 
 use super::dash_if_empty;
-use crate::cli::output::{joined, or_dash, titled};
+use crate::cli::output::{age, joined, or_dash, titled};
 
 pub(in crate::cli) fn backends(route: &Route) -> String {
     let one = |RouteBackend { name, weight, .. }: &RouteBackend| match route.hashes.get(name) {
@@ -38,4 +38,12 @@ pub(in crate::cli) fn rollouts(rollouts: &[Rollout]) -> String {
         ]
     };
     titled(["ROLLOUT", "PHASE", "DONE", "WEIGHT", "NOTE"], rollouts.iter().map(row))
+}
+
+pub(in crate::cli) fn routers(routers: &[NamedRouter]) -> String {
+    let row = |router: &NamedRouter| {
+        let state = router.blind_since.map_or("following".to_owned(), |since| format!("blind for {}", age(since)));
+        [router.name.clone(), state, format!("{} ago", age(router.fetched_at)), router.revision.to_string()]
+    };
+    titled(["ROUTER", "STATE", "LAST_CHANGE", "REVISION"], routers.iter().map(row))
 }

@@ -4,7 +4,7 @@ use super::conditional::{applied, guarded};
 use super::resources::read;
 use super::{Reply, ok};
 use crate::DesiredLrp;
-use crate::server::bodies::Scale;
+use crate::server::bodies::{Nothing, Scale, Undo};
 use crate::server::call::Call;
 
 const GUID: &str = "process_guid";
@@ -17,4 +17,22 @@ pub(in crate::server) async fn scale(call: Call) -> Reply {
 
 pub(in crate::server) async fn instances(call: Call) -> Reply {
     ok(call.store().lrps().instance_status(call.segment(GUID)).await?)
+}
+
+pub(in crate::server) async fn versions(call: Call) -> Reply {
+    ok(call.store().lrps().list_lrp_versions(call.segment(GUID)).await?)
+}
+
+pub(in crate::server) async fn version(call: Call) -> Reply {
+    ok(call.store().lrps().get_lrp_version(call.segment(GUID), call.number("version")?).await?)
+}
+
+pub(in crate::server) async fn undo(call: Call) -> Reply {
+    let Undo { to } = call.body()?;
+    applied(call.store().lrps().undo_lrp(call.segment(GUID), to).await?)
+}
+
+pub(in crate::server) async fn restart(call: Call) -> Reply {
+    let Nothing {} = call.body()?;
+    applied(call.store().lrps().restart_lrp(call.segment(GUID)).await?)
 }

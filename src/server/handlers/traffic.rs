@@ -1,13 +1,40 @@
 //! Routes and rollouts.
 
-use super::conditional::applied;
+use super::conditional::{applied, removed};
 use super::{Reply, ok};
-use crate::server::bodies::{Nothing, Promotion, RuleChange, Weights};
+use crate::server::bodies::{Nothing, Promotion, Resumed, RouterQuery, RuleChange, Weights};
 use crate::server::call::Call;
+use crate::server::tokens::Role;
 use crate::{Error, RouteRule};
 
 pub(in crate::server) async fn traefik(call: Call) -> Reply {
-    ok(call.store().traffic().traefik_configuration().await?)
+    let (RouterQuery { router }, traffic) = (call.query()?, call.store().traffic());
+    if router.is_some() {
+        call.caller.role.must_be_among(&[Role::Admin, Role::Router])?;
+    }
+    let (document, news) = traffic.fetch(router.as_deref()).await?;
+    // The reply goes first, so a daemon that dies in between has not recorded a document that never arrived.
+    if let Some((router, fetch)) = router.zip(news) {
+        actix_web::rt::spawn(async move {
+            if let Err(error) = traffic.note_fetch(&router, fetch).await {
+                tracing::warn!(router, %error, "cannot record what a router has fetched");
+            }
+        });
+    }
+    ok(document)
+}
+
+pub(in crate::server) async fn resume(call: Call) -> Reply {
+    let Nothing {} = call.body()?;
+    ok(Resumed { resumed: call.store().traffic().resume_routing().await? })
+}
+
+pub(in crate::server) async fn list_routers(call: Call) -> Reply {
+    ok(call.store().traffic().list_routers(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn delete_router(call: Call) -> Reply {
+    removed(call.store().traffic().delete_router(call.segment("name")).await?)
 }
 
 pub(in crate::server) async fn set_weight(call: Call) -> Reply {
@@ -27,9 +54,18 @@ pub(in crate::server) async fn set_rule(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn promote(call: Call) -> Reply {
-    let Promotion { full } = call.body()?;
+    let (Promotion { full, step }, traffic) = (call.body()?, call.store().traffic());
     let (namespace, name) = call.named();
-    applied(call.store().traffic().promote_rollout(namespace, name, full).await?)
+    applied(match step {
+        Some(step) => traffic.promote_rollout_step(namespace, name, step, full).await?,
+        None => traffic.promote_rollout(namespace, name, full).await?,
+    })
+}
+
+pub(in crate::server) async fn undo(call: Call) -> Reply {
+    let Nothing {} = call.body()?;
+    let (namespace, name) = call.named();
+    applied(call.store().traffic().undo_rollout(namespace, name).await?)
 }
 
 pub(in crate::server) async fn abort(call: Call) -> Reply {

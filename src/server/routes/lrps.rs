@@ -4,13 +4,13 @@ use actix_web::http::Method;
 
 use super::{Route, resources, route};
 use crate::server::admission::Class;
-use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale};
+use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale, Undo};
 use crate::server::handlers::actual::{HOLDER, HOLDER_AND_HOST, REASON};
 use crate::server::handlers::{actual, cells, desired};
 use crate::server::tokens::Role;
 use crate::{
-    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ReportReceipt,
-    StopRequest, Taint,
+    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ProcessVersion,
+    ReportReceipt, StopRequest, Taint,
 };
 
 pub(super) fn routes() -> Vec<Route> {
@@ -25,6 +25,19 @@ fn desired_routes() -> Vec<Route> {
             .is("scale_lrp", "Change only how many instances should run")
             .headers(&["If-Match"])
             .takes::<Scale>()
+            .gives::<DesiredLrp>(200),
+        route(Method::GET, "/v1/desired-lrps/{process_guid}/versions", desired::versions)
+            .is("list_lrp_versions", "List a process's last ten definitions, from the current one")
+            .gives::<Listing<ProcessVersion>>(200),
+        route(Method::GET, "/v1/desired-lrps/{process_guid}/versions/{version}", desired::version)
+            .is("get_lrp_version", "Read one of a process's definitions")
+            .gives::<ProcessVersion>(200),
+        route(Method::POST, "/v1/desired-lrps/{process_guid}/undo", desired::undo)
+            .is("undo_lrp", "Go back to an earlier definition")
+            .takes::<Undo>()
+            .gives::<DesiredLrp>(200),
+        route(Method::POST, "/v1/desired-lrps/{process_guid}/restart", desired::restart)
+            .is("restart_lrp", "Replace every instance, as an update does")
             .gives::<DesiredLrp>(200),
         route(Method::GET, "/v1/desired-lrps/{process_guid}/instances", desired::instances)
             .is("instance_status", "List one actual LRP for each index")

@@ -4,15 +4,33 @@ use actix_web::http::Method;
 use serde_json::{Map, Value};
 
 use super::{Route, resources, route};
-use crate::server::bodies::{Promotion, RuleChange, Weights};
+use crate::server::bodies::{Promotion, Resumed, RouterQuery, RuleChange, Weights};
 use crate::server::handlers::traffic;
-use crate::{Rollout, Verdict};
+use crate::server::tokens::Role;
+use crate::{NamedRouter, Rollout, Verdict};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
         route(Method::GET, "/v1/traefik", traffic::traefik)
             .is("traefik_configuration", "Read every route as the configuration of Traefik's HTTP provider")
+            .also(&[Role::Router])
+            .query::<RouterQuery>()
             .gives::<Map<String, Value>>(200),
+        route(Method::POST, "/v1/traefik/resume", traffic::resume)
+            .is(
+                "resume_routing",
+                "Give up the routes that an emptied backend lost, so that routers get documents again",
+            )
+            .gives::<Resumed>(200),
+        route(Method::GET, "/v1/routers", traffic::list_routers)
+            .is("list_routers", "List the routers that have named themselves")
+            .lists::<NamedRouter>(&["name"]),
+        route(Method::DELETE, "/v1/routers/{name}", traffic::delete_router)
+            .is("delete_router", "Stop waiting for a router until it next polls")
+            .gives_nothing(204),
+        route(Method::POST, "/v1/rollouts/{namespace}/{name}/undo", traffic::undo)
+            .is("undo_rollout", "Abort a rollout, or go straight back from its promotion")
+            .gives::<Rollout>(200),
         resources::delete::<Rollout>().is("delete_rollout", "Delete a rollout, and leave its weights as they are"),
         route(Method::POST, "/v1/rollouts/{namespace}/{name}/weight", traffic::set_weight)
             .is("set_rollout_weight", "Set the weights of a rollout with no steps")

@@ -6,7 +6,8 @@ use trimtab::{ActualState, EndCause, Ending, Presence, ServerState};
 
 use super::faults::Fault::{self, *};
 use super::history::{History, Hit, Life, Note, Time};
-use crate::checks::{Verdict, objections};
+use crate::checks::{Verdict, graceful, objections};
+use crate::replay::Replay;
 
 /// A shim waits 10 seconds for the store to hear of an end.
 const ANNOUNCEMENT_MS: Time = 10_000;
@@ -21,6 +22,7 @@ pub fn judge(history: &History) -> Vec<String> {
             ("contained", "nothing outlives its record or runs unlisted", contained),
             ("truthful", "the store hears first, ends have their causes, and calls take effect", truthful),
             ("exclusive", "nothing runs twice, or has two holders", exclusive),
+            ("graceful", graceful::PROMISE, graceful),
             ("convergent", "what runs is what is desired, and then nothing is written", convergent),
         ],
     )
@@ -199,6 +201,17 @@ fn exclusive(history: &History) -> Verdict {
         require!(server.status.request_keys.len() <= 1, "{server} was handed to two matches");
         Ok(())
     })
+}
+
+/// An instance that waits for routers is signalled only if it ends for a cause of its own.
+fn graceful(history: &History) -> Verdict {
+    for signal in history.notes.iter().filter(|note| note.what == "signalled-routed") {
+        let (name, life) = (&signal.instance, history.lives.get(&signal.instance));
+        let has_own_cause =
+            life.and_then(|life| life.end.as_ref()).is_some_and(|(_, end)| end.cause != EndCause::Stopped);
+        require!(has_own_cause, "{name} was signalled while routers might still use it");
+    }
+    graceful::judge_steps(&Replay::of(&history.store).steps, &history.forced)
 }
 
 pub fn convergent(history: &History) -> Verdict {

@@ -78,6 +78,7 @@ async fn provoke(round: &Round, cell: &str, random: &mut fastrand::Rng, at_start
     let here = || Vec::from_iter(round.records().into_iter().filter(|record| record.cell_id.as_deref() == Some(cell)));
     let victim = random.choice(here())?.holder()?;
     let request = StopRequest::new(&victim.process_guid, victim.index, &victim.instance_guid);
+    round.forced.borrow_mut().insert(victim.instance_guid.clone());
     round.client.request_stop_lrp_instances(&[request]).await.ok()?;
     let is_under_way = |record: &ActualLrp| match at_start {
         true => record.state == ActualState::Claimed && !record.stopping,

@@ -22,6 +22,10 @@ pub fn now() -> Time {
 pub struct History {
     /// By instance guid.
     pub lives: BTreeMap<String, Life>,
+    /// The store's writes, and nothing else.
+    pub store: crate::history::History,
+    /// The instances that the test asked to be stopped at once.
+    pub forced: BTreeSet<String>,
     pub samples: Vec<Sample>,
     pub hits: Vec<Hit>,
     pub notes: Vec<Note>,

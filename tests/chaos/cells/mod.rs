@@ -7,6 +7,8 @@ mod site;
 mod wrong;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -20,8 +22,8 @@ use tempfile::TempDir;
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep};
 use trimtab::{
-    ActualLrp, AllocationRequest, Client, DesiredLrp, HealthCheck, PortMapping, Readiness, RestartPolicy,
-    ServerTemplate, json,
+    ActualLrp, AllocationRequest, Client, DesiredLrp, HealthCheck, PortMapping, Readiness, RestartPolicy, Route,
+    ServerTemplate, UpdatePolicy, json,
 };
 use trimtab_engine::backend::etcd::EtcdBackend;
 use trimtab_schemas::stored::{Collection, Slot};
@@ -46,26 +48,32 @@ struct Round {
     faults_wanted: usize,
     samples: RefCell<Vec<Sample>>,
     is_calm: Cell<bool>,
+    /// The instances that the test has asked to be stopped at once.
+    forced: RefCell<BTreeSet<String>>,
 }
 
-fn processes(folder: &Path, control: &Control) -> [DesiredLrp; 3] {
+/// The witness fails to start if its `build` is `broken`.
+fn processes(folder: &Path, control: &Control, build: &str) -> [DesiredLrp; 3] {
     // Through a version manager's wrapper, each start would take several processes.
     let python =
         Command::new("python3").args(["-c", "import sys; print(sys.executable, end='')"]).output().expect("python3");
     let witness = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chaos/cells/witness.py");
     let daemons = control.daemon_ports.map(|port| port.to_string()).join(",");
     let arguments = json!(["-IS", witness, folder, "$(TRIMTAB_INSTANCE_GUID)", daemons]);
-    let run = json!({"run": {"path": String::from_utf8(python.stdout).unwrap(), "args": arguments}});
+    let run =
+        json!({"run": {"path": String::from_utf8(python.stdout).unwrap(), "args": arguments, "env": {"BUILD": build}}});
     let at_once = RestartPolicy::default().wait_from_count(u32::MAX).give_up_count(u32::MAX);
     let [web, worker, arena] = PROCESSES.map(|guid| {
         let lrp = DesiredLrp::new(guid, "linux").instances(INSTANCES_EACH).ports([PortMapping::new(80)]);
         lrp.restart_policy(at_once).stop_grace(Duration::from_millis(700))
     });
     let health = HealthCheck::new(Duration::ZERO, Duration::from_secs(1), 3);
+    let policy =
+        UpdatePolicy::default().min_ready(Duration::from_millis(300)).progress_deadline(Duration::from_secs(8));
     [
-        web.action(run.clone()).readiness(Readiness::tcp()),
+        web.action(run.clone()).readiness(Readiness::tcp()).update(policy.max_surge(2).max_unavailable(0)),
         worker.action(json!({"run": {"path": "true"}})).action(run.clone()),
-        arena.action(run).game_server(ServerTemplate::new("eu").health(health)),
+        arena.action(run).game_server(ServerTemplate::new("eu").health(health)).update(policy),
     ]
 }
 
@@ -110,6 +118,28 @@ impl Round {
         }
     }
 
+    /// Updates `web` and `arena` again and again. The builds are taken in turn, and the last to be applied is a sound one.
+    async fn ship(&self, builds: &[[DesiredLrp; 3]], mut random: fastrand::Rng) {
+        for [web, _, arena] in builds.iter().cycle().skip(1) {
+            sleep(Duration::from_millis(random.u64(2_000..9_000))).await;
+            let is_last = self.has_had_enough() && web.actions[0]["run"]["env"]["BUILD"] != "broken";
+            for lrp in [web, arena] {
+                insist("an update", async || self.client.desire_lrp(lrp).await).await;
+            }
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    /// Plays a named router.
+    async fn poll(&self) -> Infallible {
+        loop {
+            drop(self.client.traefik_configuration_for("edge").await);
+            sleep(Duration::from_millis(300)).await;
+        }
+    }
+
     /// Most allocations fail, for want of a server or of a daemon.
     async fn make_matches(&self) {
         while !self.is_calm.get() {
@@ -142,6 +172,7 @@ impl Round {
         let stops = self.records().into_iter().filter_map(|record| record.holder());
         let stops =
             Vec::from_iter(stops.map(|it| trimtab::StopRequest::new(it.process_guid, it.index, it.instance_guid)));
+        self.forced.borrow_mut().extend(stops.iter().map(|stop| stop.instance_guid.clone()));
         insist("the stops", async || self.client.request_stop_lrp_instances(&stops).await).await;
         let started = Instant::now();
         loop {
@@ -167,20 +198,25 @@ async fn play(log: &Path, seed: u64, faults: u64, tally: &mut Tally) -> History 
         faults_wanted: faults as usize,
         samples: RefCell::default(),
         is_calm: Cell::new(false),
+        forced: RefCell::default(),
     };
     let mut machines = [0, 1, 2].map(|number| Machine::start(number, &control.urls().join(","), log));
     let holders = machines.each_ref().map(|machine| machine.disk.holder());
     for machine in &machines {
         insist("a cell's start", async || round.client.get_cell(&machine.id).await).await;
     }
-    for lrp in processes(round.folder.path(), &control) {
-        insist("a process", async || round.client.desire_lrp(&lrp).await).await;
+    let builds = ["first", "second", "broken"].map(|build| processes(round.folder.path(), &control, build));
+    insist("a route", async || round.client.put_route(&Route::new("eu", "web", "web.example", "web")).await).await;
+    for lrp in &builds[0] {
+        insist("a process", async || round.client.desire_lrp(lrp).await).await;
     }
 
     let mut history = History { wanted: PROCESSES.len() * INSTANCES_EACH as usize, ..History::default() };
     let work = async {
         let lanes = Vec::from_iter(machines.iter_mut().map(|machine| round.trouble_machine(machine, random.fork())));
-        let (counts, ()) = tokio::join!(join_all(lanes), round.trouble_store(&mut control, random.fork()));
+        let shipping = round.ship(&builds, random.fork());
+        let (counts, (), ()) =
+            tokio::join!(join_all(lanes), round.trouble_store(&mut control, random.fork()), shipping);
         counts.into_iter().for_each(|counted| tally.merge(counted));
         round.is_calm.set(true);
         std::fs::write(round.folder.path().join("calm"), "").unwrap();
@@ -196,11 +232,15 @@ async fn play(log: &Path, seed: u64, faults: u64, tally: &mut Tally) -> History 
     tokio::select! {
         _ = async { tokio::join!(work, round.make_matches()) } => {}
         () = watch => {}
+        never = round.poll() => match never {},
     }
     machines.iter_mut().for_each(Machine::kill_cell);
     let notes = std::fs::read_to_string(round.folder.path().join("notes")).unwrap();
+    let (start, changes, _) = round.ledger.close().await;
     History {
-        lives: history::lives(&round.ledger.close().await.1),
+        lives: history::lives(&changes),
+        store: crate::history::History { start, changes, ..Default::default() },
+        forced: round.forced.take(),
         samples: round.samples.take(),
         hits: round.hits.take(),
         notes: notes.lines().map(Note::parse).collect(),
@@ -212,6 +252,11 @@ fn count(history: &History, tally: &mut Tally) {
     let noted = |start: &str| history.notes.iter().filter(|note| note.what.starts_with(start)).count();
     tally.add("faults", history.hits.len());
     history.hits.iter().for_each(|hit| tally.add(&format!("faults: {:?}", hit.fault), 1));
+    let lives = history.lives.values();
+    tally.add(
+        "instances replaced by an update",
+        lives.filter(|life| life.record.is_superseded() && life.record.stopping).count(),
+    );
     tally.add("instances placed", history.lives.len());
     tally.add("instances started", noted("started"));
     tally.add("SDK calls acknowledged", noted("call-") + noted("acknowledged-"));

@@ -76,6 +76,7 @@ impl Control {
             format!("--listen=127.0.0.1:{}", self.daemon_ports[number]),
             format!("--leader-ttl={LEADER_TTL:?}"),
             format!("--pass-interval={PASS_INTERVAL:?}"),
+            "--retire-delay=500ms".to_owned(),
         ]);
         Daemon::spawn(command.stderr(append_to(&self.log))).await
     }

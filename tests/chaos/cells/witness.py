@@ -41,8 +41,8 @@ def on_term(*_: Any) -> None:
     signalled, query = time.time(), f"GET /v1/actual-lrps?process_guid={os.environ['TRIMTAB_PROCESS_GUID']}"
     reply = next(filter(None, (request(port, query, timeout=0.3) for port in DAEMONS)), None)
     if reply:
-        is_live = any(it.get("instance_guid") == INSTANCE and not it["stopping"] for it in json.loads(reply)["items"])
-        note("signalled-live" if is_live else "signalled-ending", signalled)
+        own = next((it for it in json.loads(reply)["items"] if it.get("instance_guid") == INSTANCE), {"stopping": True})
+        note("signalled-routed" if "unrouting" in own else "signalled-ending" if own["stopping"] else "signalled-live", signalled)
     # A `print` here would raise if the signal came during another.
     os.write(sys.stdout.fileno(), b"saving\n")
     if DICE.random() < 0.7:
@@ -66,6 +66,10 @@ def main() -> None:
     note("started")
     sys.excepthook = lambda kind, *_: note(f"raised-{kind.__name__}")
     signal.signal(signal.SIGTERM, on_term)
+    if os.environ["BUILD"] == "broken":
+        time.sleep(0.5)
+        note("exit-3")
+        os._exit(3)
     quiet = [(os.POSIX_SPAWN_OPEN, output, os.devnull, os.O_WRONLY, 0) for output in (1, 2)]
     os.posix_spawn("/bin/sleep", [f"escaped:{INSTANCE}", "900"], {}, setsid=True, file_actions=quiet)
     listener = socket.create_server((os.environ["TRIMTAB_HOST"], int(os.environ["PORT"])))

@@ -6,6 +6,7 @@ use trimtab::{Availability, EndCause, Ending, GameServer};
 
 use super::checks::judge;
 use super::history::{History, Life, Note, Sample};
+use crate::checks::graceful;
 
 /// A game server that ran after the faults, with them forgotten, so that nothing excuses it.
 fn survivor(history: &mut History) -> (String, &mut Life) {
@@ -14,6 +15,8 @@ fn survivor(history: &mut History) -> (String, &mut Life) {
     let name = name.unwrap();
     history.hits.clear();
     history.samples.clear();
+    history.store.changes.clear();
+    history.notes.retain(|note| note.instance == name);
     history.lives.retain(|other, _| *other == name);
     (name.clone(), history.lives.get_mut(&name).unwrap())
 }
@@ -43,7 +46,7 @@ fn add_twin(history: &mut History, name: &str, life: &Life, change: fn(&mut trim
 type Spoiler = fn(&mut History, &str, &mut Life);
 
 pub fn each_checker_rejects_a_spoiled(sound: &History) {
-    let cases: [(&str, &str, Spoiler); 18] = [
+    let cases: [(&str, &str, Spoiler); 19] = [
         ("contained", "was never listed", |history, _, _| see(history, &[("stranger", 1)])),
         ("contained", "outlived its record", |history, name, _| see(history, &[(name, 1)])),
         ("contained", "outlived the delete", |history, _, _| history.leftovers.push("a shim".to_owned())),
@@ -73,11 +76,21 @@ pub fn each_checker_rejects_a_spoiled(sound: &History) {
         ("exclusive", "two matches", |_, _, life| {
             change_server(life, |server| server.status.request_keys.extend(["a".to_owned(), "b".to_owned()]));
         }),
+        ("graceful", "routers might still use it", |history, name, _| note(history, name, 1, "signalled-routed")),
         ("convergent", "some do not run", |history, _, _| history.settled.0[0].stopping = true),
         ("convergent", "are wanted", |history, _, _| history.wanted *= 2),
         ("convergent", "differ in", |history, name, _| history.settled.1.processes.retain(|(other, _)| other != name)),
         ("convergent", "wrote at rest", |history, _, _| history.wrote_at_rest = true),
     ];
+    // Every round updates a routed process, but it may not lower a count or stop an idle server.
+    for spoiler in graceful::SPOILERS.into_iter().filter(|it| it[1] == "actual/" || it[1] == "router/") {
+        let mut history = sound.clone();
+        graceful::spoil(&mut history.store.changes, spoiler);
+        assert!(
+            judge(&history).iter().any(|line| line.starts_with("graceful") && line.contains(spoiler[0])),
+            "{spoiler:?}"
+        );
+    }
     let mut sound = sound.clone();
     let (name, life) = survivor(&mut sound);
     let life = life.clone();

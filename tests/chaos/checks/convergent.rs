@@ -24,15 +24,16 @@ pub fn convergent(replay: &Replay) -> Verdict {
 pub fn unsettled(state: &State) -> Verdict {
     let mut running: BTreeMap<&str, u32> = BTreeMap::new();
     for copy in state.all::<Slot>(Collection::Slot).flat_map(|slot| &slot.records) {
-        let is_plain = copy.presence == Presence::Ordinary && !copy.stopping && !copy.draining;
+        let is_plain = copy.presence == Presence::Ordinary && !copy.stopping && !copy.draining && !copy.trial;
         require!(copy.state == ActualState::Running && is_plain, "this has not settled: {copy:?}");
         let wanted = state.get::<DesiredLrp>(&Key::Desired(copy.process_guid.as_str().into()));
-        require!(wanted.is_some_and(|lrp| lrp.template_id == copy.template_id), "this is not wanted: {copy:?}");
+        require!(wanted.is_some_and(|lrp| !lrp.outdates(copy)), "this is not wanted: {copy:?}");
         *running.entry(&copy.process_guid).or_default() += 1;
     }
     for lrp in state.all::<DesiredLrp>(Collection::Desired) {
         let (guid, count) = (&lrp.process_guid, running.get(lrp.process_guid.as_str()).copied().unwrap_or(0));
         require!(count == lrp.instances, "{guid} runs {count} of {} instances", lrp.instances);
+        require!(lrp.updating().is_none(), "the update of {guid} has not ended: {:?}", lrp.update_status);
         let ready = state.all::<GameServer>(Collection::Server).filter(|server| server.is_candidate()).count();
         require!(
             lrp.buffer.is_none_or(|buffer| (buffer, buffer) == (count, ready as u32)),

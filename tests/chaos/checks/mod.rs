@@ -6,6 +6,7 @@ mod convergent;
 mod exclusive;
 mod fenced;
 mod gapless;
+pub mod graceful;
 mod linearizable;
 mod wrong;
 
@@ -20,7 +21,7 @@ type Checker = fn(&Replay) -> Verdict;
 /// A name, its promise and its checker.
 type Guarantee<H> = (&'static str, &'static str, fn(&H) -> Verdict);
 
-const GUARANTEES: [(&str, &str, Checker); 10] = [
+const GUARANTEES: [(&str, &str, Checker); 11] = [
     ("durable", "an acknowledged write survives", calls::durable),
     ("linearizable", "every call acts on current state", linearizable::linearizable),
     ("atomic", "a command lands whole or not at all", atomic::atomic),
@@ -29,6 +30,7 @@ const GUARANTEES: [(&str, &str, Checker); 10] = [
     ("exclusive", "nothing has two holders", exclusive::exclusive),
     ("fenced", "a deposed leader writes nothing", fenced::fenced),
     ("convergent", "actual reaches desired, and then nothing is written", convergent::convergent),
+    ("graceful", graceful::PROMISE, graceful::graceful),
     ("bounded", "calls and pages keep their limits", calls::bounded),
     ("available", "with one member down, no call fails after fail-over", calls::available),
 ];

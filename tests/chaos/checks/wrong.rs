@@ -8,7 +8,7 @@ use trimtab_engine::backend::{KeyChange, Value};
 use trimtab_schemas::stored::{Collection, Stored, encode};
 
 use super::fenced::{is_a_clerks, is_a_leaders};
-use super::judge;
+use super::{graceful, judge};
 use crate::history::{Call, History, Hold, Op, Seen};
 use crate::replay::Replay;
 use crate::simulation::simulate;
@@ -222,6 +222,24 @@ fn convergent_rejects_a_missing_copy_and_a_restless_pass() {
         history.rest = Some(history.end.revision..history.end.revision);
     });
     rejects("convergent", "a pass wrote", |history| history.rest.as_mut().unwrap().end = u64::MAX);
+}
+
+/// Not every history has each kind of step, so each case takes the first that has.
+#[test]
+fn graceful_rejects_a_hasty_stop_and_an_untried_replacement() {
+    let mut left = Vec::from(graceful::SPOILERS);
+    for sound in (0..50).flat_map(|seed| simulate(seed).0) {
+        assert_eq!(graceful::graceful(&Replay::of(&sound)), Ok(()));
+        left.retain(|spoiler| {
+            let mut history = sound.clone();
+            graceful::spoil(&mut history.changes, *spoiler);
+            !graceful::graceful(&Replay::of(&history)).is_err_and(|evidence| evidence.contains(spoiler[0]))
+        });
+        if left.is_empty() {
+            return;
+        }
+    }
+    panic!("never rejected: {left:?}");
 }
 
 #[test]

@@ -106,6 +106,7 @@ impl Work {
             cells.spawn_local(platform::beat(self.clone(), cell));
             cells.spawn_local(platform::obey(self.clone(), cell));
         }
+        cells.spawn_local(platform::poll(self.clone()));
         cells
     }
 

@@ -4,10 +4,13 @@ use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
     ActualLrp, ActualState, Availability, ConstraintCause, DesiredLrp, EndCause, Ending, Error, ErrorCode, GameServer,
-    Ingress, Result, ServerState, StateReason, Workload, WorkloadPhase,
+    Ingress, LeaveCause, Result, ServerState, StateReason, Workload, WorkloadPhase,
 };
 
 use super::{edit, key_of, lifecycle, placement, save};
+
+/// The readiness gate that keeps matches off a server until it has proved itself.
+const TRIAL_GATE: &str = "trimtab/proved";
 
 /// What a record's game server says about stopping it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,20 @@ impl Usage {
 
 fn server_key(record: &ActualLrp) -> Option<Key> {
     Some(Collection::Server.named(record.server_namespace.as_ref()?, record.instance_guid.as_ref()?))
+}
+
+pub(crate) fn server_of<'s>(snapshot: &'s Snapshot, record: &ActualLrp) -> Option<&'s GameServer> {
+    Some(snapshot.get::<GameServer>(&server_key(record)?).ok()??)
+}
+
+/// Whether the readiness gates of its template pass.
+pub(crate) fn passes_own_gates(snapshot: &Snapshot, record: &ActualLrp) -> bool {
+    server_of(snapshot, record).is_some_and(|server| server.is_ready_but_for(TRIAL_GATE))
+}
+
+/// None if it has no server that could be marked.
+pub(crate) fn is_marked_outdated(snapshot: &Snapshot, record: &ActualLrp) -> Option<bool> {
+    Some(server_of(snapshot, record)?.annotations.contains_key(GameServer::OUTDATED))
 }
 
 pub(crate) fn usage_on(snapshot: &Snapshot, record: &ActualLrp) -> Usage {
@@ -66,6 +83,7 @@ pub(crate) fn create(tx: &mut Tx<'_>, lrp: &DesiredLrp, record: &mut ActualLrp) 
     server.status.ports =
         server.spec.ports.iter().zip(assigned).map(|(port, host)| port.served_by(host..=host)).collect();
     server.set_ports_flag(!lrp.ports.is_empty());
+    server.spec.readiness_gates.extend((record.trial && lrp.policy().min_ready_ms > 0).then(|| TRIAL_GATE.to_owned()));
     let mut workload = Workload::default();
     workload.phase = Some(WorkloadPhase::Pending);
     (server.status.workload, server.status.cell_id) = (Some(workload), Some(holder.cell_id.clone()));
@@ -89,6 +107,17 @@ fn edit_server(tx: &mut Tx<'_>, record: &ActualLrp, change: impl FnOnce(&mut Tx<
         change(tx, server);
         Ok(())
     });
+}
+
+fn annotate(server: &mut GameServer, key: &str, value: Option<&str>) {
+    match value {
+        Some(value) => server.annotations.insert(key.to_owned(), value.to_owned()),
+        None => server.annotations.remove(key),
+    };
+}
+
+pub(crate) fn mark_outdated(tx: &mut Tx<'_>, record: &ActualLrp, is_outdated: bool) {
+    edit_server(tx, record, |_, server| annotate(server, GameServer::OUTDATED, is_outdated.then_some("true")));
 }
 
 fn set_phase(server: &mut GameServer, phase: WorkloadPhase) {
@@ -122,6 +151,12 @@ pub(crate) fn carry_on(tx: &mut Tx<'_>, record: &ActualLrp) {
             (server.status.address, server.status.ingress) = (Some(host.clone()), vec![Ingress::new(host)]);
         }
         lifecycle::constrain(server, ConstraintCause::Fleet, record.stopping || record.draining, tx.now());
+        annotate(
+            server,
+            GameServer::DRAINING,
+            record.draining.then(|| record.leaving_for.map_or("stop", LeaveCause::as_str)),
+        );
+        server.spec.readiness_gates.retain(|gate| record.trial || gate != TRIAL_GATE);
         record.ending.iter().for_each(|ending| conclude(tx, server, ending));
     });
 }

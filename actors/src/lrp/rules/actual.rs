@@ -1,5 +1,6 @@
 //! What cells and schedulers report: the state machine of an actual LRP.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use trimtab_engine::Tx;
@@ -7,13 +8,13 @@ use trimtab_schemas::ActualState::{Claimed, Crashed, Running, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{
-    ActualLrp, CellRegistration, DEFAULT_DOMAIN, DesiredLrp, EndCause, Ending, Error, Evacuation, Instance,
-    PortMapping, Result, RunReport, UNHEALTHY, cut_reason,
+    ActualLrp, CellRegistration, DEFAULT_DOMAIN, DesiredLrp, EndCause, Ending, Error, Evacuation, Instance, LeaveCause,
+    PortMapping, Result, RunReport, UNHEALTHY, UpdatePhase, cut_reason,
 };
 
-use super::slot::{SlotEdit, vacate};
-use super::stop::{is_reachable, request_stops, retire};
-use super::{failure, ports};
+use super::slot::{SlotEdit, has_superseded, vacate};
+use super::stop::{is_on_draining_cell, is_reachable, request_stops, retire};
+use super::{failure, ports, routers, version};
 use crate::game_server::fleet;
 use crate::ports::guard_cell;
 use crate::reads::Caller as _;
@@ -73,10 +74,22 @@ fn early_answer(slot: &SlotEdit, caller: &Instance) -> Option<Result<ActualLrp>>
     set_aside(slot, caller).cloned().map(Ok).or_else(|| saw_crash_of(slot, caller).map(dead).map(Err))
 }
 
+/// The process as the next holder of `record` is to run it. The failures of any other definition are forgotten.
+fn next_definition<'l>(tx: &Tx<'_>, lrp: &'l DesiredLrp, record: &mut ActualLrp) -> Cow<'l, DesiredLrp> {
+    failure::forgive(tx.unguarded(), record, lrp);
+    version::defined_at(tx.unguarded(), lrp, lrp.version_for(record))
+}
+
 /// Gives a record a new holder, with what that takes of its cell but for ports.
 fn hand_to(tx: &mut Tx<'_>, record: &mut ActualLrp, caller: &Instance, lrp: Option<&DesiredLrp>) {
-    lrp.map(|lrp| failure::forgive(record, lrp));
     vacate(record, Claimed);
+    if let Some(lrp) = lrp {
+        record.version = Some(lrp.version_number());
+        // An update must see each instance of its version prove itself. A fleet's buffer cannot wait for that.
+        let is_current = lrp.updating().is_some_and(|status| status.is_proved() || status.good_version.is_none());
+        let is_judged = lrp.updating().is_some_and(|status| status.phase != UpdatePhase::Stalled);
+        record.trial |= is_current && is_judged && lrp.game_server.is_none();
+    }
     (record.instance_guid, record.cell_id) = (Some(caller.instance_guid.clone()), Some(caller.cell_id.clone()));
     (record.memory_mb, record.disk_mb) = lrp.map_or((0, 0), |lrp| (lrp.memory_mb, lrp.disk_mb));
     record.placement_error = None;
@@ -97,7 +110,8 @@ pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<
     match (record.state, namesake) {
         (_, Some(namesake)) => return Err(refuse(&namesake)),
         (Unclaimed, _) => {
-            let lrp = tx.get::<DesiredLrp>(&Key::Desired(guid))?;
+            let stored = tx.get::<DesiredLrp>(&Key::Desired(guid))?;
+            let lrp = stored.as_ref().map(|lrp| next_definition(tx, lrp, record));
             if placed {
                 let lrp = lrp
                     .as_ref()
@@ -127,10 +141,15 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
-    // A placed instance that has been replaced keeps its record, ports and room until its cell has stopped it.
+    // A placed or routed instance that has been replaced keeps its record, ports and room until its cell has stopped it.
     let is_back = slot.get(Suspect).is_some_and(|suspect| suspect.placed && is_reachable(tx, suspect));
-    let lingers = |record: &ActualLrp| {
-        record.placed && (record.presence == Evacuating || (record.presence == Suspect && is_back))
+    let world = tx.unguarded_world();
+    let lingers = |record: &ActualLrp| match record.presence {
+        Evacuating => {
+            record.placed || record.is_superseded() || routers::routed_until(world, &record.process_guid).is_some()
+        }
+        Suspect => is_back,
+        _ => false,
     };
     let on_this_cell = slot.records.iter().filter(|record| record.cell_id.as_ref() == Some(&caller.cell_id));
     let displaced: Vec<PortMapping> = on_this_cell
@@ -139,9 +158,7 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         .copied()
         .collect();
     slot.remove(|record| record.presence != Ordinary && !lingers(record));
-    if retire(tx, &mut slot, |_, record| lingers(record)) > 0 {
-        request_stops(tx, &slot);
-    }
+
     if let Some(namesake) = namesake(&slot, caller) {
         return Err(refuse(&namesake));
     }
@@ -157,12 +174,17 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         if record.server_namespace.is_some() || lrp.as_ref().is_some_and(|lrp| lrp.game_server.is_some()) {
             return Err(Error::refused(record, "is a fleet's, so its holder must claim it first"));
         }
+        let lrp = lrp.as_ref().map(|lrp| next_definition(tx, lrp, record));
         hand_to(tx, record, caller, lrp.as_deref());
         record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
     }
     (record.state, record.starting) = (Running, false);
     record.host = Some(report.host.clone());
     record.ports.clone_from(&report.ports);
+    // One that an update has set aside serves on until its replacement has proved itself.
+    if retire(tx, &mut slot, |_, record| lingers(record) && !record.is_superseded()) > 0 {
+        request_stops(tx, &slot);
+    }
     save_ordinary(tx, slot)
 }
 
@@ -232,12 +254,18 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
             .unguarded()
             .get::<CellRegistration>(&Key::Presence(caller.cell_id.as_str().into()))
             .is_ok_and(|cell| cell.is_some_and(|cell| cell.agent.is_some()));
+    let is_unrouting = slot.get(Evacuating).is_some_and(|older| older.unrouting.is_some());
+    let must_wait = must_wait || is_unrouting || has_superseded(&slot.records);
     let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {
         return Ok(Evacuation::Destroy);
     };
+    let is_drain = is_on_draining_cell(tx, record);
     let answer = match (record.state, record.presence) {
+        _ if record.unrouting.is_some() || (record.is_superseded() && !record.stopping) => Evacuation::Keep,
+        // Its fleet reads the taint too, and starts another server first.
+        _ if is_drain && wanted && !record.stopping && record.server_namespace.is_some() => Evacuation::Keep,
         _ if !record.stopping && fleet::usage(tx, record).is_protected() => {
-            record.draining = true;
+            (record.draining, record.leaving_for) = (true, None);
             Evacuation::Keep
         }
         _ if record.stopping || !wanted || record.server_namespace.is_some() => Evacuation::Destroy,
@@ -250,7 +278,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
         (_, Evacuating) => Evacuation::Keep,
         _ if must_wait => Evacuation::Keep,
         _ => {
-            record.presence = Evacuating;
+            (record.presence, record.leaving_for) = (Evacuating, is_drain.then_some(LeaveCause::Drain));
             let domain = record.domain.clone();
             slot.remove(|other| other.presence == Evacuating && !caller.holds(other));
             slot.fill(tx, &domain);
@@ -264,6 +292,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
             request_stops(tx, &slot);
         }
     }
+    let is_held_back = slot.held_by(caller).is_some_and(|record| record.unrouting.is_some());
     slot.save(tx);
-    Ok(answer)
+    Ok(if is_held_back { Evacuation::Keep } else { answer })
 }

@@ -6,13 +6,13 @@ use trimtab_engine::{Tx, World};
 use trimtab_schemas::ActualState::{Claimed, Crashed, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary, Suspect};
 use trimtab_schemas::stored::{Id, Key, Slot};
-use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Result, RuleCounts, Timestamp};
+use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, LeaveCause, Result, RuleCounts, Timestamp};
 
 use super::backoff::restart_due;
 use super::desired::tombstone;
-use super::failure;
-use super::slot::{SlotEdit, vacate};
+use super::slot::{SlotEdit, has_superseded, vacate};
 use super::stop::{is_reachable, request_stops, retire};
+use super::{failure, replace, routers};
 use crate::game_server::fleet::{self, Usage};
 
 /// After an outage, a cell gets this long to say that it has started what it was given.
@@ -25,19 +25,38 @@ pub(in crate::lrp) struct Converged {
     pub(in crate::lrp) held_back_by: Option<String>,
 }
 
-/// What a fleet's plan wants of one of its indices. Any other process's are all to be kept.
+/// What the plan of a fleet or an update wants of one index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::lrp) enum Order {
     Keep,
     Create,
     Retire,
+    /// Put its record on trial, and create that if there is none.
+    Try,
+    /// Set its instance aside, beside a replacement that is on trial.
+    Surge,
+    /// The same, but stop the old instance at once.
+    Swap,
+    /// End its trial, and stop the instance that it replaces.
+    Prove,
+    /// End its trial, so that it is treated like any other index.
+    EndTrial,
+    /// Stop its ordinary instance, and leave any that is set aside.
+    Withdraw,
+    /// Stop its game server, or close that to joins for as long as the cause lasts.
+    Close(LeaveCause),
+    Reopen,
+    /// Tell its game server whether it is outdated.
+    Mark {
+        is_outdated: bool,
+    },
 }
 
 /// Whether [`slot`] is sure to do nothing to a wanted slot that is kept. Nearly all are so, and this needs no transaction.
 pub(in crate::lrp) fn is_at_rest(world: World<'_>, slot: &Slot, is_present: impl Fn(&str) -> bool) -> bool {
     matches!(&slot.records[..], [only] if only.presence == Ordinary
         && only.state != Crashed
-        && !(only.stopping || only.draining)
+        && !(only.stopping || only.draining || only.trial)
         && claim_due(only, world).is_none_or(|due| due > world.now)
         && fleet::usage_on(world.snapshot, only) != Usage::Ended
         && only.cell_id.as_deref().is_none_or(is_present))
@@ -58,14 +77,21 @@ pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order)
     let mut slot = SlotEdit::open(tx, guid, index)?;
     let mut done = Converged::default();
 
+    let wanted = desired.filter(|desired| desired.wants(index));
+    routers::end_waits(tx, &mut slot);
     end_departures(tx, &mut slot, &mut done.rules);
+    // The plan did not foresee that, so its order no longer fits.
+    let is_called_off = wanted.as_ref().is_some_and(|desired| replace::call_off(tx, &mut slot, desired));
+    let order = if is_called_off { Order::Keep } else { order };
+    done.rules.updated = is_called_off.into();
     follow_cells(tx, &mut slot, &mut done.rules);
-    match desired.filter(|desired| desired.wants(index)) {
-        Some(desired) => keep_wanted(tx, &mut slot, &desired, order, &mut done.rules),
+    match &wanted {
+        Some(desired) => keep_wanted(tx, &mut slot, desired, order, &mut done.rules),
         None => retire_unwanted(tx, &mut slot, &mut done),
     }
     done.rules.retired += retire(tx, &mut slot, |tx, record| {
-        order == Order::Retire || record.draining || fleet::usage(tx, record) == Usage::Ended
+        let is_condemned = record.draining && (record.leaving_for.is_none() || wanted.is_none());
+        order == Order::Retire || is_condemned || fleet::usage(tx, record) == Usage::Ended
     });
     done.rules.stops_requested = request_stops(tx, &slot);
     slot.save(tx);
@@ -75,8 +101,11 @@ pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order)
 /// A record on its way out does not wait for a cell that is absent, nor evacuate for ever.
 /// A placed instance does evacuate until its replacement runs, since it may be all that its index has.
 fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
-    let may_expire = |record: &ActualLrp| record.presence == Evacuating && !record.placed;
-    rules.lost = slot.remove(|record| (record.stopping || may_expire(record)) && !is_reachable(tx, record));
+    let may_expire = |record: &ActualLrp| record.presence == Evacuating && !record.placed && !record.is_superseded();
+    let is_replaced = slot.get(Ordinary).is_some_and(ActualLrp::is_serving);
+    let is_leaving =
+        |record: &ActualLrp| record.stopping || may_expire(record) || (record.is_superseded() && is_replaced);
+    rules.lost = slot.remove(|record| is_leaving(record) && !is_reachable(tx, record));
     rules.evacuations_expired = retire(tx, slot, |tx, record| {
         may_expire(record) && tx.now().since(record.presence_since) > tx.timing().evacuation_limit
     });
@@ -94,12 +123,12 @@ fn follow_cells(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
         slot.get_mut(Suspect).into_iter().for_each(|suspect| suspect.presence = Ordinary);
         rules.restored = 1;
     }
-    let has_suspect = slot.get(Suspect).is_some();
+    let has_stand_in = slot.get(Suspect).is_some() || has_superseded(&slot.records);
     let Some(record) = slot.get_mut(Ordinary).filter(|record| record.cell_id.is_some()) else { return };
     if is_reachable(tx, record) {
         return;
     }
-    if has_suspect {
+    if has_stand_in {
         vacate(record, Unclaimed);
         rules.released = 1;
     } else {
@@ -110,8 +139,10 @@ fn follow_cells(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
 
 /// A fleet's lost server keeps its index to itself, since a replacement that ran there would end its match.
 fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, order: Order, rules: &mut RuleCounts) {
-    rules.created =
-        ((desired.game_server.is_none() || order == Order::Create) && slot.fill(tx, &desired.domain)).into();
+    let is_due = desired.game_server.is_none() || matches!(order, Order::Create | Order::Try);
+    rules.created = (is_due && slot.fill(tx, &desired.domain)).into();
+    let has_obeyed = replace::obey(tx, slot, desired, order);
+    *if matches!(order, Order::Close(_)) { &mut rules.retired } else { &mut rules.updated } += u64::from(has_obeyed);
     if let Some(record) = slot.get_mut(Ordinary)
         && claim_due(record, tx.unguarded_world()).is_some_and(|due| due <= tx.now())
     {
@@ -122,7 +153,7 @@ fn keep_wanted(tx: &mut Tx<'_>, slot: &mut SlotEdit, desired: &DesiredLrp, order
         slot.departure = instance.map(|instance| (instance, ending));
         rules.claims_expired = 1;
     } else if let Some(record) = slot.get_mut(Ordinary).filter(|record| record.state == Crashed)
-        && (failure::forgive(record, desired)
+        && (failure::forgive(tx.unguarded(), record, desired)
             || restart_due(record, desired, tx.timing()).is_some_and(|due| due <= tx.now()))
     {
         record.state = Unclaimed;

@@ -6,12 +6,12 @@ use trimtab_engine::Tx;
 use trimtab_schemas::check::Checks;
 use trimtab_schemas::stored::{Id, Key, Tombstone};
 use trimtab_schemas::{
-    ActualState, Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Presence, Result, Tag,
+    ActualState, Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Presence, Result, Tag, UpdatePhase,
 };
 
-use super::failure;
 use super::slot::SlotEdit;
 use super::stop::retire_all;
+use super::{failure, update, version};
 use crate::lrp::Writes;
 use crate::owners;
 use crate::ports::range_named;
@@ -61,7 +61,53 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
     // An unreadable record may have wanted any index.
     let wanted_before =
         old.as_ref().map_or(if stored.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX }, |old| old.instances);
+    version::number(tx.unguarded(), old.as_deref(), &mut new);
+    if let Some(old) = &old {
+        let rolls = new.rolls();
+        succeed(tx, old, &mut new, rolls);
+    }
     Ok(save(tx, old.as_deref(), new, wanted_before))
+}
+
+/// Keeps the version that `new` replaces, and starts the update to it or carries on with the one under way.
+fn succeed(tx: &mut Tx<'_>, old: &DesiredLrp, new: &mut DesiredLrp, rolls: bool) {
+    if new.version_number() != old.version_number() {
+        new.update_status = rolls.then(|| update::begin(tx.unguarded_world(), Some(old), new)).flatten();
+        version::keep(tx, old, new, None);
+        return;
+    }
+    // A process with no `update` is updating only if it was restarted.
+    new.update_status = old.updating().filter(|_| rolls || !old.rolls()).cloned().map(Box::new);
+    // Asking for the version that it went back to makes that no failure any more.
+    if let Some(status) = new.update_status.as_mut().filter(|status| status.phase == UpdatePhase::Reverting) {
+        (status.phase, status.failure) = (UpdatePhase::Rolling, None);
+    }
+}
+
+/// Goes back to the definition of version `to`, or else of the version before.
+pub(in crate::lrp) fn undo(tx: &mut Tx<'_>, guid: &Id, to: Option<u32>) -> Result<Applied<DesiredLrp>> {
+    let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
+    let target = match to {
+        Some(number) if number == old.version_number() => &*old,
+        Some(number) => {
+            &version::find(tx.unguarded(), &old, number).ok_or_else(|| version::missing(&old, number))?.process
+        }
+        None => &version::previous(tx.unguarded(), &old)?.process,
+    };
+    let mut new = old.defined_as(target);
+
+    // Undoing a restart must stop the instances that it has started.
+    succeed(tx, &old, &mut new, old.rolls() || old.updating().is_some());
+    Ok(save(tx, Some(&old), new, old.instances))
+}
+
+/// Makes a new version of the same definition, and rolls it out even if the process has no `update`.
+pub(in crate::lrp) fn restart(tx: &mut Tx<'_>, guid: &Id) -> Result<Applied<DesiredLrp>> {
+    let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
+    let mut new = (*old).clone();
+    (new.version, new.template_id) = (Some(version::next_number(tx.unguarded(), &old)), None);
+    succeed(tx, &old, &mut new, true);
+    Ok(save(tx, Some(&old), new, old.instances))
 }
 
 pub(super) fn save(
@@ -107,14 +153,7 @@ pub(crate) fn scale(
             format!("must be at least the gang's min_member, {}", gang.min_member),
         ));
     }
-    put(tx, &(*old).clone().instances(instances), &Expected::Meets(Precondition::None))
-}
-
-/// Sets the count of a fleet whose buffer owns it.
-pub(in crate::lrp) fn set_count(tx: &mut Tx<'_>, fleet: &DesiredLrp, instances: u32) {
-    let mut new = fleet.clone().instances(instances);
-    new.tag = new.tag.map(Tag::next);
-    tx.put(Key::Desired(fleet.process_guid.as_str().into()), new);
+    Ok(save(tx, Some(&old), (*old).clone().instances(instances), old.instances))
 }
 
 /// Without `leave_tombstone` this only deletes, and so works on a full database. Says whether there was a record.
@@ -155,7 +194,7 @@ pub(in crate::lrp) fn settle(tx: &mut Tx<'_>, guid: &Id, index: u32, may_retire:
         Some(desired) => {
             slot.fill(tx, &desired.domain);
             let crashed = slot.get_mut(Presence::Ordinary).filter(|record| record.state == ActualState::Crashed);
-            crashed.map(|record| failure::forgive(record, &desired));
+            crashed.map(|record| failure::forgive(tx.unguarded(), record, &desired));
             slot.save(tx);
         }
         None if may_retire => retire_all(tx, slot),

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::stored::{Collection, Id, Key};
-use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Instance, InstanceEnd};
+use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Instance, InstanceEnd, Timestamp};
 
+use super::version::definition_of;
 use crate::lrp::Writes;
 use crate::reads::Reads;
 
@@ -22,10 +23,15 @@ pub(super) fn key_of(instance: &Instance) -> Key {
     Key::End(instance.process_guid.as_str().into(), instance.index, instance.instance_guid.as_str().into())
 }
 
-fn of_process<'s>(snapshot: &'s Snapshot, guid: &'s str) -> impl Iterator<Item = (&'s Key, &'s InstanceEnd)> {
+fn of_process<'s>(snapshot: &'s Snapshot, guid: &str) -> impl Iterator<Item = (&'s Key, &'s InstanceEnd)> {
     let is_its = move |key: &Key| matches!(key, Key::End(owner, ..) if **owner == *guid);
     let entries = snapshot.from(Collection::End.first_key(guid)).take_while(move |(key, _)| is_its(key));
     entries.filter_map(|(key, entry)| Some((key, &**entry.record_as::<InstanceEnd>()?)))
+}
+
+/// When an instance of the process was last stopped on request.
+pub(super) fn last_stop(snapshot: &Snapshot, guid: &str) -> Option<Timestamp> {
+    of_process(snapshot, guid).filter(|(_, end)| end.ending.cause == EndCause::Stopped).map(|(_, end)| end.at).max()
 }
 
 /// Why a holder has left its record, when its cell has not said.
@@ -44,13 +50,13 @@ pub(super) fn remember(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Ending) {
     let mut end = InstanceEnd::new(instance, &holder.domain, tx.now(), ending);
     if end.ending.cause == EndCause::StartFailed {
         let lrp = tx.unguarded().get::<DesiredLrp>(&Key::Desired(holder.process_guid.as_str().into()));
-        end.definition = lrp.ok().flatten().map(|lrp| lrp.fingerprint());
+        end.definition = lrp.ok().flatten().map(|lrp| definition_of(tx.unguarded(), lrp, holder).fingerprint());
     }
     tx.put(key_of(&end.instance), end);
 }
 
 /// The cells that have lately failed to start a process as it is defined now.
-pub(crate) fn failed_cells<'s>(world: World<'s>, lrp: &'s DesiredLrp) -> BTreeSet<&'s str> {
+pub(crate) fn failed_cells<'s>(world: World<'s>, lrp: &DesiredLrp) -> BTreeSet<&'s str> {
     let current = LazyCell::new(|| lrp.fingerprint());
     let ends = of_process(world.snapshot, &lrp.process_guid).map(|(_, end)| end);
     ends.filter(|end| world.now.since(end.at) < AVOIDED_FOR && end.definition.is_some_and(|failed| failed == *current))

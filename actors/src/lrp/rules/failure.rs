@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use trimtab_engine::World;
+use trimtab_engine::{Snapshot, World};
 use trimtab_schemas::ActualState::{Crashed, Running, Unclaimed};
 use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Retry};
 
 use super::backoff::{Restart, policy_of, restart};
 use super::ends::failed_cells;
 use super::slot::vacate;
+use super::version::definition_of;
 use crate::room::cells_with_room;
 
 /// An instance that ends sooner than this has not shown that it can run on its cell.
@@ -36,6 +37,8 @@ fn first_retry(lrp: Option<&DesiredLrp>) -> Box<Retry> {
 
 /// Takes a failed holder off its record, which is then unclaimed or waits out its back-off.
 pub(super) fn count(world: World<'_>, record: &mut ActualLrp, ending: &Ending, lrp: Option<&DesiredLrp>) {
+    let ran = lrp.map(|lrp| definition_of(world.snapshot, lrp, record));
+    let lrp = ran.as_deref();
     let is_short = run_time(world, record, ending) < SHORT_RUN;
     let mut retry = record.retry.take().unwrap_or_else(|| first_retry(lrp));
     let blames_cell = match ending.cause {
@@ -70,7 +73,8 @@ pub(super) fn count(world: World<'_>, record: &mut ActualLrp, ending: &Ending, l
 }
 
 /// Starts a record with no holder afresh if its failures were those of another definition. Says whether it did.
-pub(super) fn forgive(record: &mut ActualLrp, lrp: &DesiredLrp) -> bool {
+pub(super) fn forgive(snapshot: &Snapshot, record: &mut ActualLrp, lrp: &DesiredLrp) -> bool {
+    let lrp = &*definition_of(snapshot, lrp, record);
     // A crash that release 0.1.0 counted is taken to be the current definition's.
     if record.state == Crashed && record.retry.is_none() {
         record.retry = Some(first_retry(Some(lrp)));

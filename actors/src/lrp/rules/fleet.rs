@@ -1,18 +1,22 @@
-//! Decides a fleet's size: which indices to create, and which to retire.
+//! Decides a fleet's size, and which of its servers come, go, or are closed to joins.
+//!
+//! Every choice is made afresh on each pass. So a server that an update, a drain or a lower count has closed is opened
+//! again as soon as that no longer picks it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use trimtab_engine::Snapshot;
+use trimtab_engine::World;
 use trimtab_schemas::stored::{Id, Slot};
-use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, Presence};
+use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, LeaveCause, Presence, UpdatePhase};
 
 use super::converge::Order;
-use crate::game_server::fleet::{Usage, usage_on};
+use super::ends;
+use super::rolling::allowed_dip;
+use super::update::{Findings, is_obsolete, proved_at};
+use crate::game_server::fleet::{Usage, is_marked_outdated, passes_own_gates, usage_on};
 use crate::reads::Reads;
-
-/// A changed template replaces this part of a fleet at a time, and at least one server.
-const REPLACING_DIVISOR: usize = 4;
+use crate::room;
 
 /// In the order in which scaling down picks them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,33 +26,52 @@ enum Stage {
     Starting,
     Idle,
     Busy,
-    /// Busy, and to be stopped once free.
+    /// Spoken for, and to be stopped once free whatever else changes.
     Draining,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Row {
+#[derive(Clone, Copy)]
+struct Row<'s> {
+    record: &'s ActualLrp,
     stage: Stage,
-    is_current: bool,
-    index: Reverse<u32>,
-    /// It is not running, and its last instance failed within seconds.
-    is_retrying: bool,
+    usage: Usage,
+    /// Why it should be replaced.
+    stale: Option<LeaveCause>,
 }
 
-pub(in crate::lrp) struct FleetPlan {
+impl Row<'_> {
+    /// It is not running, and its last instance failed within seconds.
+    fn is_retrying(&self) -> bool {
+        let has_failed = self.record.retry.as_ref().is_some_and(|retry| retry.failed_cell.is_some());
+        has_failed && matches!(self.stage, Stage::Waiting | Stage::Starting)
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.stale == Some(LeaveCause::Update)
+    }
+
+    fn is_evicted(&self) -> bool {
+        self.stale == Some(LeaveCause::Drain)
+    }
+}
+
+#[derive(Default)]
+pub(in crate::lrp) struct FleetPlan<'s> {
     /// The count that the fleet should have.
     pub(in crate::lrp) instances: u32,
     /// Any other index is kept.
     pub(in crate::lrp) orders: BTreeMap<u32, Order>,
+    pub(in crate::lrp) findings: Findings<'s>,
 }
 
 /// None for a record that is on its way out.
 fn stage_of(record: &ActualLrp, usage: Usage) -> Option<Stage> {
+    let is_condemned = record.draining && record.leaving_for.is_none();
     Some(match (record.state, usage) {
         // It keeps its index and its crash count, so a server at a new index would bypass its back-off.
         _ if record.ending.as_ref().is_some_and(|ending| ending.cause.is_failure()) => Stage::Waiting,
-        _ if record.stopping || usage == Usage::Ended || (record.draining && !usage.is_protected()) => return None,
-        _ if record.draining => Stage::Draining,
+        _ if record.stopping || usage == Usage::Ended || (is_condemned && !usage.is_protected()) => return None,
+        _ if is_condemned => Stage::Draining,
         (_, Usage::Busy) => Stage::Busy,
         (ActualState::Running, _) => Stage::Idle,
         (ActualState::Claimed, _) => Stage::Starting,
@@ -57,76 +80,222 @@ fn stage_of(record: &ActualLrp, usage: Usage) -> Option<Stage> {
     })
 }
 
+struct Planner<'s, 'f> {
+    world: World<'s>,
+    fleet: &'f DesiredLrp,
+    /// The rows that stay so far, in the order in which they would be picked.
+    rows: Vec<Row<'s>>,
+    /// The servers that are started beyond the count, to try the current version.
+    trials: Vec<Row<'s>>,
+    /// How many outdated servers have been closed, and still run.
+    lingering: usize,
+    is_any_stopping: bool,
+    plan: FleetPlan<'s>,
+}
+
 /// A server on an absent cell is not counted, so another is started. One that is in a match is counted until that ends.
-pub(in crate::lrp) fn plan(snapshot: &Snapshot, guid: &Id, fleet: &DesiredLrp) -> FleetPlan {
-    let (mut rows, mut lost) = (Vec::new(), Vec::new());
-    for (index, record) in
-        snapshot.slots(guid, 0).filter_map(|(index, entry)| Some((index, entry.record_as::<Slot>()?.records.first()?)))
-    {
-        let usage = usage_on(snapshot, record);
-        let is_absent = record.cell_id.as_ref().is_some_and(|cell| !snapshot.is_present(cell));
-        if is_absent {
-            lost.extend((!usage.is_protected() && record.presence == Presence::Suspect).then_some(index));
-            continue;
-        }
-        let is_current = record.state == ActualState::Unclaimed || record.template_id == fleet.template_id;
-        let has_failed = record.retry.as_ref().is_some_and(|retry| retry.failed_cell.is_some());
-        rows.extend(stage_of(record, usage).map(|stage| {
-            let is_retrying = has_failed && matches!(stage, Stage::Waiting | Stage::Starting);
-            Row { stage, is_current, index: Reverse(index), is_retrying }
-        }));
-    }
-    // A buffer's count rises and falls with each server that allocates itself and dies. If every fall retired the
-    // index that failed, no crash count would ever reach its back-off.
-    rows.sort_by_key(|row| (row.stage >= Stage::Idle, row.is_retrying && fleet.buffer.is_some(), *row));
-    let in_use = u32::try_from(count(&rows, |row| row.stage >= Stage::Busy)).unwrap_or(u32::MAX);
-    let instances = fleet.buffer.map_or(fleet.instances, |buffer| {
-        let most = fleet.max_instances.unwrap_or(DesiredLrp::INSTANCES_MAX);
-        in_use.saturating_add(buffer).max(fleet.min_instances.unwrap_or(0)).min(most)
-    });
+pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) -> FleetPlan<'s> {
+    let (rows, trials, plan) = Default::default();
+    let mut planner = Planner { world, fleet, rows, trials, lingering: 0, is_any_stopping: false, plan };
+    let lost = planner.survey(guid);
+    let in_use = u32::try_from(planner.count(|row| row.stage >= Stage::Busy)).unwrap_or(u32::MAX);
+    let most = fleet.max_instances.unwrap_or(DesiredLrp::INSTANCES_MAX);
+    let asked = fleet.buffer.map(|buffer| in_use.saturating_add(buffer));
+    planner.plan.instances =
+        asked.map_or(fleet.instances, |asked| asked.max(fleet.min_instances.unwrap_or(0)).min(most));
     // An absent cell may only be cut off, so its free servers stay until they have been made up for.
-    lost.retain(|_| count(&rows, |row| row.stage >= Stage::Idle) >= instances as usize);
+    if planner.count(|row| row.stage >= Stage::Idle) >= planner.wanted() {
+        planner.plan.orders.extend(lost.into_iter().map(|index| (index, Order::Retire)));
+    }
 
-    let (retired, missing) = resize(rows, instances as usize);
-    let mut taken = snapshot.slots(guid, 0).map(|(index, _)| index).peekable();
-    let created = (0..=u32::MAX).filter(|index| taken.next_if_eq(index).is_none()).take(missing);
-    let retired = retired.into_iter().chain(lost).map(|index| (index, Order::Retire));
-    FleetPlan { instances, orders: created.map(|index| (index, Order::Create)).chain(retired).collect() }
+    let has_full_buffer = asked.is_some_and(|asked| in_use < asked && asked <= most);
+    planner.judge_trials();
+    planner.replace(has_full_buffer);
+    let creations = planner.resize(has_full_buffer);
+    planner.reopen_and_mark();
+
+    let mut taken = world.snapshot.slots(guid, 0).map(|(index, _)| index).peekable();
+    let free = (0..=u32::MAX).filter(|index| taken.next_if_eq(index).is_none());
+    let mut plan = planner.plan;
+    plan.orders.extend(creations.into_iter().zip(free).map(|(order, index)| (index, order)));
+    // Before that, scaling stops servers all the time, and none of it is progress.
+    if fleet.updating().is_some_and(|status| status.is_proved()) {
+        plan.findings.last_stop = ends::last_stop(world.snapshot, guid);
+    }
+    plan
 }
 
-fn count(rows: &[Row], counts: impl Fn(&Row) -> bool) -> usize {
-    rows.iter().filter(|row| counts(row)).count()
-}
+impl<'s> Planner<'s, '_> {
+    fn wanted(&self) -> usize {
+        self.plan.instances as usize
+    }
 
-/// The indices to retire, and how many to create. `rows` are in order.
-fn resize(mut rows: Vec<Row>, wanted: usize) -> (Vec<u32>, usize) {
-    let mut retired = Vec::new();
-    let mut retire = |rows: &mut Vec<Row>, most: usize, picks: &dyn Fn(&Row) -> bool| {
-        let mut left = most;
-        rows.retain_mut(|row| {
-            if left == 0 || !picks(row) {
-                return true;
+    fn count(&self, counts: impl Fn(&Row<'_>) -> bool) -> usize {
+        self.rows.iter().filter(|row| counts(row)).count()
+    }
+
+    /// By how many the servers that run exceed `count`.
+    fn beyond(&self, count: usize) -> usize {
+        self.count(|row| row.stage >= Stage::Idle).saturating_sub(count)
+    }
+
+    fn dip(&self) -> usize {
+        self.fleet.updating().map_or(0, |status| allowed_dip(self.fleet, status, self.plan.instances))
+    }
+
+    /// Fills the rows, and gives the free servers on absent cells.
+    fn survey(&mut self, guid: &Id) -> Vec<u32> {
+        let (snapshot, fleet, mut lost) = (self.world.snapshot, self.fleet, Vec::new());
+        for record in snapshot.slots(guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>()?.records.first()) {
+            let (usage, cell, is_outdated) =
+                (usage_on(snapshot, record), record.cell_id.as_deref(), fleet.outdates(record));
+            self.plan.findings.has_outdated |= is_outdated;
+            if cell.is_some_and(|cell| !snapshot.is_present(cell)) {
+                lost.extend((!usage.is_protected() && record.presence == Presence::Suspect).then_some(record.index));
+                continue;
             }
-            left -= 1;
-            retired.push(row.index.0);
-            let stays = row.stage == Stage::Busy;
-            row.stage = Stage::Draining;
-            stays
+            self.is_any_stopping |= record.stopping;
+            let Some(stage) = stage_of(record, usage) else { continue };
+            let stale = match cell.filter(|_| !record.stopping && stage != Stage::Draining) {
+                Some(cell) if snapshot.is_draining(cell) => Some(LeaveCause::Drain),
+                Some(_) if is_outdated && fleet.updating().is_some() => Some(LeaveCause::Update),
+                _ => None,
+            };
+            self.rows.push(Row { record, stage, usage, stale });
+        }
+        // A server that nobody could allocate is no replacement for one that somebody could.
+        let is_open = |row: &Row<'_>| passes_own_gates(snapshot, row.record);
+        if self.rows.iter().any(|row| row.stale.is_some() && row.stage >= Stage::Idle && is_open(row)) {
+            let gated =
+                self.rows.iter_mut().filter(|row| row.stale.is_none() && row.stage == Stage::Idle && !is_open(row));
+            gated.for_each(|row| row.stage = Stage::Starting);
+        }
+        // A buffer's count rises and falls with each server that allocates itself and dies. If every fall retired the
+        // index that failed, no crash count would ever reach its back-off.
+        self.rows.sort_by_key(|row| {
+            let is_spared = row.is_retrying() && fleet.buffer.is_some();
+            let urgency = (Reverse(row.stale), !row.record.draining, Reverse(row.record.index));
+            (row.stage >= Stage::Idle, is_spared, row.stage, urgency)
         });
-    };
-    let is_old_and_idle = |row: &Row| !row.is_current && row.stage == Stage::Idle;
-    retire(&mut rows, usize::MAX, &|row| !row.is_current && !matches!(row.stage, Stage::Idle | Stage::Draining));
+        lost
+    }
 
-    // An old server goes when a new one has come. If there is no room for that, one old one makes room.
-    let is_stuck = count(&rows, |row| row.stage == Stage::Unplaceable) > 0
-        && count(&rows, |row| row.stage == Stage::Starting) == 0;
-    let spare = (count(&rows, |row| row.stage >= Stage::Idle) + usize::from(is_stuck)).saturating_sub(wanted);
-    retire(&mut rows, spare, &is_old_and_idle);
+    /// Takes up to `most` rows out of service. Those that are free are stopped, and the others closed to joins.
+    fn pick(&mut self, most: usize, picks: impl Fn(&Row<'_>) -> bool) {
+        for row in Vec::from_iter(self.rows.extract_if(.., |row| picks(row)).take(most)) {
+            self.close(row);
+        }
+    }
 
-    let target = wanted + count(&rows, is_old_and_idle).min(wanted.div_ceil(REPLACING_DIVISOR));
-    let (surplus, missing) = (rows.len().saturating_sub(target), target.saturating_sub(rows.len()));
-    retire(&mut rows, surplus, &|row| row.stage < Stage::Busy);
-    let surplus = count(&rows, |row| row.stage == Stage::Busy).saturating_sub(wanted);
-    retire(&mut rows, surplus, &|row| row.stage == Stage::Busy);
-    (retired, missing)
+    fn close(&mut self, row: Row<'_>) {
+        let cause = row.stale.unwrap_or(LeaveCause::Scale);
+        self.lingering += usize::from(row.usage.is_protected() && row.is_outdated());
+        let order = match row.usage.is_protected() && row.record.leaving_for == Some(cause) {
+            true => self.mark_of(&row),
+            false => Some(Order::Close(cause)),
+        };
+        self.plan.orders.extend(order.map(|order| (row.record.index, order)));
+    }
+
+    /// A server is told that it is outdated only once a better version is known to work, since it may leave at that.
+    fn mark_of(&self, row: &Row<'_>) -> Option<Order> {
+        let is_proved = self.fleet.updating().is_some_and(|status| status.is_proved());
+        let was_outdated = is_marked_outdated(self.world.snapshot, row.record)?;
+        let is_outdated = self.fleet.outdates(row.record) && (is_proved || was_outdated);
+        (is_outdated != was_outdated).then_some(Order::Mark { is_outdated })
+    }
+
+    /// Sets the servers on trial apart, and ends the trials of those that have run for long enough.
+    fn judge_trials(&mut self) {
+        let (fleet, now) = (self.fleet, self.world.now);
+        let Some(status) = fleet.updating() else { return };
+        self.pick(usize::MAX, |row| row.record.trial && row.stale.is_some() && row.stage < Stage::Busy);
+        for row in self.rows.iter().filter(|row| row.stale.is_none()) {
+            let has_proof = row.stage >= Stage::Idle && row.record.is_serving() && proved_at(fleet, row.record) <= now;
+            self.plan.findings.has_proof |= has_proof && !fleet.outdates(row.record);
+            if row.record.trial && has_proof {
+                self.plan.orders.insert(row.record.index, Order::Prove);
+                self.plan.findings.has_fresh_proof = true;
+            } else if row.record.trial {
+                self.plan.findings.trials.push(row.record);
+            }
+            if row.record.trial && row.record.state == ActualState::Crashed && status.is_proved() {
+                self.plan.findings.costly = Some(row.record);
+            }
+        }
+        self.trials = self.rows.extract_if(.., |row| row.record.trial && row.stage < Stage::Busy).collect();
+    }
+
+    /// Takes a stale server out of service for each new one that has come, so that there is always somewhere to join.
+    fn replace(&mut self, has_full_buffer: bool) {
+        let (fleet, wanted) = (self.fleet, self.wanted());
+        self.pick(usize::MAX, |row| {
+            row.stage == Stage::Starting && (row.is_evicted() || is_obsolete(fleet, row.record))
+        });
+        self.pick(self.beyond(wanted), |row| row.stage == Stage::Idle && row.stale.is_some());
+        self.pick(self.beyond(wanted.saturating_sub(self.dip())), |row| row.stage == Stage::Idle && row.is_outdated());
+        if !has_full_buffer {
+            self.pick(self.beyond(wanted), |row| row.stage == Stage::Busy && row.stale.is_some());
+            let floor = wanted.saturating_sub(self.dip()).max(1);
+            self.pick(self.beyond(floor), |row| row.stage == Stage::Busy && row.is_outdated());
+        }
+        // A drain must end even if the other cells are full.
+        self.pick(self.count(|row| row.stage == Stage::Unplaceable), |row| row.is_evicted());
+        self.make_room();
+    }
+
+    /// If no trial fits anywhere, one old server goes first.
+    fn make_room(&mut self) {
+        let (snapshot, fleet) = (self.world.snapshot, self.fleet);
+        let is_stuck = self.trials.iter().any(|row| row.stage == Stage::Unplaceable && row.record.crash_count == 0)
+            && self.trials.iter().all(|row| row.record.instance_guid.is_none())
+            && !self.is_any_stopping
+            && self.plan.orders.is_empty()
+            && self.count(|row| row.stage >= Stage::Idle) >= self.wanted();
+        if is_stuck && fleet.policy().may_make_room() && !room::fits_anywhere(snapshot, fleet) {
+            let is_free = |row: &Row<'_>| row.stage == Stage::Idle && row.usage == Usage::Free && row.is_outdated();
+            self.pick(1, |row| is_free(row) && room::fits_instead_of(snapshot, fleet, row.record));
+            self.plan.findings.is_moving |= !self.plan.orders.is_empty();
+        }
+    }
+
+    /// Takes the surplus away, and gives an order for each index that is to be created.
+    fn resize(&mut self, has_full_buffer: bool) -> Vec<Order> {
+        let (fleet, wanted) = (self.fleet, self.wanted());
+        // A full buffer has made up for every match already.
+        let needs_replacement = |row: &Row<'_>| !(has_full_buffer && row.stage == Stage::Busy);
+        let target = wanted + self.count(|row| row.is_evicted() && needs_replacement(row));
+        self.pick(self.rows.len().saturating_sub(target), |row| row.stage < Stage::Busy && !row.is_evicted());
+        self.pick(self.count(|row| row.stage >= Stage::Busy).saturating_sub(target), |row| row.stage == Stage::Busy);
+        let missing = target.saturating_sub(self.rows.len());
+        let outdated = self.count(|row| row.is_outdated() && needs_replacement(row));
+
+        let surge = fleet.policy().surge(self.plan.instances);
+        let surge = if has_full_buffer { surge } else { surge.saturating_sub(self.lingering) };
+        if has_full_buffer {
+            let is_proved = fleet.updating().is_some_and(|status| status.is_proved());
+            let has_idle = self.count(|row| row.stage == Stage::Idle) > 0;
+            let is_due =
+                |row: &Row<'_>| row.record.leaving_for == row.stale || (has_idle && (is_proved || row.is_evicted()));
+            self.pick(usize::MAX, |row| row.stage == Stage::Busy && row.stale.is_some() && is_due(row));
+        }
+        let Some(status) = fleet.updating() else { return vec![Order::Create; missing] };
+
+        // Under load the idle servers come and go, and a version that has yet to prove itself must keep its trial.
+        let covered = missing.min(self.dip());
+        let least = usize::from(!status.is_proved() && wanted > 0 && fleet.policy().surge(self.plan.instances) > 0);
+        let trials = covered + surge.min(outdated).max(least);
+        let may_go =
+            |row: &&Row<'_>| row.stage < Stage::Starting && (status.phase != UpdatePhase::Proving || trials == 0);
+        let surplus = self.trials.iter().filter(may_go).take(self.trials.len().saturating_sub(trials));
+        self.plan.orders.extend(surplus.map(|row| (row.record.index, Order::Retire)));
+        [vec![Order::Try; trials.saturating_sub(self.trials.len())], vec![Order::Create; missing - covered]].concat()
+    }
+
+    fn reopen_and_mark(&mut self) {
+        for row in &self.rows {
+            let order = if row.record.leaving_for.is_some() { Some(Order::Reopen) } else { self.mark_of(row) };
+            order.into_iter().for_each(|order| _ = self.plan.orders.entry(row.record.index).or_insert(order));
+        }
+    }
 }

@@ -53,7 +53,9 @@ impl SlotEdit {
     pub(super) fn fill(&mut self, tx: &mut Tx<'_>, domain: &str) -> bool {
         let missing = self.get(Presence::Ordinary).is_none();
         if missing {
-            self.records.push(ActualLrp::unclaimed(&self.guid, self.index, domain, tx.new_epoch(), tx.now()));
+            let mut record = ActualLrp::unclaimed(&self.guid, self.index, domain, tx.new_epoch(), tx.now());
+            record.trial = has_superseded(&self.records);
+            self.records.push(record);
         }
         missing
     }
@@ -61,6 +63,12 @@ impl SlotEdit {
     /// Writes the slot if it changed, or deletes it if it is empty. Returns it as stored.
     pub(super) fn save(mut self, tx: &mut Tx<'_>) -> Slot {
         self.records.sort_by_key(|record| record.presence);
+        // An index that loses its old instance during a trial needs the last good version, and not a longer wait.
+        let mut old = self.before.records.iter().filter(|old| old.is_superseded() && !old.stopping);
+        let has_lost = old.any(|old| self.records.iter().all(|new| new.tag.epoch != old.tag.epoch));
+        for record in &mut self.records {
+            record.trial &= record.presence == Presence::Ordinary && (record.is_serving() || !has_lost);
+        }
         let stamp = |mut new: ActualLrp| match self.before.version_of(&new) {
             Some(old) if **old == new => old.clone(),
             Some(old) => {
@@ -90,6 +98,10 @@ impl SlotEdit {
     }
 }
 
+pub(super) fn has_superseded(records: &[ActualLrp]) -> bool {
+    records.iter().any(|record| record.is_superseded() && !record.stopping)
+}
+
 /// Records why a holder has left, on its game server and in its process's history.
 fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, departure: Option<&(String, Ending)>) {
     if !holder.placed && holder.server_namespace.is_none() {
@@ -114,4 +126,5 @@ pub(super) fn vacate(record: &mut ActualLrp, state: ActualState) {
     (record.memory_mb, record.disk_mb, record.server_namespace) = (0, 0, None);
     (record.stopping, record.draining, record.placed) = (false, false, false);
     (record.starting, record.ending) = (false, None);
+    (record.version, record.leaving_for, record.unrouting) = (None, None, None);
 }

@@ -6,7 +6,8 @@ use trimtab_engine::Tx;
 use trimtab_schemas::check::is_id;
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
-    Applied, Error, ErrorCode, Precondition, Result, Rollout, RolloutPhase, RolloutStatus, Route, RouteEdit, Verdict,
+    Applied, Error, ErrorCode, Precondition, Result, Rollout, RolloutPhase, RolloutStatus, Route, RouteEdit, Step,
+    Verdict,
 };
 
 use super::{called, plan, routes, sizes, steps};
@@ -175,30 +176,54 @@ pub(in crate::traffic) fn edit_by_hand(
 /// What a person or a judge tells a rollout with steps.
 #[derive(Clone)]
 pub(in crate::traffic) enum Order {
-    Promote { full: bool },
+    /// With a `step`, only if the rollout is at that one.
+    Promote {
+        full: bool,
+        step: Option<u32>,
+    },
+    Undo,
     Abort,
     Retry,
     Judge(Verdict),
+}
+
+/// Promotes the version that was stable before, with no steps between.
+fn go_back(tx: &mut Tx<'_>, rollout: &mut Rollout) -> Result<()> {
+    let previous = rollout.status.previous_process.clone();
+    let previous = previous.ok_or_else(|| conflict(rollout, "knows no earlier version; name one as canary_process"))?;
+    if sizes::count_of(tx, &previous).is_none() {
+        return Err(conflict(rollout, format_args!("cannot go back to {previous}, which has been deleted")));
+    }
+    rollout.canary_process = Some(previous);
+    steps::go_to(rollout, 0);
+    rollout.status.phase = RolloutPhase::Promoting;
+    Ok(())
 }
 
 pub(in crate::traffic) fn obey(tx: &mut Tx<'_>, key: &Key, order: &Order) -> Result<Applied<Rollout>> {
     use RolloutPhase::{Aborted, Manual, Paused, Promoted, Promoting};
     let old = stored(tx, key)?;
     let (mut new, status) = ((*old).clone(), &old.status);
+    let is_pause = matches!(steps::current(&old), Some(Step::Pause(_)));
     let is_judged = steps::current(&old).is_some_and(|step| step.judgement().is_some());
     match (order, status.phase) {
         (_, Manual) => return Err(conflict(&old, "has no steps")),
-        (Order::Promote { .. }, Promoting | Promoted) | (Order::Abort, Aborted) => {}
+        (Order::Promote { step: Some(step), .. }, phase) if *step != status.step => {
+            return Err(conflict(&old, format_args!("is not at step {step}: it is {phase} at step {}", status.step)));
+        }
+        (Order::Promote { .. }, Promoting | Promoted) | (Order::Abort | Order::Undo, Aborted) => {}
+        (Order::Undo, Promoted) => go_back(tx, &mut new)?,
+        (Order::Undo, _) => steps::abort(&mut new, "it was undone"),
         (Order::Promote { .. }, Aborted) => return Err(conflict(&old, "is aborted; retry it first")),
         // The step stays, so that the weight meanwhile is one that the canary has carried.
-        (Order::Promote { full: true }, _) => (new.status.phase, new.status.deadline) = (Promoting, None),
-        (Order::Promote { .. }, phase) if phase == Paused || is_judged => steps::go_on(&mut new),
+        (Order::Promote { full: true, .. }, _) => (new.status.phase, new.status.deadline) = (Promoting, None),
+        (Order::Promote { .. }, phase) if (phase == Paused && is_pause) || is_judged => steps::go_on(&mut new),
         (Order::Promote { .. }, _) => {
             let waiting = status.waiting.as_deref().unwrap_or("its step");
             return Err(conflict(&old, format_args!("is not paused ({waiting}); a full promotion skips the steps")));
         }
         (Order::Abort, Promoted) => {
-            return Err(conflict(&old, "is promoted; to go back, make the old version its canary"));
+            return Err(conflict(&old, "is promoted; to go back, undo it"));
         }
         (Order::Abort, _) => steps::abort(&mut new, "on request"),
         (Order::Retry, Aborted) => steps::go_to(&mut new, 0),

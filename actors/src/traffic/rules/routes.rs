@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use trimtab_engine::Tx;
+use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Applied, Error, ErrorCode, Precondition, Result, Rollout, Route, RouteEdit, RouteRef};
+use trimtab_schemas::{
+    Applied, DesiredLrp, Error, ErrorCode, Precondition, Result, Rollout, Route, RouteEdit, RouteRef, ScaledBy,
+};
 
 use super::called;
+use crate::lrp::rules::routers;
 use crate::traffic::Writes;
 
 /// Routes as they are, and as they are to be.
@@ -44,8 +47,44 @@ pub(super) fn following(tx: &mut Tx<'_>, rollout: &Rollout) -> (Edited, Option<E
 
 pub(super) fn write(tx: &mut Tx<'_>, edited: Edited) {
     for (old, new) in edited {
-        tx.put_version(new.key(), Some(&*old), new);
+        store(tx, Some(&old), new);
     }
+}
+
+fn store(tx: &mut Tx<'_>, old: Option<&Route>, new: Route) -> Applied<Route> {
+    let dropped = old.into_iter().flat_map(Route::processes).filter(|guid| new.processes().all(|kept| kept != *guid));
+    dropped.for_each(|guid| routers::note_unrouted(tx, guid));
+    tx.put_version(new.key(), old, new)
+}
+
+/// Without `take_note` this only deletes, and so works on a full database.
+pub(in crate::traffic) fn delete(
+    tx: &mut Tx<'_>,
+    key: &Key,
+    precondition: Precondition,
+    take_note: bool,
+) -> Result<bool> {
+    let old = tx.get::<Route>(key).ok().flatten().filter(|_| take_note);
+    old.iter().flat_map(|old| old.processes()).for_each(|guid| routers::note_unrouted(tx, guid));
+    tx.delete_if::<Route>(key, precondition, &called(key))
+}
+
+/// A service whose own process a rollout has retired stands for the same successor on every route.
+fn inherit_hashes(snapshot: &Snapshot, old: Option<&Route>, new: &mut Route) {
+    let unnamed = new.backends().map(|backend| &backend.name).filter(|service| !new.hashes.contains_key(*service));
+    let successor = |service: &String| {
+        let key = Key::Desired(service.as_str().into());
+        let is_new_here = old.is_none_or(|old| old.backends().all(|backend| backend.name != *service));
+        let is_retired =
+            |own: &Arc<DesiredLrp>| own.instances == 0 || (is_new_here && own.scaled_by == Some(ScaledBy::Rollout));
+        snapshot.get::<DesiredLrp>(&key).ok()?.is_none_or(is_retired).then_some(())?;
+        let others = snapshot.referrers(key, Collection::Route).filter_map(|key| snapshot.get::<Route>(&key).ok()?);
+        let others = others.filter(|other| other.to.name == *service && other.hashes.contains_key(service));
+        let nearest = others.max_by_key(|other| (other.namespace == new.namespace, other.owner.is_some()))?;
+        Some((service.clone(), nearest.process_of(service).to_owned()))
+    };
+    let inherited = Vec::from_iter(unnamed.filter_map(successor));
+    new.hashes.extend(inherited);
 }
 
 /// Lets go of the routes that the rollout at `owner` has, apart from those to be `kept`.
@@ -55,7 +94,7 @@ pub(in crate::traffic) fn release(tx: &mut Tx<'_>, owner: &Key, kept: &[RouteRef
         if let Ok(Some(old)) = tx.get::<Route>(&key)
             && kept.iter().all(|name| name.key() != key)
         {
-            tx.put_version(key, Some(&*old), old.released());
+            store(tx, Some(&old), old.released());
         }
     }
 }
@@ -65,6 +104,9 @@ pub(in crate::traffic) fn put(tx: &mut Tx<'_>, given: &Route, precondition: Prec
     let key = given.key();
     let old = precondition.admit(tx.get::<Route>(&key), called(&key))?;
     let mut new = given.applied_over(old.as_deref());
+    if new.owner.is_none() {
+        inherit_hashes(tx.unguarded(), old.as_deref(), &mut new);
+    }
     let claimant = new.owner_key().or_else(|| tx.unguarded().referrers(key.clone(), Collection::Rollout).next());
     match claimant.and_then(|key| tx.get::<Rollout>(&key).ok()?) {
         Some(rollout) if !rollout.is_manual() => match new.edited(&rollout, &rollout.status.split.edits()) {
@@ -80,5 +122,5 @@ pub(in crate::traffic) fn put(tx: &mut Tx<'_>, given: &Route, precondition: Prec
         }
         _ => {}
     }
-    Ok(tx.put_version(key, old.as_deref(), new))
+    Ok(store(tx, old.as_deref(), new))
 }

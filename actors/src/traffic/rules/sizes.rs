@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use trimtab_engine::Tx;
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{DesiredLrp, ProcessSize, Result, Rollout, Route, RouteRef, ScaledBy};
+use trimtab_schemas::{ActualState, DesiredLrp, ProcessSize, Result, Rollout, Route, RouteRef, ScaledBy};
 
 use super::steps::{self, Observed};
+use crate::lrp::rules::routers;
 use crate::lrp::rules::scaler::Scaler;
+use crate::reads::Reads;
 use crate::traffic::endpoints::serving;
 
 /// Retired versions stay owned at 0, so that applying an old manifest does not start them. Beyond this many, they go.
@@ -32,26 +34,38 @@ fn scalable(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Result<Arc<Desire
 
 /// Its instances are not guarded, as there may be many: one that changes has the rollout looked at again.
 pub(super) fn observe(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Observed {
-    let serving = serving(tx.unguarded(), &guid.into()).map(|record| record.index).collect();
-    Observed { serving, obstacle: scalable(tx, rollout, guid).err() }
+    let (snapshot, id) = (tx.unguarded(), Id::from(guid));
+    let mut serving = Vec::from_iter(serving(snapshot, &id).map(|record| record.index));
+    serving.dedup();
+    let trouble = snapshot.records(&id, 0).filter(|record| record.state != ActualState::Running).find_map(|record| {
+        let crash = record.crash_reason.as_ref().map(|reason| format!("one {reason}"));
+        crash.or_else(|| Some(format!("one cannot be placed: {}", record.placement_error.as_ref()?)))
+    });
+    Observed { serving, obstacle: scalable(tx, rollout, guid).err(), trouble }
 }
 
 /// A route that the rollout does not steer, and that sends requests to the process. Only a full pass sees it change.
 fn other_user(tx: &Tx<'_>, rollout: &Rollout, guid: &str) -> Option<Arc<Route>> {
     let steered: Vec<Key> = rollout.store_routes().iter().map(RouteRef::key).collect();
-    let uses = |route: &Route| {
-        let weighted = route.backends().filter(|backend| backend.weight > 0).map(|backend| &backend.name);
-        weighted.chain(&route.canary_service).any(|service| route.process_of(service) == guid)
-    };
-    tx.unguarded_world().snapshot.all::<Route>().find(|route| uses(route) && !steered.contains(&route.key())).cloned()
+    routers::routes_to(tx.unguarded(), guid).find(|route| !steered.contains(&route.key())).cloned()
+}
+
+/// With only named routers, what has left the routes can stop soon after each has fetched that.
+pub(super) fn retire_soon(tx: &Tx<'_>, rollout: &mut Rollout) {
+    let soon = tx.now().plus(routers::reload_time(tx.timing()));
+    for due in rollout.status.sizes.values_mut().filter_map(|size| size.retire_at.as_mut()) {
+        *due = if rollout.routers.is_empty() { soon } else { soon.max(*due) };
+    }
 }
 
 pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
     let (aim, status, now) = (steps::aim(rollout), &rollout.status, tx.now());
     let may_shrink = status.unverified.is_empty() && status.split.weight <= aim.weight;
     let mut wanted: BTreeMap<&String, u32> = status.sizes.keys().map(|guid| (guid, 0)).collect();
+    let (newest, successor_size) = (rollout.new_process().to_owned(), steps::successor_size(rollout));
     let in_use = [(&status.split.canary_process, aim.size), (&status.split.stable_process, steps::count(rollout))];
-    wanted.extend(in_use);
+    let in_use = Vec::from_iter((successor_size > 0).then_some((&newest, successor_size)).into_iter().chain(in_use));
+    wanted.extend(in_use.iter().copied());
 
     let (mut sizes, mut spare) = (BTreeMap::new(), wanted.len().saturating_sub(OWNED_MAX));
     let mut in_the_way = None;
@@ -68,7 +82,7 @@ pub(super) fn resize(tx: &mut Tx<'_>, rollout: &mut Rollout) {
         (size.instances, size.retire_at) = match retire_at {
             _ if want >= has => (want, None),
             _ if !may_shrink || user.is_some() => (has, None),
-            Some(due) => (want, Some(due).filter(|due| *due > now)),
+            Some(due) => (want, Some(due).filter(|due| *due > now || status.unfetched.is_some())),
             None => (want, Some(now.plus(tx.timing().retire_delay))),
         };
         in_the_way =
