@@ -175,7 +175,9 @@ async fn two_gangs_never_each_hold_half(on: On) {
     let waiting = unit(&world, "second").await;
     assert_eq!((waiting.status, waiting.created, waiting.bound), (Pending, 4, 0));
 
-    // A member that waits out its back-off keeps its place.
+    // A member that waits out its back-off keeps its place. With no gang waiting, other work gets the rest.
+    world.lrps.remove_desired_lrp("second").await.unwrap();
+    world.settle().await;
     for _ in 0..3 {
         world.place().await;
         world.lrps.crash_actual_lrp(&world.copies("first").await[0].holder().unwrap(), "exit 1").await.unwrap();
@@ -183,6 +185,7 @@ async fn two_gangs_never_each_hold_half(on: On) {
     world.lrps.desire_lrp(&process("small", 3).memory_mb(100)).await.unwrap();
     assert_eq!(world.place().await, 2);
 
+    world.lrps.desire_lrp(&gang("second", 4)).await.unwrap();
     for guid in ["small", "first"] {
         world.lrps.remove_desired_lrp(guid).await.unwrap();
     }

@@ -25,7 +25,7 @@ async fn offering(on: On, memory_mb: [u64; 3]) -> World {
 }
 
 impl World {
-    async fn add(&self, lrp: DesiredLrp) {
+    async fn submit(&self, lrp: DesiredLrp) {
         self.lrps.desire_lrp(&lrp).await.unwrap();
         self.after(1).await;
     }
@@ -45,12 +45,12 @@ async fn a_gang_below_its_minimum_gives_way_only_with_requeue(on: On) {
     for requeue in [false, true] {
         let world = offering(on, [400, 400, 0]).await;
         for guid in ["first", "second"] {
-            world.add(gang(guid, 4, 100).gang(Gang::new(4, seconds(60)).requeue(requeue))).await;
+            world.submit(gang(guid, 4, 100).gang(Gang::new(4, seconds(60)).requeue(requeue))).await;
         }
         let uid = async || world.store.units().get_group("eu", "second").await.unwrap().uid;
         let before = uid().await;
         world.disappear("birch").await;
-        world.add(process("other", 1).memory_mb(100)).await;
+        world.submit(process("other", 1).memory_mb(100)).await;
         world.after(58).await;
         assert_eq!([world.spread("first").await, world.spread("second").await], ["ash 2, birch 2"; 2]);
         world.after(1).await;
@@ -72,8 +72,8 @@ async fn a_gang_below_its_minimum_gives_way_only_with_requeue(on: On) {
 
 async fn a_gang_keeps_the_room_of_a_member_that_is_replaced(on: On) {
     let world = offering(on, [200, 0, 0]).await;
-    world.add(gang("render", 2, 100)).await;
-    world.add(process("other", 1).memory_mb(100)).await;
+    world.submit(gang("render", 2, 100)).await;
+    world.submit(process("other", 1).memory_mb(100)).await;
     world.lrps.retire_actual_lrp("render", 0).await.unwrap();
     world.obey().await;
     assert_eq!(world.place().await, 0, "the index has not been filled again yet");
@@ -89,15 +89,15 @@ async fn room_is_saved_for_a_gang_that_could_fit(on: On) {
     let world = offering(on, [400, 400, 100]).await;
     let small = |number: u32| process(&format!("small-{number}"), 1).memory_mb(100);
     for number in 0..9 {
-        world.add(small(number)).await;
+        world.submit(small(number)).await;
     }
-    world.add(gang("render", 2, 300)).await;
+    world.submit(gang("render", 2, 300)).await;
     world.lrps.retire_actual_lrp("small-8", 0).await.unwrap();
     world.settle().await;
     assert_ne!(world.spread("small-8").await, "", "what was there before is still replaced");
     for number in 0..9 {
         world.lrps.remove_desired_lrp(&format!("small-{number}")).await.unwrap();
-        world.add(small(100 + number)).await;
+        world.submit(small(100 + number)).await;
         if number == 4 {
             assert!(world.why_not("small-104").await.contains("saved for a gang that has waited longer"));
         }
@@ -107,8 +107,8 @@ async fn room_is_saved_for_a_gang_that_could_fit(on: On) {
 
 async fn a_gang_that_can_never_fit_says_how_many_do_and_holds_nobody_up(on: On) {
     let world = offering(on, [2_048; 3]).await;
-    world.add(gang("render", 4, 1_500)).await;
+    world.submit(gang("render", 4, 1_500)).await;
     assert_eq!(world.why_not("render").await, "the gang needs room for 4 at once, and only 3 of 4 fit");
-    world.add(process("other", 3).memory_mb(2_000)).await;
+    world.submit(process("other", 3).memory_mb(2_000)).await;
     assert_eq!(world.spread("other").await, "ash 1, birch 1, cedar 1");
 }

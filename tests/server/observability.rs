@@ -125,6 +125,7 @@ async fn a_daemon_cut_off_from_etcd_is_unready_alive_and_still_scraped() {
     let daemon = Daemon::start(&["--etcd", &cluster.urls[0], "--etcd-quota-bytes", "10000"]).await;
     let is_ready = async || send(&daemon, "GET /readyz", "").await.status == 200;
     until("it is ready", is_ready).await;
+    daemon.cli("apply -f examples/fleet.yaml").await.ok();
     let whole = eventually("a whole scrape after a pass", async || {
         Some(scrape(&daemon).await).filter(|text| text.contains("held_back_instances") && text.contains("backend_up 1"))
     })

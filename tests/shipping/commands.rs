@@ -33,7 +33,7 @@ async fn an_edit_is_shown_as_outdated_until_a_restart_takes_it_up() {
     let words = async |line: &str| daemon.cli(line).await.ok().split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words("get").await.ends_with("VERSION OUTDATED UPDATE shop default linux 1/1 0 0 2 1 -"));
     assert!(words("get instances").await.contains(" 1,outdated "));
-    assert!(words("describe shop").await.contains("1 wanted, 1 running, 1 outdated Version 2"));
+    assert!(words("describe shop").await.contains("1 wanted, 1 running, 1 outdated Version: 2"));
 
     assert_eq!(words("restart shop").await, "DesiredLrp shop restarting as version 3");
     assert_eq!(words("wait shop --for updated").await, "shop is updated");

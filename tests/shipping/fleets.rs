@@ -89,11 +89,12 @@ async fn the_old_build_keeps_the_buffer_full(on: On) {
     for key in ["x", "y"] {
         world.allocate(request(key)).await.unwrap();
     }
+    world.settle().await;
     assert!(world.store.metrics().await.contains(r#"fleet_servers_at_cap{fleet="lobby"} 1"#));
 }
 
 async fn open_lobbies_are_closed_only_as_new_servers_come(on: On) {
-    for lrp in [|name| arena(4, name), |name| arena(4, name).buffer(1).min_instances(4).max_instances(4)] {
+    for lrp in [|name| arena(4, name), |name| arena(4, name).buffer(4).max_instances(4)] {
         let (world, mut lobbies) = (with(on, lrp("a")).await, Vec::new());
         for number in 0..4 {
             lobbies.push(world.allocate(request(&format!("m{number}"))).await.unwrap());

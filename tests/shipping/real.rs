@@ -134,7 +134,7 @@ async fn no_request_fails(kills_leader: bool) {
         sleep(Duration::from_millis(20)).await;
     });
     let sent = sent.await;
-    assert_eq!(traefik.retries(), 0, "no request met an instance that had stopped");
+    assert_eq!(traefik.retries().await, 0.0, "no request met an instance that had stopped");
     println!("{sent} requests, and none failed");
 }
 
@@ -169,7 +169,7 @@ async fn traefik_retries_what_a_crashed_instance_refuses() {
     for _ in 0..20 {
         assert_eq!(traefik.ask("GET shop.localhost/", &[]).await, "v1");
     }
-    until("the retries are logged", async || traefik.retries() > 0).await;
+    assert!(traefik.retries().await > 0.0);
 }
 
 /// Takes a server, plays on it for a second, and gives it back. Returns the version that answered.

@@ -149,7 +149,10 @@ async fn the_last_good_version_replaces_what_is_lost(on: On) {
         assert_eq!(world.phase().await, Some(phase));
         for is_superseded in [true, false] {
             let records = world.copies("lobby").await;
-            let victim = records.iter().find(|it| it.is_serving() && it.is_superseded() == is_superseded).unwrap();
+            let victim = records
+                .iter()
+                .find(|it| it.is_serving() && it.is_superseded() == is_superseded && it.crash_count == 0)
+                .unwrap();
             world.lrps.crash_actual_lrp(&victim.holder().unwrap(), "exit 1").await.unwrap();
             world.settle().await;
             assert_eq!(world.serving().await, [1; 6]);

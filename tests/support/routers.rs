@@ -26,7 +26,6 @@ pub struct Traefik {
     _process: Process,
     ports: [u16; 2],
     http: reqwest::Client,
-    access_log: PathBuf,
 }
 
 impl Traefik {
@@ -40,37 +39,28 @@ impl Traefik {
             daemon.url
         );
         let _process = Process::start_in(|_| program("traefik", &flags));
-        Self {
-            _process,
-            ports,
-            http: reqwest::Client::builder().no_proxy().build().unwrap(),
-            access_log: PathBuf::new(),
-        }
+        Self { _process, ports, http: reqwest::Client::builder().no_proxy().build().unwrap() }
     }
 
     /// With the files in `deploy/`, in which only the addresses, paths and token are changed.
     pub fn as_deployed(daemons: [&str; 2], ca_file: &Path, token: &str) -> Self {
-        let (ports @ [web, own], mut access_log) = ([free_port(), free_port()], PathBuf::new());
+        let ports @ [web, own] = [free_port(), free_port()];
         let _process = Process::start_in(|folder| {
-            access_log = folder.join("access.log");
             let fixed = include_str!("../../deploy/traefik.yaml")
                 .replace("\":80\"", &format!("127.0.0.1:{web}"))
                 .replace("7459", &own.to_string())
                 .replace("/etc/traefik", text(folder))
                 .replace("ROUTER_TOKEN", token);
-            let extra = format!(
-                "global: {{checkNewVersion: false}}\naccessLog: {{format: json, filePath: {}}}",
-                text(&access_log)
-            );
+            let extra = "global: {checkNewVersion: false}\nmetrics: {prometheus: {entryPoint: daemons}}";
             let dynamic = include_str!("../../deploy/traefik-daemons.yaml")
                 .replace("https://10.0.0.1:7460", daemons[0])
                 .replace("https://10.0.0.2:7460", daemons[1])
                 .replace("/etc/traefik/trimtab-ca.pem", text(ca_file));
-            std::fs::write(folder.join("traefik.yaml"), fixed + &extra).unwrap();
+            std::fs::write(folder.join("traefik.yaml"), fixed + extra).unwrap();
             std::fs::write(folder.join("traefik-daemons.yaml"), dynamic).unwrap();
             program("traefik", &format!("--configfile={}/traefik.yaml", text(folder)))
         });
-        Self { _process, ports, http: reqwest::Client::builder().no_proxy().build().unwrap(), access_log }
+        Self { _process, ports, http: reqwest::Client::builder().no_proxy().build().unwrap() }
     }
 
     pub async fn is_up(&self) -> bool {
@@ -78,10 +68,13 @@ impl Traefik {
     }
 
     /// How many of users' requests it has had to send to another instance.
-    pub fn retries(&self) -> usize {
-        let log = std::fs::read_to_string(&self.access_log).unwrap();
-        let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        lines.filter(|line| line["entryPointName"] == "web" && line["RetryAttempts"] != 0).count()
+    pub async fn retries(&self) -> f64 {
+        let metrics = self.http.get(format!("http://127.0.0.1:{}/metrics", self.ports[1])).send().await.unwrap();
+        let text = metrics.text().await.unwrap();
+        let counts = text
+            .lines()
+            .filter(|line| line.starts_with(r#"traefik_service_requests_total{code="502""#) && line.contains("@http"));
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
     /// The body of the answer to a line like `GET hello.localhost/path`, or its status if that is not 200.

@@ -37,6 +37,7 @@ async fn a_newer_canary_takes_the_share_that_the_stable_process_cannot(on: On) {
 
 async fn a_canary_that_never_runs_is_aborted_at_its_deadline(on: On) {
     let shop = Shop::with(on, ten_then_fifty().progress_deadline(seconds(60))).await;
+    shop.world.pass().await;
     let instance = Instance::new("cart-new", 0, "k1", "ash");
     shop.world.lrps.report_actual_lrp_as_starting(&instance).await.unwrap();
     shop.world.lrps.crash_actual_lrp(&instance, "exited with status 1").await.unwrap();

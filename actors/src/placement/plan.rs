@@ -124,8 +124,9 @@ impl<'a> Planner<'a> {
         let World { snapshot, in_touch_since, .. } = self.world;
         let serves = |record: &ActualLrp| {
             // A cell that has reported since the outage did not go missing because of it.
-            record.cell_id.as_ref().is_some_and(|cell| snapshot.is_present(cell) || record.since < in_touch_since)
-                && record.template_id == lrp.template_id
+            let is_here = |cell: &String| snapshot.is_present(cell) || record.since < in_touch_since;
+            record.cell_id.as_ref().is_some_and(|cell| is_here(cell) && !snapshot.is_draining(cell))
+                && !lrp.outdates(record)
                 && record.presence != Presence::Evacuating
                 && !(record.stopping || record.draining)
         };

@@ -108,7 +108,7 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
         planner.plan.orders.extend(lost.into_iter().map(|index| (index, Order::Retire)));
     }
 
-    let has_full_buffer = asked.is_some_and(|asked| in_use < asked && asked <= most);
+    let has_full_buffer = asked.is_some_and(|asked| in_use < asked && asked < most);
     planner.judge_trials();
     planner.replace(has_full_buffer);
     let creations = planner.resize(has_full_buffer);
