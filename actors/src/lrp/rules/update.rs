@@ -62,10 +62,11 @@ pub(super) fn proved_at(lrp: &DesiredLrp, record: &ActualLrp) -> Timestamp {
     record.since.plus(Duration::from_millis(lrp.policy().min_ready_ms))
 }
 
-/// Whether a record is starting a version that is neither the current one nor the last good one.
+/// Whether a record is starting a version that is neither the one which it should run nor the last good one.
 pub(super) fn is_obsolete(lrp: &DesiredLrp, record: &ActualLrp) -> bool {
     let good = lrp.updating().and_then(|status| status.good_version);
-    record.state == ActualState::Claimed && lrp.outdates(record) && good != Some(record.version_number())
+    let is_other = lrp.outdates(record) || lrp.version_for(record) != record.version_number();
+    record.state == ActualState::Claimed && is_other && good != Some(record.version_number())
 }
 
 /// What a planner has found of an update.
