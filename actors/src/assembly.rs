@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use trimtab_engine::backend::Backend;
 use trimtab_engine::backend::local::LocalBackend;
 use trimtab_engine::{Blueprint, Core, Entries, Hooks, Snapshot};
@@ -126,8 +127,8 @@ impl Hooks for BuiltInHooks {
         self.lrps.metrics.observe(change);
     }
 
-    fn relisted(&self, old: &Snapshot, new: &Snapshot) {
-        self.lost_routes.note_relisting(old, new);
+    fn relisted(&self, core: Core, old: &Snapshot, new: &Snapshot) -> BoxFuture<'static, ()> {
+        self.lost_routes.note_relisting(core, old, new)
     }
 
     fn is_garbage(&self, snapshot: &Snapshot, key: &Key) -> bool {

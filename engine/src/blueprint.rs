@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use trimtab_schemas::stored::{Collection, Key, Record};
 use trimtab_schemas::{Change, WatchOptions};
 
 use crate::controller::{self, Controller, Registration, Spec};
+use crate::core::Core;
 use crate::index::Index;
 use crate::snapshot::{Entries, Snapshot};
 
@@ -32,8 +34,8 @@ pub trait Hooks: Send + Sync + 'static {
     /// Hears of each change once, as the cache applies it.
     fn observe(&self, change: &Change);
 
-    /// Hears that the store has been listed again, before any reader sees `new`.
-    fn relisted(&self, old: &Snapshot, new: &Snapshot);
+    /// Hears that the store has been listed again, before any reader sees `new`. What it returns is run afterwards.
+    fn relisted(&self, core: Core, old: &Snapshot, new: &Snapshot) -> BoxFuture<'static, ()>;
 
     /// Whether a key with no events serves no purpose any more, so that the leader should delete it.
     fn is_garbage(&self, snapshot: &Snapshot, key: &Key) -> bool;

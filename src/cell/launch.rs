@@ -69,6 +69,11 @@ pub(super) struct Started {
 }
 
 impl Launch {
+    /// Whether the cell judges its start. A game server says itself when it is ready.
+    pub(super) fn has_checks(&self) -> bool {
+        self.game.is_none() && (self.readiness.is_some() || self.liveness.is_some())
+    }
+
     pub(super) fn save(&self) -> io::Result<()> {
         make_private(&self.folder)?;
         write(&self.folder.join(LAUNCH), self)

@@ -7,8 +7,7 @@ use super::launch::Launch;
 use super::stage::{Directive, Stage, Status};
 use super::view::Orders;
 use crate::{
-    EndCause, Ending, Epoch, ErrorCode, GameServer, InstancePhase, InstanceReport, Readiness, ReportReceipt, RunReport,
-    Tag,
+    EndCause, Ending, Epoch, ErrorCode, GameServer, InstancePhase, InstanceReport, ReportReceipt, RunReport, Tag,
 };
 
 /// What the store and the shim last said, and what has been done about it.
@@ -72,10 +71,10 @@ impl Life {
         Some(Launch { store: self.orders.store, ..(**launch).clone() })
     }
 
-    /// The check that the cell must make now, if any.
-    pub(super) fn probe(&self) -> Option<&Readiness> {
+    /// The launch, while the cell is to wait for its checks to pass.
+    pub(super) fn probe(&self) -> Option<Arc<Launch>> {
         let is_due = self.stage() == Some(&Stage::Started) && !self.is_ready && self.orders.store.is_some();
-        self.launch.as_ref().filter(|launch| is_due && launch.game.is_none())?.readiness.as_ref()
+        self.launch.clone().filter(|launch| is_due && launch.has_checks())
     }
 
     /// The launch, while its liveness is to be checked.
@@ -105,8 +104,7 @@ impl Life {
         } else if self.orders.is_closing {
             self.condemn(Ending::new(EndCause::Stopped, "was stopped with its cell"));
         }
-        let needs_no_word =
-            self.launch.as_ref().is_some_and(|launch| launch.game.is_none() && launch.readiness.is_none());
+        let needs_no_word = self.launch.as_ref().is_some_and(|launch| launch.game.is_none() && !launch.has_checks());
         self.is_ready |= self.orders.is_running()
             || self.stage() == Some(&Stage::Ready)
             || (self.stage() == Some(&Stage::Started) && needs_no_word);

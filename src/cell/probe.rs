@@ -73,8 +73,21 @@ async fn check(host: &str, port: u16, http_path: Option<&str>, allowed: Duration
         .map_err(|error| Miss { is_fair: !is_shortage(&error) && started.elapsed() <= allowed + PAUSE_MAX, error })
 }
 
-/// The error is the ending's reason.
-pub(super) async fn until_ready(host: &str, ports: &[PortMapping], readiness: &Readiness) -> Result<(), String> {
+/// Waits for the readiness check, and then for the liveness check to pass once, so that a version whose liveness check
+/// is wrong never counts as running. The error is the ending's reason.
+pub(super) async fn until_started(host: &str, launch: &Launch) -> Result<(), String> {
+    let first_liveness = launch.liveness.as_ref().map(|liveness| {
+        let mut check = launch.readiness.clone().unwrap_or_default();
+        (check.port, check.http_path) = (liveness.port, liveness.http_path.clone());
+        check
+    });
+    for check in launch.readiness.iter().chain(&first_liveness) {
+        until_ready(host, &launch.ports, check).await?;
+    }
+    Ok(())
+}
+
+async fn until_ready(host: &str, ports: &[PortMapping], readiness: &Readiness) -> Result<(), String> {
     let port =
         readiness.port_among(ports).and_then(|port| port.host_port).ok_or("has no port for its readiness check")?;
     let limit = Duration::from_millis(readiness.timeout_ms);
@@ -100,14 +113,12 @@ pub(super) async fn until_unhealthy(host: &str, launch: &Launch) -> String {
     let Some(liveness) = &launch.liveness else { return pending().await };
     let Some(port) = liveness.port_among(&launch.ports).and_then(|port| port.host_port) else { return pending().await };
     let [period, allowed] = [liveness.period_ms, liveness.timeout_ms].map(Duration::from_millis);
-    // With no readiness check, nothing has shown yet that it has finished starting.
-    let start_limit = Duration::from_millis(Readiness::default().timeout_ms);
-    let (mut starting_until, mut misses) = (launch.readiness.is_none().then(|| Instant::now() + start_limit), 0);
+    let mut misses = 0;
     loop {
         let next = Instant::now() + period;
         match check(host, port, liveness.http_path.as_deref(), allowed).await {
-            Ok(()) => (starting_until, misses) = (None, 0),
-            Err(miss) if !miss.is_fair || starting_until.is_some_and(|until| Instant::now() < until) => {}
+            Ok(()) => misses = 0,
+            Err(miss) if !miss.is_fair => {}
             Err(miss) => {
                 misses += 1;
                 if misses >= liveness.failure_threshold {

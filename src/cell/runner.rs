@@ -108,11 +108,10 @@ async fn drive(
             let pause = backoff.step();
             sending = async move { (send(cell, &report, pause).await, report, version) }.boxed().fuse();
         }
-        match life.probe().cloned().zip(life.launch.clone()) {
+        match life.probe() {
             None => probing = Fuse::terminated(),
-            Some((readiness, launch)) if probing.is_terminated() => {
-                probing =
-                    async move { probe::until_ready(cell.host(), &launch.ports, &readiness).await }.boxed().fuse();
+            Some(launch) if probing.is_terminated() => {
+                probing = async move { probe::until_started(cell.host(), &launch).await }.boxed().fuse();
             }
             Some(_) => {}
         }

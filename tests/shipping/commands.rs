@@ -72,7 +72,7 @@ async fn a_lack_of_room_is_told_beforehand_and_a_failure_ends_the_wait() {
         .await
         .fails(2, "update.max_surge: must be a whole number");
     daemon
-        .cli_with("apply --strict -f -", &EXAMPLE.replace("readiness:", "#"))
+        .cli_with("apply --strict -f -", &EXAMPLE.replace("readiness:", "#").replace("liveness:", "#"))
         .await
         .fails(2, "update: has no readiness");
 }
@@ -92,6 +92,18 @@ async fn a_hung_instance_is_unrouted_and_replaced() {
         ending.reason.starts_with("failed 3 liveness checks in a row") && ending.reason.ends_with("no answer"),
         "{ending}"
     );
+}
+
+#[tokio::test]
+async fn a_version_whose_liveness_check_is_wrong_never_runs() {
+    let platform = Platform::start("", "").await;
+    let wrong =
+        "ports: [{container_port: 8080}, {container_port: 9}]\nliveness: {port: 9}\nreadiness: {timeout_ms: 3000}";
+    let manifest = format!("kind: DesiredLrp\nprocess_guid: web\nstack: linux\ninstances: 1\n{wrong}\n");
+    let action = "actions: [{run: {path: python3, args: [examples/hello.py]}}]";
+    platform.daemon.cli_with("apply -f -", &(manifest + action)).await.ok();
+    until("it has failed", async || !platform.ends("web").await.is_empty()).await;
+    assert_eq!(platform.ends("web").await[0].ending.cause, EndCause::NotReady);
 }
 
 #[tokio::test]

@@ -191,6 +191,13 @@ async fn a_fleet_with_no_surge_stays_within_its_count(on: On) {
     };
     world.spend(6, bounds).await;
     assert_eq!((world.open_versions().await, world.phase().await), (vec![2; 6], None));
+
+    for number in 0..6 {
+        world.allocate(request(&format!("m{number}"))).await.unwrap();
+    }
+    world.ship(arena(6, "c").update(policy)).await;
+    world.spend(6, bounds).await;
+    assert_eq!(world.open_versions().await, [2; 5]);
 }
 
 /// Two matches at a time, on a fleet that has three servers to spare.

@@ -137,7 +137,8 @@ async fn routers_keep_their_routes_when_the_store_is_emptied(on: On) {
         traffic.put_route(&other).await.unwrap();
 
         world.site.empty().await;
-        until("the loss is noticed", async || world.warns("Routes still missing: 2").await).await;
+        until("the loss is written down", async || world.site.get("lost-routes").await.is_some()).await;
+        assert!(world.warns("Routes still missing: 2").await);
         // A daemon that did not live through the loss holds back too.
         let (later, _) = world.site.open(Store::builder()).await;
         traffic.put_route(&route()).await.unwrap();

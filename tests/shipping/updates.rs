@@ -3,8 +3,8 @@
 use trimtab::ErrorCode::{Conflict, NotFound};
 use trimtab::UpdatePhase::{Proving, Reverted, Rolling, Stalled};
 use trimtab::{
-    ActualLrp, CellRegistration, DRAINING_TAINT, Effect, Gang, Liveness, PortMapping, Portion, ServerTemplate, Store,
-    Taint, UpdatePolicy, json,
+    ActualLrp, CellRegistration, DRAINING_TAINT, Effect, EndCause, Ending, Gang, InstancePhase, InstanceReport,
+    Liveness, PortMapping, Portion, ServerTemplate, StopRequest, Store, Taint, UpdatePolicy, json,
 };
 
 use super::{build, count, within};
@@ -21,6 +21,11 @@ on_both_backends!(
     a_third_version_takes_over_midway,
     a_fixed_port_or_a_full_cluster_goes_one_at_a_time,
     undoing_a_drain_keeps_what_has_not_moved_yet,
+    a_trial_never_takes_the_room_of_what_works,
+    an_index_whose_old_instance_announces_its_end_gets_the_good_version,
+    a_trial_whose_cell_is_lost_proves_nothing,
+    a_version_that_still_runs_is_kept_and_a_restart_ends_a_back_off,
+    an_update_that_an_empty_index_blocks_has_a_deadline_too,
 );
 
 fn policy() -> UpdatePolicy {
@@ -229,16 +234,96 @@ async fn undoing_a_drain_keeps_what_has_not_moved_yet(on: On) {
     let world = with(on, 3, policy()).await;
     let before = world.copies("lobby").await;
     let holder = before[0].holder().unwrap();
-    for is_placed in [false, true] {
+    for (is_placed, is_lost) in [(false, false), (true, false), (true, true)] {
         world.store.cells().set_taint(&holder.cell_id, &Taint::new(DRAINING_TAINT)).await.unwrap();
         world.lrps.evacuate_actual_lrp(&holder).await.unwrap();
         if is_placed {
             world.place().await;
         }
+        if is_lost {
+            let cell = world.record(0).await.cell_id.unwrap();
+            world.disappear(&cell).await;
+            world.pass().await;
+            world.store.cells().remove_taint(&holder.cell_id, DRAINING_TAINT).await.unwrap();
+            world.pass().await;
+            world.appear(&cell).await;
+        }
         world.store.cells().remove_taint(&holder.cell_id, DRAINING_TAINT).await.unwrap();
         world.settle().await;
         assert!(world.copies("lobby").await.iter().map(ActualLrp::holder).eq(before.iter().map(ActualLrp::holder)));
     }
+}
+
+async fn a_trial_never_takes_the_room_of_what_works(on: On) {
+    let (world, policy) = (World::new(on).await, policy().max_unavailable(0));
+    world.offer("ash", 400).await;
+    world.ship(build(4, "a").memory_mb(100).update(policy)).await;
+    world.settle().await;
+    world.ship(build(4, "hangs").memory_mb(100).update(policy)).await;
+    world.settle().await;
+    world.lrps.crash_actual_lrp(&world.record(3).await.holder().unwrap(), "exit 1").await.unwrap();
+    world.lrps.retire_actual_lrp("lobby", 2).await.unwrap();
+    world.obey().await;
+    world.settle().await;
+    assert_eq!(world.serving().await, [1; 4]);
+}
+
+async fn an_index_whose_old_instance_announces_its_end_gets_the_good_version(on: On) {
+    for is_forced in [false, true] {
+        let world = with(on, 1, policy()).await;
+        let old = world.record(0).await.holder().unwrap();
+        world.ship(build(1, "hangs").update(policy())).await;
+        world.settle().await;
+        if is_forced {
+            world.lrps.request_stop_lrp_instance(&StopRequest::new("lobby", 0, old.instance_guid)).await.unwrap();
+        } else {
+            let report =
+                InstanceReport::new(old, InstancePhase::Ending).ending(Ending::new(EndCause::Unhealthy, "hung"));
+            world.lrps.report_instance(&report).await.unwrap();
+        }
+        world.settle().await;
+        assert_eq!(world.serving().await, [1]);
+    }
+}
+
+async fn a_trial_whose_cell_is_lost_proves_nothing(on: On) {
+    let world = with(on, 1, policy()).await;
+    world.ship(build(1, "b").update(policy())).await;
+    world.settle().await;
+    world.disappear(world.record(0).await.cell_id.as_ref().unwrap()).await;
+    world.clock.advance(seconds(2));
+    world.pass().await;
+    assert_eq!((world.serving().await, world.phase().await), (vec![1], Some(Proving)));
+}
+
+async fn a_version_that_still_runs_is_kept_and_a_restart_ends_a_back_off(on: On) {
+    let world = World::new(on).await;
+    world.ship(build(2, "first")).await;
+    world.settle().await;
+    for number in 2..=12 {
+        world.ship(build(2, &number.to_string())).await;
+    }
+    assert_eq!(numbers(&world).await, [12, 11, 10, 9, 8, 7, 6, 5, 4, 1]);
+    for _ in 0..3 {
+        world.lrps.crash_actual_lrp(&world.record(1).await.holder().unwrap(), "exit 1").await.unwrap();
+        world.settle().await;
+    }
+    world.lrps.restart_lrp("lobby").await.unwrap();
+    world.spend(12, |_| ()).await;
+    assert_eq!(world.serving().await, [13, 13]);
+}
+
+async fn an_update_that_an_empty_index_blocks_has_a_deadline_too(on: On) {
+    let (world, policy) = (World::new(on).await, policy().max_surge(0).max_unavailable(1).auto_revert(false));
+    world.offer("ash", 300).await;
+    world.ship(build(3, "a").memory_mb(100).update(policy)).await;
+    world.settle().await;
+    world.ship(build(3, "b").memory_mb(100).update(policy)).await;
+    world.spend(2, |_| ()).await;
+    world.lrps.scale_lrp("lobby", 4).await.unwrap();
+    world.spend(22, |_| ()).await;
+    let status = world.desired().await.update_status.unwrap();
+    assert!(status.phase == Stalled && status.failure.as_ref().unwrap().contains("cannot be placed"), "{status:?}");
 }
 
 /// Whatever is shipped and whatever is lost, no planned step stops the only instance of an index, and the end is the

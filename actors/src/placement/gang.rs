@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Id, Key, Slot, UnitRecord};
 use trimtab_schemas::{
     ActualLrp, ActualState, Binding, DesiredLrp, Gang, Group, Member, Place, Presence, SchedulingStatus, Timestamp,
@@ -161,15 +160,6 @@ impl<'a> Standing<'a> {
 
     fn queued_at(&self) -> Option<Timestamp> {
         self.unit?.1.creation_time
-    }
-
-    /// Whether an unclaimed record has the older claim to room, or only replaces what had some.
-    pub(super) fn comes_after(&self, snapshot: &Snapshot, record: &ActualLrp) -> bool {
-        let asked = |guid: &str| snapshot.revision_of(&Key::Desired(guid.into()));
-        let slot = snapshot.get::<Slot>(&Key::Slot(record.process_guid.as_str().into(), record.index)).ok().flatten();
-        asked(&record.process_guid) < asked(&self.lrp.process_guid)
-            || record.retry.is_some()
-            || slot.is_some_and(|slot| slot.records.len() > 1)
     }
 
     /// Keeps the members in step with the records, and promises and claims the places that are bound.

@@ -1,5 +1,6 @@
 //! Plans placement: a pure function from a snapshot and a time to calls that any scheduler could make.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use trimtab_engine::World;
@@ -7,7 +8,8 @@ use trimtab_engine::election::is_led_by_first_release;
 use trimtab_schemas::check::cut;
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Binding, DesiredLrp, Group, Instance, Member, Presence, Timestamp, UnitKey, cut_reason,
+    ActualLrp, ActualState, Binding, DesiredLrp, Group, Instance, Member, Presence, Timestamp, UnitKey, UpdatePhase,
+    cut_reason,
 };
 
 use super::cluster::{CellNumber, Cluster, Need};
@@ -46,31 +48,43 @@ pub(super) struct Planner<'a> {
     pub(super) plan: Plan,
 }
 
-/// The waiting records of one process that are to run one version.
+/// The order in which room is given out, after scheduled gangs. Gangs that wait come after the first of these.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    /// On trial at an index that has no other instance, since an update may have just stopped that to make room.
+    Swapped,
+    /// It replaces an instance that has failed, or is on an absent or draining cell.
+    Replacement,
+    /// A fleet's first trial, for which it may have stopped a server.
+    FirstTrial,
+    Other,
+    /// On trial beyond the count. It must not take the room of anything that is known to work.
+    Surge,
+}
+
+/// The waiting records of one process that have one turn, and so are to run one version.
 struct Batch<'a> {
     lrp: &'a DesiredLrp,
     version: u32,
-    is_trial: bool,
+    turn: Turn,
     waiting: Vec<&'a ActualLrp>,
 }
 
-/// Room goes first to those who have just given it up: gangs that are scheduled, and then updates. Gangs that wait
-/// come next, and then all else.
 pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
     let (snapshot, random) = (world.snapshot, fastrand::Rng::with_seed(seed));
     let mut planner = Planner { world, cluster: Cluster::of(snapshot), random, plan: Plan::default() };
     let (scheduled, pending): (Vec<_>, Vec<_>) =
         gang::survey(&mut planner).into_iter().partition(Standing::is_scheduled);
     scheduled.iter().for_each(|gang| gang.fill_up(&mut planner));
-    let (trials, others): (Vec<_>, Vec<_>) = planner.batches().into_iter().partition(|batch| batch.is_trial);
-    trials.iter().for_each(|batch| planner.process(batch, &batch.waiting, true));
+    let (swapped, others): (Vec<_>, Vec<_>) =
+        planner.batches().into_iter().partition(|batch| batch.turn == Turn::Swapped);
+    swapped.iter().for_each(|batch| planner.process(batch, true));
     let saver = gang::bind_in_order(&mut planner, &pending);
     requeue::plan(&mut planner, &scheduled, &pending);
+    let asked_at = |lrp: &DesiredLrp| snapshot.revision_of(&Key::Desired(lrp.process_guid.as_str().into()));
     for batch in &others {
-        let is_earlier = |record: &&ActualLrp| saver.is_none_or(|gang| gang.comes_after(snapshot, record));
-        let (earlier, later): (Vec<_>, Vec<_>) = batch.waiting.iter().copied().partition(is_earlier);
-        planner.process(batch, &earlier, true);
-        planner.process(batch, &later, false);
+        let is_later = |gang: &Standing<'_>| asked_at(batch.lrp) > asked_at(gang.lrp);
+        planner.process(batch, batch.turn != Turn::Other || !saver.is_some_and(is_later));
     }
     planner.plan
 }
@@ -84,16 +98,31 @@ impl<'a> Planner<'a> {
                 slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
             let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) else { continue };
             let slots = slots.iter().filter_map(|key| snapshot.get::<Slot>(key).ok()?);
-            let mut waiting: Vec<&ActualLrp> = slots.filter_map(|slot| self.unclaimed(lrp, slot)).collect();
+            let mut waiting: Vec<_> =
+                slots.filter_map(|slot| Some((self.unclaimed(lrp, slot)?, slot.records.len() > 1))).collect();
             self.hold_back_spares(lrp, &mut waiting);
-            waiting.sort_by_key(|record| record.trial);
-            batches.extend(waiting.chunk_by(|a, b| a.trial == b.trial).map(|same| Batch {
+            let mut has_first = lrp.updating().is_none_or(|status| status.phase == UpdatePhase::Stalled);
+            let mut turns = BTreeMap::<Turn, Vec<&ActualLrp>>::new();
+            for (record, has_sibling) in waiting {
+                let turn = match (record.trial, lrp.game_server.is_some()) {
+                    (false, _) if has_sibling || record.retry.is_some() => Turn::Replacement,
+                    (false, _) => Turn::Other,
+                    (true, false) if !has_sibling => Turn::Swapped,
+                    (true, true) if record.retry.is_none() && !std::mem::replace(&mut has_first, true) => {
+                        Turn::FirstTrial
+                    }
+                    (true, _) => Turn::Surge,
+                };
+                turns.entry(turn).or_default().push(record);
+            }
+            batches.extend(turns.into_iter().map(|(turn, waiting)| Batch {
                 lrp,
-                version: lrp.version_for(same[0]),
-                is_trial: same[0].trial,
-                waiting: same.to_vec(),
+                version: lrp.version_for(waiting[0]),
+                turn,
+                waiting,
             }));
         }
+        batches.sort_by_key(|batch| batch.turn);
         batches
     }
 
@@ -117,7 +146,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A fleet makes up for an absent cell's servers at other indices, so no suspect record marks those as replacements.
-    fn hold_back_spares(&mut self, lrp: &DesiredLrp, waiting: &mut Vec<&ActualLrp>) {
+    fn hold_back_spares<T>(&mut self, lrp: &DesiredLrp, waiting: &mut Vec<T>) {
         if lrp.game_server.is_none() || !self.cells_may_come_back() {
             return;
         }
@@ -138,10 +167,8 @@ impl<'a> Planner<'a> {
         waiting.truncate(room);
     }
 
-    fn process(&mut self, batch: &Batch<'a>, waiting: &[&ActualLrp], may_take_saved_room: bool) {
-        if waiting.is_empty() {
-            return;
-        }
+    fn process(&mut self, batch: &Batch<'a>, may_take_saved_room: bool) {
+        let waiting = &batch.waiting;
         let (cells, why) = match Need::of(self.world, batch.lrp, batch.version) {
             Ok(mut need) => {
                 need.may_take_saved_room = may_take_saved_room;

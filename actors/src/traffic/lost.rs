@@ -3,6 +3,7 @@
 //! The instances still run then, and a router that gets no document keeps the one that it has. So a daemon that lives
 //! through the loss writes down which routes it knew, and no daemon gives out a document until they are back.
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use trimtab_engine::{Core, Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Key, LostRoutes};
@@ -18,13 +19,15 @@ const NAMES_MAX: usize = 4_000;
 pub(crate) struct Memory(Mutex<Vec<String>>);
 
 impl Memory {
-    pub(crate) fn note_relisting(&self, old: &Snapshot, new: &Snapshot) {
+    /// What it returns writes the loss down, for the daemons that did not see it. If that fails, the next poll does.
+    pub(crate) fn note_relisting(&self, core: Core, old: &Snapshot, new: &Snapshot) -> BoxFuture<'static, ()> {
         if old.epoch() != new.epoch() && new.scan(Collection::Route).next().is_none() {
             let known = old.all::<Route>().map(|route| route.to_string()).chain(missing(old));
             let mut lost = self.0.lock();
             lost.extend(known);
             lost.truncate(NAMES_MAX);
         }
+        Box::pin(async move { drop(reason(&core, &core.cache.latest()).await) })
     }
 }
 
@@ -72,7 +75,7 @@ pub(super) async fn reason(core: &Core, snapshot: &Snapshot) -> Option<String> {
     let (first, count) = (missing.next()?, 1 + missing.count());
     Some(format!(
         "the store was emptied, so routers get no routes and keep those that they have. Routes still missing: {count}, such \
-         as {first}. Apply them again, import a backup, or give them up with `trimtab resume-routing`"
+         as {first}. Apply them again, move to a store that a backup was imported into, or give them up with `trimtab resume-routing`"
     ))
 }
 

@@ -10,7 +10,7 @@ use trimtab_schemas::stored::Key;
 use super::load;
 use crate::backend::{Fault, Range, Update};
 use crate::backoff::Backoff;
-use crate::core::Shared;
+use crate::core::{Core, Shared};
 use crate::events::log::Logged;
 use crate::events::{events_of, in_event_order};
 use crate::snapshot::Entry;
@@ -62,12 +62,13 @@ pub(crate) async fn run(shared: Arc<Shared>) {
             }
             backoff.pause().await;
         };
-        shared.hooks.relisted(&shared.cache.latest(), &snapshot);
+        let follow_up = shared.hooks.relisted(Core::new(shared.clone()), &shared.cache.latest(), &snapshot);
         shared.log.restart(snapshot.cursor(), compacted);
         shared.cache.wanted.send_replace(0);
         shared.cache.acknowledged.store(0, Ordering::Release);
         shared.cache.latest.send_replace(Arc::new(snapshot));
         shared.cache.elections.send_replace(());
+        shared.spawn(follow_up);
     }
 }
 

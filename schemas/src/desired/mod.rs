@@ -237,11 +237,19 @@ impl DesiredLrp {
         if self.game_server.is_some() { 0 } else { self.instances }
     }
 
-    /// Stands for the fields that decide whether an instance can run. It is the same in every process.
+    /// Stands for its version. It is the same in every process.
     #[doc(hidden)]
     pub fn fingerprint(&self) -> Epoch {
         let room = (self.memory_mb, self.disk_mb, &self.ports, &self.port_range);
-        let fields = serde_json::json!([self.stack, self.actions, room, self.readiness, self.game_server]);
+        // The fields count too, since a daemon of release 0.1.0 changes them and leaves the number.
+        let fields = serde_json::json!([
+            self.stack,
+            self.actions,
+            room,
+            self.readiness,
+            self.game_server,
+            self.version_number()
+        ]);
         let digest = Sha256::digest(fields.to_string());
         digest.iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte)).into()
     }

@@ -91,8 +91,11 @@ fn doubts(record: &Manifest) -> Vec<FieldError> {
     match record {
         // Another agent may be able to run what `trimtab cell` cannot.
         Manifest::DesiredLrp(lrp) => {
-            let is_blind =
-                lrp.update.is_some() && lrp.game_server.is_none() && !lrp.ports.is_empty() && lrp.readiness.is_none();
+            let is_blind = lrp.update.is_some()
+                && lrp.game_server.is_none()
+                && !lrp.ports.is_empty()
+                && lrp.readiness.is_none()
+                && lrp.liveness.is_none();
             let cause = "has no readiness to go by, so a new instance gets requests before it listens";
             let blind = is_blind.then(|| Error::invalid("update", cause).fields().to_vec());
             [trimtab::cell::command::faults(&lrp.actions), blind.unwrap_or_default()].concat()

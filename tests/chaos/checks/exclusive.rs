@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use trimtab::{ActualState, Change, GameServer};
+use trimtab::{ Change, GameServer};
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Record, Slot};
 
 use super::Verdict;
@@ -61,7 +61,7 @@ fn ports(state: &State) -> Verdict {
 
 fn indices(state: &State) -> Verdict {
     for slot in state.all::<Slot>(Collection::Slot) {
-        let running = slot.records.iter().filter(|lrp| lrp.state == ActualState::Running && !lrp.stopping);
+        let running = slot.records.iter().filter(|lrp| lrp.is_serving() && !lrp.is_superseded());
         require!(running.count() <= 1, "an index runs twice: {slot:?}");
     }
     Ok(())

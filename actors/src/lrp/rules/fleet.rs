@@ -228,9 +228,9 @@ impl<'s> Planner<'s, '_> {
 
     /// Takes a stale server out of service for each new one that has come, so that there is always somewhere to join.
     fn replace(&mut self, has_full_buffer: bool) {
-        let (fleet, wanted) = (self.fleet, self.wanted());
+        let (snapshot, fleet, wanted) = (self.world.snapshot, self.fleet, self.wanted());
         self.pick(usize::MAX, |row| {
-            row.stage == Stage::Starting && (row.is_evicted() || is_obsolete(fleet, row.record))
+            row.stage == Stage::Starting && (row.is_evicted() || is_obsolete(snapshot, fleet, row.record))
         });
         self.pick(self.beyond(wanted), |row| row.stage == Stage::Idle && row.stale.is_some());
         self.pick(self.beyond(wanted.saturating_sub(self.dip())), |row| row.stage == Stage::Idle && row.is_outdated());
@@ -267,11 +267,14 @@ impl<'s> Planner<'s, '_> {
         let target = wanted + self.count(|row| row.is_evicted() && needs_replacement(row));
         self.pick(self.rows.len().saturating_sub(target), |row| row.stage < Stage::Busy && !row.is_evicted());
         self.pick(self.count(|row| row.stage >= Stage::Busy).saturating_sub(target), |row| row.stage == Stage::Busy);
-        let missing = target.saturating_sub(self.rows.len());
+
         let outdated = self.count(|row| row.is_outdated() && needs_replacement(row));
 
         let surge = fleet.policy().surge(self.plan.instances);
-        let surge = if has_full_buffer { surge } else { surge.saturating_sub(self.lingering) };
+        // A closed server uses up the surge, and beyond that has a share of the count until it has gone.
+        let lingering = if has_full_buffer { 0 } else { self.lingering };
+        let missing = target.saturating_sub(self.rows.len() + lingering.saturating_sub(surge));
+        let surge = surge.saturating_sub(lingering);
         if has_full_buffer {
             let is_proved = fleet.updating().is_some_and(|status| status.is_proved());
             let has_idle = self.count(|row| row.stage == Stage::Idle) > 0;

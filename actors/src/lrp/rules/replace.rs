@@ -33,7 +33,7 @@ pub(super) fn call_off(tx: &mut Tx<'_>, slot: &mut SlotEdit, lrp: &DesiredLrp) -
             _ => {}
         }
     }
-    retire(tx, slot, |_, record| record.presence == Evacuating);
+    retire(tx, slot, |_, record| record.presence != Ordinary);
     true
 }
 
@@ -44,6 +44,8 @@ pub(super) fn obey(tx: &mut Tx<'_>, slot: &mut SlotEdit, lrp: &DesiredLrp, order
     record.trial &= lrp.updating().is_some();
     match order {
         Order::Keep | Order::Create | Order::Retire => return false,
+        // Its cell may have gone since the plan was made.
+        Order::Prove if !record.is_serving() => return false,
         Order::Try => record.trial = true,
         Order::EndTrial | Order::Prove => record.trial = false,
         Order::Surge | Order::Swap if is_alone => {

@@ -35,7 +35,7 @@ struct Survey<'s> {
     /// Some index on trial has room, or has given up its old instance for it.
     has_room_in_use: bool,
     /// An index that the last good version cannot fill.
-    vacant: Option<u32>,
+    vacant: Option<&'s ActualLrp>,
 }
 
 impl<'s> Survey<'s> {
@@ -58,7 +58,7 @@ impl<'s> Survey<'s> {
             _ if record.stopping => None,
             Some(_) if lrp.outdates(record) => Some(Order::Withdraw),
             None if lrp.outdates(record) => Some(Order::EndTrial),
-            _ if record.is_serving() && proved_at(lrp, record) <= world.now => Some(Order::Prove),
+            _ if record.is_serving() && is_here(record) && proved_at(lrp, record) <= world.now => Some(Order::Prove),
             None if status.phase == UpdatePhase::Stalled && !record.is_serving() => Some(Order::EndTrial),
             _ => None,
         };
@@ -81,9 +81,11 @@ impl<'s> Survey<'s> {
         match (record.is_serving(), lrp.outdates(record)) {
             (true, true) => self.untouched.extend((slot.records.len() == 1).then_some(record)),
             (true, false) => self.findings.has_proof |= proved_at(lrp, record) <= world.now,
-            _ if !record.stopping && is_obsolete(lrp, record) => self.orders.extend([(record.index, Order::Withdraw)]),
+            _ if !record.stopping && is_obsolete(world.snapshot, lrp, record) => {
+                self.orders.extend([(record.index, Order::Withdraw)])
+            }
             _ if record.state == Crashed || (record.state == Unclaimed && record.placement_error.is_some()) => {
-                self.vacant = self.vacant.or(Some(record.index));
+                self.vacant = self.vacant.or(Some(record));
             }
             _ => {}
         }
@@ -110,8 +112,9 @@ impl<'s> Survey<'s> {
             self.orders.extend(old.map(|old| (old.index, Order::Swap)));
         }
         if self.orders.is_empty() && self.in_flight == 0 && status.phase == UpdatePhase::Proving {
-            self.orders.extend(self.vacant.map(|index| (index, Order::Try)));
+            self.orders.extend(self.vacant.map(|record| (record.index, Order::Try)));
         }
+        self.findings.obstacle = self.vacant.filter(|_| self.in_flight == 0 && !self.untouched.is_empty());
     }
 }
 
@@ -145,7 +148,11 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, lrp: &DesiredLrp) ->
     }
     // Going on would stop, one after another, every instance that such a router knows.
     if routers::is_any_blind_to(world.snapshot, guid) {
-        survey.orders.retain(|_, order| *order != Order::Prove);
+        let is_drained = |index: u32| {
+            let mut records = world.snapshot.records(guid, index).take_while(|record| record.index == index);
+            records.any(|record| record.cell_id.as_deref().is_some_and(|cell| world.snapshot.is_draining(cell)))
+        };
+        survey.orders.retain(|index, order| *order != Order::Prove || is_drained(*index));
         survey.findings.is_moving = true;
     } else {
         survey.start(world, lrp, status);

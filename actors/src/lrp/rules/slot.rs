@@ -65,7 +65,8 @@ impl SlotEdit {
         self.records.sort_by_key(|record| record.presence);
         // An index that loses its old instance during a trial needs the last good version, and not a longer wait.
         let mut old = self.before.records.iter().filter(|old| old.is_superseded() && !old.stopping);
-        let has_lost = old.any(|old| self.records.iter().all(|new| new.tag.epoch != old.tag.epoch));
+        let has_lost =
+            old.any(|old| self.records.iter().all(|new| new.tag.epoch != old.tag.epoch || new.ending.is_some()));
         for record in &mut self.records {
             record.trial &= record.presence == Presence::Ordinary && (record.is_serving() || !has_lost);
         }

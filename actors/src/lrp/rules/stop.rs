@@ -32,8 +32,10 @@ pub(in crate::lrp) fn request(tx: &mut Tx<'_>, asked: &StopRequest) -> Result<()
     if let Ok(mut slot) = SlotEdit::open(tx, &asked.process_guid.as_str().into(), asked.index)
         && let Some(record) = slot.with_instance(&asked.instance_guid)
     {
+        let ends_trial = record.is_superseded() && !record.stopping;
         (record.stopping, record.unrouting) = (true, None);
         stored = request_for(record);
+        slot.records.iter_mut().for_each(|record| record.trial &= record.is_serving() || !ends_trial);
         slot.save(tx);
     }
     write(tx, stored.unwrap_or_else(|| asked.clone()));

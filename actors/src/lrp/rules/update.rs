@@ -13,7 +13,7 @@
 
 use std::time::Duration;
 
-use trimtab_engine::{Tx, World};
+use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::UpdatePhase::{Proving, Reverted, Reverting, Rolling, Stalled};
 use trimtab_schemas::stored::Id;
 use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, Timestamp, UpdateStatus, cut_reason};
@@ -32,7 +32,7 @@ pub(super) fn begin(world: World<'_>, old: Option<&DesiredLrp>, new: &DesiredLrp
     let good = unproved
         .and_then(|status| status.good_version)
         .or_else(|| serving().find(|number| *number == latest.version_number()))
-        .or_else(|| serving().max());
+        .or_else(|| serving().filter(|number| version::find(world.snapshot, latest, *number).is_some()).max());
     let needs_proof = good.is_some_and(|good| good != new.version_number());
     if !needs_proof && !live().any(|record| new.outdates(record)) {
         return None;
@@ -63,10 +63,12 @@ pub(super) fn proved_at(lrp: &DesiredLrp, record: &ActualLrp) -> Timestamp {
 }
 
 /// Whether a record is starting a version that is neither the one which it should run nor the last good one.
-pub(super) fn is_obsolete(lrp: &DesiredLrp, record: &ActualLrp) -> bool {
+pub(super) fn is_obsolete(snapshot: &Snapshot, lrp: &DesiredLrp, record: &ActualLrp) -> bool {
     let good = lrp.updating().and_then(|status| status.good_version);
-    let is_other = lrp.outdates(record) || lrp.version_for(record) != record.version_number();
-    record.state == ActualState::Claimed && is_other && good != Some(record.version_number())
+    let next = || version::defined_at(snapshot, lrp, lrp.version_for(record)).version_number();
+    record.state == ActualState::Claimed
+        && good != Some(record.version_number())
+        && (lrp.outdates(record) || next() != record.version_number())
 }
 
 /// What a planner has found of an update.
@@ -82,6 +84,8 @@ pub(in crate::lrp) struct Findings<'s> {
     pub(super) trials: Vec<&'s ActualLrp>,
     /// One that keeps crashing while the process lacks an instance for its sake.
     pub(super) costly: Option<&'s ActualLrp>,
+    /// An index with no instance, which uses up the unavailability that the update needs.
+    pub(super) obstacle: Option<&'s ActualLrp>,
     /// Something is under way that is no fault of the new version, so the deadline does not run.
     pub(super) is_moving: bool,
     /// When an instance that it replaced last stopped.
@@ -111,7 +115,8 @@ impl Findings<'_> {
         if !matches!(status.phase, Proving | Rolling) || self.is_moving || self.trials.iter().any(is_proving) {
             return None;
         }
-        let last_start = self.trials.iter().map(|record| record.presence_since).max()?;
+        let last_start =
+            self.trials.iter().map(|record| record.presence_since).chain(self.obstacle.map(|it| it.since)).max()?;
         let progress =
             [status.since, world.in_touch_since].into_iter().chain(self.last_stop).fold(last_start, Ord::max);
         Some(progress.plus(Duration::from_millis(lrp.policy().progress_deadline_ms)))
@@ -150,7 +155,7 @@ impl Findings<'_> {
             }
             _ => {
                 self.deadline(world, lrp, status).filter(|due| *due <= world.now)?;
-                let worst = self.trials.iter().max_by_key(|record| record.crash_count)?;
+                let worst = self.trials.iter().copied().chain(self.obstacle).max_by_key(|record| record.crash_count)?;
                 let limit = humantime::format_duration(Duration::from_millis(lrp.policy().progress_deadline_ms));
                 Some(Move::Fail(format!("version {number} made no progress in {limit}: {}", trouble(worst))))
             }

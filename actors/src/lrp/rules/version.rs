@@ -87,7 +87,7 @@ pub(super) fn number(snapshot: &Snapshot, old: Option<&DesiredLrp>, new: &mut De
     }
 }
 
-/// Keeps the version that `new` replaces, and lets go of the oldest beyond the limit.
+/// Keeps the version that `new` replaces, and lets go of the oldest beyond the limit, sparing those that still run.
 pub(super) fn keep(tx: &mut Tx<'_>, old: &DesiredLrp, new: &DesiredLrp, failure: Option<&str>) {
     if json_bytes(old) <= LARGE_BYTES {
         let mut version = ProcessVersion::of(old);
@@ -100,9 +100,13 @@ pub(super) fn keep(tx: &mut Tx<'_>, old: &DesiredLrp, new: &DesiredLrp, failure:
     // The highest number must not be given out again, and the last good version may yet be needed.
     let highest = others.iter().map(|version| version.version).max().filter(|it| *it > new.version_number());
     let needed = [highest, new.updating().and_then(|status| status.good_version)];
-    for version in others.iter().rev().filter(|version| !needed.contains(&Some(version.version))).take(surplus) {
-        tx.delete(key_of(old, version.version));
-    }
+    others.retain(|version| surplus > 0 && !needed.contains(&Some(version.version)));
+    let guid = Id::from(old.process_guid.as_str());
+    let is_run =
+        |number: u32| tx.unguarded().records(&guid, 0).any(|it| it.is_serving() && it.version_number() == number);
+    others.reverse();
+    others.sort_by_cached_key(|version| is_run(version.version));
+    others.iter().take(surplus).for_each(|version| tx.delete(key_of(old, version.version)));
 }
 
 /// Keeps a large definition while it is still current, and deletes the versions of a process that is gone.
