@@ -27,7 +27,7 @@ pub fn unsettled(state: &State) -> Verdict {
         let is_plain = copy.presence == Presence::Ordinary && !copy.stopping && !copy.draining && !copy.trial;
         require!(copy.state == ActualState::Running && is_plain, "this has not settled: {copy:?}");
         let wanted = state.get::<DesiredLrp>(&Key::Desired(copy.process_guid.as_str().into()));
-        require!(wanted.is_some_and(|lrp| !lrp.outdates(copy)), "this is not wanted: {copy:?}");
+        require!(wanted.is_some_and(|lrp| !(lrp.rolls() && lrp.outdates(copy))), "this is not wanted: {copy:?}");
         *running.entry(&copy.process_guid).or_default() += 1;
     }
     for lrp in state.all::<DesiredLrp>(Collection::Desired) {

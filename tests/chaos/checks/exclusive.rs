@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use trimtab::{ Change, GameServer};
+use trimtab::{Change, GameServer};
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Record, Slot};
 
 use super::Verdict;

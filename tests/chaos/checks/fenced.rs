@@ -19,7 +19,9 @@ pub(super) fn is_a_leaders(change: &Change) -> bool {
                 after.placed && after.instance_guid.is_some() && after.instance_guid != before.instance_guid;
             let is_unplaceable = after.placement_error.is_some() && after.placement_error != before.placement_error;
             let is_suspected = after.presence == Presence::Suspect && before.presence != Presence::Suspect;
-            let is_restarted = before.state == ActualState::Crashed && after.state == ActualState::Unclaimed;
+            // A call that brings a new version ends the back-off itself, and clears the count.
+            let is_restarted =
+                before.state == ActualState::Crashed && after.state == ActualState::Unclaimed && after.crash_count > 0;
             is_placed || is_unplaceable || is_suspected || is_restarted
         }
         Change::UnitChanged { before, after, .. } => {
