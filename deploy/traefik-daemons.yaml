@@ -1,14 +1,11 @@
 # Balances Traefik's own polls over the daemons. Install it as /etc/traefik/traefik-daemons.yaml.
+# Add no retry middleware here. Over HTTP/2 it can turn a reply into an empty one, which Traefik takes to mean "no routes".
 http:
   routers:
     daemons:
       entryPoints: [daemons]
       rule: Path(`/v1/traefik`)
-      middlewares: [next-daemon]
       service: daemons
-  middlewares:
-    next-daemon:
-      retry: {attempts: 2}
   services:
     daemons:
       loadBalancer:

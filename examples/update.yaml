@@ -7,7 +7,7 @@ instances: 4
 ports:
   - container_port: 8080
 readiness: {http_path: /}
-liveness: {http_path: /}
+liveness: {http_path: /, period_ms: 1000, timeout_ms: 1000}
 update: {max_surge: 50%, min_ready_ms: 1000, progress_deadline_ms: 20000}
 actions:
   - run: {path: python3, args: [-u, examples/hello.py], env: {VERSION: v1}}

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_engine::Snapshot;
-use trimtab_schemas::stored::{Collection, Slot};
+use trimtab_schemas::stored::{Collection, Id, Slot};
 use trimtab_schemas::{CellRegistration, DesiredLrp, Object, Result, Rollout, Status, Timestamp, UpdatePhase};
 
 use crate::game_server::ServerIndex;
 use crate::lrp::LrpFamily;
+use crate::reads::Reads;
 use crate::{Families, object, placement, traffic};
 
 /// How long an object may wait for its finalizers before `status` warns.
@@ -63,6 +64,17 @@ fn stuck_deletions(snapshot: &Snapshot, now: Timestamp) -> Option<String> {
     Some(format!("deleted objects that still wait for finalizers: {}; {key} waits for {finalizers}", others + 1))
 }
 
+fn lost_servers(snapshot: &Snapshot) -> Option<String> {
+    let has_some = |fleet: &&Arc<DesiredLrp>| {
+        let guid = Id::from(fleet.process_guid.as_str());
+        fleet.game_server.is_some() && snapshot.records(&guid, 0).any(|record| fleet.has_lost_server_of(record))
+    };
+    let guid = &snapshot.all::<DesiredLrp>().find(has_some)?.process_guid;
+    Some(format!(
+        "the fleet {guid} has instances that outlived their game servers' records; `trimtab describe {guid}` lists them"
+    ))
+}
+
 fn failed_updates(snapshot: &Snapshot, now: Timestamp) -> Vec<String> {
     let warning = |lrp: &Arc<DesiredLrp>| {
         let status = lrp
@@ -89,6 +101,7 @@ impl Families {
         }
         warnings.extend(stuck_deletions(&snapshot, self.core.settings.clock.now()));
         warnings.extend(failed_updates(&snapshot, self.core.settings.clock.now()));
+        warnings.extend(lost_servers(&snapshot));
         warnings.extend(traffic::warnings(&self.core, &snapshot).await);
         status.warnings.extend(warnings);
         Ok(status)

@@ -134,7 +134,7 @@ pub struct ActualLrp {
     /// In a fleet, the template that the last holder was made from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template_id: Option<Epoch>,
-    /// The version of the process that the holder runs.
+    /// The version of the process that the holder runs. It is 0 if the store did not see it start, and cannot know.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: Option<u32>,
     /// It is part of an update: it runs the newest version, and has not proved itself yet.

@@ -156,6 +156,13 @@ impl Liveness {
         self
     }
 
+    /// The longest that an instance can hang before its cell ends it.
+    #[doc(hidden)]
+    pub fn detection_time(&self) -> Duration {
+        let between = self.period_ms.max(self.timeout_ms).saturating_mul(self.failure_threshold.into());
+        Duration::from_millis(between.saturating_add(self.timeout_ms))
+    }
+
     #[doc(hidden)]
     pub fn port_among<'p>(&self, ports: &'p [PortMapping]) -> Option<&'p PortMapping> {
         probed_port(self.port, ports)

@@ -20,7 +20,7 @@ pub(super) struct Access {
     /// That certificate's key, in PEM
     #[arg(long, env = "TRIMTAB_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
     tls_key: Option<PathBuf>,
-    /// Demand a token from this file. Each line is a role (admin, read, allocator or cell:ID) and a token. SIGHUP reloads it
+    /// Demand a token from this file. Each line is a role (admin, read, allocator, router or cell:ID) and a token. SIGHUP reloads it
     #[arg(long, env = "TRIMTAB_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Listen beyond loopback even without TLS or tokens

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Subcommand, ValueEnum};
-use trimtab::{Client, Destination, ErrorCode, Rollout, RolloutPhase, Verdict};
+use trimtab::{Applied, Client, Destination, Effect, ErrorCode, Rollout, RolloutPhase, Verdict};
 
 use super::arguments::{namespaced, pair, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
+use super::output::complain;
 use super::{Context, describe};
 
 const NAME: &str = "[NAMESPACE/]NAME";
@@ -114,7 +115,16 @@ pub(super) async fn run(context: &Context, command: RolloutCommand) -> Outcome {
     let rollout = match &command {
         Status { .. } => client.get_rollout(namespace, name).await?,
         Wait { goal, timeout, .. } => wait(client, namespace, name, *goal, *timeout).await?,
-        Undo { .. } => client.undo_rollout(namespace, name).await?.record,
+        Undo { .. } => {
+            let Applied { record, effect, .. } = client.undo_rollout(namespace, name).await?;
+            if effect == Effect::Unchanged {
+                complain(
+                    "warning",
+                    "the stable service has the traffic already; to go further back, name that version as canary_process",
+                );
+            }
+            record
+        }
         Promote { full, step: Some(step), .. } => {
             client.promote_rollout_step(namespace, name, *step, *full).await?.record
         }

@@ -12,18 +12,18 @@ pub(super) async fn history(context: &Context, process_guid: &str) -> Outcome {
     context.format.show(&versions, |versions| {
         let mut versions = Vec::from_iter(&versions.items);
         versions.sort_by_key(|version| version.version);
-        let before = [None].into_iter().chain(versions.iter().map(Some));
-        let rows = versions.iter().zip(before).map(|(version, before)| row(version, before.copied(), &actual));
+        let rows = versions.iter().enumerate().map(|(position, version)| row(version, &versions[..position], &actual));
         titled(["VERSION", "STATE", "INSTANCES", "CHANGED", "FAILURE"], rows)
     })
 }
 
-fn row(version: &ProcessVersion, before: Option<&ProcessVersion>, actual: &[ActualLrp]) -> [String; 5] {
+fn row(version: &ProcessVersion, before: &[&ProcessVersion], actual: &[ActualLrp]) -> [String; 5] {
     let runs = |record: &&ActualLrp| record.instance_guid.is_some() && record.version_number() == version.version;
-    let changed = before.map(|before| match before.process.changed_fields(&version.process) {
-        fields if fields.is_empty() => "nothing (a restart)".to_owned(),
-        fields => joined(fields),
-    });
+    let same = before.iter().rfind(|earlier| earlier.process.changed_fields(&version.process).is_empty());
+    let changed = match same {
+        Some(same) => Some(format!("a restart of {}", same.version)),
+        None => before.last().map(|last| joined(last.process.changed_fields(&version.process))),
+    };
     [
         version.version.to_string(),
         version.replaced_at.map_or("current".to_owned(), |at| format!("replaced {} ago", age(at))),

@@ -14,11 +14,14 @@ use super::arguments::{Goal, Wait};
 use super::describe::explain;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::complain;
-use super::{Context, versions};
+use super::{Context, routers, versions};
 
 const REASONS_SHOWN_MAX: usize = 5;
 /// However short the time given, a server gets this long to show the process once.
 const FIRST_LOOK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long it may take to find out whether a router is to blame.
+const LAST_LOOK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The process as its events have described it so far.
 #[derive(Default)]
@@ -51,7 +54,13 @@ impl Seen {
         let far_enough =
             |state| state == ActualState::Running || (goal == Goal::Claimed && state == ActualState::Claimed);
         let there = self.actual.values().filter(|lrp| {
-            is_wanted(lrp.index) && lrp.presence == Presence::Ordinary && !lrp.stopping && far_enough(lrp.state)
+            let is_current =
+                goal != Goal::Updated || self.desired.as_ref().is_some_and(|desired| !desired.outdates(lrp));
+            is_current
+                && is_wanted(lrp.index)
+                && lrp.presence == Presence::Ordinary
+                && !lrp.stopping
+                && far_enough(lrp.state)
         });
         there.map(|lrp| lrp.index).collect::<HashSet<_>>().len()
     }
@@ -59,9 +68,10 @@ impl Seen {
     /// Every wanted index runs, and nothing else is left but the matches that a fleet has made up for.
     fn is_running(&self, desired: &DesiredLrp) -> bool {
         let is_replaced =
-            |lrp: &&Arc<ActualLrp>| matches!(lrp.leaving_for, Some(LeaveCause::Update | LeaveCause::Drain));
+            |lrp: &&Arc<ActualLrp>| lrp.draining && lrp.leaving_for != Some(LeaveCause::Scale) && desired.instances > 0;
         let (all, replaced) = (self.actual.len(), self.actual.values().filter(is_replaced).count());
-        all == self.arrived(Goal::Running) && (all - replaced..=all).contains(&(desired.instances as usize))
+        let has_open = replaced == 0 || replaced < all || desired.buffer.is_some();
+        has_open && all == self.arrived(Goal::Running) && (all - replaced..=all).contains(&(desired.instances as usize))
     }
 
     /// A match that takes no more players does not hold its fleet's update up.
@@ -118,7 +128,7 @@ impl Seen {
 }
 
 pub(super) async fn run(context: &Context, wait: Wait) -> Outcome {
-    let timeout = wait.timeout.max(FIRST_LOOK_TIMEOUT).saturating_add(Duration::from_millis(100));
+    let timeout = wait.timeout.max(FIRST_LOOK_TIMEOUT).saturating_add(LAST_LOOK_TIMEOUT + Duration::from_millis(100));
     tokio::time::timeout(timeout, follow(context, wait)).await.unwrap_or_else(|_| {
         Err(Failure::new(Exit::Unavailable, "no server, or no backend behind it, answered in time"))
     })
@@ -137,6 +147,7 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
 
             () = &mut deadline, if seen.synced => {
                 let mut messages = seen.shortfall(goal);
+                messages.extend(tokio::time::timeout(LAST_LOOK_TIMEOUT, routers::blindness(context)).await.ok().flatten());
                 messages[0] = format!("gave up on {process_guid} after {}: {}", humantime::format_duration(timeout), messages[0]);
                 return Err(Failure { exit: Exit::No, messages });
             }

@@ -37,7 +37,7 @@ async fn an_edit_is_shown_as_outdated_until_a_restart_takes_it_up() {
 
     assert_eq!(words("restart shop").await, "DesiredLrp shop restarting as version 3");
     assert_eq!(words("wait shop --for updated").await, "shop is updated");
-    assert!(words("history shop").await.ends_with("ago 0 actions - 3 current 1 nothing (a restart) -"));
+    assert!(words("history shop").await.ends_with("ago 0 actions - 3 current 1 a restart of 2 -"));
     assert_eq!(warns(daemon.cli("undo shop").await, "go on running"), "DesiredLrp  shop  back at version 1\n");
     daemon.cli("undo shop --to 9").await.fails(3, "version 9 of shop");
     assert_eq!(send(daemon, "GET /v1/desired-lrps/shop/versions/x", "").await.problem(), "400 Invalid version");
@@ -81,7 +81,9 @@ async fn a_lack_of_room_is_told_beforehand_and_a_failure_ends_the_wait() {
 async fn a_hung_instance_is_unrouted_and_replaced() {
     let platform = Platform::start("", "").await;
     let quick = "liveness: {http_path: /, period_ms: 100, timeout_ms: 1000}\nstop_grace_ms: 100";
-    let manifest = EXAMPLE.replace("liveness: {http_path: /}", quick).replace("instances: 4", "instances: 1");
+    let manifest = EXAMPLE
+        .replace("liveness: {http_path: /, period_ms: 1000, timeout_ms: 1000}", quick)
+        .replace("instances: 4", "instances: 1");
     platform.daemon.cli_with("apply -f -", &manifest).await.ok();
     let hung = platform.running("shop", 1).await.remove(0);
     signal(platform.pid(&hung), "STOP");

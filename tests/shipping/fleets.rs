@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use trimtab::UpdatePhase::{Proving, Reverted, Stalled};
 use trimtab::{
-    ActualLrp, Allocation, Availability, Condition, DRAINING_TAINT, DesiredLrp, GameServer, Query, ServerTemplate,
-    ServerUpdate, Store, Taint, UpdatePolicy,
+    ActualLrp, Allocation, Availability, Condition, DRAINING_TAINT, DesiredLrp, GameServer, PortMapping, Query,
+    ServerTemplate, ServerUpdate, Store, Taint, UpdatePolicy,
 };
 
 use super::{build, count};
@@ -20,6 +20,9 @@ on_both_backends!(
     a_server_on_trial_takes_no_match,
     a_server_whose_gate_is_shut_replaces_nothing,
     a_fleet_with_no_surge_stays_within_its_count,
+    a_full_cluster_closes_one_lobby_so_that_it_empties,
+    a_fleet_that_is_made_again_has_an_open_server,
+    a_server_that_outlived_its_store_is_left_running,
 );
 
 fn arena(instances: u32, name: &str) -> DesiredLrp {
@@ -198,6 +201,43 @@ async fn a_fleet_with_no_surge_stays_within_its_count(on: On) {
     world.ship(arena(6, "c").update(policy)).await;
     world.spend(6, bounds).await;
     assert_eq!(world.open_versions().await, [2; 5]);
+}
+
+async fn a_full_cluster_closes_one_lobby_so_that_it_empties(on: On) {
+    let fixed = |name| arena(3, name).ports([PortMapping::new(7777).host_port(7777)]);
+    let policy = UpdatePolicy::default().min_ready(seconds(1)).progress_deadline(seconds(5));
+    let world = with(on, fixed("a").update(policy)).await;
+    let held = world.allocate(request("m1")).await.unwrap();
+    world.ship(fixed("b").update(policy)).await;
+    world.spend(12, |_| ()).await;
+    assert_eq!((&*world.marks(&held).await, world.open_versions().await), ("outdated update", vec![2, 2]));
+    world.release(&held).await;
+    world.spend(2, |_| ()).await;
+    assert_eq!((world.open_versions().await, world.phase().await), (vec![2; 3], None));
+}
+
+async fn a_fleet_that_is_made_again_has_an_open_server(on: On) {
+    let world = with(on, arena(1, "a")).await;
+    let held = world.allocate(request("m1")).await.unwrap();
+    world.lrps.remove_desired_lrp("lobby").await.unwrap();
+    world.ship(arena(1, "a")).await;
+    world.settle().await;
+    assert_eq!((&*world.marks(&held).await, world.open_versions().await), ("outdated stop", vec![2]));
+    world.release(&held).await;
+    world.settle().await;
+    assert_eq!((world.serving().await, world.phase().await), (vec![2], None));
+}
+
+async fn a_server_that_outlived_its_store_is_left_running(on: On) {
+    let world = World::new(on).await;
+    world.run(0, "k1@ash").await.unwrap();
+    world.ship(arena(1, "a")).await;
+    world.settle().await;
+    assert_eq!((world.serving().await, world.phase().await), (vec![0, 1], None));
+    assert!(world.store.status().await.unwrap().warnings.iter().any(|warning| warning.contains("outlived")));
+    world.lrps.retire_actual_lrp("lobby", 0).await.unwrap();
+    world.settle().await;
+    assert_eq!(world.serving().await, [1]);
 }
 
 /// Two matches at a time, on a fleet that has three servers to spare.

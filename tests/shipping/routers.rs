@@ -122,6 +122,7 @@ async fn a_stop_that_waiting_cannot_help_is_not_held(on: On) {
     let world = routed(on, 2).await;
     for index in 0..2 {
         world.lrps.retire_actual_lrp("lobby", index).await.unwrap();
+        assert!(world.record(index).await.stopping);
     }
     let records = world.copies("lobby").await;
     assert_eq!((count(&records, |record| record.unrouting.is_some()), world.stops().await.len()), (1, 1));

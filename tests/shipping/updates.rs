@@ -9,7 +9,7 @@ use trimtab::{
 
 use super::{build, count, within};
 use crate::support::world::{On, Site, World};
-use crate::support::{bad_fields, code, seconds};
+use crate::support::{address, bad_fields, code, holder, seconds};
 
 on_both_backends!(
     a_process_keeps_its_last_ten_definitions,
@@ -24,6 +24,8 @@ on_both_backends!(
     a_trial_never_takes_the_room_of_what_works,
     an_index_whose_old_instance_announces_its_end_gets_the_good_version,
     a_trial_whose_cell_is_lost_proves_nothing,
+    a_trial_lasts_until_a_hang_would_have_shown,
+    an_instance_that_another_store_started_is_outdated,
     a_version_that_still_runs_is_kept_and_a_restart_ends_a_back_off,
     an_update_that_an_empty_index_blocks_has_a_deadline_too,
 );
@@ -284,6 +286,26 @@ async fn an_index_whose_old_instance_announces_its_end_gets_the_good_version(on:
         world.settle().await;
         assert_eq!(world.serving().await, [1]);
     }
+}
+
+async fn a_trial_lasts_until_a_hang_would_have_shown(on: On) {
+    let world = with(on, 1, policy()).await;
+    world.ship(build(1, "b").liveness(Liveness::http("/")).update(policy())).await;
+    world.spend(18, |_| ()).await;
+    assert_eq!(world.serving().await, [2, 1]);
+    world.spend(1, |_| ()).await;
+    assert_eq!(world.serving().await, [2]);
+}
+
+async fn an_instance_that_another_store_started_is_outdated(on: On) {
+    let world = World::new(on).await;
+    world.run(0, "k1@ash").await.unwrap();
+    world.ship(build(2, "a").update(policy())).await;
+    let relisted = InstanceReport::new(holder(1, "k2@ash"), InstancePhase::Running).address(address());
+    world.lrps.report_instance(&relisted).await.unwrap();
+    assert_eq!(world.serving().await, [0, 0]);
+    world.spend(6, within(2, 3)).await;
+    assert_eq!(world.serving().await, [1, 1]);
 }
 
 async fn a_trial_whose_cell_is_lost_proves_nothing(on: On) {

@@ -171,7 +171,7 @@ impl Lrps {
     pub async fn report_actual_lrp_as_running(&self, instance: &Instance, report: &RunReport) -> Result<ActualLrp> {
         Checks::default().include(instance).include(report).finish()?;
         let (instance, report) = (instance.clone(), report.clone());
-        self.core.decide::<LrpFamily, _>(move |tx| actual::run(tx, &instance, &report)).await
+        self.core.decide::<LrpFamily, _>(move |tx| actual::run(tx, &instance, &report, false)).await
     }
 
     /// Says that an instance died. Returns the record with the crash counted, or none if the

@@ -93,6 +93,11 @@ impl DesiredLrp {
         self.update.as_deref().copied().unwrap_or(UpdatePolicy { min_ready_ms, ..implied })
     }
 
+    /// Whether `record` was found running in this fleet after the store was lost. Nobody knows whether it is in a match.
+    pub fn has_lost_server_of(&self, record: &ActualLrp) -> bool {
+        self.game_server.is_some() && record.instance_guid.is_some() && record.server_namespace.is_none()
+    }
+
     /// The version that the next holder of `record` is to run.
     pub fn version_for(&self, record: &ActualLrp) -> u32 {
         let unproved = self.updating().filter(|status| !status.is_proved() && !record.trial);

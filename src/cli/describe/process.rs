@@ -9,7 +9,7 @@ use trimtab_schemas::ProcessCounts;
 use super::with_notes;
 use crate::cli::failure::Outcome;
 use crate::cli::output::{facts, joined};
-use crate::cli::{Context, found, tables, versions};
+use crate::cli::{Context, found, routers, tables, versions};
 
 #[derive(Serialize)]
 struct Process {
@@ -38,6 +38,11 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
     let mut notes: Vec<String> = unreadable.collect();
     notes.extend(desired.as_ref().and_then(|lrp| versions::left_outdated(lrp, &listing.items)));
     notes.extend(desired.as_ref().and_then(|lrp| lrp.updating()?.warning.clone()));
+    if desired.as_ref().is_some_and(|lrp| lrp.updating().is_some())
+        || listing.items.iter().any(|lrp| lrp.unrouting.is_some())
+    {
+        notes.extend(routers::blindness(context).await);
+    }
     let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
     notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
@@ -72,6 +77,9 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
                 _ => "",
             }
         ),
+        _ if desired.is_some_and(|fleet| fleet.has_lost_server_of(lrp)) => {
+            "its game server was lost with the store; it takes no match, and runs until it exits or `trimtab stop` ends it".to_owned()
+        }
         _ if unwanted && domain_fresh => "not wanted; the next pass retires it".to_owned(),
         _ if unwanted => format!("not wanted, but left alone while domain {} is not fresh", lrp.domain),
         (_, Presence::Suspect, _) => format!("{cell} is absent; this stays until it returns or a replacement runs"),

@@ -43,7 +43,8 @@ pub(in crate::cli) fn actual(lrps: &[ActualLrp], desired: &[DesiredLrp]) -> Stri
     let version = |record: &ActualLrp| {
         let is_outdated = desired.get(&record.process_guid).is_some_and(|lrp| lrp.outdates(record));
         let mark = if is_outdated { ",outdated" } else { "" };
-        or_dash(record.instance_guid.as_ref().map(|_| format!("{}{mark}", record.version_number())))
+        let number = if record.version == Some(0) { "unknown".to_owned() } else { record.version_number().to_string() };
+        or_dash(record.instance_guid.as_ref().map(|_| format!("{number}{mark}")))
     };
     let row = |lrp: &ActualLrp| {
         let known_ports = ports(if lrp.ports.is_empty() { &lrp.assigned_ports } else { &lrp.ports });

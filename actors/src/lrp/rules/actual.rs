@@ -132,7 +132,13 @@ pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<
     save_ordinary(tx, slot)
 }
 
-pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport) -> Result<ActualLrp> {
+/// An instance that `is_relisted` was started under another store, from a definition that this one may never have seen.
+pub(in crate::lrp) fn run(
+    tx: &mut Tx<'_>,
+    caller: &Instance,
+    report: &RunReport,
+    is_relisted: bool,
+) -> Result<ActualLrp> {
     let mut slot = open(tx, caller)?;
     if let Some(answer) = early_answer(&slot, caller) {
         return answer;
@@ -177,6 +183,9 @@ pub(in crate::lrp) fn run(tx: &mut Tx<'_>, caller: &Instance, report: &RunReport
         let lrp = lrp.as_ref().map(|lrp| next_definition(tx, lrp, record));
         hand_to(tx, record, caller, lrp.as_deref());
         record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
+        if lrp.is_none() || is_relisted {
+            (record.version, record.trial) = (Some(0), false);
+        }
     }
     (record.state, record.starting) = (Running, false);
     record.host = Some(report.host.clone());
@@ -254,6 +263,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
             .unguarded()
             .get::<CellRegistration>(&Key::Presence(caller.cell_id.as_str().into()))
             .is_ok_and(|cell| cell.is_some_and(|cell| cell.agent.is_some()));
+    let lrp = desired(tx, &slot).ok().flatten();
     let is_unrouting = slot.get(Evacuating).is_some_and(|older| older.unrouting.is_some());
     let must_wait = must_wait || is_unrouting || has_superseded(&slot.records);
     let Some(record) = slot.records.iter_mut().find(|record| caller.holds(record)) else {
@@ -262,6 +272,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     let is_drain = is_on_draining_cell(tx, record);
     let answer = match (record.state, record.presence) {
         _ if record.unrouting.is_some() || (record.is_superseded() && !record.stopping) => Evacuation::Keep,
+        _ if !record.stopping && lrp.is_some_and(|lrp| lrp.has_lost_server_of(record)) => Evacuation::Keep,
         // Its fleet reads the taint too, and starts another server first.
         _ if is_drain && wanted && !record.stopping && record.server_namespace.is_some() => Evacuation::Keep,
         _ if !record.stopping && fleet::usage(tx, record).is_protected() => {

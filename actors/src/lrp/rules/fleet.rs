@@ -89,20 +89,26 @@ struct Planner<'s, 'f> {
     trials: Vec<Row<'s>>,
     /// How many outdated servers have been closed, and still run.
     lingering: usize,
-    is_any_stopping: bool,
+    /// The servers that are stopping, or will be after this pass.
+    leaving: Vec<&'s ActualLrp>,
+    /// The count that leaves one server open, beside those that are closed for good.
+    least: usize,
     plan: FleetPlan<'s>,
 }
 
 /// A server on an absent cell is not counted, so another is started. One that is in a match is counted until that ends.
 pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) -> FleetPlan<'s> {
-    let (rows, trials, plan) = Default::default();
-    let mut planner = Planner { world, fleet, rows, trials, lingering: 0, is_any_stopping: false, plan };
+    let (rows, trials, leaving, plan) = Default::default();
+    let mut planner = Planner { world, fleet, rows, trials, lingering: 0, leaving, least: 0, plan };
     let lost = planner.survey(guid);
     let in_use = u32::try_from(planner.count(|row| row.stage >= Stage::Busy)).unwrap_or(u32::MAX);
     let most = fleet.max_instances.unwrap_or(DesiredLrp::INSTANCES_MAX);
     let asked = fleet.buffer.map(|buffer| in_use.saturating_add(buffer));
     planner.plan.instances =
         asked.map_or(fleet.instances, |asked| asked.max(fleet.min_instances.unwrap_or(0)).min(most));
+    if fleet.buffer.is_none() && fleet.instances > 0 {
+        planner.least = 1 + planner.count(|row| row.stage == Stage::Draining);
+    }
     // An absent cell may only be cut off, so its free servers stay until they have been made up for.
     if planner.count(|row| row.stage >= Stage::Idle) >= planner.wanted() {
         planner.plan.orders.extend(lost.into_iter().map(|index| (index, Order::Retire)));
@@ -114,12 +120,13 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
     let creations = planner.resize(has_full_buffer);
     planner.reopen_and_mark();
 
+    let gets_room = planner.awaits_room() && room::fits_anywhere(world.snapshot, fleet);
     let mut taken = world.snapshot.slots(guid, 0).map(|(index, _)| index).peekable();
     let free = (0..=u32::MAX).filter(|index| taken.next_if_eq(index).is_none());
     let mut plan = planner.plan;
     plan.orders.extend(creations.into_iter().zip(free).map(|(order, index)| (index, order)));
-    // Before that, scaling stops servers all the time, and none of it is progress.
-    if fleet.updating().is_some_and(|status| status.is_proved()) {
+    // Otherwise, scaling stops servers all the time, and none of it is progress.
+    if gets_room || fleet.updating().is_some_and(|status| status.is_proved()) {
         plan.findings.last_stop = ends::last_stop(world.snapshot, guid);
     }
     plan
@@ -127,7 +134,7 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
 
 impl<'s> Planner<'s, '_> {
     fn wanted(&self) -> usize {
-        self.plan.instances as usize
+        (self.plan.instances as usize).max(self.least)
     }
 
     fn count(&self, counts: impl Fn(&Row<'_>) -> bool) -> usize {
@@ -149,13 +156,17 @@ impl<'s> Planner<'s, '_> {
         for record in snapshot.slots(guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>()?.records.first()) {
             let (usage, cell, is_outdated) =
                 (usage_on(snapshot, record), record.cell_id.as_deref(), fleet.outdates(record));
+            if fleet.has_lost_server_of(record) {
+                continue;
+            }
             self.plan.findings.has_outdated |= is_outdated;
             if cell.is_some_and(|cell| !snapshot.is_present(cell)) {
                 lost.extend((!usage.is_protected() && record.presence == Presence::Suspect).then_some(record.index));
                 continue;
             }
-            self.is_any_stopping |= record.stopping;
-            let Some(stage) = stage_of(record, usage) else { continue };
+            let stage = stage_of(record, usage);
+            self.leaving.extend((record.stopping || stage.is_none()).then_some(&**record));
+            let Some(stage) = stage else { continue };
             let stale = match cell.filter(|_| !record.stopping && stage != Stage::Draining) {
                 Some(cell) if snapshot.is_draining(cell) => Some(LeaveCause::Drain),
                 Some(_) if is_outdated && fleet.updating().is_some() => Some(LeaveCause::Update),
@@ -187,14 +198,16 @@ impl<'s> Planner<'s, '_> {
         }
     }
 
-    fn close(&mut self, row: Row<'_>) {
-        let cause = row.stale.unwrap_or(LeaveCause::Scale);
+    fn close(&mut self, row: Row<'s>) {
+        self.leaving.extend((!row.usage.is_protected()).then_some(row.record));
         self.lingering += usize::from(row.usage.is_protected() && row.is_outdated());
-        let order = match row.usage.is_protected() && row.record.leaving_for == Some(cause) {
-            true => self.mark_of(&row),
-            false => Some(Order::Close(cause)),
-        };
-        self.plan.orders.extend(order.map(|order| (row.record.index, order)));
+        self.plan.orders.extend(self.closing_of(&row).map(|order| (row.record.index, order)));
+    }
+
+    fn closing_of(&self, row: &Row<'_>) -> Option<Order> {
+        let cause = row.stale.unwrap_or(LeaveCause::Scale);
+        let is_closed = row.usage.is_protected() && row.record.leaving_for == Some(cause);
+        if is_closed { self.mark_of(row) } else { Some(Order::Close(cause)) }
     }
 
     /// A server is told that it is outdated only once a better version is known to work, since it may leave at that.
@@ -244,18 +257,33 @@ impl<'s> Planner<'s, '_> {
         self.make_room();
     }
 
-    /// If no trial fits anywhere, one old server goes first.
+    /// Whether no trial has been given a place yet.
+    fn awaits_room(&self) -> bool {
+        self.trials.iter().any(|row| row.stage == Stage::Unplaceable && row.record.crash_count == 0)
+            && self.trials.iter().all(|row| row.record.instance_guid.is_none())
+    }
+
+    /// If no trial fits anywhere, one old server goes first. If all are in use, one is closed so that it empties.
     fn make_room(&mut self) {
         let (snapshot, fleet) = (self.world.snapshot, self.fleet);
-        let is_stuck = self.trials.iter().any(|row| row.stage == Stage::Unplaceable && row.record.crash_count == 0)
-            && self.trials.iter().all(|row| row.record.instance_guid.is_none())
-            && !self.is_any_stopping
-            && self.plan.orders.is_empty()
-            && self.count(|row| row.stage >= Stage::Idle) >= self.wanted();
-        if is_stuck && fleet.policy().may_make_room() && !room::fits_anywhere(snapshot, fleet) {
-            let is_free = |row: &Row<'_>| row.stage == Stage::Idle && row.usage == Usage::Free && row.is_outdated();
-            self.pick(1, |row| is_free(row) && room::fits_instead_of(snapshot, fleet, row.record));
-            self.plan.findings.is_moving |= !self.plan.orders.is_empty();
+        if !self.awaits_room() || !fleet.policy().may_make_room() || room::fits_anywhere(snapshot, fleet) {
+            return;
+        }
+        let has_room = |record: &ActualLrp| fleet.outdates(record) && room::fits_instead_of(snapshot, fleet, record);
+        self.plan.findings.is_moving |= self.leaving.iter().any(|record| has_room(record));
+        if self.count(|row| row.stage >= Stage::Idle) < self.wanted() {
+            return;
+        }
+        let is_in_the_way = |row: &Row<'_>| row.stage >= Stage::Idle && row.is_outdated() && has_room(row.record);
+        let is_free = |row: &Row<'_>| row.usage == Usage::Free && is_in_the_way(row);
+        let Some(first) = self.rows.iter().find(|row| is_in_the_way(row)).copied() else { return };
+        self.plan.findings.is_moving = true;
+        if self.rows.iter().any(is_free) {
+            self.pick(usize::from(self.leaving.is_empty() && self.plan.orders.is_empty()), is_free);
+        } else if self.count(|row| matches!(row.stage, Stage::Idle | Stage::Busy)) > 1 {
+            // It still counts, since nothing could replace it yet.
+            let order = self.closing_of(&first).unwrap_or(Order::Keep);
+            self.plan.orders.insert(first.record.index, order);
         }
     }
 

@@ -39,14 +39,15 @@ fn start(tx: &mut Tx<'_>, caller: &Instance) -> Result<()> {
 /// A late report must not bring a record back. So an instance with none is listed anew only if its cell asks for
 /// that, by naming its domain, and the store has not seen it end.
 fn run(tx: &mut Tx<'_>, caller: &Instance, address: &RunReport) -> Result<()> {
-    if actual::open(tx, caller)?.held_by(caller).is_none() {
+    let is_relisted = actual::open(tx, caller)?.held_by(caller).is_none();
+    if is_relisted {
         if address.domain.is_none() {
             return Ok(());
         } else if tx.exists(&ends::key_of(caller)) {
             return Err(Error::new(ErrorCode::Refused, format!("the instance {caller} has ended")));
         }
     }
-    actual::run(tx, caller, address).map(drop)
+    actual::run(tx, caller, address, is_relisted).map(drop)
 }
 
 /// A game server that leaves at once would otherwise be started again at once, for ever.

@@ -58,6 +58,7 @@ pub(super) fn routed_until(world: World<'_>, guid: &str) -> Option<Timestamp> {
 }
 
 /// The wait that the stop of a serving record needs. `has_sibling` says whether another record of its slot serves.
+/// The other slots are read unguarded, so two stops at the same moment may each wait for the other's sake.
 pub(super) fn hold_for(world: World<'_>, record: &ActualLrp, has_sibling: bool) -> Option<Box<Unrouting>> {
     let since = routed_until(world, &record.process_guid).filter(|_| !record.ports.is_empty())?;
     let (snapshot, guid) = (world.snapshot, Id::from(record.process_guid.as_str()));

@@ -57,9 +57,10 @@ fn cost<'s>(world: World<'s>, lrp: &DesiredLrp, outdated: impl Iterator<Item = &
     Some(format!("no cell has room for a new instance beside the old ones, {effect}"))
 }
 
-/// When a record that runs will have proved itself.
+/// When a record that runs will have proved itself. That it did not hang in that time is known only later.
 pub(super) fn proved_at(lrp: &DesiredLrp, record: &ActualLrp) -> Timestamp {
-    record.since.plus(Duration::from_millis(lrp.policy().min_ready_ms))
+    let detection = lrp.liveness.as_ref().map(|liveness| liveness.detection_time()).unwrap_or_default();
+    record.since.plus(Duration::from_millis(lrp.policy().min_ready_ms)).plus(detection)
 }
 
 /// Whether a record is starting a version that is neither the one which it should run nor the last good one.
@@ -115,8 +116,12 @@ impl Findings<'_> {
         if !matches!(status.phase, Proving | Rolling) || self.is_moving || self.trials.iter().any(is_proving) {
             return None;
         }
-        let last_start =
-            self.trials.iter().map(|record| record.presence_since).chain(self.obstacle.map(|it| it.since)).max()?;
+        // A trial may have waited long for its room, so its first claim is progress.
+        let start = |record: &&ActualLrp| match (record.state, record.crash_count) {
+            (ActualState::Claimed, 0) => record.since,
+            _ => record.presence_since,
+        };
+        let last_start = self.trials.iter().map(start).chain(self.obstacle.map(|it| it.since)).max()?;
         let progress =
             [status.since, world.in_touch_since].into_iter().chain(self.last_stop).fold(last_start, Ord::max);
         Some(progress.plus(Duration::from_millis(lrp.policy().progress_deadline_ms)))

@@ -130,7 +130,8 @@ pub(in crate::lrp) fn tidy(tx: &mut Tx<'_>, guid: &Id) {
 }
 
 pub(in crate::lrp) fn missing(lrp: &DesiredLrp, number: u32) -> Error {
-    Error::not_found(format_args!("version {number} of {}", lrp.process_guid))
+    let cause = format!("version {number} of {} is not among its last {KEPT_MAX}", lrp.process_guid);
+    Error::new(ErrorCode::NotFound, cause)
 }
 
 /// The version to go back to: the last good one, or else the last that was different and did not fail.
