@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tempfile::TempDir;
-use trimtab::{CellRegistration, Client, DesiredLrp, Instance, PortMapping, Taint, WorkloadPhase, json};
+use trimtab::{CellRegistration, Client, DesiredLrp, Instance, PortMapping, Taint, UpdatePolicy, WorkloadPhase, json};
 
 use crate::support::browser::Browser;
 use crate::support::daemon::{Daemon, text, trimtab};
@@ -107,6 +107,11 @@ async fn every_family_is_shown_live_and_markup_stays_text() {
         browser.evaluate("[document.title, document.querySelectorAll('body img, body script').length]").await,
         json!(["Trimtab", 0])
     );
+
+    client.desire_lrp(&web.instances(1).memory_mb(200).update(UpdatePolicy::default())).await.unwrap();
+    client.converge_lrps().await.unwrap();
+    browser.until_shown("#processes", "1 superseded").await;
+    browser.until_shown("#processes", "update proving").await;
     assert_eq!(browser.log().await, [""; 0]);
 }
 
@@ -160,7 +165,7 @@ async fn of_ten_thousand_instances_a_change_touches_one_square() {
 
     client.report_actual_lrp_as_running(&Instance::new("big", 7_000, "k1", "ash"), &address()).await.unwrap();
     browser.until_shown("#totals", "1 running 9,999 unclaimed").await;
-    assert_eq!(browser.evaluate("touched").await, json!(["7000 · running · ash"]));
+    assert_eq!(browser.evaluate("touched").await, json!(["7000 · running · ash · version 1"]));
 
     for number in 0..250 {
         client.desire_lrp(&process(&format!("small-{number}"), 0)).await.unwrap();

@@ -52,6 +52,7 @@ export class Model {
 /** @param {Stored} lrp @returns {string} */
 export function instanceState(lrp) {
   if (lrp.stopping) return 'stopping';
+  if (lrp.presence === 'evacuating' && lrp.leaving_for === 'update') return 'superseded';
   if (lrp.presence !== 'ordinary') return lrp.presence;
   return lrp.draining ? 'draining' : lrp.state;
 }

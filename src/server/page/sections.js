@@ -19,14 +19,20 @@ function troubleOf(lrp) {
 /** @type {Section} */
 function processes(model, filter) {
   const copiesOf = Map.groupBy(model.all('actual'), (lrp) => /** @type {string} */ (lrp.process_guid));
-  const grid = grids(instanceState, (lrp) =>
-    joined([`${lrp.index}`, instanceState(lrp), lrp.cell_id, lrp.crash_count > 0 && `${lrp.crash_count} crashes`]));
+  const grid = grids(instanceState, (lrp) => joined([
+    `${lrp.index}`,
+    instanceState(lrp),
+    lrp.cell_id,
+    lrp.version > 0 && `version ${lrp.version}`,
+    lrp.crash_count > 0 && `${lrp.crash_count} crashes`,
+  ]));
   const entries = [...new Set([...model.families.desired.keys(), ...copiesOf.keys()])].map((name) => {
     const [desired, copies] = [model.families.desired.get(name), copiesOf.get(name) ?? []];
     const running = copies.filter((lrp) => lrp.state === 'running').length;
     const draw = () => {
       copies.sort((a, b) => a.index - b.index);
-      const about = desired && joined([desired.domain, desired.stack, desired.annotation]);
+      const update = desired?.update_status && `update ${desired.update_status.phase}`;
+      const about = desired && joined([desired.domain, desired.stack, update, desired.annotation]);
       const body = [grid(copies), tally(copies, instanceState), note(about ?? 'Not desired')];
       const figure = `${number(running)} / ${number(desired?.instances ?? 0)}`;
       return card(name, figure, [...body, note(copies.map(troubleOf).find(Boolean), 'trouble')], copies.length);
