@@ -14,6 +14,7 @@ use crate::support::{address, bad_fields, code, holder, lobby, process, seconds,
 on_both_backends!(
     a_replacement_cannot_have_the_guid_of_the_copy_that_evacuates,
     copies_spread_over_zones_and_then_cells_or_are_packed,
+    a_large_process_spreads_as_a_small_one_does,
     what_fits_nowhere_says_why_and_disturbs_nothing,
     ports_limit_a_cell_as_memory_does,
     stores_that_race_never_over_commit_a_cell,
@@ -53,6 +54,21 @@ async fn copies_spread_over_zones_and_then_cells_or_are_packed(on: On) {
     world.lrps.desire_lrp(&process("batch", 8).memory_mb(100).strategy(Strategy::Pack)).await.unwrap();
     world.place().await;
     assert_eq!(world.spread("batch").await, "ash 2, cedar 6");
+}
+
+async fn a_large_process_spreads_as_a_small_one_does(on: On) {
+    let world = World::new(on).await;
+    for (cell, instances, spread) in [("ash", 300, "ash 300"), ("birch", 610, "ash 305, birch 305")] {
+        world.offer(cell, 1_000).await;
+        world.lrps.desire_lrp(&lobby(instances).memory_mb(1)).await.unwrap();
+        world.place().await;
+        assert_eq!(world.spread("lobby").await, spread);
+    }
+    for (instances, spread) in [(280, "ash 280"), (570, "ash 285, birch 285")] {
+        world.lrps.desire_lrp(&lobby(instances).memory_mb(1)).await.unwrap();
+        world.settle().await;
+        assert_eq!(world.spread("lobby").await, spread);
+    }
 }
 
 async fn what_fits_nowhere_says_why_and_disturbs_nothing(on: On) {

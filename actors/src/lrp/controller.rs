@@ -19,7 +19,8 @@ use trimtab_schemas::{
 
 use super::index::UnroutingIndex;
 use super::metrics::Metrics;
-use super::plan::{PASS_GAP, Plan, Scope, Step, plan};
+use super::plan::{Plan, Scope, Step, pass_gap, plan};
+use super::settled::SettledIndex;
 
 /// A changed desired LRP is settled by the call that changed it. We look after this long, in case that failed.
 const FOLLOW_UP_GRACE: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, family: Arc<Lrp
     let others = [GameServerChanged, GameServerRemoved, CellAppeared, CellDisappeared, CellTainted];
     let routers = [RouterCreated, RouterChanged, RouterRemoved];
     let spec = Spec::new("lrps", Duty::convergence(), timing.pass_interval);
-    blueprint.index(UnroutingIndex::default());
+    blueprint.index(UnroutingIndex::default()).index(SettledIndex::default());
     blueprint.controller::<LrpFamily>(family, spec.triggers(&[&desired[..], &actual, &others, &routers].concat()));
 }
 
@@ -78,9 +79,9 @@ impl Controller for LrpFamily {
     type Report = ConvergenceReport;
 
     fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Target>) {
-        let is_updating = |guid: &str| {
-            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(guid.into())).ok().flatten();
-            desired.is_some_and(|lrp| lrp.updating().is_some())
+        let updating = || {
+            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(change.process_guid()?.into())).ok()??;
+            desired.updating().map(|_| &**desired)
         };
         let next = match change {
             Change::CellAppeared { after: cell, .. } | Change::CellDisappeared { before: cell, .. } => {
@@ -98,10 +99,11 @@ impl Controller for LrpFamily {
                 return triggers.now(BTreeSet::from_iter(waiting).into_iter().cloned().map(Target::Process));
             }
             Change::ActualChanged { after: record, .. } | Change::ActualRemoved { before: record, .. }
-                if record.unrouting.is_some() || is_updating(&record.process_guid) =>
+                if record.unrouting.is_some() || updating().is_some() =>
             {
-                Next::After(PASS_GAP)
+                Next::After(pass_gap(updating()))
             }
+            Change::GameServerRemoved { .. } if updating().is_some() => Next::After(pass_gap(updating())),
             // A draining cell's fleet gives up a server that there is no room to replace.
             Change::ActualChanged { after, .. } if after.placement_error.is_some() => Next::After(FOLLOW_UP_GRACE),
             Change::ActualChanged { .. } => return,

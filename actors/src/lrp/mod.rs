@@ -11,6 +11,7 @@ mod metrics;
 mod plan;
 mod rows;
 pub(crate) mod rules;
+mod settled;
 
 pub use cells::Cells;
 pub(crate) use controller::{LrpFamily, add_to};

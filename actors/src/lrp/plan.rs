@@ -14,11 +14,23 @@ use super::rules::converge::{self, Order};
 use super::rules::fleet::{self, FleetPlan};
 use super::rules::update::{self, Move};
 use super::rules::{desired, ends, rolling, routers, version};
+use super::settled::{Stretch, stretches};
 use crate::lrp::Writes;
 use crate::reads::Reads;
 
 /// The least time between two passes over a process that is being updated or unrouted.
-pub(super) const PASS_GAP: Duration = Duration::from_millis(50);
+///
+/// An update that moves more instances at once takes longer over each step, and so does each pass. The gap grows with
+/// them, so that the number of passes does not.
+pub(super) fn pass_gap(lrp: Option<&DesiredLrp>) -> Duration {
+    let width = lrp.filter(|lrp| lrp.updating().is_some()).map_or(0, |lrp| {
+        let moving = lrp.policy().surge(lrp.instances) + lrp.policy().unavailable(lrp.instances);
+        // A pass over a fleet glances at every server.
+        let glanced = lrp.game_server.as_ref().map_or(0, |_| lrp.instances / 4);
+        (moving.min(lrp.instances as usize) as u32).max(glanced)
+    });
+    (Duration::from_micros(200) * width).clamp(Duration::from_millis(50), Duration::from_secs(2))
+}
 
 /// What a pass looks at.
 #[derive(PartialEq, Eq)]
@@ -148,9 +160,15 @@ impl<'a> Planner<'a> {
         };
         let dense = desired.map_or(0, |desired| desired.dense_instances());
         let (mut unseen, mut first_due) = (0, desired.and_then(|lrp| findings.next_look(world, lrp)));
-        for (index, entry) in snapshot.slots(guid, 0) {
+        // Only a pass that looks for absent cells has anything to find in a settled slot.
+        for stretch in stretches(snapshot, guid, if self.present.is_some() { 0 } else { dense }) {
+            let (index, last) = match &stretch {
+                Stretch::Settled { indices, .. } => (*indices.start(), *indices.end()),
+                Stretch::One(index, _) => (*index, *index),
+            };
             (unseen..index.min(dense)).for_each(|missing| self.slot(guid, missing, Order::Keep));
-            unseen = index.saturating_add(1);
+            unseen = last.saturating_add(1);
+            let Stretch::One(_, entry) = stretch else { continue };
             let Some(slot) = entry.record_as::<Slot>() else { continue };
             let (wanted, order) = (desired.filter(|desired| desired.wants(index)), orders.remove(&index));
             self.report_on(slot, wanted.is_some());
@@ -168,7 +186,9 @@ impl<'a> Planner<'a> {
         (unseen..dense).for_each(|missing| self.slot(guid, missing, Order::Keep));
         orders.into_iter().for_each(|(index, order)| self.slot(guid, index, order));
         // Many instances fall due one just after another, and share a pass.
-        self.plan.restarts.extend(first_due.map(|due| (guid.clone(), due.max(world.now.plus(PASS_GAP)))));
+        self.plan
+            .restarts
+            .extend(first_due.map(|due| (guid.clone(), due.max(world.now.plus(pass_gap(desired.map(|lrp| &**lrp)))))));
         desired.into_iter().for_each(|lrp| self.advance(guid, lrp, findings.next_move(world, lrp), instances));
         self.tidy(guid);
     }

@@ -8,10 +8,10 @@ use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
 use trimtab_schemas::{ActualLrp, DesiredLrp, PortRange, Result, Strategy};
 
+use super::spread::instances_by_cell;
 use crate::lrp::rules::ends::failed_cells;
 use crate::lrp::rules::version::defined_at;
 use crate::ports::{PortIndex, range_named};
-use crate::reads::Reads;
 use crate::room::{self, Misfit, Usage, UsageIndex};
 
 /// A cell's position in the model.
@@ -179,14 +179,8 @@ impl<'a> Cluster<'a> {
     ) -> (Vec<CellNumber>, String) {
         let (spreads, mut instances) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
-        // An instance that an update is replacing will leave, so its cell is as good as any for the replacement.
-        for record in self.snapshot.records(&guid, 0).filter(|record| !record.stopping && !record.is_superseded()) {
-            record
-                .cell_id
-                .as_deref()
-                .and_then(|cell| self.find(cell))
-                .into_iter()
-                .for_each(|cell| instances[cell] += 1);
+        for (cell, count) in instances_by_cell(self.snapshot, &guid) {
+            self.find(cell).into_iter().for_each(|cell| instances[cell] += count);
         }
         let merit = |cell: &Cell<'_>, instances: i64| {
             let load = if spreads { (-instances, -cell.usage.instances) } else { (cell.usage.instances, instances) };

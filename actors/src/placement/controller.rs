@@ -11,6 +11,7 @@ use trimtab_schemas::{Change, ErrorCode, EventKind, Result, Timing};
 
 use super::PlacementIndex;
 use super::plan::{Action, Plan, plan};
+use super::spread::SpreadIndex;
 use crate::lrp::LrpFamily;
 use crate::lrp::rules::{actual, stop};
 use crate::unit::rules::{groups, members};
@@ -50,7 +51,7 @@ const TRIGGERS: [EventKind; 17] = {
 pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, is_able: bool) {
     let duty = Duty::built_in(DUTY).able(is_able).first_release(FirstRelease::MayDo);
     let spec = Spec::new(DUTY, duty, timing.pass_interval).triggers(&TRIGGERS);
-    blueprint.index(PlacementIndex::default()).controller(Placer, spec);
+    blueprint.index(PlacementIndex::default()).index(SpreadIndex::default()).controller(Placer, spec);
 }
 
 /// It has one key, since two plans at once would each promise the same room.

@@ -8,6 +8,7 @@ mod gang;
 mod index;
 mod plan;
 mod requeue;
+mod spread;
 
 pub(crate) use controller::{DUTY, Placer, add_to};
 use index::PlacementIndex;

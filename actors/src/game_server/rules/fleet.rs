@@ -31,7 +31,7 @@ impl Usage {
     }
 }
 
-fn server_key(record: &ActualLrp) -> Option<Key> {
+pub(crate) fn server_key(record: &ActualLrp) -> Option<Key> {
     Some(Collection::Server.named(record.server_namespace.as_ref()?, record.instance_guid.as_ref()?))
 }
 

@@ -4,8 +4,9 @@
 //! is on trial, and is stopped once that has proved itself.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use trimtab_engine::World;
+use trimtab_engine::{Snapshot, World};
 use trimtab_schemas::ActualState::{Crashed, Unclaimed};
 use trimtab_schemas::Presence::{Evacuating, Ordinary};
 use trimtab_schemas::stored::{Id, Slot};
@@ -14,6 +15,7 @@ use trimtab_schemas::{ActualLrp, DesiredLrp, UpdatePhase, UpdateStatus};
 use super::converge::Order;
 use super::update::{Findings, is_obsolete, proved_at};
 use super::{ends, routers};
+use crate::lrp::settled::{Stretch, stretches};
 use crate::reads::Reads;
 use crate::room;
 
@@ -23,7 +25,7 @@ struct Survey<'s> {
     findings: Findings<'s>,
     orders: BTreeMap<u32, Order>,
     /// Those that have only an outdated instance.
-    untouched: Vec<&'s ActualLrp>,
+    untouched: Vec<RangeInclusive<u32>>,
     /// Those that are between their first step and their last.
     in_flight: usize,
     /// Those of them that have an old and a new instance.
@@ -73,13 +75,13 @@ impl<'s> Survey<'s> {
         self.orders.extend(order.map(|order| (record.index, order)));
     }
 
-    fn settled(&mut self, world: World<'_>, lrp: &DesiredLrp, slot: &'s Slot, record: &'s ActualLrp) {
+    fn off_trial(&mut self, world: World<'_>, lrp: &DesiredLrp, slot: &'s Slot, record: &'s ActualLrp) {
         let is_doubled = slot.get(Evacuating).is_some_and(|old| old.stopping);
         (self.in_flight, self.doubled) =
             (self.in_flight + usize::from(is_doubled), self.doubled + usize::from(is_doubled));
         self.unavailable += usize::from(!slot.records.iter().any(|record| record.is_serving()));
         match (record.is_serving(), lrp.outdates(record)) {
-            (true, true) => self.untouched.extend((slot.records.len() == 1).then_some(record)),
+            (true, true) => self.untouched.extend((slot.records.len() == 1).then_some(record.index..=record.index)),
             (true, false) => self.findings.has_proof |= proved_at(lrp, record) <= world.now,
             _ if !record.stopping && is_obsolete(world.snapshot, lrp, record) => {
                 self.orders.extend([(record.index, Order::Withdraw)])
@@ -92,7 +94,7 @@ impl<'s> Survey<'s> {
     }
 
     /// Sets as many more indices on their way as the policy allows.
-    fn start(&mut self, world: World<'_>, lrp: &DesiredLrp, status: &UpdateStatus) {
+    fn start(&mut self, world: World<'_>, guid: &Id, lrp: &DesiredLrp, status: &UpdateStatus) {
         let (policy, snapshot) = (lrp.policy(), world.snapshot);
         let surge = policy.surge(lrp.instances);
         let dip = allowed_dip(lrp, status, lrp.instances);
@@ -102,7 +104,8 @@ impl<'s> Survey<'s> {
         let orders = std::iter::repeat_n(Order::Surge, beside).chain(std::iter::repeat_n(Order::Swap, instead));
         // An instance on an absent or draining cell is being replaced already.
         let stays = |cell: &str| snapshot.is_present(cell) && !snapshot.is_draining(cell);
-        let untouched = self.untouched.iter().filter(|record| record.cell_id.as_deref().is_some_and(stays));
+        let untouched = self.untouched.iter().flat_map(|indices| records_in(snapshot, guid, indices));
+        let untouched = untouched.filter(|record| record.cell_id.as_deref().is_some_and(stays));
         self.orders.extend(orders.zip(untouched).map(|(order, record)| (record.index, order)));
 
         let is_stuck = self.orders.is_empty() && !(self.findings.is_moving || self.has_room_in_use);
@@ -116,6 +119,14 @@ impl<'s> Survey<'s> {
         }
         self.findings.obstacle = self.vacant.filter(|_| self.in_flight == 0 && !self.untouched.is_empty());
     }
+}
+
+fn records_in<'s>(
+    snapshot: &'s Snapshot,
+    guid: &Id,
+    indices: &RangeInclusive<u32>,
+) -> impl Iterator<Item = &'s ActualLrp> {
+    snapshot.records(guid, *indices.start()).take_while(|record| indices.contains(&record.index))
 }
 
 /// How many instances the update may take away now. A version that has not proved itself gets as few as can be.
@@ -134,15 +145,30 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, lrp: &DesiredLrp) ->
         survey.findings.has_outdated = lrp.rolls() && wanted.any(|record| lrp.outdates(record));
         return (survey.orders, survey.findings);
     };
-    let slots = world.snapshot.slots(guid, 0).take_while(|(index, _)| lrp.wants(*index));
-    for slot in slots.filter_map(|(_, entry)| entry.record_as::<Slot>()) {
+    for stretch in stretches(world.snapshot, guid, lrp.instances) {
+        let entry = match stretch {
+            Stretch::One(index, _) if !lrp.wants(index) => break,
+            Stretch::One(_, entry) => entry,
+            Stretch::Settled { indices, version } if version != lrp.version_number() => {
+                survey.findings.has_outdated = true;
+                survey.untouched.push(indices);
+                continue;
+            }
+            Stretch::Settled { indices, .. } => {
+                let is_proved = |record: &ActualLrp| proved_at(lrp, record) <= world.now;
+                survey.findings.has_proof |=
+                    status.phase == UpdatePhase::Proving && records_in(world.snapshot, guid, &indices).any(is_proved);
+                continue;
+            }
+        };
+        let Some(slot) = entry.record_as::<Slot>() else { continue };
         for outdated in slot.records.iter().filter(|record| lrp.outdates(record)) {
             survey.findings.has_outdated = true;
             survey.findings.is_moving |= outdated.stopping;
         }
         match slot.get(Ordinary) {
             Some(record) if record.trial => survey.trial(world, lrp, status, slot, record),
-            Some(record) => survey.settled(world, lrp, slot, record),
+            Some(record) => survey.off_trial(world, lrp, slot, record),
             None => (survey.in_flight, survey.unavailable) = (survey.in_flight + 1, survey.unavailable + 1),
         }
     }
@@ -155,7 +181,7 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, lrp: &DesiredLrp) ->
         survey.orders.retain(|index, order| *order != Order::Prove || is_drained(*index));
         survey.findings.is_moving = true;
     } else {
-        survey.start(world, lrp, status);
+        survey.start(world, guid, lrp, status);
     }
     survey.findings.is_moving |= !survey.orders.is_empty();
     survey.findings.last_stop = ends::last_stop(world.snapshot, guid);
