@@ -26,7 +26,7 @@ async fn is_led_by(connection: &impl Connection, name: &str) {
 
 #[tokio::test]
 #[ignore = "builds the first release from the repository's history: make test-all"]
-async fn each_release_takes_over_from_the_other_and_both_give_the_same_events() {
+async fn each_release_takes_over_from_the_other_and_the_events_have_only_grown() {
     let prefix = fresh_prefix();
     let mut old = old_daemon(&prefix, &[]).await;
     is_led_by(&old.client, "old").await;
@@ -36,7 +36,11 @@ async fn each_release_takes_over_from_the_other_and_both_give_the_same_events() 
     is_placed(&old.client, "b").await;
     assert_eq!(leader_of(&new.client, "convergence").await.as_deref(), Some("old"));
     let events = take(&mut old.client.watch(after.clone()).await.unwrap(), 7).await;
-    assert_eq!(take(&mut new.client.watch(after).await.unwrap(), 7).await, events);
+    let mut found = Vec::new();
+    for (old, new) in events.iter().zip(take(&mut new.client.watch(after).await.unwrap(), 7).await) {
+        losses("", &json!(old), &json!(new), &mut found);
+    }
+    assert!(found.is_empty(), "{found:#?}");
     assert_eq!(kinds(&events)[..4], ["cell_appeared", "desired_created", "actual_created", "actual_changed"]);
 
     old.end("TERM").await;

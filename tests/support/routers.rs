@@ -103,7 +103,7 @@ impl Traefik {
                 theirs.count() == ours.len()
                     && ours.iter().all(|(name, value)| holds(&running[section][format!("{name}@http")], value))
             };
-            (agrees("routers") && agrees("services")).then_some(running)
+            ["routers", "services", "middlewares"].into_iter().all(agrees).then_some(running)
         });
         let running = running.await;
         for (name, one) in ["routers", "services"].iter().flat_map(|section| running[section].as_object().unwrap()) {
@@ -112,11 +112,12 @@ impl Traefik {
     }
 }
 
-/// Traefik adds defaults, and drops zeros.
+/// Traefik adds defaults, drops zeros, and puts the provider after a middleware's name.
 fn holds(theirs: &Value, ours: &Value) -> bool {
     match (theirs, ours) {
         (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, value)| holds(&theirs[name], value)),
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| holds(a, b)),
+        (Value::String(theirs), Value::String(ours)) => theirs == ours || *theirs == format!("{ours}@http"),
         _ => theirs == ours || (theirs.is_null() && *ours == 0),
     }
 }
