@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Wake, Waker};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use trimtab::ErrorCode::{Compacted, Lagged};
 use trimtab::{Change, Cursor, EventKind, Limits, Query, Store, StreamExt, Taint, WatchOptions};
@@ -17,6 +18,7 @@ on_both_backends!(
     every_cursor_resumes_exactly_in_memory_and_from_the_backend,
     a_burst_larger_than_the_history_loses_nothing,
     too_many_catching_up_are_told_to_resume_later,
+    catching_up_never_crosses_into_another_history,
     filters_match_either_side,
     a_waiting_subscriber_is_woken_by_its_own_events_and_no_others,
     an_unreadable_value_is_an_event_and_the_stream_goes_on,
@@ -81,6 +83,27 @@ async fn too_many_catching_up_are_told_to_resume_later(on: On) {
         next_item(&mut resumed).await.unwrap().is_ok_and(|event| event == all[0])
     })
     .await;
+}
+
+async fn catching_up_never_crosses_into_another_history(on: On) {
+    let world = World::new(on).await;
+    let after = WatchOptions::new().after(world.store.revision().await.unwrap());
+    world.lrps.desire_lrp(&lobby(0)).await.unwrap();
+    let (later, link) = world.site.open(Store::builder()).await;
+    let mut watch = later.watch(after).await.unwrap();
+    link.set_down(true);
+    assert!(next_item(&mut watch).now_or_never().is_none());
+
+    world.site.set("identity", None).await;
+    let (other, _) = world.site.open(Store::builder()).await;
+    other.lrps().desire_lrp(&lobby(1)).await.unwrap();
+    link.set_down(false);
+    loop {
+        match next_item(&mut watch).await.unwrap() {
+            Ok(event) => assert_eq!(event.kind(), EventKind::DesiredCreated),
+            Err(error) => break assert_eq!(error.code(), Compacted),
+        }
+    }
 }
 
 async fn filters_match_either_side(on: On) {

@@ -7,10 +7,10 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::event::publishes;
-use trimtab_schemas::stored::decode;
+use trimtab_schemas::stored::{Identity, Stored, decode};
 use trimtab_schemas::{Cursor, Error, ErrorCode, Result, WatchOptions};
 
-use super::{Delivery, events_of, in_event_order};
+use super::{Delivery, events_of, history_lost, in_event_order};
 use crate::backend::{Fault, Update, retry};
 use crate::cache::load;
 use crate::core::{Shared, shut_down};
@@ -59,6 +59,10 @@ impl CatchUp {
         let mut events = Vec::new();
         for (key, change) in in_event_order(update.changes) {
             let before = change.before.map(|bytes| decode(&key, &bytes).record);
+            // The cache may not have noticed yet that what follows belongs to another history.
+            if before.as_ref().and_then(Identity::from_record).is_some_and(|identity| identity.epoch == epoch) {
+                return Err(history_lost());
+            }
             let after = change.after.map(|value| decode(&key, &value.bytes).record);
             let staged = match publishes(before.as_ref(), after.as_ref()) {
                 Some(_) if options.may_admit_published() => self.staged_at(change.revision).await?,

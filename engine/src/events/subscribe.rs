@@ -58,6 +58,8 @@ fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<
                     let mut catch_up = CatchUp::start(&core, &at)?;
                     while core.log.is_behind(&at) {
                         match catch_up.next(&at, &options).await {
+                            // The store was listed again meanwhile, so this may come from a restored backend.
+                            Ok(Some(_)) if !core.log.is_behind(&at) => break,
                             Ok(Some(delivery)) => {
                                 at = delivery.reached.clone();
                                 yield delivery;
