@@ -24,6 +24,7 @@ on_both_backends!(
     a_trial_never_takes_the_room_of_what_works,
     an_index_whose_old_instance_announces_its_end_gets_the_good_version,
     a_trial_whose_cell_is_lost_proves_nothing,
+    an_instance_whose_cell_returns_is_not_stopped_in_place_of_its_replacement,
     a_trial_lasts_until_a_hang_would_have_shown,
     an_instance_that_another_store_started_is_outdated,
     a_version_that_still_runs_is_kept_and_a_restart_ends_a_back_off,
@@ -316,6 +317,27 @@ async fn a_trial_whose_cell_is_lost_proves_nothing(on: On) {
     world.clock.advance(seconds(2));
     world.pass().await;
     assert_eq!((world.serving().await, world.phase().await), (vec![1], Some(Proving)));
+}
+
+async fn an_instance_whose_cell_returns_is_not_stopped_in_place_of_its_replacement(on: On) {
+    let world = World::new(on).await;
+    world.ship(build(1, "a")).await;
+    world.settle().await;
+    let cell = world.record(0).await.cell_id.unwrap();
+    world.ship(build(1, "hangs")).await;
+    world.disappear(&cell).await;
+    world.pass().await;
+    world.clock.advance(seconds(3));
+    world.settle().await;
+    assert_eq!(world.record(0).await.version, Some(2));
+
+    world.ship(build(1, "a")).await;
+    world.ship(build(1, "b").update(policy())).await;
+    world.appear(&cell).await;
+    world.pass().await;
+    assert_eq!(world.serving().await, [1]);
+    world.spend(4, within(1, 2)).await;
+    assert_eq!(world.serving().await, [3]);
 }
 
 async fn a_version_that_still_runs_is_kept_and_a_restart_ends_a_back_off(on: On) {

@@ -80,11 +80,13 @@ pub(in crate::lrp) fn slot(tx: &mut Tx<'_>, guid: &Id, index: u32, order: Order)
     let wanted = desired.filter(|desired| desired.wants(index));
     routers::end_waits(tx, &mut slot);
     end_departures(tx, &mut slot, &mut done.rules);
-    // The plan did not foresee that, so its order no longer fits.
     let is_called_off = wanted.as_ref().is_some_and(|desired| replace::call_off(tx, &mut slot, desired));
-    let order = if is_called_off { Order::Keep } else { order };
     done.rules.updated = is_called_off.into();
+    let had_ordinary = slot.get(Ordinary).is_some();
     follow_cells(tx, &mut slot, &mut done.rules);
+    // An order is meant for the ordinary record that the plan saw, and not for one that has since taken its place.
+    let is_displaced = is_called_off || (had_ordinary && done.rules.restored > 0);
+    let order = if is_displaced { Order::Keep } else { order };
     match &wanted {
         Some(desired) => keep_wanted(tx, &mut slot, desired, order, &mut done.rules),
         None => retire_unwanted(tx, &mut slot, &mut done),
