@@ -4,7 +4,7 @@ use trimtab::ErrorCode::{Conflict, NotFound};
 use trimtab::UpdatePhase::{Proving, Reverted, Rolling, Stalled};
 use trimtab::{
     ActualLrp, CellRegistration, DRAINING_TAINT, Effect, EndCause, Ending, Gang, InstancePhase, InstanceReport,
-    Liveness, PortMapping, Portion, ServerTemplate, StopRequest, Store, Taint, UpdatePolicy, json,
+    Liveness, PortMapping, Portion, Presence, ServerTemplate, StopRequest, Store, Taint, UpdatePolicy, json,
 };
 
 use super::{build, count, within};
@@ -24,6 +24,7 @@ on_both_backends!(
     a_trial_never_takes_the_room_of_what_works,
     an_index_whose_old_instance_announces_its_end_gets_the_good_version,
     a_trial_whose_cell_is_lost_proves_nothing,
+    a_replacement_stays_listed_until_it_has_stopped_even_in_a_full_index,
     an_instance_whose_cell_returns_is_not_stopped_in_place_of_its_replacement,
     a_trial_lasts_until_a_hang_would_have_shown,
     an_instance_that_another_store_started_is_outdated,
@@ -338,6 +339,27 @@ async fn an_instance_whose_cell_returns_is_not_stopped_in_place_of_its_replaceme
     assert_eq!(world.serving().await, [1]);
     world.spend(4, within(1, 2)).await;
     assert_eq!(world.serving().await, [3]);
+}
+
+async fn a_replacement_stays_listed_until_it_has_stopped_even_in_a_full_index(on: On) {
+    let world = with(on, 1, policy()).await;
+    let cell = world.record(0).await.cell_id.unwrap();
+    world.ship(build(1, "hangs").update(policy())).await;
+    world.settle().await;
+    world.disappear(&cell).await;
+    world.pass().await;
+    world.clock.advance(seconds(3));
+    world.place().await;
+    let before = world.copies("lobby").await;
+    assert_eq!(count(&before, |record| record.placed), 3, "{before:#?}");
+
+    world.appear(&cell).await;
+    world.pass().await;
+    let after = world.copies("lobby").await;
+    assert_eq!((after.len(), count(&after, |record| record.stopping)), (3, 2));
+    world.settle().await;
+    assert_eq!(world.serving().await, [1]);
+    assert_eq!(count(&world.copies("lobby").await, |record| record.presence == Presence::Suspect), 0);
 }
 
 async fn a_version_that_still_runs_is_kept_and_a_restart_ends_a_back_off(on: On) {

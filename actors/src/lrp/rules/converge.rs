@@ -116,10 +116,15 @@ fn end_departures(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) 
 /// An absent cell may only be cut off, so its record is set aside and not deleted.
 fn follow_cells(tx: &mut Tx<'_>, slot: &mut SlotEdit, rules: &mut RuleCounts) {
     if slot.get(Suspect).is_some_and(|suspect| !suspect.stopping && is_reachable(tx, suspect)) {
-        // A placed replacement may have started, so if the index has room it stays listed until its cell has stopped it.
+        // A placed replacement may have started, so it stays listed until its cell has stopped it.
         let has_room = slot.get(Evacuating).is_none();
-        if let Some(replacement) = slot.get_mut(Ordinary).filter(|record| record.placed && has_room) {
-            (replacement.presence, replacement.stopping) = (Evacuating, true);
+        if let Some(replacement) = slot.get_mut(Ordinary).filter(|record| record.placed) {
+            replacement.stopping = true;
+            if has_room {
+                replacement.presence = Evacuating;
+            } else if is_reachable(tx, replacement) {
+                return;
+            }
         }
         slot.remove(|record| record.presence == Ordinary);
         slot.get_mut(Suspect).into_iter().for_each(|suspect| suspect.presence = Ordinary);
