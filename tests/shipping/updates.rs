@@ -21,6 +21,7 @@ on_both_backends!(
     a_third_version_takes_over_midway,
     a_fixed_port_or_a_full_cluster_goes_one_at_a_time,
     undoing_a_drain_keeps_what_has_not_moved_yet,
+    a_replacement_that_gets_ready_while_it_is_being_stopped_replaces_nothing,
     a_trial_never_takes_the_room_of_what_works,
     an_index_whose_old_instance_announces_its_end_gets_the_good_version,
     a_trial_whose_cell_is_lost_proves_nothing,
@@ -255,6 +256,26 @@ async fn undoing_a_drain_keeps_what_has_not_moved_yet(on: On) {
         world.store.cells().remove_taint(&holder.cell_id, DRAINING_TAINT).await.unwrap();
         world.settle().await;
         assert!(world.copies("lobby").await.iter().map(ActualLrp::holder).eq(before.iter().map(ActualLrp::holder)));
+    }
+}
+
+async fn a_replacement_that_gets_ready_while_it_is_being_stopped_replaces_nothing(on: On) {
+    for is_lost in [false, true] {
+        let world = with(on, 1, policy()).await;
+        let old = world.record(0).await.holder().unwrap();
+        if is_lost {
+            world.disappear(&old.cell_id).await;
+            world.pass().await;
+            world.clock.advance(seconds(3));
+        } else {
+            world.lrps.evacuate_actual_lrp(&old).await.unwrap();
+        }
+        world.place().await;
+        let new = world.record(0).await.holder().unwrap();
+        world.lrps.request_stop_lrp_instance(&StopRequest::new("lobby", 0, &new.instance_guid)).await.unwrap();
+        world.lrps.report_actual_lrp_as_running(&new, &address()).await.unwrap();
+        let records = world.copies("lobby").await;
+        assert!(records.iter().any(|record| old.holds(record) && !record.stopping), "{records:#?}");
     }
 }
 

@@ -147,6 +147,8 @@ pub(in crate::lrp) fn run(
         let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
+    // An instance that is being stopped replaces nothing, even if it gets ready first.
+    let replaces = slot.held_by(caller).is_none_or(|record| !record.stopping);
     // A placed or routed instance that has been replaced keeps its record, ports and room until its cell has stopped it.
     let is_back = slot.get(Suspect).is_some_and(|suspect| suspect.placed && is_reachable(tx, suspect));
     let world = tx.unguarded_world();
@@ -163,7 +165,7 @@ pub(in crate::lrp) fn run(
         .flat_map(|record| &record.assigned_ports)
         .copied()
         .collect();
-    slot.remove(|record| record.presence != Ordinary && !lingers(record));
+    slot.remove(|record| replaces && record.presence != Ordinary && !lingers(record));
 
     if let Some(namesake) = namesake(&slot, caller) {
         return Err(refuse(&namesake));
@@ -191,7 +193,7 @@ pub(in crate::lrp) fn run(
     record.host = Some(report.host.clone());
     record.ports.clone_from(&report.ports);
     // One that an update has set aside serves on until its replacement has proved itself.
-    if retire(tx, &mut slot, |_, record| lingers(record) && !record.is_superseded()) > 0 {
+    if replaces && retire(tx, &mut slot, |_, record| lingers(record) && !record.is_superseded()) > 0 {
         request_stops(tx, &slot);
     }
     save_ordinary(tx, slot)
