@@ -8,7 +8,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep;
-use trimtab::{AllocationRequest, Availability, DesiredLrp, EndCause};
+use trimtab::{AllocationRequest, Availability, DesiredLrp, EndCause, json};
 
 use crate::support::cell::{Cell, Platform, fresh_host, is_alive, shell};
 use crate::support::daemon::{text, trimtab};
@@ -245,6 +245,19 @@ async fn a_cell_that_runs_out_of_files_while_it_starts_waits_for_them() {
     platform.daemon.cli("delete web").await.ok();
     platform.daemon.cli("wait web --for gone").await.ok();
     assert!(!is_alive(pid));
+}
+
+#[tokio::test]
+async fn a_shim_that_runs_out_of_files_between_two_actions_blames_the_cell() {
+    let (platform, marker) = (Platform::start("", "").await, marker());
+    platform.desire(shell("web", 1, &format!("sleep {marker}; true")).action(json!({"run": {"path": "true"}}))).await;
+    until("its first action runs", async || sleepers(&marker) == 1).await;
+    let sleeper = table::with_argument(&marker).into_iter().find(|row| row.name == "sleep").unwrap().pid;
+    table::limit_files(shim_of(sleeper).unwrap(), 3);
+    signal(sleeper, "TERM");
+    until("it has ended", async || !platform.ends("web").await.is_empty()).await;
+    let ending = platform.ends("web").await.remove(0).ending;
+    assert_eq!((ending.cause, ending.exit_status), (EndCause::CellFault, None), "{ending:?}");
 }
 
 #[tokio::test]

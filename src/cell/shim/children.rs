@@ -72,11 +72,13 @@ fn send(signal: Signal, kill: impl Fn(Signal) -> rustix::io::Result<()>) {
 
 impl Children {
     fn start(&mut self, command: &Command, output: &Output) -> io::Result<Pid> {
+        self.status = None;
+        // Under a very low limit on files, the system calls the failure to copy one an invalid argument.
+        let sink = || output.sink.try_clone().map_err(|_| Errno::MFILE);
         let mut builder = std::process::Command::new(&command.path);
         builder.args(&command.args).env_clear().envs(&command.env).process_group(0);
-        builder.stdin(Stdio::null()).stdout(output.sink.try_clone()?).stderr(output.sink.try_clone()?);
+        builder.stdin(Stdio::null()).stdout(sink()?).stderr(sink()?);
         command.dir.as_ref().map(|dir| builder.current_dir(dir));
-        self.status = None;
         Ok(*self.leader.insert(Pid::from_child(&builder.spawn()?)))
     }
 
