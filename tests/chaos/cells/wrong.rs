@@ -9,14 +9,15 @@ use super::history::{History, Life, Note, Sample};
 use crate::checks::graceful;
 
 /// A game server that ran after the faults, with them forgotten, so that nothing excuses it.
+/// It was open to joins at some time, which one that an update closed while it was starting never is.
 fn survivor(history: &mut History) -> (String, &mut Life) {
-    let name =
-        history.settled.0.iter().find_map(|record| record.server_namespace.as_ref().and(record.instance_guid.clone()));
-    let name = name.unwrap();
+    let mut names = history.settled.0.iter().filter_map(|record| record.instance_guid.clone());
+    let name = names.find(|name| history.lives[name].servers.iter().any(|server| server.is_candidate())).unwrap();
     history.hits.clear();
     history.samples.clear();
     history.store.changes.clear();
-    history.notes.retain(|note| note.instance == name);
+    // It may have outlived a signal that a fault sent.
+    history.notes.retain(|note| note.instance == name && !note.what.starts_with("signalled-"));
     history.lives.retain(|other, _| *other == name);
     (name.clone(), history.lives.get_mut(&name).unwrap())
 }
