@@ -17,6 +17,7 @@ test:
 # Also the tests against a real Traefik, kube-apiserver, Chromium, full disks and the first release, which `test` lists as ignored.
 test-all: test
 	@scripts/fetch-routers >/dev/null
+	@scripts/fetch-registry >/dev/null
 	$(CARGO) test --locked --tests -- --ignored
 
 # The long form of tests/chaos. SEED is the first seed, and the first round's. STAGE picks stages by a part of their names.

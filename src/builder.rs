@@ -83,6 +83,12 @@ impl StoreBuilder {
         self
     }
 
+    /// Sets the keys that secrets are encrypted with. Give every process of one store the same.
+    pub fn secret_keys(mut self, keys: SecretKeys) -> Self {
+        self.settings.secret_keys = keys;
+        self
+    }
+
     /// Replaces the durations.
     pub fn timing(mut self, timing: Timing) -> Self {
         self.settings.engine.timing = timing;

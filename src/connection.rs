@@ -22,6 +22,24 @@ impl Endpoint {
         }
     }
 
+    /// Each place that may have the reader of a log, alone. `daemon` is the URL that the reader's daemon gave.
+    #[cfg(feature = "cell")]
+    pub(crate) fn each_server(&self, daemon: Option<&str>) -> Vec<Self> {
+        match self {
+            Self::Client(client) => client.each_server(daemon).into_iter().map(Self::Client).collect(),
+            store => vec![store.clone()],
+        }
+    }
+
+    /// Says whether the reader had room for the batch.
+    #[cfg(feature = "cell")]
+    pub(crate) async fn feed_logs(&self, cell_id: &str, feed: &str, batch: &trimtab_schemas::LogBatch) -> Result<bool> {
+        match self {
+            Self::Client(client) => client.feed_logs(cell_id, feed, batch).await,
+            Self::Store(store) => store.logs().feed(cell_id, feed, batch.clone()),
+        }
+    }
+
     pub(crate) fn store(&self) -> Option<&Store> {
         match self {
             Self::Store(store) => Some(store),
@@ -130,6 +148,8 @@ calls! {
         get_lrp_version(process_guid: &str, version: u32) -> ProcessVersion;
         undo_lrp(process_guid: &str, to: Option<u32>) -> Applied<DesiredLrp>;
         restart_lrp(process_guid: &str) -> Applied<DesiredLrp>;
+        list_homes(query: &Query) -> Listing<Home>;
+        move_lrp(process_guid: &str, index: u32, to: Option<&str>) -> Home;
         get_all_desired_lrps(query: &Query) -> Listing<DesiredLrp>;
         report_actual_lrp_as_starting(instance: &Instance) -> ActualLrp;
         place_actual_lrp(instance: &Instance) -> ActualLrp;
@@ -166,6 +186,32 @@ calls! {
         get_cell(cell_id: &str) -> Cell = get;
         list_cells(query: &Query) -> Listing<Cell> = list;
         watch_cells(options: WatchOptions) -> Watch = watch;
+    }
+    Tasks = Store::tasks {
+        put_task(task: &Task) -> Applied<Task> = put;
+        put_task_if(task: &Task, precondition: Precondition) -> Applied<Task> = put_if;
+        cancel_task(task_guid: &str) -> Applied<Task> = cancel;
+        delete_task(task_guid: &str) -> bool = delete;
+        delete_task_if(task_guid: &str, precondition: Precondition) -> bool = delete_if;
+        get_task(task_guid: &str) -> Task = get;
+        list_tasks(query: &Query) -> Listing<Task> = list;
+        watch_tasks(options: WatchOptions) -> Watch = watch;
+        place_task(task_guid: &str, cell_id: &str) -> Task = place;
+        start_task(start: &TaskStart) -> () = start;
+        report_task(report: &InstanceReport) -> () = report;
+    }
+    Secrets = Store::secrets {
+        put_secret(secret: &Secret) -> Applied<Secret> = put;
+        put_secret_if(secret: &Secret, precondition: Precondition) -> Applied<Secret> = put_if;
+        update_secret(secret: &Secret) -> Applied<Secret> = update;
+        delete_secret(name: &str) -> bool = delete;
+        delete_secret_if(name: &str, precondition: Precondition) -> bool = delete_if;
+        get_secret(name: &str) -> Secret = get;
+        list_secrets(query: &Query) -> Listing<Secret> = list;
+        rotate_secrets() -> u64 = rotate;
+    }
+    Logs = Store::logs {
+        read_logs(name: &str, query: &LogQuery) -> LogStream = read;
     }
     Domains = Store::domains {
         upsert_domain(name: &str, ttl: Duration) -> Domain = upsert;

@@ -1,15 +1,27 @@
 //! Each family's names, gathered in a module. The crate's root has them all too.
 
-/// Desired and actual long-running processes, the cells that run them, stop requests and domains.
+/// Desired and actual long-running processes, the cells that run them, their logs, stop requests and domains.
 pub mod lrp {
-    pub use trimtab_actors::{Cells, Domains, Lrps};
+    pub use trimtab_actors::{Cells, Domains, LogStream, Logs, Lrps};
     pub use trimtab_schemas::{
-        ActualLrp, ActualState, Cell, CellRegistration, DRAINING_TAINT, DesiredLrp, Domain, EndCause, Ending,
-        Evacuation, Gang, Instance, InstanceEnd, InstancePhase, InstanceReport, LeaveCause, Liveness, LogConfig,
-        PortMapping, PortName, Portion, Presence, ProcessVersion, Readiness, ReportReceipt, RestartPolicy, Retry,
-        RunReport, ScaledBy, SdkAction, SdkCall, ServerTemplate, SlotId, StopRequest, Strategy, Taint, Unrouting,
-        UpdatePhase, UpdatePolicy, UpdateStatus,
+        ActualLrp, ActualState, Capability, Cell, CellRegistration, DRAINING_TAINT, DesiredLrp, Domain, EndCause,
+        Ending, Evacuation, Gang, Home, Instance, InstanceEnd, InstancePhase, InstanceReport, LeaveCause, Liveness,
+        LogConfig, LogLine, LogQuery, LogRequest, PortMapping, PortName, Portion, Presence, ProcessVersion, Readiness,
+        ReportReceipt, RestartPolicy, Retry, RunReport, ScaledBy, SdkAction, SdkCall, ServerTemplate, SlotId,
+        StopRequest, Strategy, Taint, Unrouting, UpdatePhase, UpdatePolicy, UpdateStatus,
     };
+}
+
+/// Work that runs to completion, once or on a schedule.
+pub mod task {
+    pub use trimtab_actors::Tasks;
+    pub use trimtab_schemas::{Schedule, Task, TaskAttempt, TaskStart, TaskState};
+}
+
+/// Values that are stored encrypted, and their keys.
+pub mod secret {
+    pub use trimtab_actors::{SecretKeys, Secrets};
+    pub use trimtab_schemas::Secret;
 }
 
 /// Ranges of host ports, and each cell's pools.

@@ -83,7 +83,7 @@
 //! | `openshift` | yes | `Openshift`, the router for a cluster's Routes |
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
 //! | `http` | yes | `server::serve`: the HTTP API and the live page |
-//! | `cell` | yes | `cell::run`: runs instances as processes, on Linux |
+//! | `cell` | yes | `cell::run`: runs instances as processes or containers, on Linux |
 //! | `server` | yes | The `trimtab` binary, and all of the above but `etcd` and `openshift` |
 
 #![forbid(unsafe_code)]
@@ -111,9 +111,9 @@ pub use builder::StoreBuilder;
 #[cfg(feature = "client")]
 pub use client::Client;
 pub use connection::Connection;
-pub use families::{game_server, lrp, object, ports, traffic, unit};
+pub use families::{game_server, lrp, object, ports, secret, task, traffic, unit};
 #[doc(no_inline)]
-pub use families::{game_server::*, lrp::*, object::*, ports::*, traffic::*, unit::*};
+pub use families::{game_server::*, lrp::*, object::*, ports::*, secret::*, task::*, traffic::*, unit::*};
 #[doc(no_inline)]
 pub use futures_util::{Stream, StreamExt};
 #[cfg(feature = "openshift")]

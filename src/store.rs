@@ -39,6 +39,21 @@ impl Store {
         self.families.domains()
     }
 
+    /// Tasks, and their schedules.
+    pub fn tasks(&self) -> Tasks {
+        self.families.tasks()
+    }
+
+    /// Secrets. Writing or reading a value takes [`StoreBuilder::secret_keys`].
+    pub fn secrets(&self) -> Secrets {
+        self.families.secrets()
+    }
+
+    /// Instances' output.
+    pub fn logs(&self) -> Logs {
+        self.families.logs()
+    }
+
     /// Port ranges, and each cell's pools.
     pub fn ports(&self) -> Ports {
         self.families.ports()

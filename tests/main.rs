@@ -16,3 +16,4 @@ mod shipping;
 mod traffic;
 mod typed;
 mod unit;
+mod workloads;

@@ -29,6 +29,8 @@ pub struct Settings {
     pub routers: BTreeMap<String, Arc<dyn Router>>,
     /// Offer to lead placement.
     pub place: bool,
+    /// The keys of secrets.
+    pub secret_keys: SecretKeys,
 }
 
 impl Validate for Settings {
@@ -71,6 +73,9 @@ impl Families {
         ports::add_to(&mut blueprint, timing);
         game_server::add_to(&mut blueprint, timing);
         lrp::add_to(&mut blueprint, timing, lrps);
+        task::add_to(&mut blueprint, timing);
+        secret::add_to(&mut blueprint, timing, settings.secret_keys);
+        logs::add_to(&mut blueprint, timing);
         unit::add_to(&mut blueprint, timing, settings.units);
         placement::add_to(&mut blueprint, timing, settings.place);
         object::add_to(&mut blueprint, timing, settings.lua);
@@ -80,7 +85,7 @@ impl Families {
     }
 
     handles!(lrps: Lrps, cells: Cells, domains: Domains, ports: Ports, game_servers: GameServers);
-    handles!(units: Units, objects: Objects, traffic: Traffic);
+    handles!(units: Units, objects: Objects, traffic: Traffic, tasks: Tasks, secrets: Secrets, logs: Logs);
 }
 
 impl Units {

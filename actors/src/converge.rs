@@ -9,6 +9,8 @@ use crate::game_server::ServerFamily;
 use crate::lrp::LrpFamily;
 use crate::object::{ObjectFamily, OwnerCollector, Refresher};
 use crate::placement::Placer;
+use crate::secret::SecretFamily;
+use crate::task::TaskFamily;
 use crate::traffic::TrafficFamily;
 use crate::unit::UnitFamily;
 
@@ -30,7 +32,10 @@ impl Families {
             + self.count::<Refresher>(dry_run, &mut failed).await?
             + self.count::<ObjectFamily>(dry_run, &mut failed).await?;
         let rollouts = self.count::<TrafficFamily>(dry_run, &mut failed).await?;
+        let renewed = self.count::<SecretFamily>(dry_run, &mut failed).await?;
         let mut report = self.core.request::<LrpFamily>(dry_run).await?;
+        report.rules.updated += renewed;
+        report.rules.tasks = self.count::<TaskFamily>(dry_run, &mut failed).await?;
         (report.rules.objects, report.rules.rollouts) = (objects, rollouts);
         report.rules.game_servers = self.count::<ServerFamily>(dry_run, &mut failed).await?;
         report.rules.units = self.count::<UnitFamily>(dry_run, &mut failed).await?;

@@ -6,9 +6,10 @@ use std::time::Instant;
 use serde_json::json;
 use trimtab_schemas::{
     Applied, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result,
-    with_record,
+    Task, with_record,
 };
 
+use crate::lrp::rules::secrets::version_of;
 use crate::{Families, Served};
 
 impl Families {
@@ -39,7 +40,12 @@ async fn described<T: Served + 'static>(copy: &Families, given: &T) -> Result<Pr
     let (old, new) =
         (before.as_ref().ok().and_then(as_process), put.as_ref().ok().and_then(|it| as_process(&it.record)));
     let is_new_version = old.zip(new).is_some_and(|(old, new)| old.version != new.version);
-    let warnings = Vec::from_iter(new.filter(|_| is_new_version).and_then(|new| new.updating()?.warning.clone()));
+    let mut warnings = Vec::from_iter(new.filter(|_| is_new_version).and_then(|new| new.updating()?.warning.clone()));
+    let of_task = (given as &dyn Any).downcast_ref::<Task>().map(Task::as_process);
+    let snapshot = copy.core.current().await?;
+    let needed = new.or(of_task.as_ref()).into_iter().flat_map(DesiredLrp::secrets_needed);
+    let missing = needed.filter(|value| version_of(&snapshot, value).is_none());
+    warnings.extend(missing.map(|value| format!("the secret {value} is not set, so nothing will start until it is")));
     let preview = preview(before, put, |record| Described::as_given(&record).into_manifest())?;
     Ok(Preview { warnings, ..preview })
 }

@@ -7,13 +7,19 @@ use trimtab_engine::{Entry, Index, Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Collection, Decoded, Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, DRAINING_TAINT, Result};
 
-/// The slots, stop requests, holdings and game servers of each cell.
+/// The slots, stop requests, holdings, game servers, tasks and log requests of each cell.
 #[derive(Clone, Default)]
 pub(crate) struct CellIndex(OrdSet<(Id, Key)>);
 
 impl CellIndex {
-    pub(crate) const COLLECTIONS: [Collection; 4] =
-        [Collection::Slot, Collection::Stop, Collection::Holding, Collection::Server];
+    pub(crate) const COLLECTIONS: [Collection; 6] = [
+        Collection::Slot,
+        Collection::Stop,
+        Collection::Holding,
+        Collection::Server,
+        Collection::Task,
+        Collection::LogRequest,
+    ];
 }
 
 impl Index for CellIndex {

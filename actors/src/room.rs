@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use imbl::OrdMap;
 use trimtab_engine::{Index, Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Decoded, Id, Key, Slot, Stored};
-use trimtab_schemas::{ActualLrp, DEFAULT_RANGE, DesiredLrp, Error, ErrorCode, PortMapping, PortRange, Result};
+use trimtab_schemas::{
+    ActualLrp, Capability, DEFAULT_RANGE, DesiredLrp, Error, ErrorCode, PortMapping, PortRange, Result, Task,
+};
 
 use crate::ports::{PortIndex, known_cell, ranges};
 use crate::reads::Reads;
@@ -16,14 +18,27 @@ pub(crate) struct Usage {
     pub(crate) instances: i64,
     memory_mb: i128,
     disk_mb: i128,
+    cpu_millis: i128,
+}
+
+/// The memory, disk and CPU of one holder.
+pub(crate) type Size = [u64; 3];
+
+pub(crate) fn size_of(lrp: &DesiredLrp) -> Size {
+    [lrp.memory_mb, lrp.disk_mb, lrp.cpu_millis]
+}
+
+fn size_held(record: &ActualLrp) -> Size {
+    [record.memory_mb, record.disk_mb, record.cpu_millis]
 }
 
 impl Usage {
     /// Adds a holder, or with a `sign` of -1 takes it out.
-    pub(crate) fn add(&mut self, memory_mb: u64, disk_mb: u64, sign: i8) {
+    pub(crate) fn add(&mut self, [memory_mb, disk_mb, cpu_millis]: Size, sign: i8) {
         self.instances += i64::from(sign);
         self.memory_mb += i128::from(sign) * i128::from(memory_mb);
         self.disk_mb += i128::from(sign) * i128::from(disk_mb);
+        self.cpu_millis += i128::from(sign) * i128::from(cpu_millis);
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
@@ -31,6 +46,7 @@ impl Usage {
             instances: self.instances + other.instances,
             memory_mb: self.memory_mb + other.memory_mb,
             disk_mb: self.disk_mb + other.disk_mb,
+            cpu_millis: self.cpu_millis + other.cpu_millis,
         }
     }
 
@@ -42,6 +58,7 @@ impl Usage {
         room(offer.memory_mb, self.memory_mb, lrp.memory_mb)
             .into_iter()
             .chain(room(offer.disk_mb, self.disk_mb, lrp.disk_mb))
+            .chain(room(offer.cpu_millis, self.cpu_millis, lrp.cpu_millis))
             .min()
     }
 }
@@ -49,9 +66,12 @@ impl Usage {
 #[derive(Clone, Default)]
 pub(crate) struct UsageIndex(OrdMap<Id, Usage>);
 
-fn holders(value: Option<&Decoded>) -> impl Iterator<Item = (&str, u64, u64)> {
+fn holders(value: Option<&Decoded>) -> impl Iterator<Item = (&str, Size)> {
     let records = value.and_then(|value| Slot::from_record(&value.record)).into_iter().flat_map(|slot| &slot.records);
-    records.filter_map(|record| Some((record.cell_id.as_deref()?, record.memory_mb, record.disk_mb)))
+    let task = value.and_then(|value| Task::from_record(&value.record));
+    let attempt =
+        task.and_then(|task| Some((&*task.attempt()?.cell_id, [task.memory_mb, task.disk_mb, task.cpu_millis])));
+    records.filter_map(|record| Some((record.cell_id.as_deref()?, size_held(record)))).chain(attempt)
 }
 
 impl Index for UsageIndex {
@@ -60,18 +80,16 @@ impl Index for UsageIndex {
     }
 
     fn covers(&self, key: &Key) -> bool {
-        matches!(key, Key::Slot(..))
+        matches!(key, Key::Slot(..) | Key::Task(_))
     }
 
     fn update(&mut self, _: &Key, before: Option<&Decoded>, after: Option<&Decoded>) {
         if holders(before).eq(holders(after)) {
             return;
         }
-        for ((cell, memory_mb, disk_mb), sign) in
-            holders(after).map(|held| (held, 1)).chain(holders(before).map(|held| (held, -1)))
-        {
+        for ((cell, size), sign) in holders(after).map(|held| (held, 1)).chain(holders(before).map(|held| (held, -1))) {
             let usage = self.0.entry(cell.into()).or_default();
-            usage.add(memory_mb, disk_mb, sign);
+            usage.add(size, sign);
             if usage.instances == 0 {
                 self.0.remove(cell);
             }
@@ -96,20 +114,28 @@ pub(crate) fn is_vacated(snapshot: &Snapshot, cell: &Id) -> bool {
 pub(crate) enum Misfit {
     Absent,
     Stack,
+    Labels,
+    Lacks(Capability),
     Taint,
     Withdrawn,
     Memory,
     Disk,
+    Cpu,
     Ports,
     /// It has the room, but a gang has waited longer for it.
     Saved,
 }
 
 impl Misfit {
-    fn describe(self, lrp: &DesiredLrp) -> String {
+    pub(crate) fn describe(self, lrp: &DesiredLrp) -> String {
         match self {
             Self::Absent => "is absent".to_owned(),
             Self::Stack => format!("has another stack than {}", lrp.stack),
+            Self::Labels => format!("fails the constraints {}", lrp.constraints.clone().unwrap_or_default()),
+            Self::Lacks(Capability::Containers) => "has no container engine that answers".to_owned(),
+            Self::Lacks(Capability::Users) => "cannot set a user, which takes root and --enforce-limits".to_owned(),
+            Self::Lacks(capability) => format!("lacks the capability {capability}, and may need an upgrade"),
+            Self::Cpu => format!("lacks {} of free cpu_millis", lrp.cpu_millis),
             Self::Taint => "is tainted".to_owned(),
             Self::Withdrawn => "has withdrawn, since it can start nothing".to_owned(),
             Self::Memory => format!("lacks {} MB of free memory", lrp.memory_mb),
@@ -130,16 +156,20 @@ pub(crate) fn explain(misfits: &BTreeSet<Misfit>, lrp: &DesiredLrp) -> String {
     }
 }
 
-/// All but presence and ports.
-pub(crate) fn misfit(cell: &CellRecord, usage: Usage, lrp: &DesiredLrp) -> Option<Misfit> {
+/// All but presence and ports. `needs` are the capabilities of `lrp`, which take too long to find for each cell.
+pub(crate) fn misfit(cell: &CellRecord, usage: Usage, lrp: &DesiredLrp, needs: &[Capability]) -> Option<Misfit> {
     let lacks = |offered: u64, used: i128, wanted: u64| wanted > 0 && used + i128::from(wanted) > i128::from(offered);
     let offer = &cell.registration;
+    let lacking = needs.iter().copied().find(|capability| !offer.can(*capability));
     [
         (offer.stack != lrp.stack, Misfit::Stack),
+        (lrp.constraints.as_ref().is_some_and(|wanted| !wanted.matches(&offer.labels)), Misfit::Labels),
+        (lacking.is_some(), Misfit::Lacks(lacking.unwrap_or(Capability::Tasks))),
         (!cell.taints.is_empty(), Misfit::Taint),
         (offer.withdrawn.is_some(), Misfit::Withdrawn),
         (lacks(offer.memory_mb, usage.memory_mb, lrp.memory_mb), Misfit::Memory),
         (lacks(offer.disk_mb, usage.disk_mb, lrp.disk_mb), Misfit::Disk),
+        (lacks(offer.cpu_millis, usage.cpu_millis, lrp.cpu_millis), Misfit::Cpu),
     ]
     .into_iter()
     .find_map(|(applies, misfit)| applies.then_some(misfit))
@@ -147,8 +177,9 @@ pub(crate) fn misfit(cell: &CellRecord, usage: Usage, lrp: &DesiredLrp) -> Optio
 
 /// The present cells on which one more instance would fit, ports aside. Nothing guards this.
 pub(crate) fn cells_with_room<'s>(snapshot: &'s Snapshot, lrp: &'s DesiredLrp) -> impl Iterator<Item = &'s str> {
-    let fits = |cell: &CellRecord, id: &str| {
-        snapshot.is_present(id) && misfit(cell, snapshot.index::<UsageIndex>().of(id), lrp).is_none()
+    let needs = lrp.capabilities();
+    let fits = move |cell: &CellRecord, id: &str| {
+        snapshot.is_present(id) && misfit(cell, snapshot.index::<UsageIndex>().of(id), lrp, &needs).is_none()
     };
     snapshot
         .all::<CellRecord>()
@@ -177,19 +208,19 @@ pub(crate) fn fits_anywhere(snapshot: &Snapshot, lrp: &DesiredLrp) -> bool {
 pub(crate) fn fits_instead_of(snapshot: &Snapshot, lrp: &DesiredLrp, holder: &ActualLrp) -> bool {
     let Some(cell) = holder.cell_id.as_deref() else { return false };
     let mut usage = snapshot.index::<UsageIndex>().of(cell);
-    usage.add(holder.memory_mb, holder.disk_mb, -1);
+    usage.add(size_held(holder), -1);
     let record = snapshot.get::<CellRecord>(&Key::Cell(cell.into())).ok().flatten();
-    record.is_some_and(|record| misfit(record, usage, lrp).is_none())
+    record.is_some_and(|record| misfit(record, usage, lrp, &lrp.capabilities()).is_none())
         && has_ports(snapshot, lrp, cell, &holder.assigned_ports)
 }
 
 /// The cell's usage is covered by its guard key, which the claim rewrites.
-pub(crate) fn must_fit(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str) -> Result<()> {
+pub(crate) fn must_fit(tx: &mut Tx<'_>, lrp: &DesiredLrp, needs: &[Capability], cell: &str) -> Result<()> {
     known_cell(tx, "cell_id", cell)?;
     let record = tx.get::<CellRecord>(&Key::Cell(cell.into()))?.filter(|_| tx.exists(&Key::Presence(cell.into())));
-    match record
-        .map_or(Some(Misfit::Absent), |record| misfit(&record, tx.unguarded().index::<UsageIndex>().of(cell), lrp))
-    {
+    match record.map_or(Some(Misfit::Absent), |record| {
+        misfit(&record, tx.unguarded().index::<UsageIndex>().of(cell), lrp, needs)
+    }) {
         Some(misfit) => Err(Error::new(ErrorCode::NoRoom, format!("the cell {cell} {}", misfit.describe(lrp)))),
         None => Ok(()),
     }

@@ -73,6 +73,9 @@ served! { |store, ids, record, only_if|
         store.traffic().delete_rollout_if(ids[0], ids[1], only_if);
     Route: store.traffic().get_route(ids[0], ids[1]), store.traffic().put_route_if(record, only_if),
         store.traffic().delete_route_if(ids[0], ids[1], only_if);
+    Secret: store.secrets().outline(ids[0]), store.secrets().put_if(record, only_if),
+        store.secrets().delete_if(ids[0], only_if);
+    Task: store.tasks().get(ids[0]), store.tasks().put_if(record, only_if), store.tasks().delete_if(ids[0], only_if);
 }
 
 async fn fresh_domain(store: &Families, name: &str) -> Result<Domain> {

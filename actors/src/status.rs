@@ -11,7 +11,7 @@ use trimtab_schemas::{CellRegistration, DesiredLrp, Object, Result, Rollout, Sta
 use crate::game_server::ServerIndex;
 use crate::lrp::LrpFamily;
 use crate::reads::Reads;
-use crate::{Families, object, placement, traffic};
+use crate::{Families, object, placement, secret, traffic};
 
 /// How long an object may wait for its finalizers before `status` warns.
 const FINALIZING_LIMIT: Duration = Duration::from_secs(5 * 60);
@@ -102,6 +102,7 @@ impl Families {
         warnings.extend(stuck_deletions(&snapshot, self.core.settings.clock.now()));
         warnings.extend(failed_updates(&snapshot, self.core.settings.clock.now()));
         warnings.extend(lost_servers(&snapshot));
+        warnings.extend(secret::warnings(&self.core, &snapshot));
         warnings.extend(traffic::warnings(&self.core, &snapshot).await);
         status.warnings.extend(warnings);
         Ok(status)

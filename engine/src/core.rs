@@ -193,6 +193,11 @@ impl Core {
         Self { caller: Some(caller), ..self.clone() }
     }
 
+    /// The identity that this handle is limited to.
+    pub fn caller(&self) -> Option<&Id> {
+        self.caller.as_ref()
+    }
+
     pub(crate) fn fenced_by(&self, term: Term) -> Self {
         Self { term: Some(Arc::new(term)), ..self.clone() }
     }

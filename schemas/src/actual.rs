@@ -122,12 +122,18 @@ pub struct ActualLrp {
     /// The disk that the holder has of its cell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disk_mb: u64,
+    /// The CPU that the holder has of its cell, in thousandths of a core.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_millis: u64,
     /// The holder was placed, and not merely claimed: nobody can take over from it, but it must run in time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub placed: bool,
     /// Its cell has started it and is timing its start, so its claim does not expire.
     #[serde(default, skip_serializing_if = "is_default")]
     pub starting: bool,
+    /// What its cell waits for before it starts it, such as a secret. Its claim does not expire meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: Option<String>,
     /// In a fleet, the namespace of the holder's game server, whose name is the instance guid.
     #[serde(default, skip_serializing_if = "is_default")]
     pub server_namespace: Option<String>,
@@ -199,7 +205,9 @@ impl ActualLrp {
             assigned_ports: Vec::new(),
             memory_mb: 0,
             disk_mb: 0,
+            cpu_millis: 0,
             placed: false,
+            waiting: None,
             starting: false,
             server_namespace: None,
             template_id: None,

@@ -1,5 +1,6 @@
 //! Cells: the machines that run instances.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -8,10 +9,30 @@ use serde::{Deserialize, Serialize};
 use crate::check::{Checks, NAME_BYTES_MAX, TTL_MS_MAX, Validate};
 use crate::domain::whole_millis;
 use crate::input::Input;
-use crate::{is_default, setters};
+use crate::{Labels, is_default, named_enum, setters};
 
 /// The key of the taint that makes `trimtab cell` evacuate.
 pub const DRAINING_TAINT: &str = "draining";
+
+named_enum! {
+    /// Something that not every cell can do. Work that needs it is placed only on a cell that says it can.
+    Capability {
+        /// Run `container` actions.
+        Containers = "containers",
+        /// Hold plain processes to their memory and CPU. No work needs this.
+        Limits = "limits",
+        /// Send its logs to a daemon.
+        Logs = "logs",
+        /// Keep a folder for each index of a sticky process.
+        Sticky = "sticky",
+        /// Run tasks.
+        Tasks = "tasks",
+        /// Fill in secrets and services, and write files.
+        Templates = "templates",
+        /// Run a plain process as another user.
+        Users = "users",
+    }
+}
 
 /// What a cell says about itself, in every heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +52,15 @@ pub struct CellRegistration {
     pub memory_mb: u64,
     /// The disk that it offers.
     pub disk_mb: u64,
+    /// The CPU that it offers, in thousandths of a core.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_millis: u64,
+    /// What `constraints` select it by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// What it can do beyond running plain processes: `containers`, `limits`, `logs`, `sticky`, `tasks`, `templates` or `users`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub capabilities: BTreeSet<String>,
     /// How long it counts as present after a heartbeat; 15 seconds by default. Send three in that time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ttl_ms: Option<u64>,
@@ -53,6 +83,9 @@ impl CellRegistration {
             host: None,
             memory_mb: 0,
             disk_mb: 0,
+            cpu_millis: 0,
+            labels: Labels::new(),
+            capabilities: BTreeSet::new(),
             ttl_ms: None,
             agent: None,
             withdrawn: None,
@@ -68,10 +101,26 @@ impl CellRegistration {
         memory_mb: u64 => memory_mb;
         /// Sets the disk on offer.
         disk_mb: u64 => disk_mb;
+        /// Sets the CPU on offer, in thousandths of a core.
+        cpu_millis: u64 => cpu_millis;
+        /// Sets what it can do.
+        capabilities: impl IntoIterator<Item = Capability> => capabilities.into_iter().map(|one| one.to_string()).collect();
         /// Names the agent.
         agent: impl Into<String> => Some(agent.into());
         /// Says why it can start nothing now.
         withdrawn: impl Into<String> => Some(withdrawn.into());
+    }
+
+    /// Adds a label.
+    #[must_use]
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Whether it says that it can do this.
+    pub fn can(&self, capability: Capability) -> bool {
+        self.capabilities.contains(capability.as_str())
     }
 
     /// Sets how long the cell counts as present after a heartbeat.
@@ -90,6 +139,7 @@ impl Validate for CellRegistration {
         {
             checks.bytes(field, text.as_ref().map_or(0, String::len), NAME_BYTES_MAX);
         }
+        checks.metadata(&self.labels, &Labels::new()).keys("capabilities", &self.capabilities, 64);
         checks.range("ttl_ms", self.ttl_ms.unwrap_or(1), 1..=TTL_MS_MAX);
     }
 }

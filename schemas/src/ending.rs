@@ -13,7 +13,7 @@ named_enum! {
     EndCause {
         /// The store or its cell's operator asked for it.
         Stopped = "stopped",
-        /// A game server that had been ready shut down, or exited with 0.
+        /// A task exited with 0, or a game server that had been ready did so or shut down.
         Finished = "finished",
         /// A game server finished within seconds of its start, and had no match.
         FinishedEarly = "finished_early",
@@ -27,8 +27,12 @@ named_enum! {
         StartFailed = "start_failed",
         /// Its cell could start nothing, for lack of disk, files, memory or processes.
         CellFault = "cell_fault",
-        /// Its shim, machine or cell went away.
+        /// Its shim, container engine, machine or cell went away.
         Lost = "lost",
+        /// It needed more memory than its limit, and was killed.
+        OutOfMemory = "out_of_memory",
+        /// An attempt at a task took longer than its time-out.
+        TimedOut = "timed_out",
     }
 }
 

@@ -89,12 +89,15 @@ pub struct InstanceReport {
     /// Its game server's undelivered calls, in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub calls: Vec<SdkCall>,
+    /// While it is starting: what the cell waits for, if it has started nothing yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: Option<String>,
 }
 
 impl InstanceReport {
     /// A report of just the phase.
     pub fn new(instance: Instance, phase: InstancePhase) -> Self {
-        Self { instance, phase, address: None, ending: None, server_namespace: None, calls: Vec::new() }
+        Self { instance, phase, address: None, ending: None, server_namespace: None, calls: Vec::new(), waiting: None }
     }
 
     setters! {
@@ -104,6 +107,8 @@ impl InstanceReport {
         ending: Ending => Some(ending);
         /// Sets the namespace of its game server.
         server_namespace: impl Into<String> => Some(server_namespace.into());
+        /// Says what the cell waits for before it starts the instance.
+        waiting: impl Into<String> => Some(waiting.into());
         /// Sets the calls.
         calls: impl IntoIterator<Item = SdkCall> => calls.into_iter().collect();
     }
@@ -116,6 +121,11 @@ impl Validate for InstanceReport {
             .nested("instance", &self.instance)
             .require(self.address.is_some() || self.phase != InstancePhase::Running, "address", "is required")
             .require(self.ending.is_some() == ends, "ending", "must be set exactly when ending or ended")
+            .require(
+                self.waiting.is_none() || self.phase == InstancePhase::Starting,
+                "waiting",
+                "is only for the phase starting",
+            )
             .optional_id("server_namespace", &self.server_namespace)
             .require(self.server_namespace.is_some() || self.calls.is_empty(), "server_namespace", "is required")
             .count("calls", self.calls.len(), SdkCall::BATCH_MAX)

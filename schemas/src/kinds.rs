@@ -82,6 +82,15 @@ collections! {
     Unrouted(guid: Id) = "unrouted", Unrouted, Process, NotBackedUp, silent();
     /// `lost-routes`
     LostRoutes = "lost-routes", LostRoutes, Other, NotBackedUp, silent();
+    /// `secret/<name>`
+    Secret(name: Id) = "secret", EncryptedSecret, Name, BackedUp,
+        by(derive::of_secret, SecretCreated, SecretChanged, SecretRemoved);
+    /// `task/<guid>`
+    Task(guid: Id) = "task", Task, Name, BackedUp, plain(TaskCreated, TaskChanged, TaskRemoved);
+    /// `home/<guid>/<index>`
+    Home(guid: Id, index: u32) = "home", Home, Process, BackedUp, silent();
+    /// `log-request/<cell>/<feed>`
+    LogRequest(cell: Id, feed: Id) = "log-request", LogRequest, Cell, NotBackedUp, by(derive::of_log_request, LogRequested);
 }
 
 // A `plain` row declares the three events of a record that is simply created, changed and removed. Any other row is
@@ -197,12 +206,20 @@ changes! {
     } => [Subject::of(end); 2];
     plain "A named router" NamedRouter:
         RouterCreated = "router_created", RouterChanged = "router_changed", RouterRemoved = "router_removed";
+    plain "A secret, shown without its values," Secret:
+        SecretCreated = "secret_created", SecretChanged = "secret_changed", SecretRemoved = "secret_removed";
+    plain "A task" Task: TaskCreated = "task_created", TaskChanged = "task_changed", TaskRemoved = "task_removed";
+    /// A daemon has a reader for one of a cell's logs.
+    LogRequested = "log_requested" {
+        /// What the cell is to send, and where.
+        request: Arc<LogRequest>,
+    } => [Subject::cell(&request.cell_id); 2];
 }
 
 // The kinds that users write whole. A row gives the collection's name in paths and commands, its noun, the command
 // line's other names for it, its ids, its rank, whether it has versions, and how a record looks in a manifest.
 //
-// Lower ranks are applied first. Ranges and groups come before what needs them, and processes before the objects that
+// Lower ranks are applied first. Ranges, groups and secrets come before what needs them, and processes before the objects that
 // scale them, whose rank is 2. A rollout needs its routes, processes and judges. A fresh domain promises that all its
 // processes are there.
 resources! { $
@@ -215,4 +232,6 @@ resources! { $
     PortRange = "port-ranges" "port range" ["ranges"], [name], 0, untagged, Clone::clone;
     Rollout = "rollouts" "rollout" [], [namespace, name], 3, tagged, Rollout::as_given;
     Route = "routes" "route" [], [namespace, name], 1, tagged, |route| Route { tag: None, ..route.clone() };
+    Secret = "secrets" "secret" [], [name], 0, tagged, |secret| Secret { tag: None, ..secret.clone() };
+    Task = "tasks" "task" [], [task_guid], 1, tagged, Task::as_given;
 }

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::{Checks, Validate};
 use crate::input::Input;
-use crate::{ActualState, Availability, Presence, SchedulingStatus, Selector, ServerState, is_default, setters};
+use crate::{
+    ActualState, Availability, Presence, SchedulingStatus, Selector, ServerState, TaskState, is_default, setters,
+};
 
 /// The states of each collection that has any.
-const STATES: [&[&str]; 3] = [ActualState::NAMES, ServerState::NAMES, SchedulingStatus::NAMES];
+const STATES: [&[&str]; 4] = [ActualState::NAMES, ServerState::NAMES, SchedulingStatus::NAMES, TaskState::NAMES];
 
 /// Records read at one revision, sorted by their keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -73,6 +73,8 @@ pub struct RuleCounts {
     pub objects: u64,
     /// Rollouts that moved on, or whose routes or processes were put right.
     pub rollouts: u64,
+    /// Tasks that were brought up to date.
+    pub tasks: u64,
 }
 
 impl AddAssign for RuleCounts {
@@ -93,6 +95,7 @@ impl AddAssign for RuleCounts {
         self.units += other.units;
         self.objects += other.objects;
         self.rollouts += other.rollouts;
+        self.tasks += other.tasks;
     }
 }
 

@@ -31,7 +31,7 @@ impl Descriptor {
     pub fn check(&self, ids: &[&str]) -> Result<()> {
         let mut checks = Checks::default();
         for (field, id) in self.ids.iter().zip(ids) {
-            if *field == "process_guid" {
+            if field.ends_with("_guid") {
                 checks.id(field, id)
             } else {
                 checks.dotted_id(field, id)

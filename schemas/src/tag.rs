@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::check::quoted;
-use crate::{Error, ErrorCode, serde_as_text};
+use crate::stored::EncryptedSecret;
+use crate::{DesiredLrp, Error, ErrorCode, GameServer, Interpreter, Object, Rollout, Route, Task, serde_as_text};
 
 /// A random number that names one life of a record, or of a store.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -105,7 +106,7 @@ pub trait Versioned {
 
 macro_rules! versioned {
     ($($type:ident),+) => {$(
-        impl Versioned for crate::$type {
+        impl Versioned for $type {
             fn version(&self) -> Option<Tag> {
                 self.tag
             }
@@ -117,7 +118,7 @@ macro_rules! versioned {
     )+};
 }
 
-versioned!(DesiredLrp, GameServer, Interpreter, Object, Rollout, Route);
+versioned!(DesiredLrp, EncryptedSecret, GameServer, Interpreter, Object, Rollout, Route, Task);
 
 impl Precondition {
     /// The `stored` record, which is `what`, if it meets the precondition.

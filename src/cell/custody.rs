@@ -3,8 +3,9 @@
 //! Either way the runner sees only a [`Status`], and steers only by a [`Directive`].
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,18 +13,19 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::fitness::{FileShare, unwritable};
-use super::launch::{Game, Launch};
+use super::launch::Launch;
 use super::link::Link;
 use super::mark::{Mark, Tag};
 use super::stage::{ANNOUNCEMENT_TIMEOUT, Directive, Stage, Status};
+use super::start::{STOP_GRACE_MS_DEFAULT, Start, cell_fault, listen, start_failed};
 use super::strays::Strays;
 use super::timer::awake_for;
 use super::view::Orders;
-use super::{Cell, PAUSE_FIRST, PAUSE_MAX, command, logs, machine, probe};
-use crate::{ActualLrp, ActualState, Connection, DesiredLrp, EndCause, Ending, Epoch, ErrorCode, Instance};
+use super::work::Work;
+use super::{Cell, PAUSE_FIRST, PAUSE_MAX, engine, machine};
+use crate::{ActualLrp, ActualState, Connection, DesiredLrp, EndCause, Ending, ErrorCode, TaskStart};
 
 pub(super) const NO_TRACE: &str = "was lost: its cell has no trace of it, or another agent with that id started it";
-const STOP_GRACE_MS_DEFAULT: u64 = 10_000;
 /// How long a shim may take to come up, to send a signal, or to end its instance after that one's grace.
 const SHIM_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,10 +43,8 @@ pub(super) struct Custody<'a> {
     /// None until something is known.
     pub(super) status: watch::Sender<Option<Status>>,
     pub(super) directive: watch::Sender<Directive>,
-}
-
-fn cell_fault(why: impl AsRef<str>) -> Ending {
-    Ending::new(EndCause::CellFault, why)
+    /// What keeps it from being started.
+    pub(super) waiting: watch::Sender<Option<String>>,
 }
 
 impl<'a> Custody<'a> {
@@ -52,7 +52,8 @@ impl<'a> Custody<'a> {
         let launch = if let Origin::Found(launch) = origin { launch.as_deref() } else { None };
         let mark = launch.and_then(|launch| launch.mark).unwrap_or(Mark { cell: cell.folder.tag, instance });
         let launch = watch::Sender::new(launch.map(|launch| Arc::new(Launch { mark: Some(mark), ..launch.clone() })));
-        Self { cell, mark, launch, status: watch::Sender::new(None), directive: watch::Sender::default() }
+        let (status, directive, waiting) = Default::default();
+        Self { cell, mark, launch, status, directive, waiting }
     }
 
     /// Whether an agent with another folder started it.
@@ -84,9 +85,9 @@ impl<'a> Custody<'a> {
 
     /// Returns once nothing of the instance runs and its shim has gone.
     pub(super) async fn hold(&self, origin: Origin, orders: &watch::Receiver<Orders>) {
-        let (store, is_listed) = (orders.borrow().store, matches!(origin, Origin::Listed(_)));
+        let (first, is_listed) = (orders.borrow().clone(), matches!(origin, Origin::Listed(_)));
         let (_share, mut link) = match origin {
-            Origin::Listed(record) if record.state == ActualState::Claimed => match self.start(&record, store).await {
+            Origin::Listed(record) if record.state == ActualState::Claimed => match self.start(&record, &first).await {
                 Ok((share, link)) => (share, Some(link)),
                 Err(ending) => return self.advance(Stage::Ended(ending)),
             },
@@ -127,8 +128,11 @@ impl<'a> Custody<'a> {
         }
     }
 
-    /// The process, under the version that the record names.
-    async fn definition_of(&self, record: &ActualLrp) -> crate::Result<DesiredLrp> {
+    /// The process, under the version that the record names; or the task, as a process.
+    async fn definition_of(&self, record: &ActualLrp, orders: &Orders) -> crate::Result<DesiredLrp> {
+        if let Some(task) = &orders.task {
+            return Ok(task.as_process());
+        }
         let lrp = self.cell.client.get_desired_lrp(&record.process_guid).await?;
         match record.version.filter(|version| *version != lrp.version_number()) {
             Some(version) => Ok(self.cell.client.get_lrp_version(&record.process_guid, version).await?.process),
@@ -136,57 +140,46 @@ impl<'a> Custody<'a> {
         }
     }
 
-    async fn start(&self, record: &ActualLrp, store: Option<Epoch>) -> Result<(FileShare, Link), Ending> {
-        let cell = self.cell;
+    /// Does `step`, unless the instance is to end first.
+    async fn unless_ending<T>(&self, step: impl Future<Output = Result<T, Ending>>) -> Result<T, Ending> {
+        tokio::select! {
+            biased;
+            directive = self.until(|directive| directive.ending.is_some()) => Err(directive.ending.unwrap_or_else(stopped)),
+            outcome = step => outcome,
+        }
+    }
+
+    async fn start(&self, record: &ActualLrp, orders: &Orders) -> Result<(FileShare, Link), Ending> {
+        let (cell, instance) = (self.cell, record.holder().ok_or_else(stopped)?);
         let prepare = async {
-            let lrp = cell.persist(|| self.definition_of(record)).await;
+            let lrp = cell.persist(|| self.definition_of(record, orders)).await;
+            let lrp = lrp.map_err(|error| {
+                if error.code() == ErrorCode::NotFound { stopped() } else { start_failed(error.to_string()) }
+            })?;
+            let start = Start::wait(cell, instance.clone(), lrp, &self.waiting).await?;
             let turn = cell.starts.acquire().await;
             cell.presence.until_held().await;
-            (lrp, turn)
+            Ok((start, turn))
         };
-        let (lrp, _turn) = tokio::select! {
-            biased;
-            directive = self.until(|directive| directive.ending.is_some()) => {
-                return Err(directive.ending.unwrap_or_else(stopped));
-            }
-            prepared = prepare => prepared,
-        };
-        let failed = |why: String| Ending::new(EndCause::StartFailed, why);
-        let lrp = lrp
-            .map_err(|error| if error.code() == ErrorCode::NotFound { stopped() } else { failed(error.to_string()) })?;
-        let instance: Instance = record.holder().ok_or_else(stopped)?;
+        // Boxed, so that an instance does not keep the room for all this while it runs.
+        let (mut start, _turn) = Box::pin(self.unless_ending(prepare)).await?;
         cell.fitness.must_have_files().map_err(cell_fault)?;
         let share = cell.fitness.share();
-        if let Some(port) = probe::port_in_use(cell.host(), &record.assigned_ports) {
-            return Err(failed(format!("cannot start: something else on this machine is using port {port}")));
-        }
-        let sdk = record.server_namespace.as_ref().map(|_| listen(0)).transpose();
-        let (sdk, sdk_port) = sdk.map_err(|error| cell_fault(format!("it cannot serve an SDK: {error}")))?.unzip();
-        let health = lrp.game_server.as_ref().map(|template| template.health).unwrap_or_default();
-        let identity = command::identity(&instance, cell.host(), &record.assigned_ports, sdk_port);
-        let game = record.server_namespace.clone().zip(sdk_port);
-        let launch = Arc::new(Launch {
-            domain: record.domain.clone(),
-            store,
-            commands: command::commands(&lrp.actions, &identity).map_err(failed)?,
-            ports: record.assigned_ports.clone(),
-            readiness: lrp.readiness,
-            liveness: lrp.liveness,
-            stop_grace_ms: lrp.stop_grace_ms.unwrap_or(STOP_GRACE_MS_DEFAULT),
-            game: game.map(|(namespace, sdk_port)| Game { namespace, sdk_port, health }),
-            log: logs::path(&cell.folder.logs(), &instance.process_guid, instance.index),
-            log_bytes: cell.options.log_bytes,
-            has_keeper: false,
-            mark: Some(self.mark),
-            folder: cell.folder.of(&instance),
-            files_max: cell.fitness.first_files_max,
-            boot: machine::boot(),
-            instance,
-        });
+        let (launch, sdk) = start.launch(record, orders, self.mark)?;
+        let launch = Arc::new(launch);
         self.launch.send_replace(Some(launch.clone()));
         launch.save().map_err(|error| cell_fault(unwritable(cell, &error)))?;
-        let link =
-            self.spawn(&launch, sdk).await.map_err(|error| cell_fault(format!("it cannot start a shim: {error}")))?;
+        let work = start.into_work(&launch)?;
+        if launch.task.is_some() {
+            // A file may not outlast a loss of power, so only the store can say that this is the attempt's one start.
+            let request = TaskStart::new(instance, trimtab_engine::random_seed());
+            let refused =
+                |error: crate::Error| Ending::new(EndCause::Stopped, format!("was not started: {}", error.detail()));
+            self.unless_ending(async { cell.persist(|| cell.client.start_task(&request)).await.map_err(refused) })
+                .await?;
+        }
+        let link = self.spawn(&launch, work, sdk).await;
+        let link = link.map_err(|error| cell_fault(format!("it cannot start a shim: {error}")))?;
         tracing::info!(instance = launch.instance.instance_guid, "started");
         Ok((share, link))
     }
@@ -194,12 +187,12 @@ impl<'a> Custody<'a> {
     /// The cell binds the shim's socket for it, so the name is taken from before the shim exists until it has gone.
     ///
     /// A shim starts nothing until its greeting has been answered. So after an error nothing runs, or ever will.
-    async fn spawn(&self, launch: &Launch, sdk: Option<TcpListener>) -> io::Result<Link> {
+    async fn spawn(&self, launch: &Launch, work: Work, sdk: Option<TcpListener>) -> io::Result<Link> {
         let listener = UnixListener::bind_addr(&self.mark.address()?)?;
         let mut link = self.connect().await?;
         self.cell.spawner.spawn(listener, sdk)?;
         let greeting = async {
-            link.send(launch).await?;
+            link.send(&(launch, work)).await?;
             link.receive::<serde::de::IgnoredAny>().await.map_err(|_| io::Error::other("it ended at once"))
         };
         tokio::select! {
@@ -252,7 +245,7 @@ impl<'a> Custody<'a> {
             }
             sdk => sdk?,
         };
-        self.spawn(launch, sdk.map(|(listener, _)| listener)).await
+        self.spawn(launch, Work::None, sdk.map(|(listener, _)| listener)).await
     }
 
     /// Does what is left of a shim's work when that has gone: reads what it saved, and ends what it left running.
@@ -272,14 +265,22 @@ impl<'a> Custody<'a> {
             status.stage.advance(Stage::Condemned(ending.clone()));
         });
         let mut strays = Strays::new(&self.cell.processes, self.mark, self.cell.id(), None);
-        if !self.has_ended() && strays.may_exist().await {
+        let engine = self.engine_with_containers().await;
+        if !self.has_ended() && (engine.is_some() || strays.may_exist().await) {
             tokio::select! {
                 _ = self.until(|directive| directive.may_signal) => {}
                 () = awake_for(ANNOUNCEMENT_TIMEOUT) => {}
             }
             self.advance(Stage::Stopping(ending.clone()));
-            strays.end(self.grace_despite_loss(orders).await).await;
+            let grace = self.grace_despite_loss(orders).await;
+            strays.end(grace).await;
+            if let Some(socket) = engine {
+                engine::end(&socket, self.mark, grace).await;
+            }
         }
+        let cgroup =
+            launch.and_then(|launch| launch.cgroup.clone()).or(self.cell.cgroup.as_ref().map(|it| it.child(self.mark)));
+        cgroup.inspect(|cgroup| cgroup.remove());
         self.status.send_modify(|status| {
             let stage = &mut status.get_or_insert_default().stage;
             if stage.advance(Stage::Ended(ending))
@@ -290,21 +291,28 @@ impl<'a> Custody<'a> {
         });
     }
 
+    /// The socket of the engine, if that may have a container of the instance.
+    async fn engine_with_containers(&self) -> Option<PathBuf> {
+        let cell = self.cell;
+        let socket = match self.launch() {
+            Some(launch) if launch.boot == machine::boot() || *cell.engine.is_up.borrow() => launch.engine.clone(),
+            // What ran before the machine restarted is dead, so the engine is not waited for.
+            Some(_) => None,
+            None => cell.engine.socket.clone().filter(|_| *cell.engine.is_up.borrow()),
+        }?;
+        engine::may_have(&socket, self.mark).await.then_some(socket)
+    }
+
     /// With the launch gone, only the instance's definition still says how long its grace is.
     async fn grace_despite_loss(&self, orders: &watch::Receiver<Orders>) -> Duration {
         let record = orders.borrow().record.clone().filter(|_| self.launch().is_none());
         let Some(record) = record else { return self.grace() };
-        let lrp = self.cell.call(self.definition_of(&record)).await;
+        let orders = orders.borrow().clone();
+        let lrp = self.cell.call(self.definition_of(&record, &orders)).await;
         lrp.ok().and_then(|lrp| lrp.stop_grace_ms).map_or(self.grace(), Duration::from_millis)
     }
 }
 
 pub(super) fn stopped() -> Ending {
     Ending::new(EndCause::Stopped, "was stopped")
-}
-
-/// A socket for a game server's SDK. Port 0 picks a free one.
-fn listen(port: u16) -> io::Result<(TcpListener, u16)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-    listener.local_addr().map(|address| (listener, address.port()))
 }

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
@@ -14,12 +14,16 @@ use serde::de::DeserializeOwned;
 use super::launch::{LAUNCH, Launch};
 use super::machine;
 use super::mark::Tag;
+use super::volumes::Volume;
 use crate::Instance;
 
 const ID: &str = "id.json";
 const SEED: &str = "seed.json";
 const INSTANCES: &str = "instances";
 const LOGS: &str = "logs";
+const FILES: &str = "files";
+const STICKY: &str = "sticky";
+const HELPER: &str = "helper";
 const IN_USE: &str = "another cell is using it";
 /// Room for a launch and a few calls.
 const TRIAL_BYTES: usize = 64 * 1024;
@@ -39,7 +43,7 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     }
 }
 
-/// Only its owner may read the folder, since launches hold users' environments.
+/// Only its owner may read the folder, since it holds users' output and files.
 pub(super) fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
@@ -60,6 +64,8 @@ pub(super) struct Folder {
 
 impl Folder {
     pub(super) fn open(root: &Path, cell_id: &str) -> io::Result<Self> {
+        // An instance that runs as another user must be able to reach its own folders.
+        DirBuilder::new().recursive(true).mode(0o711).create(root.parent().unwrap_or(root))?;
         make_private(root)?;
         let root = root.canonicalize()?;
         let lock = File::options().create(true).append(true).open(root.join("lock"))?;
@@ -104,6 +110,48 @@ impl Folder {
     /// The store has checked that an instance guid is a plain name.
     pub(super) fn of(&self, instance: &Instance) -> PathBuf {
         self.root.join(INSTANCES).join(&instance.instance_guid)
+    }
+
+    pub(super) fn helper(&self) -> PathBuf {
+        self.root.join(HELPER)
+    }
+
+    pub(super) fn files_of(&self, instance: &Instance) -> Volume {
+        Volume(self.root.join(FILES).join(&instance.instance_guid))
+    }
+
+    pub(super) fn sticky_of(&self, instance: &Instance) -> Volume {
+        Volume(self.root.join(STICKY).join(format!("{}.{}", instance.process_guid, instance.index)))
+    }
+
+    /// Lets any user pass through to a folder that is its own, and list nothing on the way.
+    pub(super) fn make_volumes_reachable(&self) -> io::Result<()> {
+        [self.root.clone(), self.root.join(FILES), self.root.join(STICKY)].into_iter().try_for_each(|folder| {
+            make_private(&folder)?;
+            fs::set_permissions(&folder, fs::Permissions::from_mode(folder.metadata()?.mode() | 0o011))
+        })
+    }
+
+    fn holder_file(&self, instance: &Instance) -> PathBuf {
+        self.root.join(STICKY).join(format!("{}.{}.json", instance.process_guid, instance.index))
+    }
+
+    pub(super) fn set_sticky_holder(&self, instance: &Instance) -> io::Result<()> {
+        write(&self.holder_file(instance), &instance.instance_guid)
+    }
+
+    /// The last instance of a sticky index, if it may still run. Its own folder goes only after it has.
+    pub(super) fn sticky_holder(&self, next: &Instance) -> io::Result<Option<String>> {
+        let last = read::<String>(&self.holder_file(next))?.filter(|last| *last != next.instance_guid);
+        let Some(last) = last else { return Ok(None) };
+        Ok(self.root.join(INSTANCES).join(&last).try_exists()?.then_some(last))
+    }
+
+    /// Deletes the files of the instances that are not among `known`, which may hold secrets.
+    pub(super) fn forget_files_except(&self, known: impl Fn(Tag) -> bool) {
+        let folders = fs::read_dir(self.root.join(FILES)).into_iter().flatten().flatten();
+        let left = folders.filter(|folder| !known(Tag::of_instance(&folder.file_name().to_string_lossy())));
+        left.for_each(|folder| drop(fs::remove_dir_all(folder.path())));
     }
 
     /// Makes whatever is missing, and fails if the disk is full.

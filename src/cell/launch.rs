@@ -1,16 +1,18 @@
-//! All that is needed to start an instance and to look after it with no daemon in reach, and the files beside it.
+//! All that is needed to look after an instance with no daemon in reach, and the files beside it. It holds no secret.
 
 use std::path::PathBuf;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::command::Command;
+use super::cgroup::{Cgroup, Limits};
 use super::folder::{make_private, read, write};
+use super::handover::Helper;
+use super::inputs::Files;
 use super::machine;
 use super::mark::Mark;
 use super::stage::{Stage, Status};
-use crate::{Epoch, HealthCheck, Instance, Liveness, PortMapping, Readiness, SdkCall};
+use crate::{Epoch, HealthCheck, Instance, Liveness, PortMapping, Protocol, Readiness, SdkCall};
 
 pub(super) const LAUNCH: &str = "launch.json";
 const STARTED: &str = "started.json";
@@ -23,7 +25,6 @@ pub(super) struct Launch {
     pub(super) domain: String,
     /// The store that last listed it.
     pub(super) store: Option<Epoch>,
-    pub(super) commands: Vec<Command>,
     pub(super) ports: Vec<PortMapping>,
     pub(super) readiness: Option<Readiness>,
     pub(super) liveness: Option<Box<Liveness>>,
@@ -41,6 +42,23 @@ pub(super) struct Launch {
     /// The soft limit on open files that the cell had before it raised its own.
     pub(super) files_max: Option<u64>,
     pub(super) boot: Option<String>,
+    /// Its cell's `--host`.
+    #[serde(default)]
+    pub(super) host: String,
+    pub(super) task: Option<TaskTerms>,
+    #[serde(default)]
+    pub(super) limits: Limits,
+    /// What holds a plain process to its limits.
+    pub(super) cgroup: Option<Cgroup>,
+    /// The socket of the engine that runs its containers.
+    pub(super) engine: Option<PathBuf>,
+    pub(super) files: Option<Box<Files>>,
+}
+
+/// What an attempt at a task has besides.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct TaskTerms {
+    pub(super) timeout_ms: Option<u64>,
 }
 
 fn yes() -> bool {
@@ -53,9 +71,14 @@ pub(super) struct Game {
     pub(super) namespace: String,
     pub(super) sdk_port: u16,
     pub(super) health: HealthCheck,
+    /// Those of its ports, in order, as far as they are named.
+    #[serde(default)]
+    pub(super) protocols: Vec<Option<Protocol>>,
+    /// What opens the SDK's port in its container.
+    pub(super) helper: Option<Helper>,
 }
 
-/// The command that runs now. Its process id is its group's too.
+/// The command that runs now. Its process id is its group's too, or 0 for a container.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Started {
     pub(super) pid: i32,

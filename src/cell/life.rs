@@ -19,6 +19,9 @@ pub(super) struct Life {
     pub(super) directive: Directive,
     /// It is taking a while to start, so the store should hear that it has begun.
     pub(super) is_slow: bool,
+    /// What keeps it from being started, and what the store was last told of that.
+    pub(super) waiting: Option<String>,
+    told_waiting: Option<String>,
     /// The store listed it before anything was known of it here.
     is_listed: bool,
     is_ready: bool,
@@ -35,6 +38,10 @@ impl Life {
 
     fn stage(&self) -> Option<&Stage> {
         self.status.as_ref().map(|status| &status.stage)
+    }
+
+    pub(super) fn is_task(&self) -> bool {
+        self.orders.task.is_some() || self.launch.as_ref().is_some_and(|launch| launch.task.is_some())
     }
 
     pub(super) fn version(&self) -> Version {
@@ -137,6 +144,9 @@ impl Life {
         match self.ending() {
             Some(_) if self.has_ended() => (InstancePhase::Ended, true),
             Some(_) => (InstancePhase::Ending, !self.directive.may_signal),
+            None if self.waiting.is_some() => (InstancePhase::Starting, self.waiting != self.told_waiting),
+            // The store has known that it runs since it gave leave to start it.
+            None if self.is_task() => (InstancePhase::Starting, false),
             None if self.is_ready => (InstancePhase::Running, !self.orders.is_running()),
             None => (InstancePhase::Starting, self.is_slow && self.status.is_some() && !is_timed),
         }
@@ -153,6 +163,7 @@ impl Life {
         let launched = self.launch.as_ref().map(|launch| launch.instance.clone());
         let mut report = InstanceReport::new(launched.or_else(|| self.orders.record.as_ref()?.holder())?, phase);
         report.ending = self.ending().cloned();
+        report.waiting = self.waiting.clone().filter(|_| phase == InstancePhase::Starting);
         if let Some(launch) = &self.launch {
             let mut address = RunReport::new(host).ports(launch.ports.clone());
             address.domain = self.orders.record.is_none().then(|| launch.domain.clone());
@@ -173,6 +184,7 @@ impl Life {
     /// Takes the answer to a report that was made at `version`.
     pub(super) fn hear(&mut self, report: &InstanceReport, version: Version, answer: crate::Result<ReportReceipt>) {
         match answer {
+            Ok(_) if report.waiting.is_some() => self.told_waiting.clone_from(&report.waiting),
             Ok(receipt) => {
                 self.note_server(receipt.server.map(Arc::new));
                 self.directive.may_signal |= report.ending.is_some();

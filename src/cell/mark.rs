@@ -30,7 +30,7 @@ impl Tag {
         Self::of(&[instance_guid.as_bytes()])
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         text.parse::<u64>().ok().filter(|number| *number >> 62 == 1).map(Self)
     }
 }

@@ -1,4 +1,4 @@
-//! The cell: runs what is claimed for it as plain processes, and reports on them.
+//! The cell: runs what is claimed for it as plain processes or containers, and reports on them.
 //!
 //! [`run`] is `trimtab cell` as a call, on a [`Store`](crate::Store) or through a client.
 //!
@@ -18,11 +18,15 @@
 
 // Each instance has a shim, a small process that is its parent, serves its SDK and outlives the cell. Here it has a
 // runner, which carries the shim's word to the store and the store's to the shim. `stage` names the states of its life.
+mod cgroup;
 #[doc(hidden)]
 pub mod command;
 mod custody;
+mod engine;
 mod fitness;
 mod folder;
+mod handover;
+mod inputs;
 mod launch;
 mod life;
 mod link;
@@ -37,22 +41,32 @@ mod presence;
 mod probe;
 mod runner;
 mod seats;
+mod services;
 mod shim;
 mod stage;
+mod start;
 mod strays;
 mod timer;
+mod users;
 mod view;
+mod volumes;
+mod work;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cgroup::Cgroup;
+use engine::Engine;
 use fitness::Fitness;
 use folder::Folder;
 use futures_util::{FutureExt, TryFutureExt};
+use handover::Helper;
+use mark::{Mark, Tag};
 pub use options::{Options, Shims};
 use presence::Presence;
 use seats::Seats;
+use services::Services;
 #[doc(hidden)]
 pub use shim::COMPACT_HEAP;
 use shim::Spawner;
@@ -61,8 +75,8 @@ use tokio::sync::Semaphore;
 use trimtab_engine::Backoff;
 use trimtab_schemas::check::Validate;
 
-use crate::Connection;
 use crate::connection::Endpoint;
+use crate::{Capability, Connection};
 
 const PAUSE_FIRST: Duration = Duration::from_millis(50);
 /// Short, so that a cell is back before a daemon that has just returned replaces its instances.
@@ -75,6 +89,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// Each call takes a connection and each start a few files, so thousands of instances take turns.
 const CALLS_MAX: usize = 16;
 const STARTS_MAX: usize = 8;
+/// How many logs it sends at once.
+const FEEDS_MAX: usize = 32;
 
 /// What every runner shares.
 struct Cell {
@@ -87,6 +103,13 @@ struct Cell {
     processes: ProcessTable,
     calls: Semaphore,
     starts: Semaphore,
+    feeds: Semaphore,
+    engine: Engine,
+    services: Services,
+    /// Where plain processes' cgroups go, if it enforces limits.
+    cgroup: Option<Cgroup>,
+    /// Held while the helper for containers is installed.
+    installation: tokio::sync::Mutex<()>,
 }
 
 impl Cell {
@@ -96,6 +119,21 @@ impl Cell {
 
     fn host(&self) -> &str {
         self.options.registration.host.as_deref().unwrap_or_default()
+    }
+
+    fn capabilities(&self, has_engine: bool) -> impl Iterator<Item = Capability> + use<> {
+        use Capability::*;
+        let optional =
+            [(Containers, has_engine), (Limits, self.cgroup.is_some()), (Users, users::may_switch(&self.options))];
+        [Logs, Sticky, Tasks, Templates]
+            .into_iter()
+            .chain(optional.into_iter().filter_map(|(it, is_able)| is_able.then_some(it)))
+    }
+
+    async fn helper(&self) -> io::Result<Helper> {
+        let (_turn, program, folder) =
+            (self.installation.lock().await, self.options.shims.clone(), self.folder.helper());
+        tokio::task::spawn_blocking(move || Helper::install(&program, &folder)).await?
     }
 
     async fn call<T>(&self, call: impl Future<Output = crate::Result<T>>) -> crate::Result<T> {
@@ -146,7 +184,21 @@ async fn start(
         .await
         .map_err(|error| io::Error::new(error.kind(), format!("cannot use the folder {}: {error}", root.display())))?;
     options.registration.agent = Some(folder.agent(options.registration.host.as_deref().unwrap_or_default()));
+    let cgroup =
+        options.enforce_limits.then(|| Cgroup::parent(Mark { cell: folder.tag, instance: Tag::of_instance("") }));
+    let cgroup = cgroup.transpose().map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot enforce limits, which takes root or a delegated cgroup: {error}"))
+    })?;
+    let engine = Engine::new(options.container_socket.clone());
+    if let Err(why) = engine.reach().await {
+        tracing::info!(why, "no containers are placed here");
+    }
     let cell = Arc::new(Cell {
+        engine,
+        cgroup,
+        services: Services::default(),
+        installation: tokio::sync::Mutex::default(),
+        feeds: Semaphore::new(FEEDS_MAX),
         client: client.with_timeout(CALL_TIMEOUT),
         spawner: Spawner::new(options.shims.clone()),
         options,
@@ -189,6 +241,7 @@ pub async fn run_announcing(
         refusal = &mut heartbeats => return Err(io::Error::other(refusal)),
         never = seats.follow(announce) => match never {},
         never = logs::collect_garbage(cell.folder.logs()) => match never {},
+        never = cell.engine.keep_watch() => match never {},
         () = stop => {}
     }
     if cell.options.stop_on_exit {

@@ -80,6 +80,7 @@ async fn beat(cell: &Cell, client: &impl Connection, registration: &CellRegistra
 /// Ends only if the cell is shut out from its start, which waiting would hide and not mend.
 pub(super) async fn keep(cell: &Cell) -> crate::Error {
     let (mut registration, mut faults) = (cell.options.registration.clone(), cell.fitness.faults());
+    let mut has_engine = cell.engine.is_up.subscribe();
     let ttl = registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis);
     let interval = ttl / 3;
     // A daemon that hangs must not use up the whole time to live before the next one is tried.
@@ -87,6 +88,7 @@ pub(super) async fn keep(cell: &Cell) -> crate::Error {
     let (mut trouble, mut is_new) = (None, true);
     loop {
         registration.withdrawn.clone_from(&faults.borrow_and_update());
+        registration = registration.capabilities(cell.capabilities(*has_engine.borrow_and_update()));
         let (sent, answer) = (Instant::now(), beat(cell, &client, &registration).await);
         let code = answer.as_ref().err().map(crate::Error::code);
         match (answer, code) {
@@ -114,6 +116,7 @@ pub(super) async fn keep(cell: &Cell) -> crate::Error {
         tokio::select! {
             () = sleep(if trouble.is_some() { PAUSE_MAX.min(interval) } else { interval }) => {}
             _ = faults.changed() => {}
+            _ = has_engine.changed() => {}
         }
     }
 }

@@ -21,6 +21,7 @@ use super::machine::is_shortage;
 use crate::{PortMapping, Readiness};
 
 const TRY_TIMEOUT: Duration = Duration::from_secs(2);
+const PROXY_WAIT: Duration = Duration::from_millis(200);
 const PAUSE_FIRST: Duration = Duration::from_millis(5);
 const PAUSE_MAX: Duration = Duration::from_millis(250);
 
@@ -33,9 +34,23 @@ pub(super) fn port_in_use(host: &str, ports: &[PortMapping]) -> Option<u16> {
     })
 }
 
-async fn try_once(host: &str, port: u16, http_path: Option<&str>) -> io::Result<()> {
+/// The address that an instance is checked at.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    host: &'a str,
+    port: u16,
+    http_path: Option<&'a str>,
+    /// A container engine's proxy accepts every connection, and closes it if nothing listens in the container.
+    may_be_proxied: bool,
+}
+
+async fn try_once(Target { host, port, http_path, may_be_proxied }: Target<'_>) -> io::Result<()> {
     let stream = TcpStream::connect((host, port)).await?;
-    let Some(path) = http_path else { return Ok(()) };
+    let Some(path) = http_path else {
+        let is_closed =
+            may_be_proxied && matches!(timeout(PROXY_WAIT, stream.peek(&mut [0])).await, Ok(Ok(0) | Err(_)));
+        return if is_closed { Err(io::Error::other("nothing listens in its container")) } else { Ok(()) };
+    };
     let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
     // Parsing it as a URL escapes what a request line cannot hold.
     let url = Url::parse(&format!("http://{host}:{port}{path}")).map_err(io::Error::other)?;
@@ -65,9 +80,9 @@ struct Miss {
 }
 
 /// Tries the address that the cell gives out, since that is where others will look.
-async fn check(host: &str, port: u16, http_path: Option<&str>, allowed: Duration) -> Result<(), Miss> {
-    let started = Instant::now();
-    let answer = timeout(allowed, try_once(host, port, http_path)).await;
+async fn check(target: Target<'_>, allowed: Duration) -> Result<(), Miss> {
+    let (started, allowed) = (Instant::now(), if target.may_be_proxied { allowed + PROXY_WAIT } else { allowed });
+    let answer = timeout(allowed, try_once(target)).await;
     answer
         .unwrap_or_else(|_| Err(io::Error::other("no answer")))
         .map_err(|error| Miss { is_fair: !is_shortage(&error) && started.elapsed() <= allowed + PAUSE_MAX, error })
@@ -82,19 +97,23 @@ pub(super) async fn until_started(host: &str, launch: &Launch) -> Result<(), Str
         check
     });
     for check in launch.readiness.iter().chain(&first_liveness) {
-        until_ready(host, &launch.ports, check).await?;
+        until_ready(host, launch, check).await?;
     }
     Ok(())
 }
 
-async fn until_ready(host: &str, ports: &[PortMapping], readiness: &Readiness) -> Result<(), String> {
-    let port =
-        readiness.port_among(ports).and_then(|port| port.host_port).ok_or("has no port for its readiness check")?;
+async fn until_ready(host: &str, launch: &Launch, readiness: &Readiness) -> Result<(), String> {
+    let port = readiness
+        .port_among(&launch.ports)
+        .and_then(|port| port.host_port)
+        .ok_or("has no port for its readiness check")?;
+    let target =
+        Target { host, port, http_path: readiness.http_path.as_deref(), may_be_proxied: launch.engine.is_some() };
     let limit = Duration::from_millis(readiness.timeout_ms);
     let (mut left, mut backoff) = (limit, trimtab_engine::Backoff::new(PAUSE_FIRST, PAUSE_MAX));
     loop {
         let (started, allowed) = (Instant::now(), left.clamp(PAUSE_MAX, TRY_TIMEOUT));
-        let Err(Miss { error, is_fair }) = check(host, port, readiness.http_path.as_deref(), allowed).await else {
+        let Err(Miss { error, is_fair }) = check(target, allowed).await else {
             return Ok(());
         };
         let pause = backoff.step();
@@ -113,10 +132,12 @@ pub(super) async fn until_unhealthy(host: &str, launch: &Launch) -> String {
     let Some(liveness) = &launch.liveness else { return pending().await };
     let Some(port) = liveness.port_among(&launch.ports).and_then(|port| port.host_port) else { return pending().await };
     let [period, allowed] = [liveness.period_ms, liveness.timeout_ms].map(Duration::from_millis);
+    let target =
+        Target { host, port, http_path: liveness.http_path.as_deref(), may_be_proxied: launch.engine.is_some() };
     let mut misses = 0;
     loop {
         let next = Instant::now() + period;
-        match check(host, port, liveness.http_path.as_deref(), allowed).await {
+        match check(target, allowed).await {
             Ok(()) => misses = 0,
             Err(miss) if !miss.is_fair => {}
             Err(miss) => {

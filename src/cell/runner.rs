@@ -15,7 +15,7 @@ use super::machine::despite_shortages;
 use super::mark::Tag;
 use super::presence::Undelivered;
 use super::view::Orders;
-use super::{Cell, FAREWELL_TIMEOUT, PAUSE_MAX, RETRIES, is_transient, probe};
+use super::{Cell, FAREWELL_TIMEOUT, PAUSE_MAX, RETRIES, inputs, is_transient, probe};
 use crate::{ActualLrp, Connection, EndCause, Ending, InstancePhase, InstanceReport, Presence, Query, ReportReceipt};
 
 /// Most instances are ready sooner, and so cost the store one write and not two.
@@ -51,6 +51,7 @@ pub(super) async fn run(
         tokio::select! {
             () = drive(cell, &custody, orders.clone(), undelivered, is_listed) => {}
             () = evacuate(cell, &orders) => {}
+            () = keep_files_current(cell, &custody) => {}
         }
     });
     loop {
@@ -66,8 +67,17 @@ pub(super) async fn run(
             let _ = timeout(FAREWELL_TIMEOUT, holding).await;
         }
         let Some(launch) = custody.launch.borrow().clone() else { return };
-        let _ = despite_shortages(|| async { std::fs::remove_dir_all(&launch.folder) }, drop).await;
+        for folder in launch.files.iter().map(|files| &files.volume.0).chain([&launch.folder]) {
+            let _ = despite_shortages(|| async { std::fs::remove_dir_all(folder) }, drop).await;
+        }
     }
+}
+
+async fn keep_files_current(cell: &Cell, custody: &Custody<'_>) {
+    let _ = custody.status.subscribe().wait_for(Option::is_some).await;
+    let launch = custody.launch.borrow().clone().filter(|launch| launch.files.is_some());
+    let Some(launch) = launch else { return pending().await };
+    Box::pin(inputs::keep_files_current(cell, &launch)).await;
 }
 
 /// Returns once the instance has ended and the store has heard that, or a closing cell has waited long enough for it.
@@ -79,13 +89,14 @@ async fn drive(
     is_listed: bool,
 ) {
     let (mut life, mut status, mut backoff) = (Life::new(is_listed), custody.status.subscribe(), RETRIES);
+    let mut waiting = custody.waiting.subscribe();
     let mut sending: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let mut probing: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let mut watching: Fuse<BoxFuture<'_, _>> = Fuse::terminated();
     let (mut slow, mut farewell) = (sleep(SLOW_START).boxed().fuse(), Fuse::terminated());
     loop {
         (life.orders, life.status) = (orders.borrow_and_update().clone(), status.borrow_and_update().clone());
-        life.launch = custody.launch.borrow().clone();
+        (life.launch, life.waiting) = (custody.launch.borrow().clone(), waiting.borrow_and_update().clone());
         if let Some(launch) = life.relisted() {
             launch
                 .save()
@@ -104,9 +115,9 @@ async fn drive(
                 life.has_undelivered_calls().then(|| undelivered.unwrap_or_else(|| cell.presence.undelivered()));
         }
         if let Some(report) = life.report(cell.host()).filter(|_| sending.is_terminated()) {
-            let version = life.version();
+            let (version, is_task) = (life.version(), life.is_task());
             let pause = backoff.step();
-            sending = async move { (send(cell, &report, pause).await, report, version) }.boxed().fuse();
+            sending = async move { (send(cell, &report, is_task, pause).await, report, version) }.boxed().fuse();
         }
         match life.probe() {
             None => probing = Fuse::terminated(),
@@ -142,18 +153,23 @@ async fn drive(
             },
             Ok(()) = orders.changed() => {}
             Ok(()) = status.changed() => {}
+            Ok(()) = waiting.changed() => {}
         }
     }
 }
 
 /// Makes one attempt, and pauses if that fails. The next one says what is so by then.
-async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> crate::Result<ReportReceipt> {
+async fn send(cell: &Cell, report: &InstanceReport, is_task: bool, pause: Duration) -> crate::Result<ReportReceipt> {
     // Or the index would be placed here again at once.
     if let Some(fault) = report.ending.as_ref().filter(|ending| ending.cause == EndCause::CellFault) {
         cell.fitness.withdraw(&fault.reason);
         let _ = timeout(FAREWELL_TIMEOUT, cell.presence.until_withdrawn()).await;
     }
-    let (instance, answer) = (&report.instance.instance_guid, cell.call(cell.client.report_instance(report)).await);
+    let answer = match is_task {
+        true => cell.call(cell.client.report_task(report)).await.map(|()| ReportReceipt::default()),
+        false => cell.call(cell.client.report_instance(report)).await,
+    };
+    let instance = &report.instance.instance_guid;
     match (&answer, report.ending.as_ref().filter(|_| report.phase == InstancePhase::Ended)) {
         (Err(error), _) if is_transient(error) => sleep(pause).await,
         (Err(error), _) if error.code() == crate::ErrorCode::Refused => tracing::warn!(instance, %error, "refused"),
@@ -175,12 +191,15 @@ async fn send(cell: &Cell, report: &InstanceReport, pause: Duration) -> crate::R
 
 /// Asks until the record is evacuating, and then no more: that would end the instance if its replacement had crashed.
 async fn evacuate(cell: &Cell, orders: &watch::Receiver<Orders>) {
-    // A fleet moves its servers by itself.
+    // A fleet moves its servers by itself, and a task is left to finish.
     let is_due = |record: &ActualLrp| {
         record.presence != Presence::Evacuating && !record.stopping && record.server_namespace.is_none()
     };
     loop {
-        until(orders, |orders| orders.is_draining && orders.record.as_deref().is_some_and(is_due)).await;
+        until(orders, |orders| {
+            orders.is_draining && orders.task.is_none() && orders.record.as_deref().is_some_and(is_due)
+        })
+        .await;
         let Some(instance) = orders.borrow().record.as_ref().and_then(|record| record.holder()) else { continue };
         // The event stream may be behind, so the record is read afresh.
         let query = Query::all().process_guid(&instance.process_guid).index(instance.index);

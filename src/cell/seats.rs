@@ -13,10 +13,11 @@ use tokio::time::Instant;
 
 use super::custody::Origin;
 use super::launch::Launch;
+use super::logs::feed;
 use super::mark::{Names, Tag};
 use super::view::{Orders, View};
 use super::{Cell, PAUSE_FIRST, PAUSE_MAX, orphans, runner};
-use crate::{Connection, StreamExt};
+use crate::{Change, Connection, StreamExt};
 
 pub(super) struct Seats {
     cell: Arc<Cell>,
@@ -34,9 +35,11 @@ impl Seats {
         let marks = processes.iter().filter_map(|process| process.mark).chain(shims);
         let mut found: HashMap<_, _> =
             marks.filter(|mark| mark.cell == cell.folder.tag).map(|mark| (mark.instance, None)).collect();
+        found.extend(cell.engine.instances(cell.folder.tag).await.into_iter().map(|instance| (instance, None)));
         for launch in cell.folder.left_behind()? {
             found.insert(Tag::of_instance(&launch.instance.instance_guid), Some(Box::new(launch)));
         }
+        cell.folder.forget_files_except(|instance| found.contains_key(&instance));
         let mut seats = Self { cell, orders: HashMap::new(), runners: JoinSet::new(), tenure: None };
         found.into_iter().for_each(|(tag, launch)| seats.start(tag, Origin::Found(launch), Orders::default()));
         Ok(seats)
@@ -67,6 +70,18 @@ impl Seats {
         self.tenure = tenure;
     }
 
+    /// Seats the instances that have a container and nothing else here, so that those are removed, and returns them.
+    fn seat_leftovers(&mut self, mut found: Vec<Tag>) -> Vec<Tag> {
+        found.retain(|instance| {
+            let is_new = !self.orders.contains_key(instance);
+            if is_new {
+                self.start(*instance, Origin::Found(None), Orders::default());
+            }
+            is_new
+        });
+        found
+    }
+
     /// Until then, what the store lists under the cell's id may be another agent's, or an orphan.
     fn has_taken_over(&self) -> bool {
         self.tenure.is_some() && self.tenure == self.cell.presence.held_since()
@@ -92,6 +107,7 @@ impl Seats {
     pub(super) async fn follow(&mut self, announce: impl FnOnce()) -> Infallible {
         let (cell, mut announce) = (self.cell.clone(), Some(announce));
         let (mut view, mut search) = (View::new(cell.id()), Fuse::terminated());
+        let (mut feeds, mut containers) = (JoinSet::new(), Fuse::terminated());
         loop {
             let mut events = match cell.client.watch(view.watch_options()).await {
                 Ok(events) => events,
@@ -102,11 +118,21 @@ impl Seats {
                 }
             };
             loop {
+                if containers.is_terminated() {
+                    containers = cell.engine.instances_later(cell.folder.tag).boxed().fuse();
+                }
                 let concerned = tokio::select! {
                     event = events.next() => match event {
-                        Some(Ok(event)) => view.note(&event),
+                        Some(Ok(event)) => {
+                            if let Change::LogRequested { request, .. } = &event.change {
+                                feeds.spawn(feed::send(cell.clone(), request.clone()));
+                            }
+                            view.note(&event)
+                        }
                         _ => break,
                     },
+                    Some(_) = feeds.join_next() => continue,
+                    found = &mut containers => Some(self.seat_leftovers(found)),
                     Some(Ok(ended)) = self.runners.join_next() => Some(vec![ended]),
                     tenure = cell.presence.until_held_anew(self.tenure), if search.is_terminated() => {
                         let orphans = orphans::find(&cell, self.orders.keys().copied().collect());

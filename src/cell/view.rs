@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::mark::Tag;
-use crate::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, WatchOptions};
+use crate::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, Task, WatchOptions};
 
 /// What the store says of one instance.
 #[derive(Clone, Default)]
@@ -13,6 +13,8 @@ pub(super) struct Orders {
     pub(super) store: Option<Epoch>,
     pub(super) record: Option<Arc<ActualLrp>>,
     pub(super) server: Option<Arc<GameServer>>,
+    /// The task, if the instance is an attempt at one. Its record is then made up from that.
+    pub(super) task: Option<Arc<Task>>,
     pub(super) is_draining: bool,
     /// The cell is ending, and its instances with it.
     pub(super) is_closing: bool,
@@ -24,14 +26,25 @@ impl Orders {
     }
 }
 
+/// A task's attempt as the record of an instance, so that both have one life here.
+fn as_record(task: &Task) -> Option<Arc<ActualLrp>> {
+    let attempt = task.attempt()?;
+    let mut record = ActualLrp::unclaimed(&task.task_guid, 0, &task.domain, Epoch::default(), attempt.placed_at);
+    record.state = if attempt.started_at.is_some() { ActualState::Running } else { ActualState::Claimed };
+    (record.instance_guid, record.cell_id) = (Some(attempt.instance_guid.clone()), Some(attempt.cell_id.clone()));
+    (record.stopping, record.ending, record.tag) = (attempt.stopping, attempt.ending.clone().map(Box::new), task.tag?);
+    Some(Arc::new(record))
+}
+
 #[derive(Default)]
 pub(super) struct View {
     cell_id: String,
     /// None while a snapshot is arriving.
     store: Option<Epoch>,
-    /// Both by the tag of their instance, which is all that a process found by its mark tells.
+    /// All by the tag of their instance, which is all that a process found by its mark tells.
     records: HashMap<Tag, Arc<ActualLrp>>,
     servers: HashMap<Tag, Arc<GameServer>>,
+    tasks: HashMap<Tag, Arc<Task>>,
     is_draining: bool,
 }
 
@@ -44,10 +57,14 @@ impl View {
         use EventKind::*;
         let kinds =
             [ActualCreated, ActualChanged, ActualRemoved, GameServerCreated, GameServerChanged, GameServerRemoved];
-        WatchOptions::new()
-            .snapshot(true)
-            .cell_id(&self.cell_id)
-            .kinds(kinds.into_iter().chain([CellTainted, CellForgotten]))
+        WatchOptions::new().snapshot(true).cell_id(&self.cell_id).kinds(kinds.into_iter().chain([
+            TaskCreated,
+            TaskChanged,
+            TaskRemoved,
+            CellTainted,
+            CellForgotten,
+            LogRequested,
+        ]))
     }
 
     pub(super) fn is_synced(&self) -> bool {
@@ -65,6 +82,7 @@ impl View {
             store: self.store,
             record,
             server,
+            task: self.tasks.get(&instance).cloned(),
             is_draining: self.is_draining,
             is_closing: false,
         })
@@ -87,6 +105,9 @@ impl View {
                 self.servers.remove(&Tag::of_instance(&before.name));
                 return Some(Vec::new());
             }
+            Change::TaskCreated { after, .. } => return Some(self.swap_task(None, Some(after))),
+            Change::TaskChanged { before, after, .. } => return Some(self.swap_task(Some(before), Some(after))),
+            Change::TaskRemoved { before, .. } => return Some(self.swap_task(Some(before), None)),
             Change::Reset { .. } => *self = Self::new(&self.cell_id),
             Change::Synced { .. } => self.store = Some(event.cursor.epoch.unwrap_or_default()),
             Change::CellTainted { taints, .. } => {
@@ -96,6 +117,18 @@ impl View {
             _ => return Some(Vec::new()),
         }
         None
+    }
+
+    fn swap_task(&mut self, before: Option<&Arc<Task>>, after: Option<&Arc<Task>>) -> Vec<Tag> {
+        let [old, new] = [before, after].map(|task| task.and_then(|task| as_record(task)));
+        let concerned = self.swap(old.as_ref(), new.as_ref());
+        for instance in &concerned {
+            match after.filter(|_| self.records.contains_key(instance)) {
+                Some(task) => self.tasks.insert(*instance, task.clone()),
+                None => self.tasks.remove(instance),
+            };
+        }
+        concerned
     }
 
     fn swap(&mut self, before: Option<&Arc<ActualLrp>>, after: Option<&Arc<ActualLrp>>) -> Vec<Tag> {

@@ -1,4 +1,4 @@
-//! The flags for TLS and tokens, at both ends.
+//! The flags for TLS, tokens and keys, at both ends.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use tokio::sync::watch;
 use trimtab::server::{Tokens, tls};
-use trimtab::{Client, Error, Result, crypto};
+use trimtab::{Client, Error, Result, SecretKeys, Store, crypto};
 
 use super::text;
 
@@ -20,9 +20,12 @@ pub(super) struct Access {
     /// That certificate's key, in PEM
     #[arg(long, env = "TRIMTAB_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
     tls_key: Option<PathBuf>,
-    /// Demand a token from this file. Each line is a role (admin, read, allocator, router or cell:ID) and a token. SIGHUP reloads it
+    /// Demand a token from this file. Each line is a role (admin, deploy, logs, read, allocator, router or cell:ID), a token, and perhaps name=NAME. SIGHUP reloads it
     #[arg(long, env = "TRIMTAB_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Encrypt secrets with the first key in this file, and decrypt them with any. Each line is 32 bytes in hexadecimal. SIGHUP reloads it
+    #[arg(long, env = "TRIMTAB_SECRET_KEY_FILE", value_name = "FILE")]
+    secret_key_file: Option<PathBuf>,
     /// Listen beyond loopback even without TLS or tokens
     #[arg(long, env = "TRIMTAB_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
@@ -44,14 +47,21 @@ impl Access {
         self.token_file.as_ref().map(|path| Tokens::parse(&read_text("token-file", path)?)).transpose()
     }
 
+    pub(super) fn secret_keys(&self) -> Result<Option<SecretKeys>> {
+        self.secret_key_file.as_ref().map(|path| SecretKeys::parse(&read_text("secret-key-file", path)?)).transpose()
+    }
+
     pub(super) fn read(&self) -> Result<Secrets> {
         Ok(Secrets { tls: self.identity()?.map(watch::Sender::new), tokens: self.tokens()?.map(watch::Sender::new) })
     }
 
-    /// Each of the two stays as it was if its file is bad, so that a bad certificate cannot keep a token alive.
-    pub(super) fn reload(&self, secrets: &Secrets) {
-        replace("the tokens", secrets.tokens.as_ref(), self.tokens());
-        replace("the certificate", secrets.tls.as_ref(), self.identity());
+    /// Each stays as it was if its file is bad, so that a bad certificate cannot keep a token alive.
+    pub(super) fn reload(&self, secrets: &Secrets, store: &Store) {
+        replace("the tokens", self.tokens(), |new| drop(secrets.tokens.as_ref().map(|held| held.send_replace(new))));
+        replace("the certificate", self.identity(), |new| {
+            drop(secrets.tls.as_ref().map(|held| held.send_replace(new)))
+        });
+        replace("the secrets' keys", self.secret_keys(), |new| store.secrets().replace_keys(new));
     }
 
     /// Whoever can call the API can run any command on every cell.
@@ -72,14 +82,14 @@ impl Access {
     }
 }
 
-fn replace<T>(what: &str, held: Option<&watch::Sender<T>>, read: Result<Option<T>>) {
-    match (held, read) {
-        (Some(held), Ok(Some(new))) => {
-            held.send_replace(new);
+fn replace<T>(what: &str, read: Result<Option<T>>, install: impl FnOnce(T)) {
+    match read {
+        Ok(Some(new)) => {
+            install(new);
             tracing::info!("reloaded {what}");
         }
-        (_, Err(error)) => tracing::error!(%error, "kept {what} from before"),
-        _ => {}
+        Err(error) => tracing::error!(%error, "kept {what} from before"),
+        Ok(None) => {}
     }
 }
 

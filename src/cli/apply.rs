@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
-use trimtab::{Client, Effect, Error, ErrorCode, Precondition, Query, Value, json};
+use trimtab::{Client, Effect, Error, ErrorCode, Precondition, Query, Secret, Value, json};
 use trimtab_schemas::{Described, Manifest, Preview, with_record};
 
 use super::arguments::Files;
@@ -47,6 +47,13 @@ impl Comparison {
             Some(before) if *before == self.after => Effect::Unchanged,
             Some(_) => Effect::Changed,
         }
+    }
+}
+
+fn without_values(document: &Manifest) -> Manifest {
+    match document {
+        Manifest::Secret(secret) => Secret::new(&secret.name).into_manifest(),
+        other => other.clone(),
     }
 }
 
@@ -137,7 +144,13 @@ async fn compare(context: &Context, files: &Files) -> Outcome<Vec<Comparison>> {
         }
         let [before, after] =
             [preview.before, preview.after].map(|side| side.map(|side| given.read_like(side)).transpose());
-        Ok(Comparison { before: before?, after: after?.unwrap_or_else(|| given.clone()), given, place, position })
+        Ok(Comparison {
+            before: before?,
+            after: after?.unwrap_or_else(|| without_values(&given)),
+            given,
+            place,
+            position,
+        })
     };
     let warnings = documents.iter().zip(&previews).flat_map(|((_, document), preview)| {
         preview.warnings.iter().map(|warning| format!("{}: {warning}", document.place))

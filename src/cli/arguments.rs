@@ -24,18 +24,21 @@ use super::logs::Logs;
 use super::objects::Report;
 use super::ports::PortsCommand;
 use super::rollouts::RolloutCommand;
+use super::secrets::SecretCommand;
 use super::serve::Serve;
+use super::tasks::Run;
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  the answer is no: diff found differences, wait or drain ran out of time, an update or a rollout failed, or no game server or script is available
+  1  the answer is no: diff found differences, wait or drain ran out of time, an update, a rollout or a task failed, or no game server or script is available
   2  bad arguments or input, or a script failed; nothing was written
   3  no such record
   4  conflict, or refused by the record's state
   5  the server or its backend is unreachable, overloaded or full; that write was not applied
   6  the write may or may not have been applied
-  7  any other failure";
+  7  any other failure
+`run` exits with its task's status instead, or with 125 if that has none";
 
 /// The state core of an orchestrator.
 #[derive(Parser)]
@@ -106,7 +109,7 @@ pub(super) enum Format {
 pub(super) enum Command {
     /// Run the daemon: the HTTP API, convergence and placement
     Serve(Box<Serve>),
-    /// Run what is placed on this machine, as plain processes with no isolation
+    /// Run what is placed on this machine, as plain processes or containers
     Cell(Box<Cell>),
     /// Run a daemon and a cell together. Its instances stop when it does
     Dev {
@@ -121,7 +124,7 @@ pub(super) enum Command {
     Diff(Files),
     /// List records
     Get(Get),
-    /// Explain a process, a cell, a game server, a group, an object or a rollout
+    /// Explain a process, a task, a cell, a game server, a group, an object or a rollout
     #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
     Describe {
         /// A process's guid, or a kind and a name, as in `cell ash` or `game-server eu/arena-1`
@@ -181,8 +184,28 @@ pub(super) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Print the output of a process's instances on this machine
+    /// Print the output of a process or a task, from every cell
     Logs(Logs),
+    /// Run a command as a task, print its output, and exit with its status
+    Run(Box<Run>),
+    /// Stop a task for good, and keep its record
+    Cancel {
+        /// The task
+        task_guid: String,
+    },
+    /// Set a secret's value, or finish a change of keys
+    #[command(subcommand)]
+    Secret(SecretCommand),
+    /// Stop an index of a sticky process, and start it on another cell. Its folder stays behind
+    Move {
+        /// The process
+        process_guid: String,
+        /// Which of its instances
+        index: u32,
+        /// The cell [default: any that fits]
+        #[arg(long, value_name = "CELL")]
+        to: Option<String>,
+    },
     /// Move a cell's instances elsewhere, and show how that is going
     Drain(Drain),
     /// Mark a cell, or take a mark off
@@ -225,7 +248,7 @@ pub(super) enum Command {
     Interpret(Interpret),
     /// Print events as they happen
     Watch(Watch),
-    /// Wait for a process to reach a state
+    /// Wait for a process to reach a state, or for a task to succeed
     Wait(Wait),
     /// Show counts, each duty's leader and warnings
     Status,
@@ -325,7 +348,7 @@ pub(super) struct Watch {
 
 #[derive(Args)]
 pub(super) struct Wait {
-    /// The process
+    /// The process, or a task
     pub(super) process_guid: String,
     /// What to wait for
     #[arg(long = "for", value_enum, default_value = "running", value_name = "STATE")]
@@ -346,6 +369,8 @@ pub(super) enum Goal {
     /// The process and all its instances are gone
     #[value(alias = "deleted")]
     Gone,
+    /// The task has succeeded, which is the default for a task. It gives up at once if the task has failed
+    Succeeded,
 }
 
 /// Reads one of an enum's `names`, in any case.

@@ -11,7 +11,7 @@ use trimtab::{CellRegistration, Client, ErrorCode};
 use trimtab_schemas::check::Validate;
 
 use super::access::Credentials;
-use super::arguments::parse_duration;
+use super::arguments::{listed, pair, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
 use super::logging::Logging;
 use super::output::print;
@@ -54,6 +54,27 @@ pub(super) struct Offer {
     /// The disk to offer [default: the size of its folder's file system]
     #[arg(long, env = "TRIMTAB_DISK_MB", value_name = "MB")]
     disk_mb: Option<u64>,
+    /// The CPU to offer, in thousandths of a core [default: all that the cell may use]
+    #[arg(long, env = "TRIMTAB_CPU_MILLIS", value_name = "MILLIS")]
+    cpu_millis: Option<u64>,
+    /// A label for constraints to select it by. Repeat it, or separate labels with commas
+    #[arg(long, env = "TRIMTAB_CELL_LABELS", value_delimiter = ',', value_parser = pair::<String>, value_name = "KEY=VALUE")]
+    label: Vec<(String, String)>,
+    /// Hold plain processes to their memory and CPU with cgroups, and as root, run them as the user that they name
+    #[arg(long, env = "TRIMTAB_ENFORCE_LIMITS", value_parser = BoolishValueParser::new())]
+    enforce_limits: bool,
+    /// Refuse the plain processes that would run as root
+    #[arg(long, env = "TRIMTAB_DENY_ROOT", value_parser = BoolishValueParser::new())]
+    deny_root: bool,
+    /// The socket of a Docker or Podman engine [default: $DOCKER_HOST if that is a socket, or else the usual places]
+    #[arg(long, env = "TRIMTAB_CONTAINER_SOCKET", value_name = "PATH")]
+    container_socket: Option<String>,
+    /// Run no containers, even if there is an engine
+    #[arg(long, env = "TRIMTAB_NO_CONTAINERS", value_parser = BoolishValueParser::new())]
+    no_containers: bool,
+    /// Let containers mount this path of the host, and what is below it. Repeat it, or separate paths with commas
+    #[arg(long, env = "TRIMTAB_ALLOW_MOUNT", value_delimiter = ',', value_name = "PATH")]
+    allow_mount: Vec<String>,
     /// How long it counts as present after a heartbeat [default: 15s]
     #[arg(long, env = "TRIMTAB_CELL_TTL", value_parser = parse_duration, value_name = "TIME")]
     ttl: Option<Duration>,
@@ -62,7 +83,22 @@ pub(super) struct Offer {
     log_kb: u32,
 }
 
+/// An engine that is not there yet may still start, so this is Docker's place if no other has a socket.
+fn usual_socket() -> PathBuf {
+    const DOCKER: &str = "/var/run/docker.sock";
+    let named = std::env::var("DOCKER_HOST").ok().and_then(|host| Some(PathBuf::from(host.strip_prefix("unix://")?)));
+    let own = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+    let own = own.iter().flat_map(|folder| ["docker.sock", "podman/podman.sock"].map(|name| folder.join(name)));
+    let mut usual = own.chain([DOCKER, "/run/podman/podman.sock"].map(PathBuf::from));
+    named.or_else(|| usual.find(|socket| socket.exists())).unwrap_or_else(|| DOCKER.into())
+}
+
 impl Offer {
+    fn container_socket(&self) -> Option<PathBuf> {
+        let given = self.container_socket.as_ref().map(|path| path.trim_start_matches("unix://").into());
+        (!self.no_containers).then(|| given.unwrap_or_else(usual_socket))
+    }
+
     fn options(&self, id: &str, data_dir: PathBuf, shims: Shims) -> Outcome<(CellRegistration, cell::Options)> {
         let unknown = |flag: &str| {
             Failure::new(Exit::BadInput, format_args!("this system does not say how much there is, so give {flag}"))
@@ -72,9 +108,17 @@ impl Offer {
             .memory_mb(self.memory_mb.or_else(machine::memory_mb).ok_or_else(|| unknown("--memory-mb"))?)
             .disk_mb(self.disk_mb.or_else(|| machine::disk_mb(&data_dir)).ok_or_else(|| unknown("--disk-mb"))?);
         registration.zone.clone_from(&self.zone);
+        let cores = || std::thread::available_parallelism().ok().map(|cores| cores.get() as u64 * 1_000);
+        registration.cpu_millis = self.cpu_millis.or_else(cores).ok_or_else(|| unknown("--cpu-millis"))?;
+        registration
+            .labels
+            .extend(self.label.iter().map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())));
         let registration = self.ttl.into_iter().fold(registration, CellRegistration::ttl);
         let options =
             cell::Options::new(registration.clone(), data_dir, shims).log_bytes(u64::from(self.log_kb) * 1024);
+        let options = options.enforce_limits(self.enforce_limits).deny_root(self.deny_root);
+        let options = self.container_socket().into_iter().fold(options, cell::Options::container_socket);
+        let options = listed(&self.allow_mount).fold(options, cell::Options::allow_mount);
         options.validate()?;
         Ok((registration, options))
     }

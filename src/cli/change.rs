@@ -101,6 +101,35 @@ pub(super) async fn stop(
     each(context, &indices, retire).await
 }
 
+pub(super) async fn cancel(context: &Context, task_guid: &str) -> Outcome {
+    let applied = context.client.cancel_task(task_guid).await?;
+    let effect = match (applied.record.cancelled, applied.record.is_finished()) {
+        (true, false) => "stopping",
+        (true, true) => "cancelled",
+        (false, _) => "had finished",
+    };
+    show(context, vec![Done::new("Task", task_guid, effect)])
+}
+
+pub(super) async fn relocate(context: &Context, process_guid: &str, index: u32, to: Option<&str>) -> Outcome {
+    let (client, query) = (&context.client, Query::all().process_guid(process_guid).index(index));
+    let from = client.list_homes(&query).await?.items.pop().and_then(|home| home.cell_id);
+    let home = client.move_lrp(process_guid, index, to).await?;
+    if let Some(from) = from.filter(|from| Some(from) != home.cell_id.as_ref()) {
+        complain(
+            "warning",
+            &format!("its folder stays on {from}, as sticky/{process_guid}.{index} in that cell's own"),
+        );
+        if !found(client.get_cell(&from).await)?.is_some_and(|cell| cell.present) {
+            complain(
+                "warning",
+                &format!("{from} is absent, so its instance runs on there until it is stopped or the cell returns"),
+            );
+        }
+    }
+    context.format.show(&home, |_| format!("{process_guid}/{index} goes to {}", to.unwrap_or("any cell that fits")))
+}
+
 /// With no `value`, takes the taint off.
 pub(super) async fn taint(context: &Context, cell_id: &str, key: &str, value: Option<String>) -> Outcome {
     let cell = match value {
@@ -117,6 +146,9 @@ pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str), force:
     let done = remove(context, kind, name, force).await?;
     if kind == Kind::Described(ResourceKind::DesiredLrp) {
         routers::warn_of_routes_to(context, &[name], "is deleted").await;
+        if done.effect == "absent" && context.client.get_task(name).await.is_ok() {
+            complain("warning", &format!("{name} is a task; `trimtab delete task {name}` deletes that"));
+        }
     }
     show(context, vec![done])
 }
@@ -138,6 +170,9 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: boo
             if existed && is_a_server && found(client.get_game_server(namespace, short).await)?.is_some() {
                 return Ok(Done::new("GameServer", name, "deleting"));
             }
+            if existed && kind == ResourceKind::Task && found(client.get_task(name).await)?.is_some() {
+                return Ok(Done::new("Task", name, "deleting"));
+            }
             (kind.descriptor().name, existed)
         }
         Kind::Cells => ("Cell", client.forget_cell(name).await?),
@@ -149,6 +184,7 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: boo
         Kind::InstanceEnds => {
             return Err(Failure::new(Exit::BadInput, "ends are history, which the store trims itself"));
         }
+        Kind::Homes => return instead("move"),
         Kind::Allocations => return instead("release"),
         Kind::PortHoldings => return instead("ports release"),
     };

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use trimtab::{ActualLrp, Cell, Client, DRAINING_TAINT, Presence, Query, Taint, json};
+use trimtab::{ActualLrp, Cell, Client, DRAINING_TAINT, Home, Presence, Query, Taint, Task, json};
 
-use super::Context;
 use super::arguments::{Format, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::{complain, joined, print};
+use super::{Context, if_served};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -25,21 +25,27 @@ pub(super) struct Drain {
     undo: bool,
 }
 
-fn progress(left: &[ActualLrp]) -> String {
+fn is_at(home: &Home, record: &ActualLrp) -> bool {
+    (&home.process_guid, home.index) == (&record.process_guid, record.index)
+}
+
+fn progress(left: &[ActualLrp], homes: &[Home], tasks: &[Task]) -> String {
     let standing = |lrp: &ActualLrp| match lrp.presence {
         _ if lrp.unrouting.is_some() => "waiting for routers",
         _ if lrp.stopping => "stopping",
+        _ if homes.iter().any(|home| is_at(home, lrp)) => "sticky, waiting for `trimtab move` or `trimtab stop`",
         _ if lrp.draining => "waiting for a match to end",
         Presence::Evacuating => "waiting for a replacement",
         Presence::Suspect => "out of reach",
         _ if lrp.server_namespace.is_some() => "waiting for a replacement",
         _ => "waiting for the cell to act",
     };
-    let mut all: Vec<&str> = left.iter().map(standing).collect();
+    let mut all: Vec<&str> =
+        left.iter().map(standing).chain(tasks.iter().map(|_| "waiting for a task to finish")).collect();
     all.sort_unstable();
     format!(
         "{} left: {}",
-        left.len(),
+        all.len(),
         joined(all.chunk_by(|a, b| a == b).map(|same| format!("{} {}", same.len(), same[0])))
     )
 }
@@ -78,15 +84,25 @@ pub(super) async fn run(context: &Context, Drain { cell_id, timeout, undo }: Dra
         return conclude("not draining");
     }
     warn_of_shortage(client, &cell_id).await?;
+    let query = Query::all().cell_id(&cell_id);
+    let homes = if_served(client.list_homes(&query).await)?;
+    let running = client.get_all_actual_lrps(&query).await?.items;
+    for Home { process_guid: guid, index, .. } in homes.iter().filter(|home| running.iter().any(|it| is_at(home, it))) {
+        let choices = format!(
+            "`trimtab move {guid} {index}` starts it elsewhere without its folder, and `trimtab stop {guid} {index}` leaves it down until the drain is undone"
+        );
+        complain("warning", &format!("{guid}/{index} is sticky, so the drain waits for you: {choices}"));
+    }
     client.set_cell_taint(&cell_id, &Taint::new(DRAINING_TAINT)).await?;
     loop {
-        let left = client.get_all_actual_lrps(&Query::all().cell_id(&cell_id)).await?.items;
-        if left.is_empty() {
+        let (left, tasks) =
+            (client.get_all_actual_lrps(&query).await?.items, if_served(client.list_tasks(&query).await)?);
+        let Some(first) = left.first().map(|it| &it.process_guid).or(tasks.first().map(|it| &it.task_guid)) else {
             return conclude("drained");
-        }
-        let line = progress(&left);
+        };
+        let line = progress(&left, &homes, &tasks);
         if started.elapsed() >= timeout {
-            let advice = format!("`trimtab describe {}` says why", left[0].process_guid);
+            let advice = format!("`trimtab describe {first}` says why");
             return Err(Failure::new(Exit::No, format_args!("{cell_id} is still draining, with {line}; {advice}")));
         }
         if context.format == Format::Table && line != shown {

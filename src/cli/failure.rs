@@ -7,14 +7,32 @@ use trimtab::{Error, ErrorCode};
 /// The codes in `trimtab --help`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exit {
-    Done = 0,
-    No = 1,
-    BadInput = 2,
-    NotFound = 3,
-    Conflict = 4,
-    Unavailable = 5,
-    Unknown = 6,
-    Other = 7,
+    Done,
+    No,
+    BadInput,
+    NotFound,
+    Conflict,
+    Unavailable,
+    Unknown,
+    Other,
+    /// A task's own, which `run` passes on.
+    Status(u8),
+}
+
+impl Exit {
+    pub(super) fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::No => 1,
+            Self::BadInput => 2,
+            Self::NotFound => 3,
+            Self::Conflict => 4,
+            Self::Unavailable => 5,
+            Self::Unknown => 6,
+            Self::Other => 7,
+            Self::Status(status) => status,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -21,7 +21,7 @@ fn narrow(query: &mut Query, kind: Kind, name: &str) {
         Kind::Described(ResourceKind::Member) | Kind::Allocations | Kind::Units => &["namespace", "name"],
         Kind::Described(kind) => kind.descriptor().ids,
         Kind::Cells | Kind::PortHoldings => &["cell_id"],
-        Kind::ActualLrps | Kind::StopRequests | Kind::InstanceEnds => &["process_guid"],
+        Kind::ActualLrps | Kind::StopRequests | Kind::InstanceEnds | Kind::Homes => &["process_guid"],
         Kind::Interpreters | Kind::Routers => &["name"],
         Kind::Objects => return,
     };
@@ -76,6 +76,7 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
             show(context, &actual, |actual| tables::actual(actual, &desired))
         }
         Kind::InstanceEnds => show(context, &client.list_instance_ends(&query).await?, tables::ends),
+        Kind::Homes => show(context, &client.list_homes(&query).await?, tables::homes),
         Kind::StopRequests => show(context, &client.get_all_stop_lrp_instances(&query).await?, tables::stops),
         Kind::Cells => {
             let wanted = name.map(|name| format!("the cell {name}"));

@@ -13,6 +13,7 @@ pub(super) enum Kind {
     ActualLrps,
     StopRequests,
     InstanceEnds,
+    Homes,
     Cells,
     Routers,
     Allocations,
@@ -23,10 +24,11 @@ pub(super) enum Kind {
 }
 
 /// Each with its plural, and its names beside that and the singular.
-const OTHERS: [(Kind, &str, &[&str]); 10] = [
+const OTHERS: [(Kind, &str, &[&str]); 11] = [
     (Kind::ActualLrps, "actual-lrps", &["actual", "actuals", "instances"]),
     (Kind::StopRequests, "stop-requests", &["stops"]),
     (Kind::InstanceEnds, "instance-ends", &["ends"]),
+    (Kind::Homes, "homes", &[]),
     (Kind::Cells, "cells", &[]),
     (Kind::Routers, "routers", &[]),
     (Kind::Allocations, "allocations", &[]),
@@ -35,6 +37,14 @@ const OTHERS: [(Kind, &str, &[&str]); 10] = [
     (Kind::Interpreters, "interpreters", &["ResourceInterpreterCustomization"]),
     (Kind::Objects, "objects", &[]),
 ];
+
+impl Kind {
+    /// Release 0.1.0 took such a word, standing alone, for the name of a process.
+    pub(super) fn may_name_a_process(self) -> bool {
+        use ResourceKind::{Secret, Task};
+        matches!(self, Self::Described(Secret | Task) | Self::InstanceEnds | Self::Homes | Self::Routers)
+    }
+}
 
 impl ValueEnum for Kind {
     fn value_variants<'a>() -> &'a [Self] {

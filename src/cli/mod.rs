@@ -24,10 +24,12 @@ mod output;
 mod ports;
 mod rollouts;
 mod routers;
+mod secrets;
 mod serve;
 mod status;
 mod storage;
 mod tables;
+mod tasks;
 mod text;
 mod versions;
 mod wait;
@@ -56,7 +58,7 @@ struct Context {
 pub async fn run(arguments: Arguments, shims: Shims) -> ExitCode {
     let Err(failure) = dispatch(arguments, shims).await else { return ExitCode::SUCCESS };
     failure.messages.iter().for_each(|message| logging::report_failure(message));
-    ExitCode::from(failure.exit as u8)
+    ExitCode::from(failure.exit.code())
 }
 
 async fn dispatch(Arguments { command, server, credentials, output }: Arguments, shims: Shims) -> Outcome {
@@ -69,7 +71,13 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
         Command::Serve(options) => serve::run(*options).await,
         Command::Cell(options) => cell::run(client()?, *options, shims).await,
         Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials, shims).await,
-        Command::Logs(options) => logs::run(options).await,
+        Command::Logs(options) => logs::run(options, output, client).await,
+        Command::Run(options) => tasks::run(&context()?, *options).await,
+        Command::Cancel { task_guid } => change::cancel(&context()?, &task_guid).await,
+        Command::Secret(command) => secrets::run(&context()?, command).await,
+        Command::Move { process_guid, index, to } => {
+            change::relocate(&context()?, &process_guid, index, to.as_deref()).await
+        }
         Command::Drain(options) => drain::run(&context()?, options).await,
         Command::Apply(files) => apply::apply(&context()?, &files).await,
         Command::Diff(files) => apply::diff(&context()?, &files).await,
@@ -119,7 +127,7 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
 fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
     match words {
         // As when a script's variable is empty.
-        [kind] if Kind::from_str(kind, true).is_ok() => Err(Failure::new(
+        [kind] if Kind::from_str(kind, true).is_ok_and(|kind| !kind.may_name_a_process()) => Err(Failure::new(
             Exit::BadInput,
             format_args!("{kind} is a kind, so give a name too; for a process of that name, say desired-lrp {kind}"),
         )),
@@ -136,6 +144,14 @@ fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
             )
         }),
         _ => Err(Failure::new(Exit::BadInput, "give a name, or a kind and a name")),
+    }
+}
+
+/// The items of a listing, or none from a daemon of release 0.1.0, which has no such route.
+fn if_served<T>(listing: trimtab::Result<trimtab::Listing<T>>) -> trimtab::Result<Vec<T>> {
+    match listing {
+        Err(error) if error.fields().iter().any(|bad| bad.field == "path") => Ok(Vec::new()),
+        other => other.map(|listing| listing.items),
     }
 }
 

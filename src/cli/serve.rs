@@ -26,6 +26,9 @@ pub(super) struct Serve {
     /// A host name that clients reach this server by. Requests for other names get 403
     #[arg(long, env = "TRIMTAB_ALLOW_HOST", value_delimiter = ',', value_name = "NAME")]
     allow_host: Vec<String>,
+    /// The URL at which cells reach this very daemon, to send it logs, if it is not among their own servers [default: the address that it listens on]
+    #[arg(long, env = "TRIMTAB_ADVERTISE", value_parser = parse_url, value_name = "URL")]
+    advertise: Option<String>,
     /// This daemon's name in `status` [default: its address and process id]
     #[arg(long, env = "TRIMTAB_NAME")]
     name: Option<String>,
@@ -81,7 +84,7 @@ pub(super) async fn run(options: Serve) -> Outcome {
 pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, LocalBoxFuture<'static, ()>)) -> Outcome {
     options.logging.start();
     let mut hang_up = listen(SignalKind::hangup())?;
-    let secrets = options.access.read()?;
+    let (secrets, secret_keys) = (options.access.read()?, options.access.secret_keys()?);
     let tls = secrets.tls.as_ref().map(watch::Sender::subscribe);
     let tokens = secrets.tokens.as_ref().map(watch::Sender::subscribe);
 
@@ -98,6 +101,7 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let builder = Store::builder().name(name).converge(!options.no_converge).timing(timing(options));
     let builder = builder.place(!options.no_converge && !options.no_placement);
     let builder = builder.units(options.scheduler_name.iter().fold(UnitConfig::default(), UnitConfig::scheduler_name));
+    let builder = secret_keys.into_iter().fold(builder, StoreBuilder::secret_keys);
     let store = tokio::select! {
         store = open(builder, options) => store?,
         () = &mut stop => return Ok(()),
@@ -108,11 +112,12 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let nearby =
         if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
     let serving = listed(&options.allow_host).fold(server::Options::default(), server::Options::allow_host);
+    let serving = options.advertise.iter().fold(serving, server::Options::advertise);
     // The address has been checked, in the words of the flags.
     let serving = serving.secrets(tls, tokens).max_requests(options.max_requests).insecure(true);
     let reload = async {
         while hang_up.recv().await.is_some() {
-            options.access.reload(&secrets);
+            options.access.reload(&secrets, &store);
         }
         std::future::pending().await
     };
@@ -130,6 +135,11 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     served.map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
     Ok(())
+}
+
+fn parse_url(text: &str) -> Result<String, &'static str> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(String::from).ok_or("it is not a URL like https://10.0.0.1:7460")
 }
 
 fn timing(options: &Serve) -> Timing {

@@ -14,7 +14,7 @@ use super::arguments::{Goal, Wait};
 use super::describe::explain;
 use super::failure::{Exit, Failure, Outcome};
 use super::output::complain;
-use super::{Context, routers, versions};
+use super::{Context, routers, tasks, versions};
 
 const REASONS_SHOWN_MAX: usize = 5;
 /// However short the time given, a server gets this long to show the process once.
@@ -83,7 +83,7 @@ impl Seen {
         self.synced
             && match (goal, self.desired.as_deref()) {
                 (Goal::Gone, desired) => desired.is_none() && self.actual.is_empty(),
-                (_, None) => false,
+                (_, None) | (Goal::Succeeded, _) => false,
                 (Goal::Claimed, Some(desired)) => desired.instances as usize == self.arrived(goal),
                 (Goal::Running, Some(desired)) => self.is_running(desired),
                 (Goal::Updated, Some(desired)) => {
@@ -135,6 +135,12 @@ pub(super) async fn run(context: &Context, wait: Wait) -> Outcome {
 }
 
 async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -> Outcome {
+    let client = &context.client;
+    let is_task =
+        async || client.get_task(&process_guid).await.is_ok() && client.get_desired_lrp(&process_guid).await.is_err();
+    if goal == Goal::Succeeded || (goal == Goal::Running && is_task().await) {
+        return tasks::wait(context, &process_guid, timeout).await;
+    }
     let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
     let mut events = context.client.watch(WatchOptions::new().snapshot(true).process_guid(&process_guid)).await?;
     let mut seen = Seen::default();
@@ -162,7 +168,7 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
         Goal::Running => "running",
         Goal::Updated => "updated",
         Goal::Claimed => "claimed",
-        Goal::Gone => "gone",
+        Goal::Gone | Goal::Succeeded => "gone",
     };
     seen.caveat().into_iter().for_each(|caveat| complain("warning", &caveat));
     let text = match seen.desired.as_deref().filter(|desired| desired.instances == 0) {

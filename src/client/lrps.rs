@@ -9,7 +9,7 @@ use super::Client;
 use super::transport::Repeat::{Harmless, Once};
 use super::transport::Request;
 use crate::{
-    ActualLrp, Applied, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing, Precondition,
+    ActualLrp, Applied, DesiredLrp, Evacuation, Home, Instance, InstanceEnd, InstanceReport, Listing, Precondition,
     ProcessVersion, Query, ReportReceipt, Result, RunReport, StopRequest,
 };
 
@@ -214,5 +214,20 @@ impl Client {
     /// Stop requests that have not expired.
     pub async fn get_all_stop_lrp_instances(&self, query: &Query) -> Result<Listing<StopRequest>> {
         self.call(Request::get(&["stop-requests"]).query(query)).await
+    }
+}
+
+/// Sticky processes.
+impl Client {
+    /// The cells that sticky indices stay on.
+    pub async fn list_homes(&self, query: &Query) -> Result<Listing<Home>> {
+        self.call(Request::get(&["homes"]).query(query)).await
+    }
+
+    /// Stops a sticky index, and has it start on the cell `to`, or on any that fits. Its folder stays behind.
+    pub async fn move_lrp(&self, process_guid: &str, index: u32, to: Option<&str>) -> Result<Home> {
+        let request =
+            Request::new(Once, Method::POST, &["homes", checked_guid(process_guid)?, &index.to_string(), "move"]);
+        self.call(request.json(&json!({"to": to}))).await
     }
 }

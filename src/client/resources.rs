@@ -8,7 +8,7 @@ use super::transport::Repeat::{self, Once, Read};
 use super::transport::Request;
 use crate::{
     Applied, DesiredLrp, Domain, GameServer, Group, Listing, Member, PortRange, Precondition, Query, Result, Rollout,
-    Route,
+    Route, Secret, Task,
 };
 
 /// A request about one record, or about what lies below its path.
@@ -104,4 +104,8 @@ named! {
         delete = delete_rollout, delete_if = delete_rollout_if;
     Route(namespace, name): list = list_routes, get = get_route, put = put_route, put_if = put_route_if,
         delete = delete_route, delete_if = delete_route_if;
+    Secret(name): list = list_secrets, get = get_secret, put = put_secret, put_if = put_secret_if, delete = delete_secret,
+        delete_if = delete_secret_if;
+    Task(task_guid): list = list_tasks, get = get_task, put = put_task, put_if = put_task_if, delete = delete_task,
+        delete_if = delete_task_if;
 }

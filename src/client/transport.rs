@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use trimtab_schemas::check::quoted;
-use url::Url;
+use url::{Host, Url};
 
 use super::connections::{self, Pool, explain};
 use crate::{Error, ErrorCode, Precondition, Result};
@@ -145,6 +145,28 @@ impl Transport {
         }
         self.pool = connections::pool(connections::authorities_in(ca_file)?);
         Ok(())
+    }
+
+    /// One for each server alone. `other` is added unless the token would be less safe on its way there.
+    pub(super) fn each_server(&self, other: Option<&str>) -> Vec<Self> {
+        let is_local = |url: &Url| match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            name => name == Some(Host::Domain("localhost")),
+        };
+        // Seen from another machine, a daemon's loopback address is somebody else's.
+        let is_safe = |other: &Url| {
+            let is_like = |own: &Url| own.scheme() == other.scheme() && (is_local(own) || !is_local(other));
+            self.servers.iter().any(is_like) && !self.servers.contains(other)
+        };
+        let other = other.and_then(|url| parse_server(url).ok()).filter(is_safe);
+        let alone = |server: &Url| Self {
+            servers: [server.clone()].into(),
+            preferred: Arc::default(),
+            silences: watch::Sender::default(),
+            ..self.clone()
+        };
+        self.servers.iter().chain(&other).map(alone).collect()
     }
 
     pub(super) async fn call(&self, request: Request) -> Result<Reply> {

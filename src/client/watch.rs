@@ -19,10 +19,10 @@ use super::transport::{Request, Transport, is_about_the_server};
 use crate::{Error, ErrorCode, EventKind, Result, Watch, WatchOptions};
 
 /// Three of the server's heartbeats.
-const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// Long enough for every daemon to be restarted.
-const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
-const RECONNECTS: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
+pub(super) const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const RECONNECTS: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
 
 /// Declares each family's own watch.
 macro_rules! watches {
@@ -42,6 +42,7 @@ watches! {
     watch_actual_lrp_changes: &[Collection::Slot], "actual LRPs";
     watch_stop_lrp_instances: &[Collection::Stop], "stop requests";
     watch_cells: streams::CELLS, "cells";
+    watch_tasks: streams::TASKS, "tasks";
     watch_ports: streams::PORTS, "port ranges and holdings";
     watch_game_servers: streams::GAME_SERVERS, "game servers and allocations";
     watch_units: streams::UNITS, "members and units";

@@ -16,6 +16,7 @@ use crate::{Error, ErrorCode, Result};
 const VITAL_MAX: usize = 10_000;
 const STREAMS_MAX: usize = 10_000;
 const EXPORTS_MAX: usize = 4;
+const LOGS_MAX: usize = 256;
 const BODIES_BYTES_MAX: usize = 32 * 1024 * 1024;
 const REPLIES_BYTES_MAX: usize = 128 * 1024 * 1024;
 /// So much of each body is not counted, so that large requests cannot keep a heartbeat out.
@@ -37,11 +38,13 @@ pub(super) enum Class {
     Stream,
     /// Each holds a page of the store in memory.
     Export,
+    /// Each holds a few batches of lines for each of its cells.
+    Log,
 }
 
 pub(super) struct Admission {
     /// By class.
-    permits: [(usize, Arc<Semaphore>); 6],
+    permits: [(usize, Arc<Semaphore>); 7],
     bodies: Arc<AtomicUsize>,
     replies: Arc<AtomicUsize>,
 }
@@ -85,7 +88,8 @@ fn overloaded(cause: impl std::fmt::Display) -> Error {
 
 impl Admission {
     pub(super) fn new(requests_max: usize) -> Self {
-        let limits = [requests_max, requests_max, VITAL_MAX, Semaphore::MAX_PERMITS, STREAMS_MAX, EXPORTS_MAX];
+        let limits =
+            [requests_max, requests_max, VITAL_MAX, Semaphore::MAX_PERMITS, STREAMS_MAX, EXPORTS_MAX, LOGS_MAX];
         let permits = limits.map(|limit| (limit, Arc::new(Semaphore::new(limit))));
         Self { permits, bodies: Arc::default(), replies: Arc::default() }
     }

@@ -65,6 +65,16 @@ plain_inputs! {
         to: Option<u32>,
     }
 
+    /// Where a sticky index is to go.
+    Move {
+        /// The cell. Without it, the planner chooses.
+        to: Option<String>,
+    }
+    /// Where a task is to run.
+    TaskPlace {
+        /// The cell.
+        cell_id: String,
+    }
     RouterQuery {
         /// Names the router that asks, so that planned stops and rollouts wait for it. That needs the role `router` or `admin`.
         router: Option<String>,
@@ -232,6 +242,20 @@ pub(super) struct PoolAnswer {
 pub(super) struct Resumed {
     /// Whether any lost route was still missing.
     pub(super) resumed: bool,
+}
+
+/// What a rotation did.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Rotated {
+    /// How many secrets it encrypted again.
+    pub(super) rotated: u64,
+}
+
+/// What became of a batch of lines.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Taken {
+    /// If not, the reader is behind, so send the batch again later.
+    pub(super) taken: bool,
 }
 
 /// What a pass of placement did.

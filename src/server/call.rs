@@ -14,8 +14,8 @@ use super::tokens::Caller;
 use crate::{Error, Result, Store};
 
 /// Query parameters that are not text.
-const NUMBERS: [&str; 2] = ["limit", "index"];
-const FLAGS: [&str; 5] = ["lrps_only", "stale", "snapshot", "dry_run", "forget"];
+const NUMBERS: [&str; 4] = ["limit", "index", "tail", "since"];
+const FLAGS: [&str; 6] = ["follow", "lrps_only", "stale", "snapshot", "dry_run", "forget"];
 
 pub(super) struct Call {
     pub(super) state: Arc<State>,

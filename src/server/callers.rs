@@ -14,7 +14,7 @@ pub(super) fn caller_of(tokens: &Tokens, request: &HttpRequest) -> Result<Caller
 /// Ends when the token of `request` no longer stands for `caller`. With no tokens it never does.
 pub(super) async fn revoked(tokens: Option<watch::Receiver<Tokens>>, request: HttpRequest, caller: Caller) -> Error {
     if let Some(mut tokens) = tokens
-        && tokens.wait_for(|tokens| caller_of(tokens, &request).as_ref() != Ok(&caller)).await.is_ok()
+        && tokens.wait_for(|tokens| !caller_of(tokens, &request).is_ok_and(|now| now.is_like(&caller))).await.is_ok()
     {
         return Error::new(ErrorCode::Unauthenticated, "this token has been withdrawn, or given another role");
     }

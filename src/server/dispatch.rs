@@ -15,7 +15,7 @@ use super::call::Call;
 use super::callers::caller_of;
 use super::problem::Problem;
 use super::routes::Route;
-use super::tokens::{Caller, Role};
+use super::tokens::Caller;
 use super::{State, bodies, intake};
 use crate::Error;
 
@@ -37,6 +37,7 @@ fn span_of(request: &HttpRequest, route: &str) -> Span {
         peer = request.peer_addr().map(tracing::field::display),
         role = Empty,
         cell_id = Empty,
+        token_name = Empty,
     )
 }
 
@@ -51,7 +52,7 @@ pub(super) async fn respond(
     let route = routes.iter().find(|route| route.method == method);
     let (started, name) = (Instant::now(), route.map_or("none", |route| route.name));
     // A span costs a good part of a read, so a request that is logged only if it fails gets one only then.
-    let is_logged = route.is_some_and(|route| route.roles == [Role::Admin]);
+    let is_logged = route.is_some_and(Route::is_logged);
     let early = (is_logged || tracing::enabled!(Level::DEBUG)).then(|| span_of(&request, name));
     let mut caller = None;
     let handling = handle(routes, route, state, request.clone(), payload, &mut caller);
@@ -65,6 +66,7 @@ pub(super) async fn respond(
     if let Some(span) = early.or_else(|| is_notable.then(|| span_of(&request, name))) {
         span.record("role", caller.as_ref().map(|caller| caller.role.name()));
         span.record("cell_id", caller.as_ref().and_then(|caller| caller.cell_id.as_deref()));
+        span.record("token_name", caller.as_ref().and_then(|caller| caller.name.as_deref()));
         let duration_ms = took.as_micros() as f64 / 1e3;
         // Other refusals' details may quote the body.
         let (code, error) = error.as_ref().map(|error| (error.code().as_str(), error.detail())).unzip();

@@ -39,6 +39,7 @@ pub(super) async fn follow(call: Call) -> Reply {
         let beyond = |_| Error::new(ErrorCode::Forbidden, "an allocator may follow only game servers and allocations");
         options = options.within(streams::GAME_SERVERS).map_err(beyond)?;
     }
+    let options = options.hiding(call.caller.role.hidden())?;
     let mut watch = call.store().watch(options).await?;
     let start = watch.cursor().clone();
     // A failure that is known at once gets a status of its own, which also stops a browser from retrying.

@@ -62,6 +62,8 @@ struct State {
     store: Store,
     guard: Guard,
     tokens: Option<watch::Receiver<Tokens>>,
+    /// Where cells reach this server.
+    advertised: Option<String>,
     admission: Admission,
     metrics: Metrics,
 }
@@ -74,10 +76,12 @@ struct State {
 pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io::Result<()> {
     let address = listener.local_addr()?;
     options.must_suit(address).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+    let advertised = options.url_for_cells(address);
     let Options { allowed_hosts, tls, tokens, requests_max, .. } = options;
-    let guard = Guard::new(address.ip(), allowed_hosts.iter().map(String::as_str));
+    let own_name = advertised.as_deref().and_then(|url| url.rsplit("://").next()?.split('/').next());
+    let guard = Guard::new(address.ip(), allowed_hosts.iter().map(String::as_str).chain(own_name));
     let (admission, metrics) = (Admission::new(requests_max), Metrics::new());
-    let state = Arc::new(State { store: store.clone(), guard, tokens, admission, metrics });
+    let state = Arc::new(State { store: store.clone(), guard, tokens, advertised, admission, metrics });
     let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
         .keep_alive(IDLE_CONNECTION_TIMEOUT)
         // A pool may open a connection and not use it at once. The default's 408 after 5 seconds could answer its first request.

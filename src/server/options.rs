@@ -17,12 +17,20 @@ pub struct Options {
     pub(super) tls: Option<watch::Receiver<tls::Identity>>,
     pub(super) tokens: Option<watch::Receiver<Tokens>>,
     pub(super) requests_max: usize,
+    advertised: Option<String>,
     is_insecure: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { allowed_hosts: Vec::new(), tls: None, tokens: None, requests_max: 1024, is_insecure: false }
+        Self {
+            allowed_hosts: Vec::new(),
+            tls: None,
+            tokens: None,
+            requests_max: 1024,
+            advertised: None,
+            is_insecure: false,
+        }
     }
 }
 
@@ -55,6 +63,12 @@ impl Options {
         Self { requests_max: count.into(), ..self }
     }
 
+    /// Sets the URL at which cells reach this very server, to send it logs. A cell that has it among its own servers
+    /// needs none. By default it is the listener's address, if that is a single one.
+    pub fn advertise(self, url: impl Into<String>) -> Self {
+        Self { advertised: Some(url.into()), ..self }
+    }
+
     /// Allows listening beyond loopback without both TLS and tokens.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
@@ -64,6 +78,11 @@ impl Options {
     #[doc(hidden)]
     pub fn secrets(self, tls: Option<watch::Receiver<tls::Identity>>, tokens: Option<watch::Receiver<Tokens>>) -> Self {
         Self { tls, tokens, ..self }
+    }
+
+    pub(super) fn url_for_cells(&self, address: SocketAddr) -> Option<String> {
+        let own = || format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" });
+        self.advertised.clone().or_else(|| (!address.ip().is_unspecified()).then(own))
     }
 
     /// Whoever can call the API can run any command on every cell.

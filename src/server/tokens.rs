@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use subtle::ConstantTimeEq;
 use trimtab_schemas::check::is_id;
+use trimtab_schemas::stored::Collection;
 
 use crate::{Error, ErrorCode, Result};
 
@@ -20,10 +21,13 @@ pub(super) enum Role {
     Cell,
     Allocator,
     Router,
+    Deploy,
+    Logs,
 }
 
 impl Role {
-    const ALL: &[Self] = &[Self::Admin, Self::Read, Self::Cell, Self::Allocator, Self::Router];
+    const ALL: &[Self] =
+        &[Self::Admin, Self::Read, Self::Cell, Self::Allocator, Self::Router, Self::Deploy, Self::Logs];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -32,6 +36,18 @@ impl Role {
             Self::Cell => "cell",
             Self::Allocator => "allocator",
             Self::Router => "router",
+            Self::Deploy => "deploy",
+            Self::Logs => "logs",
+        }
+    }
+
+    /// The collections whose events it does not get.
+    pub(super) fn hidden(self) -> &'static [Collection] {
+        match self {
+            Self::Admin => &[],
+            Self::Deploy => &[Collection::LogRequest],
+            Self::Cell => &[Collection::Secret],
+            _ => &[Collection::Secret, Collection::LogRequest],
         }
     }
 
@@ -51,19 +67,28 @@ pub(super) struct Caller {
     pub(super) role: Role,
     /// Set for a cell, which may act only as itself.
     pub(super) cell_id: Option<Arc<str>>,
+    /// What the log calls its token.
+    pub(super) name: Option<Arc<str>>,
 }
 
 impl Caller {
     /// Everyone, where there are no tokens.
-    pub(super) const ADMIN: Self = Self { role: Role::Admin, cell_id: None };
+    pub(super) const ADMIN: Self = Self { role: Role::Admin, cell_id: None, name: None };
+
+    /// Whether the two may do the same.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.role, &self.cell_id) == (other.role, &other.cell_id)
+    }
 
     fn parse(word: &str) -> Result<Self, &'static str> {
         let (name, cell_id) = word.split_once(':').map_or((word, None), |(name, id)| (name, Some(id)));
         match (Role::ALL.iter().find(|known| known.name() == name), cell_id) {
             (Some(Role::Cell), None) => Err("a cell's token must name its cell, as in cell:ash"),
             (Some(Role::Cell), Some(id)) if !is_id(id, true) => Err("what follows cell: must be a cell's id"),
-            (Some(&role @ Role::Cell), _) | (Some(&role), None) => Ok(Self { role, cell_id: cell_id.map(Arc::from) }),
-            _ => Err("must start with one of admin, read, allocator, router or cell:ID"),
+            (Some(&role @ Role::Cell), _) | (Some(&role), None) => {
+                Ok(Self { role, cell_id: cell_id.map(Arc::from), name: None })
+            }
+            _ => Err("must start with one of admin, deploy, logs, read, allocator, router or cell:ID"),
         }
     }
 }
@@ -100,16 +125,26 @@ impl Tokens {
         for (number, line) in (1..).zip(text.lines()) {
             let invalid = |cause: &str| Error::invalid(FIELD, format!("line {number}: {cause}"));
             let words = Vec::from_iter(line.split_whitespace().take_while(|word| !word.starts_with('#')));
-            let (role, token) = match words[..] {
+            let (role, token, name) = match words[..] {
                 [] => continue,
-                [role, token] => (role, token),
-                _ => return Err(invalid("must be a role and a token, with a space between")),
+                [role, token] => (role, token, None),
+                [role, token, last] if let Some(name) = last.strip_prefix("name=") => (role, token, Some(name)),
+                _ => {
+                    return Err(invalid(
+                        "must be a role and a token, with a space between, and then perhaps name=NAME",
+                    ));
+                }
             };
-            let caller = Caller::parse(role).map_err(invalid)?;
+            if name.is_some_and(|name| !is_id(name, true)) {
+                return Err(invalid("a name must be ASCII letters, digits, '_', '-' or '.'"));
+            }
+            let caller = Caller { name: name.map(Arc::from), ..Caller::parse(role).map_err(invalid)? };
             if !token.bytes().all(|byte| byte.is_ascii_graphic()) || token.starts_with(['"', '\'']) {
                 return Err(invalid("a token must be printable ASCII, and not in quotes"));
             }
-            if tokens.insert(Fingerprint::of(token.as_bytes()), caller.clone()).is_some_and(|earlier| earlier != caller)
+            if tokens
+                .insert(Fingerprint::of(token.as_bytes()), caller.clone())
+                .is_some_and(|earlier| !earlier.is_like(&caller))
             {
                 return Err(invalid("an earlier line gives this token another role or cell"));
             }

@@ -37,7 +37,8 @@ fn the_engine_depends_on_no_family_and_names_none() {
 
 #[test]
 fn a_family_uses_only_those_before_it() {
-    let order = ["ports", "game_server", "lrp", "unit", "placement", "object", "traffic", "typed"];
+    let order =
+        ["ports", "game_server", "lrp", "task", "secret", "logs", "unit", "placement", "object", "traffic", "typed"];
     for (position, family) in order.iter().enumerate() {
         for (path, text) in sources(Path::new("actors/src").join(family)) {
             // Documentation may link to anything.

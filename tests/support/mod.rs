@@ -7,6 +7,7 @@ pub mod browser;
 pub mod cell;
 pub mod daemon;
 pub mod disk;
+pub mod docker;
 pub mod etcd;
 pub mod faulty;
 pub mod game;

@@ -7,13 +7,13 @@ use trimtab_engine::{Core, Snapshot, Tx, Watch};
 use trimtab_schemas::check::{Checks, Validate, checked_guid};
 use trimtab_schemas::stored::{Collection, Id, Key};
 use trimtab_schemas::{
-    ActualLrp, Applied, ConvergenceReport, DesiredLrp, Evacuation, Instance, InstanceEnd, InstanceReport, Listing,
-    Precondition, ProcessVersion, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
+    ActualLrp, Applied, ConvergenceReport, DesiredLrp, Evacuation, Home, Instance, InstanceEnd, InstanceReport,
+    Listing, Precondition, ProcessVersion, Query, ReportReceipt, Result, RunReport, StopRequest, WatchOptions,
 };
 
 use super::rows::Representative;
 use super::rules::desired::{self, Expected};
-use super::rules::{actual, report, stop, version};
+use super::rules::{actual, report, sticky, stop, version};
 use super::{LrpFamily, desire};
 use crate::listing::list;
 
@@ -144,6 +144,23 @@ impl Lrps {
         let (key, snapshot) = (Key::Desired(checked_guid(process_guid)?.into()), self.core.current().await?);
         let lrp = snapshot.get::<DesiredLrp>(&key)?.cloned().ok_or_else(|| desired::missing(process_guid))?;
         Ok((snapshot, lrp))
+    }
+}
+
+/// Sticky processes.
+impl Lrps {
+    /// The cells that sticky indices stay on. Filters: `process_guid`, `index` and `cell_id`.
+    pub async fn list_homes(&self, query: &Query) -> Result<Listing<Home>> {
+        list(&self.core, query).await
+    }
+
+    /// Stops a sticky index, and has it start on the cell `to`, or on any that fits. Its folder stays behind.
+    ///
+    /// If its cell is absent, the caller vouches that its last instance no longer runs there.
+    pub async fn move_lrp(&self, process_guid: &str, index: u32, to: Option<&str>) -> Result<Home> {
+        let (guid, to) = (Id::from(process_guid), to.map(str::to_owned));
+        Checks::default().id("process_guid", process_guid).optional_id("to", &to).finish()?;
+        self.core.decide::<LrpFamily, _>(move |tx| sticky::relocate(tx, &guid, index, to.as_deref())).await
     }
 }
 

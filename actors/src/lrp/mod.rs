@@ -18,7 +18,9 @@ pub(crate) use controller::{LrpFamily, add_to};
 pub use domains::Domains;
 pub use handle::Lrps;
 use trimtab_schemas::stored::{CellRecord, Slot, Tombstone, Unrouted};
-use trimtab_schemas::{CellRegistration, DesiredLrp, Domain, InstanceEnd, NamedRouter, ProcessVersion, StopRequest};
+use trimtab_schemas::{
+    CellRegistration, DesiredLrp, Domain, Home, InstanceEnd, NamedRouter, ProcessVersion, StopRequest,
+};
 
 trimtab_engine::owns!(
     DesiredLrp,
@@ -32,4 +34,5 @@ trimtab_engine::owns!(
     Domain,
     NamedRouter,
     Unrouted,
+    Home,
 );

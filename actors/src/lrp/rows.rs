@@ -2,7 +2,9 @@
 
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{CellRecord, Collection, Key, Record, Slot, Stored};
-use trimtab_schemas::{ActualLrp, ActualState, Cell, DesiredLrp, Domain, InstanceEnd, NamedRouter, Query, StopRequest};
+use trimtab_schemas::{
+    ActualLrp, ActualState, Cell, DesiredLrp, Domain, Home, InstanceEnd, NamedRouter, Query, StopRequest,
+};
 
 use crate::listing::{KeyedBy, Listed, passes};
 
@@ -73,6 +75,18 @@ impl Listed for InstanceEnd {
                 && passes(query.cell_id.as_ref(), &end.instance.cell_id)
         });
         rows.extend(wanted.map(|end| (**end).clone()));
+    }
+}
+
+impl Listed for Home {
+    const COLLECTION: Collection = Collection::Home;
+    const KEYED_BY: KeyedBy = KeyedBy::Process;
+    const FILTERS: &[&str] = &["process_guid", "index", "cell_id"];
+
+    fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
+        let wanted = Self::from_record(record)
+            .filter(|home| passes(query.index, home.index) && passes(query.cell_id.as_ref(), home.cell_id.as_ref()));
+        rows.extend(wanted.map(|home| (**home).clone()));
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
-use trimtab_schemas::{ActualLrp, DesiredLrp, PortRange, Result, Strategy};
+use trimtab_schemas::{ActualLrp, Capability, DesiredLrp, PortRange, Result, Strategy, Task};
 
 use super::spread::instances_by_cell;
 use crate::lrp::rules::ends::failed_cells;
@@ -33,6 +33,7 @@ pub(super) struct Need<'a> {
     pub(super) lrp: Cow<'a, DesiredLrp>,
     /// It replaces something, or was asked for before the gang that room is saved for.
     pub(super) may_take_saved_room: bool,
+    capabilities: Vec<Capability>,
     range: PortRange,
     named_ports: Vec<u16>,
     picked_ports: usize,
@@ -49,12 +50,25 @@ impl<'a> Need<'a> {
         let range = range_named(&mut Tx::new(world, 0), "port_range", name)?;
         Ok(Self {
             failed_cells: failed_cells(world, &lrp),
+            capabilities: lrp.capabilities(),
             lrp,
             may_take_saved_room: false,
             range,
             named_ports,
             picked_ports,
         })
+    }
+
+    pub(super) fn of_task(task: &Task) -> Self {
+        Self {
+            lrp: Cow::Owned(task.as_process()),
+            may_take_saved_room: false,
+            capabilities: task.capabilities(),
+            range: PortRange::new("", 1, 1),
+            named_ports: Vec::new(),
+            picked_ports: 0,
+            failed_cells: BTreeSet::new(),
+        }
     }
 }
 
@@ -109,9 +123,9 @@ impl<'a> Cluster<'a> {
         let held = |ports| self.snapshot.index::<PortIndex>().held(self.id(number), ports);
         let is_saved = || {
             let heeds = cell.saved.instances > 0 && !need.may_take_saved_room;
-            heeds && room::misfit(cell.record, cell.usage.plus(cell.saved), &need.lrp).is_some()
+            heeds && room::misfit(cell.record, cell.usage.plus(cell.saved), &need.lrp, &need.capabilities).is_some()
         };
-        room::misfit(cell.record, cell.usage, &need.lrp).or_else(|| {
+        room::misfit(cell.record, cell.usage, &need.lrp, &need.capabilities).or_else(|| {
             let clashes = need
                 .named_ports
                 .iter()
@@ -130,7 +144,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn promise(&mut self, number: CellNumber, need: &Need<'_>) -> Result<(), Misfit> {
         self.misfit(number, need).map_or(Ok(()), Err)?;
         let cell = &mut self.cells[number];
-        cell.usage.add(need.lrp.memory_mb, need.lrp.disk_mb, 1);
+        cell.usage.add(room::size_of(&need.lrp), 1);
         cell.named_ports.extend(&need.named_ports);
         *cell.picked_ports.entry(need.range.min).or_default() += need.picked_ports;
         Ok(())
@@ -138,7 +152,7 @@ impl<'a> Cluster<'a> {
 
     pub(super) fn take_back(&mut self, number: CellNumber, need: &Need<'_>) {
         let cell = &mut self.cells[number];
-        cell.usage.add(need.lrp.memory_mb, need.lrp.disk_mb, -1);
+        cell.usage.add(room::size_of(&need.lrp), -1);
         cell.named_ports.retain(|port| !need.named_ports.contains(port));
         *cell.picked_ports.entry(need.range.min).or_default() -= need.picked_ports;
     }
@@ -149,7 +163,7 @@ impl<'a> Cluster<'a> {
         let lrp = &*need.lrp;
         let candidate = |cell: &Cell<'_>, number: CellNumber| {
             let has_clash = cell.saved.instances > 0 && !need.named_ports.is_empty();
-            let could_fit = !has_clash && room::misfit(cell.record, cell.saved, lrp).is_none();
+            let could_fit = !has_clash && room::misfit(cell.record, cell.saved, lrp, &need.capabilities).is_none();
             Some((cell.usage.plus(cell.saved).room_for(cell.record, lrp).filter(|_| could_fit)?, Reverse(number)))
         };
         let mut best =
@@ -159,7 +173,7 @@ impl<'a> Cluster<'a> {
                 self.cells.iter_mut().for_each(|cell| cell.saved = Usage::default());
                 return false;
             };
-            self.cells[number].saved.add(lrp.memory_mb, lrp.disk_mb, 1);
+            self.cells[number].saved.add(room::size_of(lrp), 1);
             best.extend(candidate(&self.cells[number], number));
         }
         true
@@ -167,15 +181,15 @@ impl<'a> Cluster<'a> {
 
     /// Promises places to the `waiting` instances, in order. If some get none, the text says why.
     pub(super) fn place(&mut self, need: &Need<'_>, waiting: &[&ActualLrp]) -> (Vec<CellNumber>, String) {
-        self.place_some(need, waiting.len(), |position| waiting[position].retry.as_ref()?.failed_cell.as_deref())
+        self.place_each(need, waiting.iter().map(|record| record.retry.as_ref()?.failed_cell.as_deref()))
     }
 
-    /// The same for `count` instances, each of which avoids the cell on which it has just failed.
-    pub(super) fn place_some<'f>(
+    /// The same for one instance for each item, which is the cell on which that has just failed. It takes no item
+    /// after the first that gets no place.
+    pub(super) fn place_each<'f>(
         &mut self,
         need: &Need<'_>,
-        count: usize,
-        failed_cell: impl Fn(usize) -> Option<&'f str>,
+        failed_cells: impl IntoIterator<Item = Option<&'f str>>,
     ) -> (Vec<CellNumber>, String) {
         let (spreads, mut instances) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
@@ -194,8 +208,9 @@ impl<'a> Cluster<'a> {
         }
 
         let (mut chosen, mut misfits, mut passed_over) = (Vec::new(), BTreeSet::new(), None);
-        while chosen.len() < count {
-            let failed_cell = failed_cell(chosen.len()).and_then(|cell| self.find(cell));
+        let mut failed_cells = failed_cells.into_iter().peekable();
+        while let Some(failed_cell) = failed_cells.peek() {
+            let failed_cell = failed_cell.and_then(|cell| self.find(cell));
             let (name, _, number) = match pop_best(&mut zones) {
                 Some(best) if failed_cell == Some(best.2) => {
                     passed_over = Some(best);
@@ -211,6 +226,7 @@ impl<'a> Cluster<'a> {
                 continue;
             }
             chosen.push(number);
+            failed_cells.next();
             instances[number] += 1;
             zones.entry(name).or_default().instances += 1;
             let again = (name, merit(&self.cells[number], instances[number]), number);

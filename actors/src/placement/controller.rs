@@ -12,8 +12,10 @@ use trimtab_schemas::{Change, ErrorCode, EventKind, Result, Timing};
 use super::PlacementIndex;
 use super::plan::{Action, Plan, plan};
 use super::spread::SpreadIndex;
+use super::tasks::TaskQueues;
 use crate::lrp::LrpFamily;
 use crate::lrp::rules::{actual, stop};
+use crate::task::{self, TaskFamily};
 use crate::unit::rules::{groups, members};
 use crate::unit::{Caller, UnitFamily};
 
@@ -25,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Whatever can make an instance wait, or make room for one.
-const TRIGGERS: [EventKind; 17] = {
+const TRIGGERS: [EventKind; 20] = {
     use EventKind::*;
     [
         ActualCreated,
@@ -45,13 +47,24 @@ const TRIGGERS: [EventKind; 17] = {
         GameServerRemoved,
         MemberRemoved,
         UnitChanged,
+        TaskCreated,
+        TaskChanged,
+        TaskRemoved,
     ]
 };
 
 pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, is_able: bool) {
     let duty = Duty::built_in(DUTY).able(is_able).first_release(FirstRelease::MayDo);
     let spec = Spec::new(DUTY, duty, timing.pass_interval).triggers(&TRIGGERS);
-    blueprint.index(PlacementIndex::default()).index(SpreadIndex::default()).controller(Placer, spec);
+    blueprint
+        .index(PlacementIndex::default())
+        .index(SpreadIndex::default())
+        .index(TaskQueues::default())
+        .controller(Placer, spec);
+}
+
+fn has_work(snapshot: &Snapshot) -> bool {
+    snapshot.index::<PlacementIndex>().has_work() || snapshot.index::<TaskQueues>().has_work()
 }
 
 /// It has one key, since two plans at once would each promise the same room.
@@ -63,7 +76,7 @@ impl Controller for Placer {
     type Report = u64;
 
     fn affected(&self, snapshot: &Snapshot, _: &Change, triggers: &mut Triggers<()>) {
-        if snapshot.index::<PlacementIndex>().has_work() {
+        if has_work(snapshot) {
             triggers.add((), if is_led_by_first_release(snapshot) { Next::After(HEAD_START) } else { Next::Now });
         }
     }
@@ -74,7 +87,7 @@ impl Controller for Placer {
         let (mut is_unfinished, mut planning) = (false, Duration::ZERO);
         for round in 1..=ROUNDS_MAX {
             let (snapshot, started) = (core.with_own_writes().await, Instant::now());
-            if !snapshot.index::<PlacementIndex>().has_work() {
+            if !has_work(&snapshot) {
                 break;
             }
             let Plan { actions, is_waiting, due } =
@@ -120,7 +133,7 @@ impl Controller for Placer {
 
 /// Says whether it placed an instance.
 async fn act(caller: &Caller<'_>, core: &Core, action: Action) -> Result<bool> {
-    let places = matches!(action, Action::Place(_));
+    let places = matches!(action, Action::Place(_) | Action::PlaceTask { .. });
     match action {
         Action::Place(instance) => {
             core.decide::<LrpFamily, _>(move |tx| actual::claim(tx, &instance, true).map(drop)).await
@@ -132,6 +145,12 @@ async fn act(caller: &Caller<'_>, core: &Core, action: Action) -> Result<bool> {
         Action::Retire { process_guid, index } => {
             let guid = process_guid.into();
             core.decide::<LrpFamily, _>(move |tx| stop::retire_slot(tx, &guid, index)).await
+        }
+        Action::PlaceTask { task_guid, cell_id } => {
+            core.decide::<TaskFamily, _>(move |tx| task::rules::place(tx, &task_guid, &cell_id).map(drop)).await
+        }
+        Action::FailTask { task_guid, reason } => {
+            core.decide::<TaskFamily, _>(move |tx| task::rules::fail_placement(tx, &task_guid, reason.clone())).await
         }
         Action::SetGroup(group) => caller.decide(move |tx| groups::put(tx, &group.unit_key(), &group).map(drop)).await,
         Action::DeleteGroup(unit) => caller.decide(move |tx| groups::delete(tx, &unit).map(drop)).await,

@@ -222,7 +222,7 @@ impl<'a> Standing<'a> {
     pub(super) fn fill_up(&self, planner: &mut Planner<'a>) {
         self.bind(planner, 1);
         if self.lacking > 0 {
-            planner.cluster.place_some(&self.need, self.lacking, |_| None);
+            planner.cluster.place_each(&self.need, std::iter::repeat_n(None, self.lacking));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Placement: a pure planner that finds cells for unclaimed instances, and the controller that carries its plans out.
+//! Placement: a pure planner that finds cells for unclaimed instances and tasks, and the controller that carries its plans out.
 //!
 //! It owns no records. It makes the calls that any scheduler could.
 
@@ -9,6 +9,7 @@ mod index;
 mod plan;
 mod requeue;
 mod spread;
+mod tasks;
 
 pub(crate) use controller::{DUTY, Placer, add_to};
 use index::PlacementIndex;

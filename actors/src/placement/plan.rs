@@ -14,9 +14,11 @@ use trimtab_schemas::{
 
 use super::cluster::{CellNumber, Cluster, Need};
 use super::gang::{self, Standing};
-use super::requeue;
+use super::{requeue, tasks};
+use crate::lrp::rules::sticky::home_cell;
 use crate::placement::PlacementIndex;
 use crate::reads::Reads;
+use crate::room::Misfit;
 
 /// Cells lose their presence while no daemon can be reached. They get this long to come back before their instances are replaced.
 const RETURN_GRACE: Duration = Duration::from_secs(3);
@@ -30,6 +32,8 @@ pub(super) enum Action {
     DeleteMember(String),
     Bind(Binding),
     Retire { process_guid: String, index: u32 },
+    PlaceTask { task_guid: String, cell_id: String },
+    FailTask { task_guid: String, reason: String },
 }
 
 #[derive(Default)]
@@ -48,9 +52,11 @@ pub(super) struct Planner<'a> {
     pub(super) plan: Plan,
 }
 
-/// The order in which room is given out, after scheduled gangs. Gangs that wait come after the first of these.
+/// The order in which room is given out, after scheduled gangs. Gangs that wait come after the first two of these.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
+    /// It is sticky, so no other cell's room is of use to it.
+    Homebound,
     /// On trial at an index that has no other instance, since an update may have just stopped that to make room.
     Swapped,
     /// It replaces an instance that has failed, or is on an absent or draining cell.
@@ -77,7 +83,7 @@ pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
         gang::survey(&mut planner).into_iter().partition(Standing::is_scheduled);
     scheduled.iter().for_each(|gang| gang.fill_up(&mut planner));
     let (swapped, others): (Vec<_>, Vec<_>) =
-        planner.batches().into_iter().partition(|batch| batch.turn == Turn::Swapped);
+        planner.batches().into_iter().partition(|batch| batch.turn <= Turn::Swapped);
     swapped.iter().for_each(|batch| planner.process(batch, true));
     let saver = gang::bind_in_order(&mut planner, &pending);
     requeue::plan(&mut planner, &scheduled, &pending);
@@ -86,6 +92,7 @@ pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
         let is_later = |gang: &Standing<'_>| asked_at(batch.lrp) > asked_at(gang.lrp);
         planner.process(batch, batch.turn != Turn::Other || !saver.is_some_and(is_later));
     }
+    tasks::plan(&mut planner);
     planner.plan
 }
 
@@ -105,6 +112,12 @@ impl<'a> Planner<'a> {
             let mut turns = BTreeMap::<Turn, Vec<&ActualLrp>>::new();
             for (record, has_sibling) in waiting {
                 let turn = match (record.trial, lrp.game_server.is_some()) {
+                    _ if lrp.sticky
+                        && !record.trial
+                        && home_cell(snapshot, record).is_ok_and(|home| home.is_some()) =>
+                    {
+                        Turn::Homebound
+                    }
                     (false, _) if has_sibling || record.retry.is_some() => Turn::Replacement,
                     (false, _) => Turn::Other,
                     (true, false) if !has_sibling => Turn::Swapped,
@@ -133,6 +146,9 @@ impl<'a> Planner<'a> {
             .filter(|record| record.state == ActualState::Unclaimed && lrp.wants(record.index))?;
         // An update that stops the old instance first has no surge to spare for this one until that has gone.
         if record.trial && slot.get(Presence::Evacuating).is_some_and(|old| old.is_superseded() && old.stopping) {
+            return None;
+        }
+        if lrp.sticky && slot.get(Presence::Evacuating).is_some() {
             return None;
         }
         let Some(suspect) = slot.get(Presence::Suspect) else { return Some(record) };
@@ -168,16 +184,43 @@ impl<'a> Planner<'a> {
     }
 
     fn process(&mut self, batch: &Batch<'a>, may_take_saved_room: bool) {
-        let waiting = &batch.waiting;
-        let (cells, why) = match Need::of(self.world, batch.lrp, batch.version) {
-            Ok(mut need) => {
-                need.may_take_saved_room = may_take_saved_room;
-                self.cluster.place(&need, waiting)
-            }
-            Err(error) => (Vec::new(), error.to_string()),
+        let mut need = match Need::of(self.world, batch.lrp, batch.version) {
+            Ok(need) => need,
+            Err(error) => return self.fail(&batch.waiting, &error.to_string()),
         };
+        need.may_take_saved_room = may_take_saved_room;
+        let mut waiting = batch.waiting.clone();
+        waiting.retain(|record| !(batch.lrp.sticky && self.place_at_home(record, &need)));
+        let (cells, why) = self.cluster.place(&need, &waiting);
         waiting.iter().zip(&cells).for_each(|(record, cell)| self.place(record, *cell));
         self.fail(&waiting[cells.len()..], &why);
+    }
+
+    /// Places a sticky index on its home cell, or says why not. It is false if the index is free to go anywhere.
+    fn place_at_home(&mut self, record: &ActualLrp, need: &Need<'_>) -> bool {
+        let snapshot = self.world.snapshot;
+        let slot = snapshot.get::<Slot>(&Key::Slot(record.process_guid.as_str().into(), record.index)).ok().flatten();
+        let last = slot.and_then(|slot| slot.get(Presence::Suspect)?.cell_id.as_deref());
+        let home = match home_cell(snapshot, record).map(|home| last.or(home)) {
+            Ok(Some(home)) => home,
+            Ok(None) => return false,
+            Err(error) => {
+                self.fail(&[record], &error.to_string());
+                return true;
+            }
+        };
+        let cell = self.cluster.find(home).ok_or(Misfit::Absent);
+        match cell.and_then(|cell| self.cluster.promise(cell, need).map(|()| cell)) {
+            Ok(cell) => self.place(record, cell),
+            Err(misfit) => {
+                let (misfit, guid, index) = (misfit.describe(&need.lrp), &record.process_guid, record.index);
+                let why = format!(
+                    "its folder is on {home}, which {misfit}; `trimtab move {guid} {index}` leaves that behind"
+                );
+                self.fail(&[record], &why);
+            }
+        }
+        true
     }
 
     pub(super) fn place(&mut self, record: &ActualLrp, cell: CellNumber) {

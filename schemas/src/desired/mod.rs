@@ -1,11 +1,12 @@
 //! Desired LRPs: what should run.
 
 mod counts;
+mod needs;
 mod parts;
 mod update;
 mod version;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use counts::ProcessCounts;
@@ -20,8 +21,8 @@ pub use version::ProcessVersion;
 use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, json_bytes, nests_deeper_than};
 use crate::input::Input;
 use crate::{
-    Epoch, Error, ErrorCode, Gang, Liveness, Owner, Readiness, ScaledBy, ServerTemplate, Strategy, Tag, is_default,
-    setters, whole_millis,
+    Epoch, Error, ErrorCode, Gang, Liveness, Owner, Readiness, ScaledBy, Selector, ServerTemplate, Strategy, Tag,
+    is_default, setters, whole_millis,
 };
 
 /// The domain of a record that names none.
@@ -42,7 +43,7 @@ pub struct DesiredLrp {
     pub domain: String,
     /// The kind of cell that the process needs.
     pub stack: String,
-    /// What a cell does to run one instance. The store does not look inside.
+    /// What a cell does to run one instance. The store accepts anything here, and reads only what placement needs.
     #[schemars(length(min = 1))]
     pub actions: Vec<Value>,
     /// How many instances should run. With a `buffer` the store sets it, and this is only where it starts.
@@ -54,6 +55,18 @@ pub struct DesiredLrp {
     /// Disk for each instance.
     #[serde(default)]
     pub disk_mb: u64,
+    /// CPU for each instance, in thousandths of a core.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_millis: u64,
+    /// The labels that a cell must have to run it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constraints: Option<Selector>,
+    /// Keeps each index on its first cell, with a folder that lasts. That cannot be turned on or off later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sticky: bool,
+    /// Files that the cell writes for each instance and keeps current, by relative path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<String, String>,
     /// The ports that each instance listens on. A claim takes the host ports that are named, and picks the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortMapping>,
@@ -117,6 +130,9 @@ pub struct DesiredLrp {
     /// The update that is under way, or has failed. The store sets it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub update_status: Option<Box<UpdateStatus>>,
+    /// For each `NAME/KEY` of a secret that it uses, the version of that value, if there has been one. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_versions: BTreeMap<String, Option<Epoch>>,
     /// The object that it is removed with. A write that names none keeps the stored one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owned_by: Option<Box<Owner>>,
@@ -125,7 +141,7 @@ pub struct DesiredLrp {
     pub tag: Option<Tag>,
 }
 
-fn default_domain() -> String {
+pub(crate) fn default_domain() -> String {
     DEFAULT_DOMAIN.to_owned()
 }
 
@@ -143,6 +159,10 @@ impl DesiredLrp {
             instances: 1,
             memory_mb: 0,
             disk_mb: 0,
+            cpu_millis: 0,
+            constraints: None,
+            sticky: false,
+            files: BTreeMap::new(),
             ports: Vec::new(),
             port_range: None,
             routes: Vec::new(),
@@ -164,6 +184,7 @@ impl DesiredLrp {
             template_id: None,
             version: None,
             update_status: None,
+            secret_versions: BTreeMap::new(),
             owned_by: None,
             tag: None,
         }
@@ -176,6 +197,13 @@ impl DesiredLrp {
         self
     }
 
+    /// Adds a file.
+    #[must_use]
+    pub fn file(mut self, path: impl Into<String>, text: impl Into<String>) -> Self {
+        self.files.insert(path.into(), text.into());
+        self
+    }
+
     setters! {
         /// Sets the domain.
         domain: impl Into<String> => domain.into();
@@ -185,6 +213,12 @@ impl DesiredLrp {
         memory_mb: u64 => memory_mb;
         /// Sets the disk for each instance.
         disk_mb: u64 => disk_mb;
+        /// Sets the CPU for each instance, in thousandths of a core.
+        cpu_millis: u64 => cpu_millis;
+        /// Sets the labels that a cell must have.
+        constraints: Selector => Some(constraints);
+        /// Keeps each index on its first cell.
+        sticky: bool => sticky;
         /// Sets the ports.
         ports: impl IntoIterator<Item = PortMapping> => ports.into_iter().collect();
         /// Sets the named range to pick host ports from.
@@ -265,7 +299,8 @@ impl DesiredLrp {
     #[doc(hidden)]
     #[must_use]
     pub fn as_given(&self) -> Self {
-        Self { tag: None, template_id: None, version: None, update_status: None, ..self.clone() }
+        let secret_versions = BTreeMap::new();
+        Self { tag: None, template_id: None, version: None, update_status: None, secret_versions, ..self.clone() }
     }
 
     /// What applying this makes of the `stored` record, but for its tag and version. A changed template has no id yet.
@@ -275,7 +310,8 @@ impl DesiredLrp {
         let Some(old) = stored else { return Ok(new) };
         new.owned_by = new.owned_by.or_else(|| old.owned_by.clone());
         let kind = |lrp: &Self| {
-            lrp.game_server.as_ref().map(|_| "fleet").or(lrp.gang.map(|_| "gang")).unwrap_or("plain process")
+            let plain = if lrp.sticky { "sticky process" } else { "plain process" };
+            lrp.game_server.as_ref().map(|_| "fleet").or(lrp.gang.map(|_| "gang")).unwrap_or(plain)
         };
         let conflict =
             |change: String| Err(Error::new(ErrorCode::Conflict, format!("{} is {change} it", old.process_guid)));
@@ -324,8 +360,8 @@ impl DesiredLrp {
 
     /// Whether the two are equal in all but their tags, their version numbers and how far an update has got.
     pub fn same_fields(&self, other: &Self) -> bool {
-        let Self { tag, version, update_status, .. } = self;
-        *self == Self { tag: *tag, version: *version, update_status: update_status.clone(), ..other.clone() }
+        let (update_status, secret_versions) = (self.update_status.clone(), self.secret_versions.clone());
+        *self == Self { tag: self.tag, version: self.version, update_status, secret_versions, ..other.clone() }
     }
 }
 
@@ -356,13 +392,15 @@ impl Validate for DesiredLrp {
             checks.nested("owned_by", &owner.key);
         }
         self.check_how_it_runs(checks);
+        crate::template::check_files(&self.files, checks);
         // The record and its list of actions are the first two levels.
         if self.actions.iter().any(|action| nests_deeper_than(action, NESTING_MAX - 2)) {
             checks.fail("actions", format!("make the record nest more than {NESTING_MAX} levels deep"));
         } else if let bytes = json_bytes(self)
             && bytes > RECORD_BYTES_MAX
         {
-            checks.fail("actions", format!("make the record {bytes} bytes long; the limit is {RECORD_BYTES_MAX}"));
+            let field = if json_bytes(&self.files) > bytes / 2 { "files" } else { "actions" };
+            checks.fail(field, format!("make the record {bytes} bytes long; the limit is {RECORD_BYTES_MAX}"));
         }
     }
 }
@@ -392,6 +430,12 @@ impl DesiredLrp {
         }
         if let Some(update) = &self.update {
             checks.nested("update", &**update);
+        }
+        if self.sticky {
+            let may_stop_first = self.update.as_ref().is_none_or(|update| update.may_make_room());
+            let cause = "must be above 0 for a sticky process, whose old instance stops before the new one starts";
+            checks.require(!is_fleet && self.gang.is_none(), "sticky", "is not for a fleet or a gang");
+            checks.require(may_stop_first, "update.max_unavailable", cause);
         }
         if let Some(gang) = self.gang {
             let fits = (1..=self.instances).contains(&gang.min_member);

@@ -59,7 +59,21 @@ macro_rules! definition {
     };
 }
 
-definition!(stack, actions, memory_mb, disk_mb, ports, port_range, readiness, liveness, stop_grace_ms, game_server);
+definition!(
+    stack,
+    actions,
+    files,
+    memory_mb,
+    disk_mb,
+    cpu_millis,
+    constraints,
+    ports,
+    port_range,
+    readiness,
+    liveness,
+    stop_grace_ms,
+    game_server
+);
 
 impl DesiredLrp {
     /// Whether the instance that holds `record` was started from another version than this.
@@ -90,7 +104,8 @@ impl DesiredLrp {
     pub fn policy(&self) -> UpdatePolicy {
         let implied = UpdatePolicy::default().auto_revert(false);
         let min_ready_ms = if self.game_server.is_some() { 0 } else { implied.min_ready_ms };
-        self.update.as_deref().copied().unwrap_or(UpdatePolicy { min_ready_ms, ..implied })
+        let policy = self.update.as_deref().copied().unwrap_or(UpdatePolicy { min_ready_ms, ..implied });
+        if self.sticky { policy.max_surge(0) } else { policy }
     }
 
     /// Whether `record` was found running in this fleet after the store was lost. Nobody knows whether it is in a match.

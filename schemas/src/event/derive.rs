@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use super::Change;
-use crate::stored::{CellRecord, Collection, Key, MemberRecord, Record, Slot, Stored, UnitRecord};
-use crate::{ActualLrp, ActualState, Allocation, InstanceEnd, Member, StopRequest, Unit};
+use crate::stored::{CellRecord, Collection, EncryptedSecret, Key, MemberRecord, Record, Slot, Stored, UnitRecord};
+use crate::{ActualLrp, ActualState, Allocation, InstanceEnd, LogRequest, Member, StopRequest, Unit};
 
 /// Opens a snapshot.
 pub const RESET: Change = Change::Reset {};
@@ -47,6 +47,20 @@ pub(crate) fn of_stop((_, after): Sides<StopRequest>) -> Option<Change> {
 
 pub(crate) fn of_end((_, after): Sides<InstanceEnd>) -> Option<Change> {
     after.map(|end| Change::InstanceEnded { end })
+}
+
+pub(crate) fn of_log_request((_, after): Sides<LogRequest>) -> Option<Change> {
+    after.map(|request| Change::LogRequested { request })
+}
+
+/// Not even the ciphertext is in an event.
+pub(crate) fn of_secret((before, after): Sides<EncryptedSecret>) -> Option<Change> {
+    match [before, after].map(|side| side.map(|secret| Arc::new(secret.outline()))) {
+        [None, Some(after)] => Some(Change::SecretCreated { after }),
+        [Some(before), Some(after)] if before != after => Some(Change::SecretChanged { before, after }),
+        [Some(before), None] => Some(Change::SecretRemoved { before }),
+        _ => None,
+    }
 }
 
 pub(crate) fn of_allocation((before, after): Sides<Allocation>) -> impl Iterator<Item = Change> {

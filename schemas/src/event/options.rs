@@ -4,7 +4,7 @@ use super::{Change, EventKind};
 use crate::check::{Checks, Validate};
 use crate::listing::check_filters;
 use crate::stored::{Collection, FirstId, Key};
-use crate::{Cursor, Error, ObjectKey, Result, Selector, setters};
+use crate::{Cursor, Error, ErrorCode, ObjectKey, Result, Selector, setters};
 
 /// Where a stream starts and what it carries. The default is every event from now on.
 ///
@@ -34,6 +34,8 @@ pub struct WatchOptions {
     pub kind: Option<String>,
     /// Only objects, interpreters and game servers whose labels match.
     pub labels: Option<Selector>,
+    /// The collections that the subscriber may not see.
+    hidden: &'static [Collection],
 }
 
 impl WatchOptions {
@@ -66,6 +68,15 @@ impl WatchOptions {
         kind: impl Into<String> => Some(kind.into());
         /// Keeps the records whose labels match, before the change or after it.
         labels: Selector => Some(labels);
+    }
+
+    /// Leaves out the events of these collections. Asking for one by its kind is `Forbidden`.
+    #[doc(hidden)]
+    pub fn hiding(self, hidden: &'static [Collection]) -> Result<Self> {
+        match hidden.iter().flat_map(|collection| collection.events()).find(|kind| self.kinds.contains(kind)) {
+            Some(kind) => Err(Error::new(ErrorCode::Forbidden, format!("this token's role may not follow {kind}"))),
+            None => Ok(Self { hidden, ..self }),
+        }
     }
 
     /// Keeps only the events of these collections.
@@ -108,14 +119,17 @@ impl WatchOptions {
 
     #[doc(hidden)]
     pub fn admits(&self, change: &Change) -> bool {
-        let wants = |kind: &EventKind| self.kinds.is_empty() || self.kinds.contains(kind);
+        let is_hidden = |kind: &EventKind| self.hidden.iter().any(|collection| collection.events().contains(kind));
+        let wants = |kind: &EventKind| (self.kinds.is_empty() || self.kinds.contains(kind)) && !is_hidden(kind);
 
         match change {
             Change::Reset {} | Change::Synced { .. } => true,
             Change::Corrupt { key, .. } => {
                 let key = Key::parse(key);
                 let kinds = key.collection().map_or(&[][..], Collection::events);
-                (wants(&EventKind::Corrupt) || kinds.iter().any(wants)) && self.may_admit_key(&key)
+                (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
+                    && !kinds.iter().any(is_hidden)
+                    && self.may_admit_key(&key)
             }
             _ if !wants(&change.kind()) => false,
             _ if self.topic().is_none() && self.api_version.is_none() && self.labels.is_none() => true,
@@ -174,6 +188,7 @@ pub mod streams {
     pub const UNITS: &[Collection] = &[Member, Unit];
     pub const OBJECTS: &[Collection] = &[Interpreter, Object];
     pub const TRAFFIC: &[Collection] = &[Route, Rollout];
+    pub const TASKS: &[Collection] = &[Task];
 }
 
 impl Validate for WatchOptions {

@@ -79,6 +79,13 @@ concerns! {
     StopRequest: |stop| Subject::process(&stop.process_guid, stop.domain.as_deref(), stop.cell_id.as_deref());
     PortRange: |range| Subject { name: Some(&range.name), ..Subject::default() };
     NamedRouter: |router| Subject { name: Some(&router.name), ..Subject::default() };
+    Secret: |secret| Subject { name: Some(&secret.name), ..Subject::default() };
+    Task: |task| Subject {
+        name: Some(&task.task_guid),
+        domain: Some(&task.domain),
+        cell_id: task.attempt().map(|attempt| &*attempt.cell_id),
+        ..Subject::default()
+    };
     PortHolding: |holding| Subject::cell(&holding.cell_id);
     GameServer: |server| Subject {
         process_guid: server.status.instance.as_ref().map(|instance| &*instance.process_guid),

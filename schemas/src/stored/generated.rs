@@ -42,6 +42,7 @@ impl Generator<'_> {
                 "Epoch" => json!(format!("{:016x}", self.random.u64(..))),
                 "ObjectKey" => json!("Kiln.v1.pottery.example/eu/k1"),
                 "Portion" => self.pick(&[json!("25%"), json!(0), json!(3)]).clone(),
+                "Selector" => json!("disk=ssd,!spot"),
                 "UnitKey" => json!("PodGroupUnit/lab/render"),
                 "StepDuration" => self.pick(&[json!("90s"), json!(7), json!("1h30m")]).clone(),
                 _ => self.of(&self.definitions[name]),

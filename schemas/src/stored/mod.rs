@@ -27,3 +27,4 @@ pub(crate) use soundness::Sound;
 pub use units::{MemberRecord, Staged, Staging, UnitRecord};
 
 pub use crate::kinds::{Collection, Key, Record};
+pub use crate::secret::{EncryptedSecret, EncryptedValue};

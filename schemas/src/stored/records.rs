@@ -26,6 +26,11 @@ impl Record {
             Self::Object(object) => object.references(),
             Self::Route(route) => route.references(),
             Self::Rollout(rollout) => rollout.references(),
+            Self::Desired(lrp) => {
+                let names = lrp.secret_versions.keys().filter_map(|value| Some(value.split_once('/')?.0));
+                names.map(|name| Key::Secret(name.into())).collect()
+            }
+            Self::Task(task) => task.run_of.iter().map(|guid| Key::Task(guid.as_str().into())).collect(),
             _ => Vec::new(),
         };
         keys.extend(self.owned_by().map(|owner| owner.key.stored()));
@@ -49,6 +54,8 @@ impl Record {
             Self::Stop(request) => request.cell_id.as_deref(),
             Self::Server(server) => server.status.cell_id.as_deref(),
             Self::Holding(holding) => Some(holding.cell_id.as_str()),
+            Self::Task(task) => task.attempt().map(|attempt| attempt.cell_id.as_str()),
+            Self::LogRequest(request) => Some(request.cell_id.as_str()),
             _ => None,
         };
         held.filter_map(Option::as_deref).chain(only)

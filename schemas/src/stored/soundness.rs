@@ -41,6 +41,15 @@ macro_rules! sound {
 sound! {
     Identity, ImportCheckpoint, Sequence, Candidate, Contender, GuardValue, SharedPorts, Ping: |_, _| true;
     Unrouted, LostRoutes: |_, _| true;
+    EncryptedSecret: |it, key| has_ids(key, [&it.name]);
+    LogRequest: |it, key| has_ids(key, [&it.cell_id, &it.feed]), |checks| checks.id("name", &it.name);
+    Home: |it, key| has_ids(key, [&it.process_guid]) && key.index() == Some(it.index),
+        |checks| checks.optional_id("cell_id", &it.cell_id);
+    Task: |it, key| has_ids(key, [&it.task_guid]), |checks| {
+        // These become keys, and the names of files.
+        checks.id("task_guid", &it.task_guid).id("run_of", it.log_name()).require(it.tag.is_some(), "tag", "is required");
+        it.holder().inspect(|holder| holder.check(checks));
+    };
     NamedRouter: |it, key| has_ids(key, [&it.name]);
     ProcessVersion: |it, key| has_ids(key, [&it.process.process_guid]) && key.index() == Some(it.version),
         |checks| it.process.check_stored(checks);

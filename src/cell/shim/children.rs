@@ -1,14 +1,13 @@
-//! Runs an instance's commands, and ends everything that they started.
+//! The runtime for plain processes.
 //!
 //! The shim is a subreaper, so every descendant is either its child or below one. A child's id stays its own until the
 //! shim reaps it, so no signal can reach a stranger, and once the shim has no child nothing is left.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -24,10 +23,11 @@ use trimtab_schemas::check::quoted;
 
 use super::Shim;
 use super::output::Output;
-use crate::cell::command::Command;
+use super::runtime::{self, Runtime, exited};
+use crate::cell::cgroup::Cgroup;
 use crate::cell::machine;
-use crate::cell::stage::Stage;
-use crate::cell::timer::awake_for;
+use crate::cell::start::cell_fault;
+use crate::cell::work::Command;
 use crate::{EndCause, Ending};
 
 /// Finding children takes a look at every process on the machine. Most instances have gone by this long after a signal.
@@ -51,10 +51,14 @@ impl Exits {
     }
 }
 
-struct Children {
+struct Children<'s> {
+    shim: &'s Shim,
+    output: &'s Output,
     exits: Exits,
     /// The command that runs now, which leads its own group.
     leader: Option<Pid>,
+    /// The group of the last command.
+    group: Option<Pid>,
     /// How the last command ended.
     status: Option<WaitStatus>,
 }
@@ -70,16 +74,40 @@ fn send(signal: Signal, kill: impl Fn(Signal) -> rustix::io::Result<()>) {
     let _ = kill(signal).and_then(|()| kill(Signal::CONT));
 }
 
-impl Children {
-    fn start(&mut self, command: &Command, output: &Output) -> io::Result<Pid> {
-        self.status = None;
+/// Spawns a command that is in a cgroup from its first instruction. The shim has one thread, so it may fork.
+fn spawn_in(cgroup: &Cgroup, command: &mut std::process::Command) -> io::Result<Pid> {
+    let (mut errors, mut childs_end) = io::pipe()?;
+    let fork::Fork::Parent(child) = fork::fork()? else {
+        let error = cgroup.join().err().unwrap_or_else(|| command.exec());
+        let _ = write!(childs_end, "{}", error.raw_os_error().map_or(error.to_string(), |number| number.to_string()));
+        std::process::exit(127)
+    };
+    // The pipe closes with nothing in it once the child has become the command.
+    let (mut error, ()) = (String::new(), drop(childs_end));
+    errors.read_to_string(&mut error)?;
+    match Pid::from_raw(child).filter(|_| error.is_empty()) {
+        Some(child) => Ok(child),
+        None => Err(error.parse().map_or_else(|_| io::Error::other(error.clone()), io::Error::from_raw_os_error)),
+    }
+}
+
+impl Children<'_> {
+    fn spawn(&self, command: &Command) -> io::Result<Pid> {
         // Under a very low limit on files, the system calls the failure to copy one an invalid argument.
-        let sink = || output.sink.try_clone().map_err(|_| Errno::MFILE);
+        let sink = || self.output.sink.try_clone().map_err(|_| Errno::MFILE);
         let mut builder = std::process::Command::new(&command.path);
         builder.args(&command.args).env_clear().envs(&command.env).process_group(0);
         builder.stdin(Stdio::null()).stdout(sink()?).stderr(sink()?);
         command.dir.as_ref().map(|dir| builder.current_dir(dir));
-        Ok(*self.leader.insert(Pid::from_child(&builder.spawn()?)))
+        if let Some(user) = &command.user {
+            builder.uid(user.uid).gid(user.gid);
+            // So that it can open /dev/stdout.
+            std::os::unix::fs::fchown(&self.output.sink, Some(user.uid), None)?;
+        }
+        match &self.shim.launch.cgroup {
+            Some(cgroup) => spawn_in(cgroup, &mut builder),
+            None => Ok(Pid::from_child(&builder.spawn()?)),
+        }
     }
 
     /// Reaps the children that have ended, and says whether any is left.
@@ -96,18 +124,6 @@ impl Children {
         }
     }
 
-    async fn until_leader_ends(&mut self) {
-        while self.reap() && self.leader.is_some() {
-            self.exits.recv().await;
-        }
-    }
-
-    async fn until_none(&mut self) {
-        while self.reap() {
-            self.exits.recv().await;
-        }
-    }
-
     /// Signals each child's group, or the child alone if it has joined the shim's. Those in `done` are passed over.
     fn signal_all(signal: Signal, done: &mut HashSet<Pid>) {
         for child in own_children() {
@@ -116,6 +132,48 @@ impl Children {
                 None if done.insert(child) => send(signal, |signal| kill_process(child, signal)),
                 _ => {}
             }
+        }
+    }
+}
+
+impl Runtime for Children<'_> {
+    type Step = Command;
+
+    async fn start(&mut self, command: &Command, is_last: bool) -> Result<(), Ending> {
+        self.status = None;
+        let leader = self.spawn(command).map_err(|error| failure(command, &error))?;
+        (self.leader, self.group) = (Some(leader), Some(leader));
+        // The file is for operators. The cell finds the process without it.
+        let _ = self.shim.launch.save_started(leader.as_raw_pid(), is_last);
+        Ok(())
+    }
+
+    async fn until_exit(&mut self) {
+        while self.reap() && self.leader.is_some() {
+            self.exits.recv().await;
+        }
+    }
+
+    fn exit(&self) -> Ending {
+        let byte = |number: fn(WaitStatus) -> Option<i32>| u8::try_from(number(self.status?)?).ok();
+        let lacked_memory = self.shim.launch.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory);
+        exited(self.shim, byte(WaitStatus::exit_status), byte(WaitStatus::terminating_signal), lacked_memory)
+    }
+
+    /// A step leaves nothing of its group. What it has detached may serve the next, until the instance ends.
+    async fn release(&mut self) {
+        if let Some(group) = self.group.take().filter(|_| self.reap()) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+
+    fn is_any_left(&mut self) -> bool {
+        self.reap()
+    }
+
+    async fn until_none(&mut self) {
+        while self.reap() {
+            self.exits.recv().await;
         }
     }
 
@@ -137,72 +195,6 @@ impl Children {
             let _ = timeout(SEARCH_INTERVAL, self.exits.recv()).await;
         }
     }
-
-    fn with_exit(&self, mut ending: Ending) -> Ending {
-        let byte = |number: Option<i32>| number.and_then(|number| u8::try_from(number).ok());
-        ending.exit_status = byte(self.status.and_then(WaitStatus::exit_status));
-        ending.signal = byte(self.status.and_then(WaitStatus::terminating_signal));
-        ending
-    }
-
-    /// Runs the commands until one fails, the last one ends or the instance is to be stopped, and says how they stand.
-    async fn run_commands(&mut self, shim: &Shim, output: &Output) -> Ending {
-        let commands = &shim.launch.commands;
-        for (position, command) in commands.iter().enumerate().take_while(|_| !shim.is_ending()) {
-            let is_last = position + 1 == commands.len();
-            let group = match self.start(command, output) {
-                Ok(leader) => leader,
-                Err(error) => return failure(command, &error),
-            };
-            // The file is for operators. The cell finds the process without it.
-            let _ = shim.launch.save_started(group.as_raw_pid(), is_last);
-            if is_last {
-                shim.advance(Stage::Started);
-            }
-            tokio::select! {
-                biased;
-                () = self.until_leader_ends() => {}
-                () = shim.until_stopping() => break,
-            }
-            let ended = self.with_exit(Ending::new(EndCause::Crashed, ""));
-            let how = ended.exit().unwrap_or_default();
-            match (ended.exit_status == Some(0), is_last) {
-                (true, true) => return Ending::new(shim.cause_of_clean_end(), how),
-                (false, true) => return Ending::new(EndCause::Crashed, how),
-                (false, false) => return Ending::new(EndCause::Crashed, format!("actions[{position}] {how}")),
-                // A step leaves nothing of its group. What it has detached may serve the next, until the instance ends.
-                (true, false) if self.reap() => drop(kill_process_group(group, Signal::KILL)),
-                (true, false) => {}
-            }
-        }
-        Ending::new(EndCause::StartFailed, "has no actions")
-    }
-
-    async fn run(&mut self, shim: &Shim, output: &Output) -> Ending {
-        let ending = self.run_commands(shim, output).await;
-        let ending = self.with_exit(ending);
-        let is_asked = shim.is_ending();
-        // A wrapper script dies of SIGTERM at once, while the server that it started is still shutting down.
-        if self.reap() && (is_asked || shim.is_signalled.load(Ordering::Relaxed)) {
-            shim.condemn(ending.clone());
-            tokio::select! {
-                () = self.until_none() => {}
-                () = shim.until_stopping() => {}
-            }
-            // Whoever signalled the shim has signalled these too, and a second SIGTERM often means "now".
-            let stopped = async { if is_asked { self.terminate().await } else { self.until_none().await } };
-            tokio::select! {
-                biased;
-                () = stopped => {}
-                () = awake_for(shim.grace()) => {}
-            }
-        }
-        if timeout(SEARCH_DELAY, self.kill()).await.is_err() {
-            shim.advance(Stage::Stopping(ending.clone()));
-            self.kill().await;
-        }
-        self.with_exit(ending)
-    }
 }
 
 /// The system gives one error for a missing program, folder and interpreter alike.
@@ -222,17 +214,21 @@ fn failure(command: &Command, error: &io::Error) -> Ending {
 }
 
 /// Returns once nothing of the instance runs.
-pub(super) async fn run(shim: &Shim) -> Ending {
+pub(super) async fn run(shim: &Shim, commands: &[Command]) -> Ending {
     let (exits, output) = match Exits::listen().and_then(|exits| Ok((exits, Output::open()?))) {
         Ok(both) => both,
-        Err(error) => return Ending::new(EndCause::CellFault, format!("it cannot start a shim: {error}")),
+        Err(error) => return cell_fault(format!("it cannot start a shim: {error}")),
     };
-    shim.log.borrow_mut().say(&format!("{} starts", shim.launch.instance.instance_guid));
-    let mut children = Children { exits, leader: None, status: None };
-    let ending = tokio::select! {
-        ending = children.run(shim, &output) => ending,
-        never = output.copy(shim) => match never {},
+    let (launch, mut children) =
+        (&shim.launch, Children { shim, output: &output, exits, leader: None, group: None, status: None });
+    let ending = match launch.cgroup.iter().try_for_each(|cgroup| cgroup.create(launch.limits)) {
+        Ok(()) => tokio::select! {
+            ending = runtime::run(&mut children, shim, commands) => ending,
+            never = output.copy(shim) => match never {},
+        },
+        Err(error) => Ending::new(EndCause::StartFailed, format!("cannot be given its limits: {error}")),
     };
     output.drain(shim);
+    launch.cgroup.iter().for_each(Cgroup::remove);
     ending
 }

@@ -1,10 +1,14 @@
-//! The shim: one instance's parent. It runs the commands, keeps their output, serves the SDK and judges health.
+//! The shim: one instance's parent. It runs the actions, keeps their output, serves the SDK and judges health.
 //!
 //! It needs neither its cell nor a daemon for any of that, so a restart or a pause of those ends no match.
 
 mod children;
+mod containers;
+mod creation;
+mod image;
 mod keeper;
 mod output;
+mod runtime;
 mod sdk;
 mod spawner;
 
@@ -13,23 +17,25 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit, setsid};
 pub use spawner::COMPACT_HEAP;
-pub(super) use spawner::{Spawner, is_asked_for, serve};
+pub(super) use spawner::{Spawner, is_asked_for, receive_sockets, send_sockets, serve, spawner_command};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::PAUSE_FIRST;
 use super::launch::Launch;
 use super::link::Link;
 use super::logs::CappedLog;
 use super::stage::{ANNOUNCEMENT_TIMEOUT, Directive, Stage, Status};
+use super::start::cell_fault;
 use super::timer::awake_for;
+use super::work::Work;
+use super::{PAUSE_FIRST, handover};
 use crate::{EndCause, Ending};
 
 /// How long a game server may take to be ready, and any instance over the actions before its last, if it does not say.
@@ -80,10 +86,12 @@ impl Shim {
         }
     }
 
-    /// A clean end is no crash once a game server has been ready. One that a keeper started is taken to have been.
+    /// A clean end is no crash for a task, or once a game server has been ready. One that a keeper started is taken to have been.
     fn cause_of_clean_end(&self) -> EndCause {
         let had_its_turn = self.launch.game.is_some() && (self.is_ready() || self.launch.has_keeper);
-        if had_its_turn { EndCause::Finished } else { EndCause::Crashed }
+        // A task that exits with 0 as its machine shuts down has not done its work.
+        let is_done = self.launch.task.is_some() && !self.is_signalled.load(Ordering::Relaxed);
+        if had_its_turn || is_done { EndCause::Finished } else { EndCause::Crashed }
     }
 
     fn grace(&self) -> Duration {
@@ -135,8 +143,13 @@ impl Shim {
         }
     }
 
-    /// Returns why the instance must end, if it is late to start or stops pinging. The cell times a readiness check.
+    /// Returns why the instance must end, if it is late to start or to finish, or stops pinging. The cell times a readiness check.
     async fn judge(&self, is_served: bool) -> Ending {
+        if let Some(task) = &self.launch.task {
+            let Some(limit) = task.timeout_ms.map(Duration::from_millis) else { return pending().await };
+            sleep(limit).await;
+            return Ending::new(EndCause::TimedOut, format!("timed out after {}", humantime::format_duration(limit)));
+        }
         let own = self.launch.readiness.as_ref().map(|readiness| Duration::from_millis(readiness.timeout_ms));
         let (limit, goal, what) = match self.launch.game {
             Some(_) => (own.unwrap_or(START_TIMEOUT), Stage::Ready, "did not call /ready"),
@@ -176,15 +189,29 @@ impl Shim {
         pending().await
     }
 
-    async fn live(&self, sdk: Option<std::net::TcpListener>) {
-        let is_served = sdk.is_some();
-        let work =
-            async { if self.launch.has_keeper { keeper::follow(self).await } else { children::run(self).await } };
-        let ending = tokio::select! {
-            biased;
-            ending = work => ending,
-            never = self.supervise(is_served) => match never {},
-            never = sdk::serve(self, sdk) => match never {},
+    async fn work(&self, work: Work) -> Ending {
+        if !self.launch.has_keeper {
+            self.log.borrow_mut().say(&format!("{} starts", self.launch.instance.instance_guid));
+        }
+        match work {
+            Work::None => keeper::follow(self).await,
+            Work::Processes(commands) => children::run(self, &commands).await,
+            // Boxed, so that the shims of plain processes are no larger for it.
+            Work::Containers { steps, secrets } => Box::pin(containers::run(self, &steps, &secrets)).await,
+        }
+    }
+
+    async fn live(&self, work: Work, sdk: Option<std::net::TcpListener>) {
+        let is_in_container = self.launch.game.as_ref().is_some_and(|game| game.helper.is_some());
+        let is_served = sdk.is_some() || is_in_container;
+        let ending = match is_in_container.then(|| handover::listen(&self.launch.folder)).transpose() {
+            Err(error) => cell_fault(format!("it cannot serve an SDK: {error}")),
+            Ok(handovers) => tokio::select! {
+                biased;
+                ending = self.work(work) => ending,
+                never = self.supervise(is_served) => match never {},
+                never = sdk::serve(self, sdk, handovers) => match never {},
+            },
         };
         let mut last = self.status.borrow().clone();
         last.stage.advance(Stage::Ended(self.timed(ending)));
@@ -215,7 +242,7 @@ fn run(
     let life = async {
         let listener = UnixListener::from_std(listener)?;
         let mut link = Link::new(listener.accept().await?.0, None)?;
-        let launch: Launch = link.receive().await?;
+        let (launch, work): (Launch, Work) = link.receive().await?;
         // The cell has warned if there is no room for a mark.
         launch.mark.map(|mark| mark.apply());
         if let Some(files_max) = launch.files_max {
@@ -241,7 +268,7 @@ fn run(
         shim.obey(directive);
         tokio::select! {
             biased;
-            () = shim.live(sdk) => Ok(()),
+            () = shim.live(work, sdk) => Ok(()),
             never = shim.serve_cells(listener, link) => match never {},
         }
     };

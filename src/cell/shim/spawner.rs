@@ -10,6 +10,7 @@ use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -44,18 +45,23 @@ pub(in crate::cell) fn is_asked_for() -> bool {
     std::env::args_os().skip(1).eq([COMMAND]) && std::env::var_os(OsStr::from_bytes(COMPACT_HEAP.to_bytes())).is_some()
 }
 
-fn start(program: &Shims) -> io::Result<(UnixStream, Child)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new(&program.0);
+/// What makes a program that process.
+pub(in crate::cell) fn spawner_command(program: &Shims) -> std::process::Command {
+    let mut command = std::process::Command::new(&program.0);
     // In a group of its own, a Ctrl-C that is meant for the cell does not reach it.
     command.arg0("trimtab").arg(COMMAND).process_group(0);
     command.env_clear().env(OsStr::from_bytes(COMPACT_HEAP.to_bytes()), "1");
     // Without glibc's cache of freed blocks, those merge and are used again, so a shim dirties fewer pages.
     command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    command
+}
+
+fn start(program: &Shims) -> io::Result<(UnixStream, Child)> {
+    let ((ours, theirs), mut command) = (UnixStream::pair()?, Command::from(spawner_command(program)));
     Ok((ours, command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
 }
 
-fn request(socket: &UnixStream, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
+pub(in crate::cell) fn send_sockets(socket: &UnixStream, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); REQUEST_SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(sockets));
@@ -70,9 +76,9 @@ impl Spawner {
     pub(in crate::cell) fn spawn(&self, listener: UnixListener, sdk: Option<TcpListener>) -> io::Result<()> {
         let sockets = Vec::from_iter([listener.as_fd()].into_iter().chain(sdk.as_ref().map(AsFd::as_fd)));
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
-        match running.as_ref().map(|(socket, _)| request(socket, &sockets)) {
+        match running.as_ref().map(|(socket, _)| send_sockets(socket, &sockets)) {
             Some(Ok(())) => Ok(()),
-            _ => request(&running.insert(start(&self.program)?).0, &sockets),
+            _ => send_sockets(&running.insert(start(&self.program)?).0, &sockets),
         }
     }
 
@@ -94,9 +100,14 @@ fn next_request() -> io::Result<Option<Vec<OwnedFd>>> {
             Err(error) => return Err(error.into()),
         }
     }
+    receive_sockets(cell)
+}
+
+/// None if the sender has gone.
+pub(in crate::cell) fn receive_sockets(from: BorrowedFd<'_>) -> io::Result<Option<Vec<OwnedFd>>> {
     let mut space = [MaybeUninit::uninit(); REQUEST_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = recvmsg(cell, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let received = recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let sockets = control.drain().filter_map(|message| match message {
         RecvAncillaryMessage::ScmRights(sockets) => Some(sockets),
         _ => None,

@@ -1,15 +1,13 @@
 //! A process, its instances, and why any of them is not running.
 
 use serde::Serialize;
-use trimtab::{
-    ActualLrp, ActualState, DesiredLrp, Error, ErrorCode, InstanceEnd, LeaveCause, Presence, Query, StopRequest,
-};
+use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, Home, InstanceEnd, LeaveCause, Presence, Query, StopRequest};
 use trimtab_schemas::ProcessCounts;
 
 use super::with_notes;
-use crate::cli::failure::Outcome;
+use crate::cli::failure::{Exit, Outcome};
 use crate::cli::output::{facts, joined};
-use crate::cli::{Context, found, routers, tables, versions};
+use crate::cli::{Context, found, if_served, routers, tables, versions};
 
 #[derive(Serialize)]
 struct Process {
@@ -17,13 +15,19 @@ struct Process {
     actual: Vec<ActualLrp>,
     stop_requests: Vec<StopRequest>,
     ends: Vec<InstanceEnd>,
+    homes: Vec<Home>,
     domain_fresh: bool,
     counts: Option<ProcessCounts>,
     notes: Vec<String>,
 }
 
 pub(super) async fn run(context: &Context, guid: &str) -> Outcome {
-    context.format.show(&process(context, guid).await?, |found| render(guid, found))
+    match process(context, guid).await {
+        Err(failure) if failure.exit == Exit::NotFound && context.client.get_task(guid).await.is_ok() => {
+            super::task::run(context, guid).await
+        }
+        found => context.format.show(&found?, |found| render(guid, found)),
+    }
 }
 
 async fn process(context: &Context, guid: &str) -> Outcome<Process> {
@@ -46,13 +50,10 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
     let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
     notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
-    let ends = match client.list_instance_ends(&query).await {
-        // A daemon of release 0.1.0 has no such route.
-        Err(error) if error.code() == ErrorCode::Invalid => Vec::new(),
-        ends => ends?.items,
-    };
+    let (ends, homes) =
+        (if_served(client.list_instance_ends(&query).await)?, if_served(client.list_homes(&query).await)?);
     let counts = tables::counts(client, desired.as_slice(), &listing.items).await?.pop();
-    Ok(Process { desired, actual: listing.items, stop_requests, ends, domain_fresh, counts, notes })
+    Ok(Process { desired, actual: listing.items, stop_requests, ends, homes, domain_fresh, counts, notes })
 }
 
 /// Why a record is not simply running, and what it waits for.
@@ -91,6 +92,10 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
         }
         (ActualState::Crashed, ..) => format!("waiting to restart after crash {}: {crash}", lrp.crash_count),
         (ActualState::Unclaimed, _, Some(error)) => format!("cannot be placed: {error}"),
+        (ActualState::Claimed, ..) if let Some(what) = &lrp.waiting => format!("waits on {cell}: {what}"),
+        (ActualState::Unclaimed, ..) if lrp.trial && desired.is_some_and(|desired| desired.sticky) => {
+            "it is sticky, so it starts once the old instance has gone".to_owned()
+        }
         (ActualState::Unclaimed, ..) if lrp.crash_count > 0 => {
             format!("waiting for a scheduler to claim it, after crash {}: {crash}", lrp.crash_count)
         }
@@ -107,12 +112,18 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
     })
 }
 
+pub(super) fn size(lrp: &DesiredLrp) -> String {
+    let cpu = (lrp.cpu_millis > 0).then(|| format!("{} CPU millis", lrp.cpu_millis));
+    joined([format!("{} MB memory, {} MB disk", lrp.memory_mb, lrp.disk_mb)].into_iter().chain(cpu))
+}
+
 fn render(guid: &str, process: &Process) -> String {
     let ProcessCounts { running, outdated, ready, allocated, reserved, at_cap } = process.counts.unwrap_or_default();
     let servers = format!(
         "{ready} ready, {allocated} allocated, {reserved} reserved, {outdated} outdated, {at_cap} more but for the cap"
     );
     let outdated = if outdated > 0 { format!(", {outdated} outdated") } else { String::new() };
+    let homes = process.homes.iter().filter_map(|home| Some(format!("{} on {}", home.index, home.cell_id.as_ref()?)));
     let mut text = match &process.desired {
         None => facts([("Process", format!("{guid} (not desired)"))]),
         Some(lrp) => facts([
@@ -134,10 +145,14 @@ fn render(guid: &str, process: &Process) -> String {
                     .map(|gang| format!("{} at once; see group {}/{guid}", gang.min_member, lrp.domain))
                     .unwrap_or_default(),
             ),
-            ("Each", format!("{} MB memory, {} MB disk", lrp.memory_mb, lrp.disk_mb)),
+            ("Each", size(lrp)),
+            ("Constraints", joined(&lrp.constraints)),
+            ("Sticky", joined(homes.filter(|_| lrp.sticky))),
             ("Ports", tables::ports(&lrp.ports)),
             ("Routes", joined(&lrp.routes)),
             ("Actions", joined(&lrp.actions)),
+            ("Files", joined(lrp.files.keys())),
+            ("Secrets", joined(lrp.secret_versions.keys())),
             ("Annotation", lrp.annotation.clone()),
             ("Tag", lrp.tag.unwrap_or_default().to_string()),
         ]),

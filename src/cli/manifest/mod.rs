@@ -11,6 +11,7 @@ use serde_json::Value;
 use tree::{Content, Node};
 use trimtab::{Error, FieldError};
 use trimtab_schemas::Manifest;
+use trimtab_schemas::template::{self, Reference};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::text::{self, Fault};
@@ -97,8 +98,19 @@ fn doubts(record: &Manifest) -> Vec<FieldError> {
                 && lrp.readiness.is_none()
                 && lrp.liveness.is_none();
             let cause = "has no readiness to go by, so a new instance gets requests before it listens";
-            let blind = is_blind.then(|| Error::invalid("update", cause).fields().to_vec());
-            [trimtab::cell::command::faults(&lrp.actions), blind.unwrap_or_default()].concat()
+            let blind = is_blind.then(|| FieldError::new("update", cause));
+            let needs_itself =
+                |reference| matches!(reference, Reference::Service(service) if service.name == lrp.process_guid);
+            let is_circular = template::action_texts(&lrp.actions).flat_map(template::references).any(needs_itself);
+            let cause = "name the process's own service, so its first instance would wait for ever; use files for that";
+            let circular = is_circular.then(|| FieldError::new("actions", cause));
+            trimtab::cell::command::faults(lrp).into_iter().chain(blind).chain(circular).collect()
+        }
+        Manifest::Task(task) => trimtab::cell::command::faults(&task.as_process()),
+        Manifest::Object(object) if (object.key.api_version(), object.key.kind()) == ("v1", "Secret") => {
+            let cause = "makes this an ordinary object, which is not encrypted and which no process can use; \
+                         write kind: Secret with only name and data";
+            vec![FieldError::new("apiVersion", cause)]
         }
         Manifest::Object(object) if object.document["metadata"]["finalizers"].get(0).is_some() => {
             let cause = "is stored as text, and holds no deletion back; a controller adds its own finalizers";
@@ -108,17 +120,26 @@ fn doubts(record: &Manifest) -> Vec<FieldError> {
     }
 }
 
-/// A process gets its arguments and variables as text, so `1.10` there must not become `1.1`.
+/// A process gets its arguments, variables and secrets as text, so `1.10` there must not become `1.1`.
 fn keep_commands_as_typed(document: &mut Node) {
-    if document.field("kind").is_none_or(|kind| kind.to_value() != "DesiredLrp")
-        || document.field("apiVersion").is_some()
-    {
-        return;
-    }
-    for run in document.field("actions").into_iter().flat_map(Node::children).filter_map(|action| action.field("run")) {
-        for name in ["args", "env"] {
-            run.field(name).into_iter().flat_map(Node::children).for_each(Node::keep_as_typed);
+    let kind = document.field("kind").map(|kind| kind.to_value()).filter(|_| document.field("apiVersion").is_none());
+    let keep = |node: &mut Node, fields: &[&str]| {
+        for name in fields {
+            node.field(name).into_iter().flat_map(Node::children).for_each(Node::keep_as_typed);
         }
+    };
+    match kind.as_ref().and_then(Value::as_str) {
+        Some("Secret") => keep(document, &["data"]),
+        Some("DesiredLrp" | "Task") => {
+            for action in document.field("actions").into_iter().flat_map(Node::children) {
+                action.field("run").into_iter().for_each(|run| keep(run, &["args", "env"]));
+                action
+                    .field("container")
+                    .into_iter()
+                    .for_each(|container| keep(container, &["command", "args", "env"]));
+            }
+        }
+        _ => {}
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, InstanceEnd, PortMapping, Presence, StopRequest};
+use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, Home, InstanceEnd, PortMapping, Presence, StopRequest};
 use trimtab_schemas::ProcessCounts;
 
 use super::dash_if_empty;
@@ -75,7 +75,12 @@ pub(in crate::cli) fn state(lrp: &ActualLrp) -> String {
         presence => Some(presence.as_str()),
     };
     let marks = presence.into_iter().chain(lrp.stopping.then_some("stopping").or(lrp.draining.then_some("draining")));
-    [lrp.state.as_str()].into_iter().chain(marks).collect::<Vec<_>>().join(",")
+    [lrp.state.as_str()]
+        .into_iter()
+        .chain(lrp.waiting.as_ref().map(|_| "waiting"))
+        .chain(marks)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub(in crate::cli) fn ports(ports: &[PortMapping]) -> String {
@@ -118,10 +123,20 @@ pub(in crate::cli) fn cells(cells: &[Cell]) -> String {
             or_dash(cell.host.as_ref()),
             cell.memory_mb.to_string(),
             cell.disk_mb.to_string(),
+            cell.cpu_millis.to_string(),
+            dash_if_empty(Vec::from_iter(cell.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")),
             dash_if_empty(joined(taints.iter().map(|taint| &taint.key))),
         ]
     };
-    titled(["CELL", "STATE", "STACK", "ZONE", "HOST", "MEMORY_MB", "DISK_MB", "TAINTS"], cells.iter().map(row))
+    titled(
+        ["CELL", "STATE", "STACK", "ZONE", "HOST", "MEMORY_MB", "DISK_MB", "CPU_MILLIS", "LABELS", "TAINTS"],
+        cells.iter().map(row),
+    )
+}
+
+pub(in crate::cli) fn homes(homes: &[Home]) -> String {
+    let row = |home: &Home| [home.process_guid.clone(), home.index.to_string(), or_dash(home.cell_id.as_ref())];
+    titled(["PROCESS", "INDEX", "CELL"], homes.iter().map(row))
 }
 
 pub(in crate::cli) fn domains(domains: &[Domain]) -> String {

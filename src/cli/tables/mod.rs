@@ -3,6 +3,7 @@
 mod game_servers;
 mod lrps;
 mod objects;
+mod tasks;
 mod traffic;
 mod units;
 
@@ -11,6 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 pub(super) use game_servers::*;
 pub(super) use lrps::*;
 pub(super) use objects::*;
+pub(super) use tasks::*;
 pub(super) use traffic::*;
 use trimtab::*;
 use trimtab_schemas::ProcessCounts;
@@ -36,7 +38,7 @@ macro_rules! tabular {
 }
 
 tabular!(Domain: domains, GameServer: servers, Group: groups, Member: members);
-tabular!(PortRange: ranges, Rollout: rollouts, Route: routes);
+tabular!(PortRange: ranges, Rollout: rollouts, Route: routes, Secret: secrets, Task: tasks);
 
 impl Tabular for DesiredLrp {
     async fn table(records: &[Self], client: &Client, query: &Query) -> Result<String> {

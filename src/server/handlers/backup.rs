@@ -26,7 +26,7 @@ pub(in crate::server) async fn export(call: Call) -> Reply {
     Ok(HttpResponse::Ok().content_type(MEDIA_TYPE).streaming(until_revoked(until_stalled(pieces), revoked)))
 }
 
-fn until_revoked(
+pub(super) fn until_revoked(
     pieces: impl Stream<Item = Result<Bytes>>,
     revoked: impl Future<Output = Error>,
 ) -> impl Stream<Item = Result<Bytes>> {

@@ -4,7 +4,7 @@ use super::conditional::{applied, guarded};
 use super::resources::read;
 use super::{Reply, ok};
 use crate::DesiredLrp;
-use crate::server::bodies::{Nothing, Scale, Undo};
+use crate::server::bodies::{Move, Nothing, Scale, Undo};
 use crate::server::call::Call;
 
 const GUID: &str = "process_guid";
@@ -35,4 +35,13 @@ pub(in crate::server) async fn undo(call: Call) -> Reply {
 pub(in crate::server) async fn restart(call: Call) -> Reply {
     let Nothing {} = call.body()?;
     applied(call.store().lrps().restart_lrp(call.segment(GUID)).await?)
+}
+
+pub(in crate::server) async fn homes(call: Call) -> Reply {
+    ok(call.store().lrps().list_homes(&call.query()?).await?)
+}
+
+pub(in crate::server) async fn relocate(call: Call) -> Reply {
+    let Move { to } = call.body()?;
+    ok(call.store().lrps().move_lrp(call.segment(GUID), call.index()?, to.as_deref()).await?)
 }

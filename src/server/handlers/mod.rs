@@ -6,10 +6,12 @@ pub(super) mod cells;
 mod conditional;
 pub(super) mod desired;
 pub(super) mod game_servers;
+pub(super) mod logs;
 pub(super) mod objects;
 pub(super) mod ports;
 pub(super) mod resources;
 pub(super) mod store;
+pub(super) mod tasks;
 pub(super) mod traffic;
 pub(super) mod units;
 

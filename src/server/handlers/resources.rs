@@ -7,7 +7,8 @@ use trimtab_schemas::{Manifest, input};
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
 use crate::server::call::Call;
-use crate::{Error, Result};
+use crate::server::tokens::Role;
+use crate::{Error, ErrorCode, Result};
 
 fn ids<T: Served>(call: &Call) -> Vec<&str> {
     T::IS.ids.iter().map(|id| call.segment(id)).collect()
@@ -46,5 +47,9 @@ pub(in crate::server) async fn dry_run(call: Call) -> Reply {
         document.map_err(|error| error.under(&format!("[{position}]")))
     };
     let documents: Vec<Manifest> = texts.into_iter().enumerate().map(decode).collect::<Result<_>>()?;
+    // Its answer would say whether a guess at a value is right.
+    if documents.iter().any(|document| matches!(document, Manifest::Secret(_))) && call.caller.role == Role::Read {
+        return Err(Error::new(ErrorCode::Forbidden, "this token's role is read, which may not try a Secret").into());
+    }
     ok(call.store().families().dry_run(&documents).await?)
 }

@@ -4,12 +4,12 @@ use actix_web::http::Method;
 
 use super::{Route, resources, route};
 use crate::server::admission::Class;
-use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Scale, Undo};
+use crate::server::bodies::{ActualReport, EndCellQuery, EvacuationAnswer, Move, Scale, Undo};
 use crate::server::handlers::actual::{HOLDER, HOLDER_AND_HOST, REASON};
 use crate::server::handlers::{actual, cells, desired};
 use crate::server::tokens::Role;
 use crate::{
-    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, InstanceEnd, InstanceReport, Listing, ProcessVersion,
+    ActualLrp, Cell, CellRegistration, DesiredLrp, Domain, Home, InstanceEnd, InstanceReport, Listing, ProcessVersion,
     ReportReceipt, StopRequest, Taint,
 };
 
@@ -22,6 +22,7 @@ fn desired_routes() -> Vec<Route> {
         resources::put::<DesiredLrp>().is("desire_lrp", "Create or overwrite a desired LRP"),
         resources::delete::<DesiredLrp>().is("remove_desired_lrp", "Remove a desired LRP and retire its instances"),
         route(Method::POST, "/v1/desired-lrps/{process_guid}/scale", desired::scale)
+            .deploys()
             .is("scale_lrp", "Change only how many instances should run")
             .headers(&["If-Match"])
             .takes::<Scale>()
@@ -33,12 +34,21 @@ fn desired_routes() -> Vec<Route> {
             .is("get_lrp_version", "Read one of a process's definitions")
             .gives::<ProcessVersion>(200),
         route(Method::POST, "/v1/desired-lrps/{process_guid}/undo", desired::undo)
+            .deploys()
             .is("undo_lrp", "Go back to an earlier definition")
             .takes::<Undo>()
             .gives::<DesiredLrp>(200),
         route(Method::POST, "/v1/desired-lrps/{process_guid}/restart", desired::restart)
+            .deploys()
             .is("restart_lrp", "Replace every instance, as an update does")
             .gives::<DesiredLrp>(200),
+        route(Method::GET, "/v1/homes", desired::homes)
+            .is("list_homes", "List the cells that sticky indices stay on")
+            .lists::<Home>(&["process_guid", "index", "cell_id"]),
+        route(Method::POST, "/v1/homes/{process_guid}/{index}/move", desired::relocate)
+            .is("move_lrp", "Stop a sticky index, and have it start on another cell without its folder")
+            .takes::<Move>()
+            .gives::<Home>(200),
         route(Method::GET, "/v1/desired-lrps/{process_guid}/instances", desired::instances)
             .is("instance_status", "List one actual LRP for each index")
             .gives::<Listing<ActualLrp>>(200),
@@ -81,6 +91,7 @@ fn actual_routes() -> Vec<Route> {
             .gives::<ActualLrp>(200)
             .gives_nothing(204),
         route(Method::POST, "/v1/actual-lrps/{process_guid}/{index}/retire", actual::retire)
+            .deploys()
             .is("retire_actual_lrp", "Stop or delete every record of an index")
             .gives_nothing(204),
         route(Method::DELETE, "/v1/actual-lrps/{process_guid}/{index}/{instance_guid}", actual::remove)
@@ -99,6 +110,7 @@ fn actual_routes() -> Vec<Route> {
             .is("list_stop_requests", "List stop requests")
             .lists::<StopRequest>(&["process_guid", "index", "domain", "cell_id"]),
         route(Method::POST, "/v1/stop-requests", actual::request_stops)
+            .deploys()
             .is("request_stops", "Ask cells to stop instances")
             .takes::<Vec<StopRequest>>()
             .gives_nothing(204),
@@ -138,6 +150,7 @@ fn cell_routes() -> Vec<Route> {
         route(Method::DELETE, TAINT, cells::remove_taint).is("remove_cell_taint", "Remove a taint").gives::<Cell>(200),
         resources::list::<Domain>().is("list_domains", "List the fresh domains"),
         route(Method::PUT, resources::one::<Domain>(), cells::upsert_domain)
+            .deploys()
             .is("upsert_domain", "Make a domain fresh")
             .class(Class::Vital)
             .takes::<Domain>()

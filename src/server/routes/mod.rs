@@ -4,6 +4,7 @@ mod game_servers;
 mod lrps;
 mod objects;
 mod resources;
+mod tasks;
 mod traffic;
 mod units;
 
@@ -37,10 +38,12 @@ pub(super) struct Route {
     pub(super) name: &'static str,
     pub(super) summary: &'static str,
     pub(super) class: Class,
-    /// Who may call it. Unless a route says more, writes are for admins, and reads also for readers and cells.
+    /// Who may call it. Unless a route says more, writes are for admins, and reads also for readers, cells and deployers.
     pub(super) roles: Vec<Role>,
     /// It needs no token.
     pub(super) is_open: bool,
+    /// Every call is logged, although it is no operator's write.
+    is_sensitive: bool,
     pub(super) body_bytes_max: usize,
     pub(super) handler: Arc<dyn Fn(Call) -> LocalBoxFuture<'static, Reply> + Send + Sync>,
     /// The query's type, and which of its fields apply; no fields means all.
@@ -58,8 +61,13 @@ fn route<F: Future<Output = Reply> + 'static>(method: Method, path: &'static str
     let handler = Arc::new(move |call: Call| handler(call).boxed_local());
     Route {
         class: if method == Method::GET { Class::Read } else { Class::Write },
-        roles: if method == Method::GET { vec![Role::Admin, Role::Read, Role::Cell] } else { vec![Role::Admin] },
+        roles: if method == Method::GET {
+            vec![Role::Admin, Role::Read, Role::Cell, Role::Deploy]
+        } else {
+            vec![Role::Admin]
+        },
         is_open: false,
+        is_sensitive: false,
         body_bytes_max: BODY_BYTES_MAX,
         method,
         path,
@@ -86,6 +94,20 @@ impl Route {
     fn also(mut self, roles: &[Role]) -> Self {
         self.roles.extend(roles);
         self
+    }
+
+    /// It is part of applying manifests, or of rolling them out.
+    fn deploys(self) -> Self {
+        self.also(&[Role::Deploy])
+    }
+
+    fn logged(self) -> Self {
+        Self { is_sensitive: true, ..self }
+    }
+
+    /// Whether a call that succeeds is logged. That leaves out the routine calls of cells, readers and matchmakers.
+    pub(super) fn is_logged(&self) -> bool {
+        self.is_sensitive || self.roles.iter().all(|role| matches!(role, Role::Admin | Role::Deploy))
     }
 
     fn only(self, roles: &[Role]) -> Self {
@@ -139,14 +161,17 @@ impl Route {
         self
     }
 
-    fn gives_text(mut self, media_type: &'static str) -> Self {
-        self.replies.push((200, Some((media_type, SchemaGenerator::subschema_for::<String>))));
+    fn gives_as<T: JsonSchema>(mut self, media_type: &'static str) -> Self {
+        self.replies.push((200, Some((media_type, SchemaGenerator::subschema_for::<T>))));
         self
     }
 
-    fn streams<T: JsonSchema>(mut self) -> Self {
-        self.replies.push((200, Some(("text/event-stream", SchemaGenerator::subschema_for::<T>))));
-        Self { class: Class::Stream, ..self }
+    fn gives_text(self, media_type: &'static str) -> Self {
+        self.gives_as::<String>(media_type)
+    }
+
+    fn streams<T: JsonSchema>(self) -> Self {
+        self.gives_as::<T>("text/event-stream").class(Class::Stream)
     }
 
     fn gives_nothing(mut self, status: u16) -> Self {
@@ -157,7 +182,14 @@ impl Route {
 
 /// Routes of one path stand together. A family's own route takes the place of a described kind's.
 pub(super) static ALL: LazyLock<Vec<Route>> = LazyLock::new(|| {
-    let families = [lrps::routes(), game_servers::routes(), units::routes(), objects::routes(), traffic::routes()];
+    let families = [
+        lrps::routes(),
+        tasks::routes(),
+        game_servers::routes(),
+        units::routes(),
+        objects::routes(),
+        traffic::routes(),
+    ];
     let mut all = [families.concat(), resources::routes(), store_routes(), page_routes()].concat();
     all.sort_by_key(|route| (route.path, route.method.to_string()));
     all.dedup_by_key(|route| (route.path, route.method.clone()));

@@ -21,13 +21,16 @@ pub(super) fn routes() -> Vec<Route> {
             .is("get_interpreter", "Read an interpreter")
             .of_tagged::<Interpreter>(),
         route(Method::PUT, INTERPRETER, objects::put_interpreter)
+            .deploys()
             .is("put_interpreter", "Register a ResourceInterpreterCustomization")
             .takes_document::<Interpreter>()
             .of_tagged::<Interpreter>(),
         route(Method::DELETE, INTERPRETER, objects::delete_interpreter)
+            .deploys()
             .is("delete_interpreter", "Delete an interpreter")
             .of_tagged::<Interpreter>(),
         route(Method::POST, "/v1/interpret", objects::interpret)
+            .deploys()
             .is("interpret", "Run one operation with the stored scripts")
             .also(&[Role::Read])
             .takes::<InterpretRequest>()
@@ -45,15 +48,21 @@ pub(super) fn routes() -> Vec<Route> {
             .is("get_object", "Read an object; its type is like Kind.version.group")
             .of_tagged::<Object>(),
         route(Method::PUT, OBJECT, objects::put)
+            .deploys()
             .is("put_object", "Create an object, or apply a document over it")
             .takes_document::<Map<String, Value>>()
             .of_tagged::<Object>(),
-        route(Method::DELETE, OBJECT, objects::delete).is("delete_object", "Delete an object").of_tagged::<Object>(),
+        route(Method::DELETE, OBJECT, objects::delete)
+            .deploys()
+            .is("delete_object", "Delete an object")
+            .of_tagged::<Object>(),
         route(Method::PUT, "/v1/objects/{type}/{namespace}/{name}/record", objects::write)
+            .deploys()
             .is("write_object", "Store a document as it is, with its owner and finalizers, and run no script")
             .takes::<trimtab_schemas::ObjectWrite>()
             .of_tagged::<Object>(),
         route(Method::POST, "/v1/objects/{type}/{namespace}/{name}/scale", objects::scale)
+            .deploys()
             .is("scale_object", "Have ReviseReplica write a count into an object")
             .takes::<Replicas>()
             .gives::<Object>(200),

@@ -45,11 +45,11 @@ pub(super) fn get<T: Served>() -> Route {
 }
 
 pub(super) fn put<T: Served>() -> Route {
-    named::<T>(route(Method::PUT, one::<T>(), resources::put::<T>).takes::<T>(), "put", "Create or change")
+    named::<T>(route(Method::PUT, one::<T>(), resources::put::<T>).takes::<T>(), "put", "Create or change").deploys()
 }
 
 pub(super) fn delete<T: Served>() -> Route {
-    named::<T>(route(Method::DELETE, one::<T>(), resources::delete::<T>), "delete", "Delete")
+    named::<T>(route(Method::DELETE, one::<T>(), resources::delete::<T>), "delete", "Delete").deploys()
 }
 
 pub(super) fn routes() -> Vec<Route> {
@@ -60,6 +60,7 @@ pub(super) fn routes() -> Vec<Route> {
     let dry_run = route(Method::POST, "/v1/dry-run", resources::dry_run)
         .is("dry_run", "Say what applying each document of a manifest would do, in order, and write nothing")
         .also(&[Role::Read])
+        .deploys()
         .takes::<Vec<Map<String, Value>>>()
         .up_to(DRY_RUN_BYTES_MAX)
         .gives::<Vec<Preview>>(200);

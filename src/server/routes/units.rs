@@ -28,6 +28,7 @@ pub(super) fn routes() -> Vec<Route> {
             .takes::<NewStatus>()
             .gives::<Unit>(200),
         route(Method::PUT, resources::one::<Group>(), units::put_group)
+            .deploys()
             .is("put_group", "Create or change a group")
             .query::<ReplacesQuery>()
             .takes::<Group>()
@@ -39,11 +40,13 @@ pub(super) fn routes() -> Vec<Route> {
             .up_to(BINDING_BYTES_MAX)
             .gives::<Unit>(200),
         route(Method::POST, "/v1/members", units::add_member)
+            .deploys()
             .is("add_member", "Store a member, without taking a place away")
             .takes::<Member>()
             .gives::<Member>(200)
             .gives::<Member>(201),
         route(Method::PUT, resources::one::<Member>(), units::put_member)
+            .deploys()
             .is("update_member", "Replace a member")
             .query::<ReplacesQuery>()
             .takes::<Member>()

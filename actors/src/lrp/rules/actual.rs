@@ -14,11 +14,11 @@ use trimtab_schemas::{
 
 use super::slot::{SlotEdit, has_superseded, vacate};
 use super::stop::{is_on_draining_cell, is_reachable, request_stops, retire};
-use super::{failure, ports, routers, version};
+use super::{failure, ports, routers, sticky, version};
 use crate::game_server::fleet;
 use crate::ports::guard_cell;
 use crate::reads::Caller as _;
-use crate::room::must_fit;
+use crate::room::{must_fit, size_of};
 
 pub(super) fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
     tx.may_act_on(Some(&caller.cell_id))?;
@@ -91,9 +91,10 @@ fn hand_to(tx: &mut Tx<'_>, record: &mut ActualLrp, caller: &Instance, lrp: Opti
         record.trial |= is_current && is_judged && lrp.game_server.is_none();
     }
     (record.instance_guid, record.cell_id) = (Some(caller.instance_guid.clone()), Some(caller.cell_id.clone()));
-    (record.memory_mb, record.disk_mb) = lrp.map_or((0, 0), |lrp| (lrp.memory_mb, lrp.disk_mb));
+    let size = lrp.map(size_of).unwrap_or_default();
+    [record.memory_mb, record.disk_mb, record.cpu_millis] = size;
     record.placement_error = None;
-    if (record.memory_mb, record.disk_mb) != (0, 0) {
+    if size != [0; 3] {
         guard_cell(tx, caller.cell_id.as_str().into());
     }
 }
@@ -105,7 +106,7 @@ pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<
         return answer;
     }
     let namesake = namesake(&slot, caller);
-    let guid = slot.guid.clone();
+    let (guid, has_predecessor) = (slot.guid.clone(), sticky::has_predecessor(&slot));
     let record = slot.get_mut(Ordinary).ok_or_else(|| missing(&caller.process_guid, caller.index))?;
     match (record.state, namesake) {
         (_, Some(namesake)) => return Err(refuse(&namesake)),
@@ -117,12 +118,15 @@ pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<
                     .as_ref()
                     .filter(|lrp| lrp.wants(caller.index))
                     .ok_or_else(|| Error::refused(record, "is not wanted"))?;
-                must_fit(tx, lrp, &caller.cell_id)?;
+                must_fit(tx, lrp, &lrp.capabilities(), &caller.cell_id)?;
             }
+            let wanted =
+                lrp.as_ref().map(|lrp| sticky::admit(tx, lrp, record, &caller.cell_id, has_predecessor)).transpose()?;
             hand_to(tx, record, caller, lrp.as_deref());
             record.placed = placed;
-            if let Some(lrp) = lrp {
-                record.assigned_ports = ports::assign(tx, &lrp, &caller.cell_id, placed)?;
+            if let Some((lrp, wanted)) = lrp.zip(wanted) {
+                record.assigned_ports = ports::assign(tx, &lrp, wanted, &caller.cell_id, placed)?;
+                sticky::settle(tx, &lrp, record);
                 fleet::create(tx, &lrp, record)?;
             }
         }
@@ -147,6 +151,7 @@ pub(in crate::lrp) fn run(
         let domain = report.domain.clone().or_else(|| Some(desired(tx, &slot).ok()??.domain.clone()));
         slot.fill(tx, domain.as_deref().unwrap_or(DEFAULT_DOMAIN));
     }
+    let has_predecessor = sticky::has_predecessor(&slot);
     // An instance that is being stopped replaces nothing, even if it gets ready first.
     let replaces = slot.held_by(caller).is_none_or(|record| !record.stopping);
     // A placed or routed instance that has been replaced keeps its record, ports and room until its cell has stopped it.
@@ -183,13 +188,16 @@ pub(in crate::lrp) fn run(
             return Err(Error::refused(record, "is a fleet's, so its holder must claim it first"));
         }
         let lrp = lrp.as_ref().map(|lrp| next_definition(tx, lrp, record));
+        let is_taken = has_predecessor || record.cell_id.is_some();
+        lrp.as_ref().map(|lrp| sticky::admit(tx, lrp, record, &caller.cell_id, is_taken)).transpose()?;
         hand_to(tx, record, caller, lrp.as_deref());
         record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
+        lrp.iter().for_each(|lrp| sticky::settle(tx, lrp, record));
         if lrp.is_none() || is_relisted {
             (record.version, record.trial) = (Some(0), false);
         }
     }
-    (record.state, record.starting) = (Running, false);
+    (record.state, record.starting, record.waiting) = (Running, false, None);
     record.host = Some(report.host.clone());
     record.ports.clone_from(&report.ports);
     // One that an update has set aside serves on until its replacement has proved itself.
@@ -274,6 +282,7 @@ pub(in crate::lrp) fn evacuate(tx: &mut Tx<'_>, caller: &Instance) -> Result<Eva
     let is_drain = is_on_draining_cell(tx, record);
     let answer = match (record.state, record.presence) {
         _ if record.unrouting.is_some() || (record.is_superseded() && !record.stopping) => Evacuation::Keep,
+        _ if !record.stopping && wanted && lrp.as_ref().is_some_and(|lrp| lrp.sticky) => Evacuation::Keep,
         _ if !record.stopping && lrp.is_some_and(|lrp| lrp.has_lost_server_of(record)) => Evacuation::Keep,
         // Its fleet reads the taint too, and starts another server first.
         _ if is_drain && wanted && !record.stopping && record.server_namespace.is_some() => Evacuation::Keep,

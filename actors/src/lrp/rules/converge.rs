@@ -67,6 +67,7 @@ pub(in crate::lrp) fn claim_due(record: &ActualLrp, world: World<'_>) -> Option<
     let waits = record.placed
         && record.state == Claimed
         && record.presence == Ordinary
+        && record.waiting.is_none()
         && !(record.starting || record.stopping || record.draining);
     let limit = world.timing.claim_limit;
     waits.then(|| record.since.plus(limit).max(world.in_touch_since.plus(REPORT_GRACE.min(limit))))

@@ -11,7 +11,7 @@ use trimtab_schemas::{
 
 use super::slot::SlotEdit;
 use super::stop::retire_all;
-use super::{failure, update, version};
+use super::{failure, secrets, update, version};
 use crate::lrp::Writes;
 use crate::owners;
 use crate::ports::range_named;
@@ -61,6 +61,10 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
     // An unreadable record may have wanted any index.
     let wanted_before =
         old.as_ref().map_or(if stored.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX }, |old| old.instances);
+    // If only a secret has changed, that gets its own version soon.
+    let unchanged = old.as_ref().filter(|old| old.changed_fields(&new).is_empty());
+    new.secret_versions =
+        unchanged.map_or_else(|| secrets::current(tx.unguarded(), &new), |old| old.secret_versions.clone());
     version::number(tx.unguarded(), old.as_deref(), &mut new);
     if let Some(old) = &old {
         let rolls = new.rolls();
@@ -104,10 +108,16 @@ pub(in crate::lrp) fn undo(tx: &mut Tx<'_>, guid: &Id, to: Option<u32>) -> Resul
 /// Makes a new version of the same definition, and rolls it out even if the process has no `update`.
 pub(in crate::lrp) fn restart(tx: &mut Tx<'_>, guid: &Id) -> Result<Applied<DesiredLrp>> {
     let old = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?.ok_or_else(|| missing(guid))?;
-    let mut new = (*old).clone();
-    (new.version, new.template_id) = (Some(version::next_number(tx.unguarded(), &old)), None);
-    succeed(tx, &old, &mut new, true);
+    let new = renew(tx, &old, true);
     Ok(save(tx, Some(&old), new, old.instances))
+}
+
+/// The same definition under a new number, which makes every instance outdated.
+pub(super) fn renew(tx: &mut Tx<'_>, old: &DesiredLrp, rolls: bool) -> DesiredLrp {
+    let mut new = old.clone();
+    (new.version, new.template_id) = (Some(version::next_number(tx.unguarded(), old)), None);
+    succeed(tx, old, &mut new, rolls);
+    new
 }
 
 pub(super) fn save(

@@ -23,7 +23,7 @@ pub(super) fn key_of(instance: &Instance) -> Key {
     Key::End(instance.process_guid.as_str().into(), instance.index, instance.instance_guid.as_str().into())
 }
 
-fn of_process<'s>(snapshot: &'s Snapshot, guid: &str) -> impl Iterator<Item = (&'s Key, &'s InstanceEnd)> {
+pub(crate) fn of_process<'s>(snapshot: &'s Snapshot, guid: &str) -> impl Iterator<Item = (&'s Key, &'s InstanceEnd)> {
     let is_its = move |key: &Key| matches!(key, Key::End(owner, ..) if **owner == *guid);
     let entries = snapshot.from(Collection::End.first_key(guid)).take_while(move |(key, _)| is_its(key));
     entries.filter_map(|(key, entry)| Some((key, &**entry.record_as::<InstanceEnd>()?)))

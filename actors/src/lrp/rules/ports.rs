@@ -5,11 +5,16 @@ use trimtab_schemas::{DesiredLrp, PortMapping, Result};
 
 use crate::ports::{Picker, range_named};
 
-/// Takes the host ports that `lrp` names, and picks the others, all or none.
+/// Takes the host ports that `ports` name, and picks the others, all or none.
 ///
 /// Picking `anywhere` means that a port which something else on the machine uses is not handed out again and again.
-pub(super) fn assign(tx: &mut Tx<'_>, lrp: &DesiredLrp, cell: &str, anywhere: bool) -> Result<Vec<PortMapping>> {
-    let mut ports = lrp.ports.clone();
+pub(super) fn assign(
+    tx: &mut Tx<'_>,
+    lrp: &DesiredLrp,
+    mut ports: Vec<PortMapping>,
+    cell: &str,
+    anywhere: bool,
+) -> Result<Vec<PortMapping>> {
     if ports.is_empty() {
         return Ok(ports);
     }

@@ -5,7 +5,7 @@
 use trimtab_engine::Tx;
 use trimtab_schemas::{
     ActualLrp, ActualState, EndCause, Ending, Error, ErrorCode, Instance, InstancePhase, InstanceReport, ReportReceipt,
-    Result, RunReport, StopRequest,
+    Result, RunReport, StopRequest, cut_reason,
 };
 
 use super::failure::{SHORT_RUN, run_time};
@@ -16,7 +16,7 @@ use crate::reads::Caller as _;
 pub(in crate::lrp) fn take(tx: &mut Tx<'_>, report: &InstanceReport) -> Result<ReportReceipt> {
     let caller = &report.instance;
     match (report.phase, &report.address) {
-        (InstancePhase::Starting, _) => start(tx, caller)?,
+        (InstancePhase::Starting, _) => start(tx, caller, report.waiting.as_deref())?,
         (InstancePhase::Running, Some(address)) => run(tx, caller, address)?,
         _ => tx.may_act_on(Some(&caller.cell_id))?,
     }
@@ -27,10 +27,12 @@ pub(in crate::lrp) fn take(tx: &mut Tx<'_>, report: &InstanceReport) -> Result<R
     Ok(receipt)
 }
 
-fn start(tx: &mut Tx<'_>, caller: &Instance) -> Result<()> {
+/// A late word of waiting must not take back that the instance has been started.
+fn start(tx: &mut Tx<'_>, caller: &Instance, waiting: Option<&str>) -> Result<()> {
     let mut slot = actual::open(tx, caller)?;
     if let Some(record) = slot.held_by(caller).filter(|record| record.state == ActualState::Claimed) {
-        record.starting = true;
+        record.starting |= waiting.is_none();
+        record.waiting = waiting.filter(|_| !record.starting).map(|what| cut_reason(what).to_owned());
     }
     slot.save(tx);
     Ok(())

@@ -106,6 +106,8 @@ impl<'s> Survey<'s> {
         let stays = |cell: &str| snapshot.is_present(cell) && !snapshot.is_draining(cell);
         let untouched = self.untouched.iter().flat_map(|indices| records_in(snapshot, guid, indices));
         let untouched = untouched.filter(|record| record.cell_id.as_deref().is_some_and(stays));
+        // A sticky instance has no other cell to go to.
+        let untouched = untouched.filter(|record| !lrp.sticky || room::fits_instead_of(snapshot, lrp, record));
         self.orders.extend(orders.zip(untouched).map(|(order, record)| (record.index, order)));
 
         let is_stuck = self.orders.is_empty() && !(self.findings.is_moving || self.has_room_in_use);

@@ -7,7 +7,7 @@ use trimtab_schemas::check::Validate;
 use trimtab_schemas::stored::{Id, Key, Slot};
 use trimtab_schemas::{ActualLrp, ActualState, Ending, Instance, Presence, Result};
 
-use super::ends;
+use super::{ends, sticky};
 use crate::game_server::fleet;
 use crate::lrp::Writes;
 
@@ -105,10 +105,11 @@ pub(super) fn has_superseded(records: &[ActualLrp]) -> bool {
 
 /// Records why a holder has left, on its game server and in its process's history.
 fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, departure: Option<&(String, Ending)>) {
+    let told = departure.filter(|(instance, _)| holder.instance_guid.as_ref() == Some(instance));
+    sticky::see_off(tx, holder, told.map(|(_, ending)| ending));
     if !holder.placed && holder.server_namespace.is_none() {
         return;
     }
-    let told = departure.filter(|(instance, _)| holder.instance_guid.as_ref() == Some(instance));
     let ending = told.map_or_else(|| ends::presumed(tx.unguarded(), holder), |(_, ending)| ending.clone());
     fleet::end(tx, holder, &ending, told.is_some());
     if holder.placed {
@@ -124,8 +125,8 @@ pub(super) fn vacate(record: &mut ActualLrp, state: ActualState) {
     record.host = None;
     record.ports.clear();
     record.assigned_ports.clear();
-    (record.memory_mb, record.disk_mb, record.server_namespace) = (0, 0, None);
+    (record.memory_mb, record.disk_mb, record.cpu_millis, record.server_namespace) = (0, 0, 0, None);
     (record.stopping, record.draining, record.placed) = (false, false, false);
-    (record.starting, record.ending) = (false, None);
+    (record.starting, record.waiting, record.ending) = (false, None, None);
     (record.version, record.leaving_for, record.unrouting) = (None, None, None);
 }

@@ -43,9 +43,16 @@ pub(super) fn begin(world: World<'_>, old: Option<&DesiredLrp>, new: &DesiredLrp
     Some(Box::new(status))
 }
 
-/// What a lack of room will do to an update.
+/// What stickiness or a lack of room will do to an update.
 fn cost<'s>(world: World<'s>, lrp: &DesiredLrp, outdated: impl Iterator<Item = &'s ActualLrp>) -> Option<String> {
     let (mut outdated, policy) = (outdated.peekable(), lrp.policy());
+    if lrp.sticky && outdated.peek().is_some() {
+        let effect = match outdated.find(|record| !room::fits_instead_of(world.snapshot, lrp, record)) {
+            Some(record) => format!(", and index {} stays as it is until the new one fits its cell", record.index),
+            None => String::new(),
+        };
+        return Some(format!("it is sticky, so each old instance is stopped before its replacement starts{effect}"));
+    }
     if outdated.peek().is_none() || policy.surge(lrp.instances) == 0 || room::fits_anywhere(world.snapshot, lrp) {
         return None;
     }
@@ -103,6 +110,7 @@ fn trouble(record: &ActualLrp) -> String {
     match (&record.crash_reason, &record.placement_error) {
         (Some(reason), _) => format!("{} of its instances crashed, the last of which {reason}", record.crash_count),
         (_, Some(error)) => format!("it cannot be placed: {error}"),
+        _ if let Some(what) = &record.waiting => format!("its instance waits: {what}"),
         _ if record.state == ActualState::Unclaimed => "no scheduler has claimed its instance".to_owned(),
         _ => "its instance is not ready".to_owned(),
     }

@@ -69,7 +69,7 @@ pub(super) fn next_number(snapshot: &Snapshot, lrp: &DesiredLrp) -> u32 {
     numbers.fold(lrp.version_number(), u32::max).saturating_add(1)
 }
 
-/// Gives `new` the number of its definition, which is an earlier one's if they are equal.
+/// Gives `new` the number of its definition, which is an earlier one's if they and their secrets are equal.
 pub(super) fn number(snapshot: &Snapshot, old: Option<&DesiredLrp>, new: &mut DesiredLrp) {
     let Some(old) = old else {
         // Instances of a deleted process of this name must not pass for the new one's.
@@ -78,9 +78,10 @@ pub(super) fn number(snapshot: &Snapshot, old: Option<&DesiredLrp>, new: &mut De
         new.version = Some(last.map_or(1, |last| last.saturating_add(1)));
         return;
     };
+    let is_same = |it: &DesiredLrp| it.changed_fields(new).is_empty() && it.secret_versions == new.secret_versions;
     if old.changed_fields(new).is_empty() {
         new.version = old.version;
-    } else if let Some(same) = earlier(snapshot, old).iter().find(|it| it.process.changed_fields(new).is_empty()) {
+    } else if let Some(same) = earlier(snapshot, old).iter().find(|it| is_same(&it.process)) {
         (new.version, new.template_id) = (Some(same.version), same.process.template_id);
     } else {
         new.version = Some(next_number(snapshot, old));

@@ -17,15 +17,15 @@ use futures_util::stream::FuturesUnordered;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use trimtab_schemas::UNHEALTHY;
 
 pub(super) use self::queue::first_number;
 use super::Shim;
-use crate::cell::PAUSE_FIRST;
 use crate::cell::timer::awake_for;
+use crate::cell::{PAUSE_FIRST, handover};
 use crate::{EndCause, Ending, HealthCheck};
 
 const CONNECTIONS_MAX: usize = 64;
@@ -50,7 +50,25 @@ async fn converse(shim: &Shim, stream: TcpStream) {
     }
 }
 
-pub(super) async fn serve(shim: &Shim, listener: Option<std::net::TcpListener>) -> Infallible {
+/// Serves the port that the cell opened, or else the one that each container hands over in turn.
+pub(super) async fn serve(
+    shim: &Shim,
+    mut listener: Option<std::net::TcpListener>,
+    handovers: Option<UnixListener>,
+) -> Infallible {
+    loop {
+        let next = async {
+            let Some(handovers) = &handovers else { return pending().await };
+            handover::receive(handovers).await
+        };
+        listener = tokio::select! {
+            never = serve_on(shim, listener) => match never {},
+            next = next => Some(next),
+        };
+    }
+}
+
+async fn serve_on(shim: &Shim, listener: Option<std::net::TcpListener>) -> Infallible {
     let listener =
         listener.map(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)));
     let Some(Ok(listener)) = listener else { return pending().await };

@@ -1,5 +1,8 @@
 //! The output of instances: one log for each index, in a current and an older file.
 
+pub(super) mod feed;
+mod reader;
+
 use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,10 +10,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+pub use reader::Reader;
+
 use super::folder::make_private;
+use crate::Timestamp;
 
 /// A line with no end is written, and shown, once it is this long.
-pub const LINE_BYTES_MAX: usize = 64 * 1024;
+const LINE_BYTES_MAX: usize = 64 * 1024;
 const WHOLE: &str = " |> ";
 const PIECE: &str = " |+ ";
 const COLLECT_INTERVAL: Duration = Duration::from_secs(60 * 60);
@@ -27,28 +33,36 @@ pub fn owner_of(path: &Path) -> Option<(&str, u32)> {
     Some((process_guid, index.parse().ok()?))
 }
 
-pub fn older(path: &Path) -> PathBuf {
+/// The indices of a process that have a log.
+fn indices(logs: &Path, process_guid: &str) -> Vec<u32> {
+    let paths = fs::read_dir(logs).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter_map(|path| owner_of(&path).filter(|(owner, _)| *owner == process_guid).map(|(_, index)| index))
+        .collect()
+}
+
+fn older(path: &Path) -> PathBuf {
     path.with_extension("log.1")
 }
 
 /// A line of a log, or a piece of one that the instance had not finished. A piece may end within a character.
-pub struct Entry<'a> {
+struct Entry<'a> {
     /// When the shim read it and whose it is. The lines of release 0.1.0 have neither.
-    pub origin: Option<(&'a str, &'a str)>,
-    pub text: &'a [u8],
-    pub is_whole: bool,
+    origin: Option<(Timestamp, &'a str)>,
+    text: &'a [u8],
+    is_whole: bool,
 }
 
 impl<'a> Entry<'a> {
     /// Reads `TIME INSTANCE |> text`, or `|+` for a piece.
-    pub fn parse(line: &'a [u8]) -> Self {
+    fn parse(line: &'a [u8]) -> Self {
         let stamped = || {
             let mut words = line.splitn(3, |byte| *byte == b' ').map(str::from_utf8);
             let (time, instance) = (words.next()?.ok()?, words.next()?.ok()?);
-            humantime::parse_rfc3339(time).ok()?;
+            let at = humantime::parse_rfc3339(time).ok()?.into();
             let rest = &line[time.len() + 1 + instance.len()..];
             let text = rest.strip_prefix(WHOLE.as_bytes()).or_else(|| rest.strip_prefix(PIECE.as_bytes()))?;
-            Some(Self { origin: Some((time, instance)), text, is_whole: rest.starts_with(WHOLE.as_bytes()) })
+            Some(Self { origin: Some((at, instance)), text, is_whole: rest.starts_with(WHOLE.as_bytes()) })
         };
         stamped().unwrap_or(Self { origin: None, text: line, is_whole: true })
     }

@@ -1,0 +1,106 @@
+//! Keeps each index of a sticky process on its home cell, with one instance at a time.
+
+use trimtab_engine::{Snapshot, Tx};
+use trimtab_schemas::stored::{Id, Key};
+use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Error, Home, PortMapping, Presence, Result};
+
+use super::slot::SlotEdit;
+use super::stop::retire_all;
+use crate::lrp::Writes;
+use crate::ports::{PortIndex, known_cell};
+
+fn key_of(record: &ActualLrp) -> Key {
+    Key::Home(record.process_guid.as_str().into(), record.index)
+}
+
+/// The cell that an index must run on, if it has one yet.
+pub(crate) fn home_cell<'s>(snapshot: &'s Snapshot, record: &ActualLrp) -> Result<Option<&'s str>> {
+    Ok(snapshot.get::<Home>(&key_of(record))?.and_then(|home| home.cell_id.as_deref()))
+}
+
+/// Whether an instance other than the ordinary one may still run at this index.
+pub(super) fn has_predecessor(slot: &SlotEdit) -> bool {
+    slot.records.iter().any(|record| record.presence != Presence::Ordinary)
+}
+
+/// Refuses a new holder that would run beside the last one, or away from the index's folder. Otherwise it gives the
+/// process's ports, with those that the last instance had if they are still free, so that its address stays.
+pub(super) fn admit(
+    tx: &mut Tx<'_>,
+    lrp: &DesiredLrp,
+    record: &ActualLrp,
+    cell: &str,
+    has_predecessor: bool,
+) -> Result<Vec<PortMapping>> {
+    let mut ports = lrp.ports.clone();
+    if !lrp.sticky {
+        return Ok(ports);
+    } else if has_predecessor {
+        return Err(Error::refused(record, "is sticky, and its last instance may still run"));
+    }
+    let Some(home) = tx.get::<Home>(&key_of(record))? else { return Ok(ports) };
+    if let Some(other) = home.cell_id.as_ref().filter(|home| *home != cell) {
+        return Err(Error::refused(record, format_args!("is sticky, and stays on the cell {other}")));
+    }
+    for (position, last) in home.ports.iter().enumerate() {
+        let is_free = |number: &u16| {
+            tx.unguarded().index::<PortIndex>().held(cell, *number..=*number).next().is_none()
+                && ports.iter().all(|port| port.host_port != Some(*number))
+        };
+        let free = last.host_port.filter(is_free);
+        if let Some(port) = ports.get_mut(position).filter(|port| port.container_port == last.container_port) {
+            port.host_port = port.host_port.or(free);
+        }
+    }
+    Ok(ports)
+}
+
+/// Makes the holder's cell the home of its index.
+pub(super) fn settle(tx: &mut Tx<'_>, lrp: &DesiredLrp, holder: &ActualLrp) {
+    if lrp.sticky {
+        let mut home = Home::new(&holder.process_guid, holder.index, holder.cell_id.clone());
+        home.ports.clone_from(&holder.assigned_ports);
+        if tx.get::<Home>(&key_of(holder)).ok().flatten().as_deref() != Some(&home) {
+            tx.put(key_of(holder), home);
+        }
+    }
+}
+
+/// Notes what the next instance of an index must know of one that leaves.
+pub(super) fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Option<&Ending>) {
+    let lrp = tx.unguarded().get::<DesiredLrp>(&Key::Desired(holder.process_guid.as_str().into()));
+    let Some(lrp) = lrp.ok().flatten().filter(|lrp| lrp.sticky) else { return };
+    match tx.get::<Home>(&key_of(holder)) {
+        // It was found running after the store was lost, before its process was applied again.
+        Ok(None) => settle(tx, lrp, holder),
+        // Something else on the machine may have its port.
+        Ok(Some(home)) if !home.ports.is_empty() && ending.is_some_and(|it| it.cause == EndCause::StartFailed) => {
+            tx.put(key_of(holder), Home::new(&home.process_guid, home.index, home.cell_id.clone()));
+        }
+        _ => {}
+    }
+}
+
+/// Gives an index another home, or lets the planner choose one, and stops its instance.
+pub(in crate::lrp) fn relocate(tx: &mut Tx<'_>, guid: &Id, index: u32, to: Option<&str>) -> Result<Home> {
+    let (key, lrp) = (Key::Home(guid.clone(), index), tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?);
+    let is_sticky = lrp.as_ref().is_some_and(|lrp| lrp.sticky);
+    if !tx.exists(&key) && !lrp.is_some_and(|lrp| is_sticky && lrp.wants(index)) {
+        return Err(Error::not_found(format_args!("a sticky index {guid}/{index}")));
+    }
+    to.iter().try_for_each(|cell| known_cell(tx, "to", cell).map(drop))?;
+    if let Some(home) = tx.get::<Home>(&key).ok().flatten().filter(|it| to.is_some() && it.cell_id.as_deref() == to) {
+        return Ok((*home).clone());
+    }
+    let home = Home::new(guid, index, to.map(str::to_owned));
+    if is_sticky || to.is_some() {
+        tx.put(key, home.clone())
+    } else {
+        tx.delete(key)
+    }
+    let slot = SlotEdit::open(tx, guid, index)?;
+    if is_sticky && slot.records.iter().any(|record| record.cell_id.is_some()) {
+        retire_all(tx, slot);
+    }
+    Ok(home)
+}

@@ -1,0 +1,45 @@
+//! What a definition needs of a cell and of the store, as far as its actions and files tell.
+
+use std::collections::BTreeSet;
+
+use super::DesiredLrp;
+use crate::Capability;
+use crate::template::{self, Reference, SecretRef};
+
+#[doc(hidden)]
+impl DesiredLrp {
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        template::action_texts(&self.actions).chain(self.files.values().map(String::as_str))
+    }
+
+    /// What a cell must be able to do to run it.
+    pub fn capabilities(&self) -> Vec<Capability> {
+        let has = |action: &str, field: &str| self.actions.iter().any(|one| !one[action][field].is_null());
+        let needs = [
+            (Capability::Containers, has("container", "image")),
+            (Capability::Users, has("run", "user")),
+            (Capability::Templates, !self.files.is_empty() || self.texts().any(template::needs_filling)),
+            (Capability::Sticky, self.sticky),
+        ];
+        needs.into_iter().filter_map(|(capability, is_needed)| is_needed.then_some(capability)).collect()
+    }
+
+    /// The secret values that its instances are given.
+    pub fn secrets_used(&self) -> BTreeSet<SecretRef> {
+        let secret = |reference| if let Reference::Secret(secret) = reference { Some(secret) } else { None };
+        self.texts().flat_map(template::references).filter_map(secret).collect()
+    }
+
+    /// Those, and the credentials with which its images are pulled.
+    pub fn secrets_needed(&self) -> BTreeSet<SecretRef> {
+        let names = self.actions.iter().filter_map(|action| action["container"]["pull_secret"].as_str());
+        names.flat_map(SecretRef::credentials).chain(self.secrets_used()).collect()
+    }
+}
+
+impl SecretRef {
+    /// The user name and the password in a secret that is for a registry.
+    pub fn credentials(name: &str) -> [Self; 2] {
+        ["username", "password"].map(|key| Self { name: name.to_owned(), key: key.to_owned() })
+    }
+}

@@ -1,0 +1,29 @@
+//! Where a sticky process's indices keep their state.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{PortMapping, is_default};
+
+/// The cell that has the folder of one index of a sticky process. It outlasts the process, and only a move changes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Home {
+    /// The process.
+    pub process_guid: String,
+    /// Which of its instances.
+    pub index: u32,
+    /// The cell. After a move that named none, it is unset until the index is placed again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cell_id: Option<String>,
+    /// The ports of its last instance. The next one gets them again if they are free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<PortMapping>,
+}
+
+impl Home {
+    #[doc(hidden)]
+    pub fn new(process_guid: &str, index: u32, cell_id: Option<String>) -> Self {
+        Self { process_guid: process_guid.to_owned(), index, cell_id, ports: Vec::new() }
+    }
+}

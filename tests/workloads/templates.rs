@@ -1,0 +1,120 @@
+//! Services, secrets and files, as real processes get them.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+use trimtab::{ActualLrp, PortMapping, Secret, json};
+
+use super::WITH_KEY;
+use crate::support::cell::{Platform, shell};
+use crate::support::{eventually, until};
+
+fn addresses(records: &[ActualLrp], position: usize) -> String {
+    let address =
+        |record: &ActualLrp| format!("{}:{}", record.host.as_ref().unwrap(), record.ports[position].host_port.unwrap());
+    Vec::from_iter(records.iter().map(address)).join(",")
+}
+
+async fn files_of(platform: &Platform, guid: &str) -> PathBuf {
+    platform
+        .until_shown(&format!("logs {guid}"), "files in ")
+        .await
+        .split_once("files in ")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap()
+        .into()
+}
+
+async fn until_holds(file: PathBuf, text: &str) {
+    until(&format!("{} holds {text}", file.display()), async || {
+        std::fs::read_to_string(&file).is_ok_and(|found| found == text)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_instance_waits_for_what_it_names_and_says_so() {
+    let platform = Platform::start(&WITH_KEY, "").await;
+    let mut web = shell("web", 1, "echo got $DB $PASSWORD '$$(secret:db/password)'; exec sleep 600");
+    web.actions[0]["run"]["env"] = json!({"DB": "$(service:db)", "PASSWORD": "$(secret:db/password)"});
+    let applied = platform.daemon.cli_with("apply -f -", &json!({"kind": "DesiredLrp", "process_guid": "web", "stack": "linux", "instances": 1, "actions": web.actions}).to_string()).await;
+    assert!(
+        applied.err.contains("the secret db/password is not set, so nothing will start until it is"),
+        "{applied:?}"
+    );
+    platform.until_shown("describe web", "the service db has no running instance with a port").await;
+    platform.desire(shell("db", 2, "exec sleep 600").ports([PortMapping::new(5432)]).instances(1)).await;
+    platform.until_shown("describe web", "the secret db/password is not set").await;
+    platform.daemon.cli("wait web --timeout 0s").await.fails(1, "the secret db/password is not set");
+
+    platform.daemon.cli_with("secret set db password", "$(service:db)$(PORT)\r\n").await.ok();
+    let db = addresses(&platform.running("db", 1).await, 0);
+    platform.until_shown("logs web", &format!("got {db} $(service:db)$(PORT) $(secret:db/password)\n")).await;
+    assert_eq!((platform.running("web", 1).await[0].crash_count, platform.ends("web").await), (0, vec![]));
+}
+
+#[tokio::test]
+async fn a_waiting_instance_outlasts_its_cells_restart_and_can_be_stopped() {
+    let mut platform = Platform::start("", "").await;
+    platform.desire(shell("web", 1, "exec sleep 600 $(service:db)")).await;
+    let waiting =
+        eventually("it waits", async || platform.copies("web").await.pop().filter(|record| record.waiting.is_some()))
+            .await;
+    platform.cell_of(&waiting).end("KILL").await;
+    platform.cell_of(&waiting).restart().await;
+    platform.daemon.cli(&format!("drain {}", waiting.cell_id.unwrap())).await.ok();
+    assert!(platform.ends("web").await.iter().all(|end| !end.ending.cause.is_failure()));
+    platform.daemon.cli("delete web").await.ok();
+    platform.daemon.cli("wait web --for gone").await.ok();
+}
+
+#[tokio::test]
+async fn files_follow_services_and_secrets_even_after_a_restart_of_the_cell() {
+    let mut platform = Platform::start(&WITH_KEY, "").await;
+    let set = async |platform: &Platform, value: &str| {
+        platform.daemon.client.put_secret(&Secret::new("db").value("password", value)).await.unwrap()
+    };
+    set(&platform, "first").await;
+    let web = shell("web", 1, "echo files in $TRIMTAB_FILES_DIR; exec sleep 600")
+        .file("conf/db", "$(service:db) $(service:db/81)");
+    platform.desire(web.file("password", "$(secret:db/password) for $(TRIMTAB_INDEX)")).await;
+    let (files, first) = (files_of(&platform, "web").await, platform.running("web", 1).await.remove(0));
+    assert_eq!(
+        ["conf/db", "password"].map(|name| std::fs::read_to_string(files.join(name)).unwrap()),
+        [" ", "first for 0"]
+    );
+
+    for (count, password) in [(3, "second"), (1, "third")] {
+        platform.desire(shell("db", count, "exec sleep 600").ports([80, 81].map(PortMapping::new))).await;
+        let db = platform.running("db", count as usize).await;
+        until_holds(files.join("conf/db"), &format!("{} {}", addresses(&db, 0), addresses(&db, 1))).await;
+        set(&platform, password).await;
+        until_holds(files.join("password"), &format!("{password} for 0")).await;
+        platform.cell_of(&first).end("KILL").await;
+        platform.cell_of(&first).restart().await;
+    }
+    platform.until_shown("describe web", "1 outdated").await;
+    assert_eq!(platform.running("web", 1).await[0].instance_guid, first.instance_guid);
+    platform.daemon.cli("delete web").await.ok();
+    until("its files go with it", async || !files.exists()).await;
+}
+
+#[tokio::test]
+async fn a_link_that_an_instance_plants_among_its_files_is_not_followed() {
+    let (platform, outside) = (Platform::start("", "").await, TempDir::new().unwrap());
+    std::fs::write(outside.path().join("victim"), "untouched").unwrap();
+    let place = outside.path().display();
+    let script = format!(
+        "cd $TRIMTAB_FILES_DIR; ln -sf {place}/victim a; ln -s {place}/victim .trimtab-draft; rm -r z; ln -s {place} z; echo files in $PWD; exec sleep 600"
+    );
+    platform.desire(shell("web", 1, &script).file("a", "$(service:db)").file("z/victim", "$(service:db)")).await;
+    let files = files_of(&platform, "web").await;
+    platform.desire(shell("db", 1, "exec sleep 600").ports([PortMapping::new(80)])).await;
+    until_holds(files.join("a"), &addresses(&platform.running("db", 1).await, 0)).await;
+    platform.daemon.cli("delete web").await.ok();
+    until("its files go with it", async || !files.exists()).await;
+    assert_eq!(std::fs::read_to_string(outside.path().join("victim")).unwrap(), "untouched");
+}
