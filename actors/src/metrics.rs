@@ -6,7 +6,7 @@ use trimtab_engine::Snapshot;
 use trimtab_engine::metrics::Catalogue;
 use trimtab_schemas::stored::{CellRecord, Id};
 use trimtab_schemas::{
-    Allocation, DesiredLrp, GameServer, NamedRouter, ProcessCounts, StateCounts, Status, UpdatePhase,
+    Allocation, DesiredLrp, GameServer, NamedRouter, ProcessCounts, StateCounts, Status, Task, TaskState, UpdatePhase,
 };
 
 use crate::Families;
@@ -46,6 +46,11 @@ fn read_records(snapshot: &Snapshot) -> String {
         held[usize::from(has_ended(snapshot, allocation))].1 += 1;
     }
     by_state("allocations", "Allocations, by whether their server has ended", &held);
+    let mut tasks = BTreeMap::from_iter(TaskState::NAMES.iter().map(|state| (*state, 0)));
+    for task in snapshot.all::<Task>().filter(|task| task.schedule.is_none()) {
+        *tasks.entry(task.state.unwrap_or_default().as_str()).or_default() += 1;
+    }
+    by_state("tasks", "Tasks that are kept, without the schedules", &Vec::from_iter(tasks));
     all.gauge("cells_withdrawn", "Present cells that can start nothing", withdrawals(snapshot).count() as f64);
 
     let cells = snapshot.all::<CellRecord>().map(|cell| cell.registration.cell_id.as_str());

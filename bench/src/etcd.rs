@@ -1,5 +1,6 @@
 //! A fresh etcd with default flags, which ends when it is dropped.
 
+pub(crate) use crate::process;
 use crate::process::{Process, free_port};
 
 pub struct Etcd {

@@ -12,6 +12,9 @@ mod batcher;
 mod browser;
 mod cells;
 mod chart;
+#[allow(dead_code, reason = "shared with the tests, which use all of it")]
+#[path = "support/docker.rs"]
+mod docker;
 mod etcd;
 mod fan_out;
 mod gangs;
@@ -35,6 +38,7 @@ mod scale;
 mod traefik;
 mod typed;
 mod updates;
+mod workloads;
 
 use report::Report;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -72,6 +76,9 @@ async fn main() -> Result<()> {
     }
     if is_wanted("cells") {
         cells::measure(report).await?;
+    }
+    if is_wanted("workloads") {
+        workloads::measure(report).await?;
     }
     if is_wanted("page") {
         page::measure(report).await?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{Result, cells};
+use crate::{Result, cells, program, workloads};
 
 type Check = fn() -> Result<()>;
 
@@ -27,16 +27,17 @@ pub fn fetch(script: &str) -> Result<PathBuf> {
 
 /// Names everything that is missing, with the table that needs it.
 pub fn check(is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
-    let built = || match std::env::current_exe()?.with_file_name("trimtab").is_file() {
+    let built = || match program::path()?.is_file() {
         true => Ok(()),
         false => Err("the trimtab binary is not beside this one; run make bench".into()),
     };
-    let checks: [(Option<&str>, Check); 5] = [
+    let checks: [(Option<&str>, Check); 6] = [
         (None, built),
         (None, || fetch("scripts/fetch-etcd").map(drop)),
         (Some("http"), || fetch("scripts/fetch-routers").map(drop)),
         (Some("page"), || on_path(&std::env::var("TRIMTAB_TEST_CHROMEDRIVER").unwrap_or("chromedriver".to_owned()))),
         (Some("cells"), cells::check_needs),
+        (Some("workloads"), workloads::check_needs),
     ];
     let needed = checks.into_iter().filter(|(table, _)| table.is_none_or(&is_wanted));
     needed.filter_map(|(table, check)| Some(format!("{}: {}", table.unwrap_or("every row"), check().err()?))).collect()

@@ -1,6 +1,7 @@
 //! The `trimtab` binary that was built beside this one.
 
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use trimtab::Client;
@@ -10,11 +11,15 @@ use crate::api_server::TOKEN;
 use crate::authority::Authority;
 use crate::process::signal;
 
+pub fn path() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("trimtab"))
+}
+
 pub struct Program(pub Child);
 
 impl Program {
     pub fn start(arguments: &[&str]) -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?.with_file_name("trimtab"));
+        let mut command = Command::new(path()?);
         Ok(Self(command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?))
     }
 }

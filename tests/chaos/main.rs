@@ -20,6 +20,9 @@ mod cluster;
 mod daemon;
 mod disk;
 #[allow(dead_code, reason = "the other test binary uses the rest")]
+#[path = "../support/docker.rs"]
+mod docker;
+#[allow(dead_code, reason = "the other test binary uses the rest")]
 #[path = "../support/etcd/mod.rs"]
 mod etcd;
 mod history;

@@ -36,6 +36,11 @@ pub fn reaper(mark: &str) -> Reaper {
     Reaper::new(script, &[&format!("trimtab.test={mark}")])
 }
 
+/// A line in this format for each container with that label, running or not.
+pub fn containers(mark: &str, format: &str) -> Vec<String> {
+    sh(r#"docker ps -a -f "label=trimtab.test=$1" --format "$2""#, &[mark, format]).lines().map(str::to_owned).collect()
+}
+
 pub struct Registry {
     pub address: String,
     needs_password: bool,
@@ -78,9 +83,7 @@ impl Registry {
         image
     }
 
-    /// A line in this format for each container of its images, running or not.
     pub fn containers(&self, format: &str) -> Vec<String> {
-        let listed = sh(r#"docker ps -a -f "label=trimtab.test=$1" --format "$2""#, &[&self.address, format]);
-        listed.lines().map(str::to_owned).collect()
+        containers(&self.address, format)
     }
 }

@@ -14,7 +14,7 @@ use super::runtime::{self, Runtime, exited};
 use super::{Shim, creation, image};
 use crate::cell::engine::{self, status};
 use crate::cell::machine;
-use crate::cell::start::start_failed;
+use crate::cell::start::{cell_fault, start_failed};
 use crate::cell::work::Container;
 use crate::{EndCause, Ending};
 
@@ -45,15 +45,17 @@ struct Containers<'s> {
     started: usize,
 }
 
+/// Whether the call failed because this shim lacked files or memory.
+fn is_shortage(error: &Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(machine::is_shortage))
+}
+
 /// A busy engine is not one that has gone.
 fn is_unreachable(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::HyperLegacyError { .. }
-            | Error::HyperResponseError { .. }
-            | Error::IOError { .. }
-            | Error::SocketNotFoundError(_)
-    )
+    use Error::*;
+    matches!(error, HyperLegacyError { .. } | HyperResponseError { .. } | IOError { .. } | SocketNotFoundError(_))
+        && !is_shortage(error)
 }
 
 /// The engine may be in another process namespace than we are, where that id is some other process's.
@@ -130,6 +132,7 @@ impl Containers<'_> {
     /// Why a start failed. The engine's words may quote the command line, and so a secret.
     fn failure(&self, what: &str, error: &Error) -> Ending {
         let mut cause = match error {
+            _ if is_shortage(error) => return cell_fault(format!("it cannot call its engine: {}", root_cause(error))),
             _ if is_unreachable(error) => return Ending::new(EndCause::Lost, ENGINE_STOPPED),
             Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
                 message.clone()

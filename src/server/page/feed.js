@@ -19,6 +19,7 @@ function describe(event) {
     return joined([`${instance.process_guid}/${instance.index}`, instance.cell_id, ending.reason]);
   }
   if (event.kind.startsWith('desired')) return joined([process_guid, `${record.instances} wanted`]);
+  if (event.kind.startsWith('task')) return joined([record.task_guid, event.after?.state, event.after?.reason]);
   if (index !== undefined) {
     return joined([`${process_guid}/${index}`, event.after && instanceState(record), cell_id, event.crash_reason]);
   }

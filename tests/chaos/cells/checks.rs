@@ -37,6 +37,8 @@ fn contained(history: &History) -> Verdict {
             require!(removed.is_none(), "{pid} of {name} outlived its record, which went at {removed:?}");
         }
     }
+    let unlisted = history.notes.iter().find(|note| !history.lives.contains_key(&note.instance));
+    require!(unlisted.is_none(), "this was never listed, or had no leave to start: {unlisted:?}");
     require!(history.leftovers.is_empty(), "this outlived the delete: {:?}", history.leftovers);
     Ok(())
 }
@@ -69,7 +71,9 @@ impl Facts<'_> {
             (EndCause::Finished | EndCause::FinishedEarly, ..) => left_cleanly || self.did("shutdown"),
             (EndCause::Crashed, Some(0), _) | (EndCause::Crashed, _, Some(15)) => self.suffered(&[TerminateBoth]),
             (EndCause::Crashed, Some(3), _) => self.did("exit-3"),
-            (EndCause::Crashed, _, Some(9)) => self.suffered(&[KillInstance, KillMachine]),
+            (EndCause::Crashed, _, Some(9)) | (EndCause::Crashed, Some(137), _) => {
+                self.suffered(&[KillInstance, KillMachine])
+            }
             (EndCause::Crashed, _, Some(11)) => self.did("segv"),
             // The witness cannot start under the limit that its shim had at that moment.
             (EndCause::Crashed, ..) => !self.did("started") && self.suffered(&[ExhaustShimsFiles]),
@@ -178,21 +182,24 @@ fn truthful(history: &History) -> Verdict {
 }
 
 fn exclusive(history: &History) -> Verdict {
+    let mut started = BTreeSet::new();
+    for note in history.notes.iter().filter(|note| note.what == "started") {
+        require!(started.insert(&note.instance), "{} ran twice", note.instance);
+    }
     let firsts = BTreeSet::from_iter(history.notes.iter().map(|note| (note.instance.clone(), note.pid)));
     for sample in &history.samples {
         let running = Vec::from_iter(sample.processes.iter().filter(|process| firsts.contains(process)));
         for ((one, _), (other, _)) in
             running.iter().enumerate().flat_map(|(at, one)| running[..at].iter().map(|other| (*one, *other)))
         {
-            require!(one != other, "{one} ran twice");
             let Some((a, b)) = history.lives.get(one).zip(history.lives.get(other)) else { continue };
             let overlap = |until: fn(&Life) -> Option<u64>| {
                 [a, b].into_iter().all(|life| until(life).is_none_or(|until| until > a.claimed.max(b.claimed)))
             };
             let same_index = (&a.record.process_guid, a.record.index) == (&b.record.process_guid, b.record.index);
             require!(!(same_index && overlap(|life| life.set_aside)), "{one} and {other} both ran as one index");
-            let same_port =
-                (&a.record.cell_id, &a.record.assigned_ports) == (&b.record.cell_id, &b.record.assigned_ports);
+            let same_port = !a.record.assigned_ports.is_empty()
+                && (&a.record.cell_id, &a.record.assigned_ports) == (&b.record.cell_id, &b.record.assigned_ports);
             require!(!(same_port && overlap(|life| life.removed)), "{one} and {other} both had one port");
         }
     }
@@ -230,6 +237,7 @@ pub fn convergent(history: &History) -> Verdict {
     require!(counts.contains(&history.wanted), "{counts:?} run, and {} are wanted", history.wanted);
     let alive = BTreeSet::from_iter(sample.processes.iter().map(|(name, _)| name));
     require!(alive == listed, "the process table and the records differ in {:?}", &alive ^ &listed);
+    require!(history.unfinished_tasks.is_empty(), "some tasks did not finish: {:?}", history.unfinished_tasks);
     require!(!history.wrote_at_rest, "the store wrote at rest");
     Ok(())
 }

@@ -8,7 +8,7 @@ use trimtab::{ActualLrp, ActualState, StopRequest};
 
 use super::Round;
 use super::history::{Hit, now};
-use super::site::{Control, Machine, instance_of};
+use super::site::{Control, Machine, instance_of, is_in_container, own_pid};
 use crate::table::{Row, limit_files, try_signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,7 +98,11 @@ async fn provoke(round: &Round, cell: &str, random: &mut fastrand::Rng, at_start
 /// A shim and its instance's first process. One that is wanted and not found is the shim that has no child yet.
 fn choose(machine: &Machine, wanted: Option<&ActualLrp>, random: &mut fastrand::Rng) -> Option<(u32, Option<Row>)> {
     let rows = machine.processes();
-    let child = |shim: &Row| rows.iter().find(|row| row.parent == shim.pid && row.arguments.len() > 2).cloned();
+    let child = |shim: &Row| {
+        let name = machine.instance_of_shim(shim.pid);
+        let is_container = |row: &Row| is_in_container(row) && instance_of(row) == name && own_pid(row) == Some(1);
+        rows.iter().find(|row| (row.parent == shim.pid && row.arguments.len() > 2) || is_container(row)).cloned()
+    };
     let shims =
         Vec::from_iter(rows.iter().filter(|row| row.name == "trimtab-shim").map(|shim| (shim.pid, child(shim))));
     let of =

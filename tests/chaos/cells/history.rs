@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use trimtab::{ActualLrp, Ending, GameServer, Presence};
+use trimtab::{ActualLrp, Ending, Epoch, GameServer, Presence, Task, TaskAttempt};
 use trimtab_engine::backend::KeyChange;
 use trimtab_schemas::stored::{Key, Record, decode};
 
@@ -32,12 +32,13 @@ pub struct History {
     /// After the calm phase: how many instances were wanted, their records, and the process table.
     pub wanted: usize,
     pub settled: (Vec<ActualLrp>, Sample),
+    pub unfinished_tasks: Vec<String>,
     pub wrote_at_rest: bool,
     /// Once every process was deleted: each process or folder that was still there.
     pub leftovers: Vec<String>,
 }
 
-/// All that the store has said of one instance.
+/// All that the store has said of one instance, or of an attempt at a task from when it had leave to start.
 #[derive(Clone, Debug)]
 pub struct Life {
     /// Its last record.
@@ -84,6 +85,14 @@ impl Note {
     }
 }
 
+/// An attempt in the form of an instance.
+fn as_record(task: &Task, attempt: &TaskAttempt) -> Arc<ActualLrp> {
+    let mut record = ActualLrp::unclaimed(&task.task_guid, 0, &task.domain, Epoch::default(), attempt.placed_at);
+    (record.instance_guid, record.cell_id) = (Some(attempt.instance_guid.clone()), Some(attempt.cell_id.clone()));
+    record.stopping = attempt.stopping;
+    Arc::new(record)
+}
+
 pub fn lives(changes: &[KeyChange]) -> BTreeMap<String, Life> {
     let (mut lives, mut present, mut slots) = (BTreeMap::<String, Life>::new(), BTreeSet::new(), BTreeMap::new());
     let mut later = Vec::new();
@@ -91,7 +100,11 @@ pub fn lives(changes: &[KeyChange]) -> BTreeMap<String, Life> {
         let key = Key::parse(&String::from_utf8_lossy(key));
         let records = match (&key, after.as_ref().map(|value| decode(&key, &value.bytes).record)) {
             (Key::Slot(..), Some(Record::Slot(slot))) => slot.records.clone(),
-            (Key::Slot(..), _) => Vec::new(),
+            (_, Some(Record::Task(task))) => {
+                later.push(Record::Task(task.clone()));
+                Vec::from_iter(task.attempt().filter(|it| it.started_at.is_some()).map(|it| as_record(&task, it)))
+            }
+            (Key::Slot(..) | Key::Task(_), _) => Vec::new(),
             (Key::Presence(cell), stored) => {
                 present.retain(|other| other != cell);
                 present.extend(stored.map(|_| cell.clone()));
@@ -127,6 +140,12 @@ pub fn lives(changes: &[KeyChange]) -> BTreeMap<String, Life> {
     for record in later {
         match record {
             Record::Server(server) => lives.get_mut(&server.name).unwrap().servers.push(server),
+            Record::Task(task) => {
+                for attempt in &task.attempts {
+                    let end = attempt.ended_at.map(|at| at.unix_nanos() / 1_000_000).zip(attempt.ending.clone());
+                    lives.get_mut(&attempt.instance_guid).into_iter().for_each(|life| life.end.clone_from(&end));
+                }
+            }
             Record::End(end) => {
                 lives.get_mut(&end.instance.instance_guid).unwrap().end =
                     Some((end.at.unix_nanos() / 1_000_000, end.ending.clone()));

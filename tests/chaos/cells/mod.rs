@@ -1,40 +1,35 @@
-//! Real cells, with plain processes and game servers. Each machine, and the store, suffers one fault after another.
+//! Real cells, with plain processes, containers, game servers and tasks. Each machine, and the store, suffers one fault after another.
 
 mod checks;
 mod faults;
 mod history;
 mod site;
+mod work;
 mod wrong;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use faults::{Fault, ON_A_MACHINE, ON_THE_STORE};
 use futures_util::future::join_all;
 use history::{History, Hit, Note, Sample};
-use site::{Control, Machine, instance_of};
-use tempfile::TempDir;
+use site::{Control, Machine, Territory, instance_of, own_pid};
 use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep};
-use trimtab::{
-    ActualLrp, AllocationRequest, Client, DesiredLrp, HealthCheck, PortMapping, Readiness, RestartPolicy, Route,
-    ServerTemplate, UpdatePolicy, json,
-};
+use trimtab::{ActualLrp, AllocationRequest, Client, DesiredLrp, Route, Task};
 use trimtab_engine::backend::etcd::EtcdBackend;
 use trimtab_schemas::stored::{Collection, Slot};
+use work::Witnesses;
 
 use crate::ledger::Ledger;
 use crate::run::PASS_INTERVAL;
 use crate::tally::Tally;
-use crate::{PATIENCE, insist, setting, table};
+use crate::{PATIENCE, docker, insist, setting};
 
-const PROCESSES: [&str; 3] = ["web", "worker", "arena"];
-const INSTANCES_EACH: u32 = 6;
 /// Each machine has every one of its faults once.
 const FAULTS_SHORT: u64 = 3 * ON_A_MACHINE.len() as u64;
 const FAULTS_OF_A_ROUND: u64 = 250;
@@ -42,39 +37,13 @@ const FAULTS_OF_A_ROUND: u64 = 250;
 struct Round {
     client: Client,
     ledger: Ledger,
-    /// The witnesses' folder, whose path is among the arguments of each.
-    folder: TempDir,
+    witnesses: Witnesses,
     hits: RefCell<Vec<Hit>>,
     faults_wanted: usize,
     samples: RefCell<Vec<Sample>>,
     is_calm: Cell<bool>,
     /// The instances that the test has asked to be stopped at once.
     forced: RefCell<BTreeSet<String>>,
-}
-
-/// The witness fails to start if its `build` is `broken`.
-fn processes(folder: &Path, control: &Control, build: &str) -> [DesiredLrp; 3] {
-    // Through a version manager's wrapper, each start would take several processes.
-    let python =
-        Command::new("python3").args(["-c", "import sys; print(sys.executable, end='')"]).output().expect("python3");
-    let witness = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/chaos/cells/witness.py");
-    let daemons = control.daemon_ports.map(|port| port.to_string()).join(",");
-    let arguments = json!(["-IS", witness, folder, "$(TRIMTAB_INSTANCE_GUID)", daemons]);
-    let run =
-        json!({"run": {"path": String::from_utf8(python.stdout).unwrap(), "args": arguments, "env": {"BUILD": build}}});
-    let at_once = RestartPolicy::default().wait_from_count(u32::MAX).give_up_count(u32::MAX);
-    let [web, worker, arena] = PROCESSES.map(|guid| {
-        let lrp = DesiredLrp::new(guid, "linux").instances(INSTANCES_EACH).ports([PortMapping::new(80)]);
-        lrp.restart_policy(at_once).stop_grace(Duration::from_millis(700))
-    });
-    let health = HealthCheck::new(Duration::ZERO, Duration::from_secs(1), 3);
-    let policy =
-        UpdatePolicy::default().min_ready(Duration::from_millis(300)).progress_deadline(Duration::from_secs(8));
-    [
-        web.action(run.clone()).readiness(Readiness::tcp()).update(policy.max_surge(2).max_unavailable(0)),
-        worker.action(json!({"run": {"path": "true"}})).action(run.clone()),
-        arena.action(run).game_server(ServerTemplate::new("eu").health(health)).update(policy),
-    ]
 }
 
 impl Round {
@@ -84,10 +53,10 @@ impl Round {
     }
 
     /// The revision is read first, so a process that is seen was alive after it.
-    fn sample(&self, machines: &[u32]) -> Sample {
+    fn sample(&self, machines: &[Territory]) -> Sample {
         let revision = self.ledger.through();
-        let rows = machines.iter().flat_map(|holder| table::in_namespace_of(*holder));
-        Sample { revision, processes: rows.filter_map(|row| Some((instance_of(&row)?, row.pid))).collect() }
+        let rows = machines.iter().flat_map(Territory::processes);
+        Sample { revision, processes: rows.filter_map(|row| Some((instance_of(&row)?, own_pid(&row)?))).collect() }
     }
 
     fn has_had_enough(&self) -> bool {
@@ -119,8 +88,8 @@ impl Round {
     }
 
     /// Updates `web` and `arena` again and again. The builds are taken in turn, and the last to be applied is a sound one.
-    async fn ship(&self, builds: &[[DesiredLrp; 3]], mut random: fastrand::Rng) {
-        for [web, _, arena] in builds.iter().cycle().skip(1) {
+    async fn ship(&self, builds: &[[DesiredLrp; 4]], mut random: fastrand::Rng) {
+        for [web, arena, ..] in builds.iter().cycle().skip(1) {
             sleep(Duration::from_millis(random.u64(2_000..9_000))).await;
             let is_last = self.has_had_enough() && web.actions[0]["run"]["env"]["BUILD"] != "broken";
             for lrp in [web, arena] {
@@ -148,14 +117,32 @@ impl Round {
         }
     }
 
+    /// One task in four is a container, and one in eight is cancelled. A write whose outcome is unknown is not repeated.
+    async fn run_tasks(&self, mut random: fastrand::Rng) {
+        for number in (0..).take_while(|_| !self.is_calm.get()) {
+            let task = self.witnesses.task(&format!("job-{number}"), number % 4 == 0);
+            drop(self.client.put_task(&task).await);
+            sleep(Duration::from_millis(random.u64(200..1_400))).await;
+            if random.u8(..8) == 0 {
+                drop(self.client.cancel_task(&task.task_guid).await);
+            }
+        }
+    }
+
+    fn unfinished_tasks(&self) -> Vec<String> {
+        let state = self.ledger.state();
+        state.all::<Task>(Collection::Task).filter(|task| !task.is_finished()).map(|task| format!("{task:?}")).collect()
+    }
+
     /// Waits for the records and the process table to agree, and for a pass to write nothing.
-    async fn settle(&self, machines: &[u32], history: &mut History) {
+    async fn settle(&self, machines: &[Territory], history: &mut History) {
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
             let from = self.ledger.catch_up().await;
             sleep(PASS_INTERVAL * 2).await;
             self.ledger.catch_up().await;
             history.settled = (self.records(), self.sample(machines));
+            history.unfinished_tasks = self.unfinished_tasks();
             history.wrote_at_rest = self.ledger.is_written_since(from);
             if checks::convergent(history).is_ok() {
                 break;
@@ -164,8 +151,8 @@ impl Round {
     }
 
     /// Deletes every process, and says what is still there.
-    async fn clear(&self, machines: &[Machine]) -> Vec<String> {
-        for guid in PROCESSES {
+    async fn clear(&self, machines: &[Machine], processes: &[DesiredLrp]) -> Vec<String> {
+        for DesiredLrp { process_guid: guid, .. } in processes {
             insist("a delete", async || self.client.remove_desired_lrp(guid).await).await;
         }
         // A server that is spoken for outlasts its fleet.
@@ -179,6 +166,7 @@ impl Round {
             let rows = machines.iter().flat_map(Machine::processes).filter(|row| row.name != "trimtab-spawner");
             let folders = machines.iter().flat_map(|machine| machine.folder().join("instances").read_dir()).flatten();
             let left = rows.map(|row| format!("{row:?}")).chain(folders.map(|folder| format!("{folder:?}")));
+            let left = left.chain(docker::containers(&self.witnesses.mark, "the container {{.Names}}"));
             let left = Vec::from_iter(left.chain(self.records().iter().map(|record| format!("{record:?}"))));
             if left.is_empty() || started.elapsed() > PATIENCE {
                 return left;
@@ -193,25 +181,28 @@ async fn play(log: &Path, seed: u64, faults: u64, tally: &mut Tally) -> History 
     let round = Round {
         client: control.client(),
         ledger: Ledger::open(Arc::new(EtcdBackend::new(control.direct()).unwrap())).await,
-        folder: TempDir::new().unwrap(),
+        witnesses: Witnesses::new(&control, seed),
         hits: RefCell::default(),
         faults_wanted: faults as usize,
         samples: RefCell::default(),
         is_calm: Cell::new(false),
         forced: RefCell::default(),
     };
-    let mut machines = [0, 1, 2].map(|number| Machine::start(number, &control.urls().join(","), log));
-    let holders = machines.each_ref().map(|machine| machine.disk.holder());
+    let folder = round.witnesses.folder.path();
+    let mut machines = [0, 1, 2].map(|number| Machine::start(number, &control.urls().join(","), log, folder));
+    let territories = machines.each_ref().map(Machine::territory);
     for machine in &machines {
         insist("a cell's start", async || round.client.get_cell(&machine.id).await).await;
     }
-    let builds = ["first", "second", "broken"].map(|build| processes(round.folder.path(), &control, build));
+    let builds = ["first", "second", "broken"].map(|build| round.witnesses.processes(build));
     insist("a route", async || round.client.put_route(&Route::new("eu", "web", "web.example", "web")).await).await;
     for lrp in &builds[0] {
         insist("a process", async || round.client.desire_lrp(lrp).await).await;
     }
 
-    let mut history = History { wanted: PROCESSES.len() * INSTANCES_EACH as usize, ..History::default() };
+    let mut history =
+        History { wanted: builds[0].iter().map(|lrp| lrp.instances as usize).sum(), ..History::default() };
+    let tasks = round.run_tasks(random.fork());
     let work = async {
         let lanes = Vec::from_iter(machines.iter_mut().map(|machine| round.trouble_machine(machine, random.fork())));
         let shipping = round.ship(&builds, random.fork());
@@ -219,23 +210,23 @@ async fn play(log: &Path, seed: u64, faults: u64, tally: &mut Tally) -> History 
             tokio::join!(join_all(lanes), round.trouble_store(&mut control, random.fork()), shipping);
         counts.into_iter().for_each(|counted| tally.merge(counted));
         round.is_calm.set(true);
-        std::fs::write(round.folder.path().join("calm"), "").unwrap();
-        round.settle(&holders, &mut history).await;
-        history.leftovers = round.clear(&machines).await;
+        std::fs::write(folder.join("calm"), "").unwrap();
+        round.settle(&territories, &mut history).await;
+        history.leftovers = round.clear(&machines, &builds[0]).await;
     };
     let watch = async {
         loop {
-            round.samples.borrow_mut().push(round.sample(&holders));
+            round.samples.borrow_mut().push(round.sample(&territories));
             sleep(Duration::from_millis(100)).await;
         }
     };
     tokio::select! {
-        _ = async { tokio::join!(work, round.make_matches()) } => {}
+        _ = async { tokio::join!(work, round.make_matches(), tasks) } => {}
         () = watch => {}
         never = round.poll() => match never {},
     }
     machines.iter_mut().for_each(Machine::kill_cell);
-    let notes = std::fs::read_to_string(round.folder.path().join("notes")).unwrap();
+    let notes = std::fs::read_to_string(folder.join("notes")).unwrap();
     let (start, changes, _) = round.ledger.close().await;
     History {
         lives: history::lives(&changes),
@@ -258,6 +249,12 @@ fn count(history: &History, tally: &mut Tally) {
         lives.filter(|life| life.record.is_superseded() && life.record.stopping).count(),
     );
     tally.add("instances placed", history.lives.len());
+    let started =
+        |accept: fn(&Note) -> bool| history.notes.iter().filter(|it| it.what == "started" && accept(it)).count();
+    let (containers, attempts) = (started(|note| note.pid == 1), started(|note| note.instance.starts_with("job-")));
+    assert!(containers > 0 && attempts > 0, "{containers} containers and {attempts} attempts at tasks were started");
+    tally.add("instances started: containers", containers);
+    tally.add("instances started: attempts at tasks", attempts);
     tally.add("instances started", noted("started"));
     tally.add("SDK calls acknowledged", noted("call-") + noted("acknowledged-"));
     tally.add("signals that the store was asked about", noted("signalled-"));
@@ -267,7 +264,7 @@ fn count(history: &History, tally: &mut Tally) {
 }
 
 #[tokio::test]
-#[ignore = "needs Linux with user namespaces: make test-all"]
+#[ignore = "needs Docker, and Linux with user namespaces: make test-all"]
 async fn real_cells_keep_the_guarantees() {
     let (mut tally, mut broken, first) = (Tally::default(), Vec::new(), setting("SEED").unwrap_or(0));
     let faults = setting("CELL_FAULTS").unwrap_or(FAULTS_SHORT);

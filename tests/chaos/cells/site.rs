@@ -1,12 +1,12 @@
 //! The real things: an etcd, two daemons, and three machines that each have a cell and a small disk.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 use tokio::task::spawn_blocking;
-use trimtab::{Client, Etcd};
+use trimtab::{Client, Etcd, Value};
 
 use crate::daemon::{Daemon, trimtab};
 use crate::etcd::Member;
@@ -82,7 +82,21 @@ impl Control {
     }
 }
 
-/// Whatever runs in its disk's mount namespace is the machine's, however it has hidden from its cell.
+/// Whatever runs in a disk's mount namespace is that machine's, however it has hidden from its cell. So is every
+/// container that has the cell's id among its arguments.
+#[derive(Clone)]
+pub struct Territory {
+    holder: u32,
+    cell_id: String,
+}
+
+impl Territory {
+    pub fn processes(&self) -> Vec<Row> {
+        let containers = table::with_argument(&self.cell_id).into_iter().filter(is_in_container);
+        table::in_namespace_of(self.holder).into_iter().chain(containers).collect()
+    }
+}
+
 pub struct Machine {
     pub id: String,
     pub cell: Child,
@@ -91,7 +105,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn start(number: usize, servers: &str, log: &Path) -> Self {
+    pub fn start(number: usize, servers: &str, log: &Path, witnesses: &Path) -> Self {
         // Cells that have one id and one path take each other's processes for their own, so each run has its own ids.
         let (id, disk) = (format!("cell-{}-{number}", std::process::id()), SmallDisk::mount(4));
         let within = disk.within();
@@ -100,6 +114,7 @@ impl Machine {
         command.args(words).args([env!("CARGO_BIN_EXE_trimtab"), "cell", "--id", &id, "--server", servers]);
         command.args(["--ttl=3s", "--log-kb=16", &format!("--data-dir={}/cell", SmallDisk::PLACE)]);
         command.arg(format!("--host=127.{}.255.{}", 1 + std::process::id() % 250, 1 + number));
+        command.arg("--allow-mount").arg(witnesses);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(append_to(log));
         Self { id, cell: command.spawn().unwrap(), disk, command }
     }
@@ -124,9 +139,22 @@ impl Machine {
         self.disk.path().join("cell")
     }
 
+    pub fn territory(&self) -> Territory {
+        Territory { holder: self.disk.holder(), cell_id: self.id.clone() }
+    }
+
+    /// The instance that a shim has started, if the folder says.
+    pub fn instance_of_shim(&self, shim: u32) -> Option<String> {
+        let is_its = |folder: &DirEntry| {
+            let started = std::fs::read(folder.path().join("started.json")).unwrap_or_default();
+            serde_json::from_slice::<Value>(&started).is_ok_and(|started| started["shim"] == shim)
+        };
+        self.folder().join("instances").read_dir().ok()?.flatten().find(is_its)?.file_name().into_string().ok()
+    }
+
     /// All its processes but the cell.
     pub fn processes(&self) -> Vec<Row> {
-        let mut rows = table::in_namespace_of(self.disk.holder());
+        let mut rows = self.territory().processes();
         rows.retain(|row| row.pid != self.cell.id());
         rows
     }
@@ -147,9 +175,20 @@ impl Drop for Machine {
     }
 }
 
+pub fn is_in_container(row: &Row) -> bool {
+    row.arguments.get(1).is_some_and(|word| word.ends_with("witness.sh"))
+}
+
+/// The id that a process knows itself by, which in a container is not the machine's.
+pub fn own_pid(row: &Row) -> Option<u32> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", row.pid)).ok()?;
+    status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().last()?.parse().ok()
+}
+
 /// The instance that a process belongs to, by the arguments that the witness gives it.
 pub fn instance_of(row: &Row) -> Option<String> {
     let escaped = row.arguments.first()?.strip_prefix("escaped:");
     let witness = row.arguments.iter().skip_while(|word| !word.ends_with("witness.py")).nth(2);
+    let witness = if is_in_container(row) { row.arguments.get(2) } else { witness };
     escaped.or(witness.map(String::as_str)).map(str::to_owned)
 }

@@ -11,6 +11,7 @@ from typing import Any, Optional
 
 FOLDER, INSTANCE, DAEMONS = sys.argv[1], sys.argv[2], sys.argv[3].split(",")
 SDK = os.environ.get("AGONES_SDK_HTTP_PORT")
+IS_TASK = "IS_TASK" in os.environ
 DICE = random.Random(INSTANCE)
 NOTES = os.open(f"{FOLDER}/notes", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 CALLS_MAX = 30
@@ -38,11 +39,13 @@ def call(path: str, body: Any = None) -> bool:
 
 def on_term(*_: Any) -> None:
     """Asks the store whether it knows, and then leaves or holds out for SIGKILL."""
-    signalled, query = time.time(), f"GET /v1/actual-lrps?process_guid={os.environ['TRIMTAB_PROCESS_GUID']}"
+    signalled, listing = time.time(), "tasks?name" if IS_TASK else "actual-lrps?process_guid"
+    query = f"GET /v1/{listing}={os.environ['TRIMTAB_PROCESS_GUID']}"
     reply = next(filter(None, (request(port, query, timeout=0.3) for port in DAEMONS)), None)
     if reply:
-        own = next((it for it in json.loads(reply)["items"] if it.get("instance_guid") == INSTANCE), {"stopping": True})
-        note("signalled-routed" if "unrouting" in own else "signalled-ending" if own["stopping"] else "signalled-live", signalled)
+        records = [it for item in json.loads(reply)["items"] for it in item.get("attempts", [item]) if "ended_at" not in it]
+        own = next((it for it in records if it.get("instance_guid") == INSTANCE), {"stopping": True})
+        note("signalled-routed" if "unrouting" in own else "signalled-ending" if own.get("stopping") else "signalled-live", signalled)
     # A `print` here would raise if the signal came during another.
     os.write(sys.stdout.fileno(), b"saving\n")
     if DICE.random() < 0.7:
@@ -50,7 +53,7 @@ def on_term(*_: Any) -> None:
 
 
 def end() -> None:
-    way = DICE.choice(["exit-3", "segv"] + (["exit-0", "shutdown", "shutdown", "mute"] if SDK else []))
+    way = DICE.choice(["exit-3", "segv"] + (["exit-0", "shutdown", "shutdown", "mute"] if SDK else []) + ["exit-0"] * 4 * IS_TASK)
     note(way)
     if way.startswith("exit"):
         os._exit(int(way[-1]))
@@ -72,6 +75,9 @@ def main() -> None:
         os._exit(3)
     quiet = [(os.POSIX_SPAWN_OPEN, output, os.devnull, os.O_WRONLY, 0) for output in (1, 2)]
     os.posix_spawn("/bin/sleep", [f"escaped:{INSTANCE}", "900"], {}, setsid=True, file_actions=quiet)
+    if IS_TASK:
+        time.sleep(DICE.uniform(0, 3))
+        end()
     listener = socket.create_server((os.environ["TRIMTAB_HOST"], int(os.environ["PORT"])))
     first = DICE.choice(["ready", "ready", "reserve", "allocate"])
     while SDK and not call(first):

@@ -41,14 +41,16 @@ fn add_twin(history: &mut History, name: &str, life: &Life, change: fn(&mut trim
     let mut twin = life.clone();
     change(Arc::make_mut(&mut twin.record));
     history.lives.insert("twin".to_owned(), twin);
+    history.notes.retain(|note| note.what != "started");
     see(history, &[(name, 1), ("twin", 2)]);
 }
 
 type Spoiler = fn(&mut History, &str, &mut Life);
 
 pub fn each_checker_rejects_a_spoiled(sound: &History) {
-    let cases: [(&str, &str, Spoiler); 19] = [
+    let cases: [(&str, &str, Spoiler); 21] = [
         ("contained", "was never listed", |history, _, _| see(history, &[("stranger", 1)])),
+        ("contained", "had no leave to start", |history, _, _| note(history, "attempt", 1, "started")),
         ("contained", "outlived its record", |history, name, _| see(history, &[(name, 1)])),
         ("contained", "outlived the delete", |history, _, _| history.leftovers.push("a shim".to_owned())),
         ("truthful", "before the store knew", |history, name, _| note(history, name, 1, "signalled-live")),
@@ -81,6 +83,7 @@ pub fn each_checker_rejects_a_spoiled(sound: &History) {
         ("convergent", "some do not run", |history, _, _| history.settled.0[0].stopping = true),
         ("convergent", "are wanted", |history, _, _| history.wanted *= 2),
         ("convergent", "differ in", |history, name, _| history.settled.1.processes.retain(|(other, _)| other != name)),
+        ("convergent", "did not finish", |history, _, _| history.unfinished_tasks.push("job".to_owned())),
         ("convergent", "wrote at rest", |history, _, _| history.wrote_at_rest = true),
     ];
     // Every round updates a routed process, but it may not lower a count or stop an idle server.

@@ -1,0 +1,1 @@
+../../../tests/support/docker.rs
