@@ -32,7 +32,7 @@ async fn any_daemon_has_every_cells_lines_in_order_and_etcd_has_none() {
     let platform = Platform::start("", "").await;
     // No cell has been told of this one.
     let second = platform.second_daemon().await;
-    platform.desire(shell("web", 2, r"echo a$((6*7)) $TRIMTAB_CELL_ID; printf 'b \377\n'; exec sleep 600")).await;
+    platform.desire(shell("web", 2, r"echo z$((6*7)) $TRIMTAB_CELL_ID; printf 'b \377\n'; exec sleep 600")).await;
     let records = platform.running("web", 2).await;
     let [zero, one] = [0, 1].map(|index| records[index].cell_id.clone().unwrap());
     let whole = async |count: usize| {
@@ -41,7 +41,7 @@ async fn any_daemon_has_every_cells_lines_in_order_and_etcd_has_none() {
     };
     assert_eq!(
         own_lines(&whole(4).await),
-        [&format!("0 | a42 {zero}"), "0 | b \u{fffd}", &format!("1 | a42 {one}"), "1 | b \u{fffd}"]
+        [&format!("0 | z42 {zero}"), "0 | b \u{fffd}", &format!("1 | z42 {one}"), "1 | b \u{fffd}"]
     );
     assert_eq!(second.cli("logs web 1 --tail 1").await.ok(), "b \u{fffd}\n");
     second.cli("logs nothing").await.fails(3, "a process, task or instance named nothing");
@@ -50,7 +50,7 @@ async fn any_daemon_has_every_cells_lines_in_order_and_etcd_has_none() {
     whole(6).await;
     assert_eq!(
         own_lines(&second.cli("logs web 0").await.ok()),
-        [&format!("a42 {zero}"), "b \u{fffd}", &format!("a42 {one}"), "b \u{fffd}"]
+        [&format!("z42 {zero}"), "b \u{fffd}", &format!("z42 {one}"), "b \u{fffd}"]
     );
     let first = records[0].instance_guid.as_ref().unwrap();
     assert_eq!(own_lines(&second.cli(&format!("logs {first}")).await.ok()).len(), 2);
@@ -62,7 +62,7 @@ async fn any_daemon_has_every_cells_lines_in_order_and_etcd_has_none() {
     platform.desire(fleet("arena", 1, "exec sleep 600")).await;
     let game = platform.games("arena", 1).await.remove(0);
     assert!(second.cli(&format!("logs eu/{}", game.name)).await.ok().contains(&format!("sdk {}", game.name)));
-    assert!(platform.site.dump().await.iter().all(|(_, value)| !String::from_utf8_lossy(&value.bytes).contains("a42")));
+    assert!(platform.site.dump().await.iter().all(|(_, value)| !String::from_utf8_lossy(&value.bytes).contains("z42")));
 }
 
 #[tokio::test]

@@ -193,7 +193,7 @@ async fn a_value_is_nowhere_that_any_role_can_reach_nor_in_etcd_nor_in_a_log() {
         site.dump().await.iter().map(|(_, value)| String::from_utf8_lossy(&value.bytes).into_owned()).collect();
     assert!(stored.contains("ciphertext") && seen.contains("ciphertext"));
     assert!(!stored.contains(VALUE) && !seen.contains(VALUE), "{seen}");
-    assert_eq!(sh(r#"grep -rl -- "$1" "$2" "$3"; true"#, &[VALUE, place, text(cell.folder.path())]), "");
+    assert_eq!(sh(r#"grep -rl -- "$1" "$2" "$3" || [ $? = 1 ]"#, &[VALUE, place, text(cell.folder.path())]), "");
     let log = std::fs::read_to_string(folder.path().join("daemon.log")).unwrap();
     assert!(
         log.lines().any(|line| line.contains("INFO") && line.contains("put_secret") && line.contains("the-deploy")),

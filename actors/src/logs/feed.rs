@@ -32,8 +32,10 @@ pub(super) struct Inbox {
 pub(super) fn deliver(core: &Core, cell: &str, feed: &str, batch: LogBatch) -> Result<bool> {
     let family = core.controller::<LogFamily>();
     let inbox = family.inboxes.get_mut(&(cell.to_owned(), feed.to_owned()));
-    let mut inbox = inbox.ok_or_else(|| Error::not_found("a reader for that feed"))?;
     let number = batch.number;
+    // A cell that has restarted would count from 1 again, and its new batches would pass for repeats.
+    let inbox = inbox.filter(|inbox| number > 0 || inbox.taken == 0);
+    let mut inbox = inbox.ok_or_else(|| Error::not_found("a reader for that feed"))?;
     if number > inbox.taken && inbox.batches.try_send(batch).is_ok() {
         inbox.taken = number;
     }
@@ -113,7 +115,8 @@ pub(super) fn lines(
             };
             let Some(trouble) = trouble else { continue };
             if !std::mem::replace(&mut is_in_trouble, true) {
-                let mut warning = LogLine::warning(format!("the cell {cell} {trouble}, so its lines are missing"));
+                let effect = if follow { "held up" } else { "missing" };
+                let mut warning = LogLine::warning(format!("the cell {cell} {trouble}, so its lines are {effect}"));
                 warning.cell_id.clone_from(&cell);
                 yield Some(warning);
             }
