@@ -14,7 +14,7 @@ test:
 	@scripts/fetch-etcd >/dev/null
 	$(CARGO) test --locked
 
-# Also the tests against a real Traefik, kube-apiserver, Chromium, full disks and the first release, which `test` lists as ignored.
+# Also the tests against a real Docker engine, Traefik, kube-apiserver, Chromium, full disks and the first release, which `test` lists as ignored.
 test-all: test
 	@scripts/fetch-routers >/dev/null
 	@scripts/fetch-registry >/dev/null
