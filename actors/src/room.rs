@@ -156,6 +156,14 @@ pub(crate) fn explain(misfits: &BTreeSet<Misfit>, lrp: &DesiredLrp) -> String {
     }
 }
 
+/// What a cell needs to be given one version of a process. A cell of release 0.1.0, which has no capabilities, would
+/// start the `current` one instead.
+pub(crate) fn needs(current: &DesiredLrp, version: &DesiredLrp) -> Vec<Capability> {
+    let needs = version.capabilities();
+    let shuts_out = needs.is_empty() && current.version != version.version && !current.capabilities().is_empty();
+    if shuts_out { vec![Capability::Templates] } else { needs }
+}
+
 /// All but presence and ports. `needs` are the capabilities of `lrp`, which take too long to find for each cell.
 pub(crate) fn misfit(cell: &CellRecord, usage: Usage, lrp: &DesiredLrp, needs: &[Capability]) -> Option<Misfit> {
     let lacks = |offered: u64, used: i128, wanted: u64| wanted > 0 && used + i128::from(wanted) > i128::from(offered);

@@ -16,6 +16,13 @@ pub struct Home {
     /// The cell. After a move that named none, it is unset until the index is placed again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cell_id: Option<String>,
+    /// The cell that such a move has taken it from. That comes last when it is placed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved_from: Option<String>,
+    /// Only the cell's own claim or report made this the home. A process that names secrets is not placed there until
+    /// a move confirms it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unconfirmed: bool,
     /// The ports of its last instance. The next one gets them again if they are free.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<PortMapping>,
@@ -24,6 +31,13 @@ pub struct Home {
 impl Home {
     #[doc(hidden)]
     pub fn new(process_guid: &str, index: u32, cell_id: Option<String>) -> Self {
-        Self { process_guid: process_guid.to_owned(), index, cell_id, ports: Vec::new() }
+        Self {
+            process_guid: process_guid.to_owned(),
+            index,
+            cell_id,
+            moved_from: None,
+            unconfirmed: false,
+            ports: Vec::new(),
+        }
     }
 }

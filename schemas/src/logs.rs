@@ -161,6 +161,11 @@ pub struct LogPosition {
     /// The same when the stream last broke, less what has been passed over since.
     repeats: HashMap<Option<String>, (Option<Timestamp>, usize)>,
     latest: Option<Timestamp>,
+    /// For each cell and index, the time at which its backlog began. A tail may have cut off lines of that time too.
+    firsts: HashMap<(String, Option<u32>), Option<Timestamp>>,
+    is_past_backlog: bool,
+    /// Lines that the tail left out may come now.
+    is_past_tail: bool,
 }
 
 impl LogPosition {
@@ -173,6 +178,12 @@ impl LogPosition {
     pub fn advance(&mut self, line: &LogLine) -> bool {
         if line.warning {
             return true;
+        }
+        let log = || (line.cell_id.clone(), line.index);
+        if self.is_past_tail && self.firsts.get(&log()).is_some_and(|first| line.time <= *first) {
+            return false;
+        } else if !self.is_past_backlog && self.firsts.len() < Self::INSTANCES_MAX {
+            self.firsts.entry(log()).or_insert(line.time);
         }
         match self.repeats.get_mut(&line.instance) {
             Some((time, _)) if line.time < *time => return false,
@@ -193,6 +204,11 @@ impl LogPosition {
         true
     }
 
+    /// Notes that all which had been written before the stream began has come.
+    pub fn end_backlog(&mut self) {
+        self.is_past_backlog = true;
+    }
+
     fn restart_time(&self) -> Option<Timestamp> {
         let overlap = Self::OVERLAP.as_nanos() as u64;
         self.latest.map(|latest| Timestamp::from_unix_nanos(latest.unix_nanos().saturating_sub(overlap)))
@@ -203,7 +219,10 @@ impl LogPosition {
     pub fn resume(&mut self, query: &LogQuery, had_caught_up: bool) -> LogQuery {
         self.repeats = self.reached.clone();
         match self.restart_time().filter(|_| had_caught_up) {
-            Some(time) => LogQuery { tail: None, since: query.since.max(Some(time)), ..query.clone() },
+            Some(time) => {
+                self.is_past_tail = self.is_past_backlog && query.tail.is_some();
+                LogQuery { tail: None, since: query.since.max(Some(time)), ..query.clone() }
+            }
             None => query.clone(),
         }
     }
@@ -214,6 +233,21 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn what_a_tail_left_out_stays_out() {
+        let line = |(text, nanos): (&str, u64)| LogLine {
+            time: Some(Timestamp::from_unix_nanos(nanos)),
+            text: text.to_owned(),
+            ..LogLine::default()
+        };
+        let (lines, mut position) =
+            ([("a", 1), ("b", 2), ("c", 2), ("d", 2), ("e", 3)].map(line), LogPosition::default());
+        assert!(position.advance(&lines[3]));
+        position.end_backlog();
+        assert_eq!(position.resume(&LogQuery::all().tail(1), true).tail, None);
+        assert_eq!(lines.map(|line| position.advance(&line)), [false, false, false, false, true]);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

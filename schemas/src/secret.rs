@@ -40,7 +40,9 @@ fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, 
         Value::Object(fields) => fields.into_iter().map(|(key, value)| Some((key, text(value)?))).collect(),
         _ => None,
     };
-    texts.ok_or_else(|| serde::de::Error::custom("must be an object that gives each key a text"))
+    texts.ok_or_else(|| {
+        serde::de::Error::custom("must give each key a text; in YAML, one that starts with # or & needs quotes")
+    })
 }
 
 impl Secret {

@@ -96,29 +96,33 @@ impl Inputs {
         Ok(found)
     }
 
-    async fn secrets(&self, cell: &Cell) -> Result<BTreeMap<SecretRef, String>, String> {
-        let (wanted, mut found) = (Vec::from_iter(&self.secrets), BTreeMap::new());
+    /// Adds each secret that can be read to `found`. The error tells of the first that cannot.
+    async fn secrets(&self, cell: &Cell, found: &mut BTreeMap<SecretRef, String>) -> Result<(), String> {
+        let (wanted, mut outcome) = (Vec::from_iter(&self.secrets), Ok(()));
         for of_one in wanted.chunk_by(|a, b| a.name == b.name) {
             let data = match cell.call(cell.client.get_secret(&of_one[0].name)).await {
                 Ok(secret) => secret.data,
                 Err(error) if error.code() == ErrorCode::NotFound => BTreeMap::new(),
-                Err(error) => return Err(format!("the secret {} cannot be read: {}", of_one[0].name, error.detail())),
+                Err(error) => {
+                    outcome =
+                        outcome.and(Err(format!("the secret {} cannot be read: {}", of_one[0].name, error.detail())));
+                    continue;
+                }
             };
             for value in of_one {
-                let text = data.get(&value.key).ok_or_else(|| format!("the secret {value} is not set"))?;
-                found.insert((*value).clone(), text.clone());
+                match data.get(&value.key) {
+                    Some(text) => drop(found.insert((*value).clone(), text.clone())),
+                    None => outcome = outcome.and(Err(format!("the secret {value} is not set"))),
+                }
             }
         }
-        Ok(found)
+        outcome
     }
 
     /// All that they stand for now, or what the instance must wait for.
     pub(super) async fn values(&mut self, cell: &Cell) -> Result<Values, String> {
-        Ok(Values {
-            services: self.services().await?,
-            secrets: self.secrets(cell).await?,
-            variables: Environment::new(),
-        })
+        let mut values = Values { services: self.services().await?, ..Values::default() };
+        self.secrets(cell, &mut values.secrets).await.map(|()| values)
     }
 }
 
@@ -136,13 +140,14 @@ pub(super) async fn keep_files_current(cell: &Cell, launch: &Launch) {
         let versions = own.as_mut().map(|own| own.borrow_and_update().secret_versions.clone()).unwrap_or_default();
         let mut trouble = None;
         if fetched_at.as_ref() != Some(&versions) {
-            match inputs.secrets(cell).await {
-                Ok(secrets) => (values.secrets, fetched_at) = (secrets, Some(versions)),
+            match inputs.secrets(cell, &mut values.secrets).await {
+                Ok(()) => fetched_at = Some(versions),
                 Err(why) => trouble = Some(why),
             }
         }
         let written = inputs.services().await.and_then(|services| {
             values.services = services;
+            values.must_fit(files.texts.values().map(String::as_str))?;
             files.write(&values).map_err(|error| error.to_string())
         });
         let trouble = trouble.or(written.err());

@@ -60,11 +60,12 @@ impl Life {
         self.directive.ending.get_or_insert(ending);
     }
 
-    /// An instance that its own store no longer lists has been replaced or removed. A new store has merely not heard of it.
+    /// An instance that its own store no longer lists has been replaced or removed. A new store has merely not heard of it,
+    /// but it cannot be told of an attempt at a task, and may start another.
     fn is_unwanted(&self) -> bool {
         let Orders { store, record, .. } = &self.orders;
         let is_its_store = match &self.launch {
-            Some(launch) => launch.store == *store,
+            Some(launch) => launch.store == *store || launch.task.is_some(),
             // A shim that has not answered yet may be another store's.
             None => self.status.is_some() || self.is_listed,
         };

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Cell, PAUSE_MAX};
-use crate::{CellRegistration, Connection, ErrorCode};
+use crate::{Capability, CellRegistration, Connection, ErrorCode};
 
 const TTL_DEFAULT: Duration = Duration::from_secs(15);
 /// How long a returning cell holds its heartbeat back for undelivered calls. A daemon waits 3 seconds for its cells.
@@ -19,6 +19,7 @@ struct Lease {
     since: Instant,
     until: Instant,
     is_withdrawn: bool,
+    offers_containers: bool,
 }
 
 /// Keeps a returning cell absent for a moment, so that its servers are no candidates before their calls have landed.
@@ -60,6 +61,11 @@ impl Presence {
         let _ = self.lease.subscribe().wait_for(|lease| lease.is_some_and(|lease| lease.is_withdrawn)).await;
     }
 
+    /// Whether the store may still place containers here.
+    pub(super) fn may_offer_containers(&self) -> bool {
+        self.lease.borrow().is_none_or(|lease| lease.offers_containers)
+    }
+
     pub(super) fn undelivered(&self) -> Undelivered {
         self.undelivered.subscribe()
     }
@@ -95,7 +101,9 @@ pub(super) async fn keep(cell: &Cell) -> crate::Error {
             (Ok(()), _) => {
                 trouble.inspect(|_| tracing::info!("heartbeats get through again"));
                 let since = cell.presence.held_since().unwrap_or(sent);
-                let lease = Lease { since, until: sent + ttl, is_withdrawn: registration.withdrawn.is_some() };
+                let (is_withdrawn, offers_containers) =
+                    (registration.withdrawn.is_some(), registration.can(Capability::Containers));
+                let lease = Lease { since, until: sent + ttl, is_withdrawn, offers_containers };
                 cell.presence.lease.send_replace(Some(lease));
                 is_new = false;
             }

@@ -20,12 +20,18 @@ pub(super) struct Process {
     pub(super) secret_versions: BTreeMap<String, Option<Epoch>>,
 }
 
+/// Another cell chose this text, and it may go into a script.
+fn is_address(host: &str) -> bool {
+    !host.starts_with('-') && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte))
+}
+
 impl Process {
     /// Each instance's `host:port` for a container port, or else for the first, with commas between.
     pub(super) fn addresses(&self, wanted: Option<u16>) -> String {
         let address = |record: &Arc<ActualLrp>| {
             let port = record.ports.iter().find(|port| wanted.is_none_or(|wanted| wanted == port.container_port))?;
-            let (host, port) = (record.host.as_ref()?, port.host_port.unwrap_or(port.container_port));
+            let (host, port) =
+                (record.host.as_ref().filter(|host| is_address(host))?, port.host_port.unwrap_or(port.container_port));
             Some(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
         };
         Vec::from_iter(self.serving.values().filter_map(address)).join(",")
@@ -92,5 +98,16 @@ impl Services {
             }
         });
         receiver
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_or_a_number_is_an_address() {
+        assert!(["10.0.0.1", "fd00::1", "db-1.internal"].into_iter().all(is_address));
+        assert!(!["x; reboot", "a\nb", "a,b", "$(id)", "a'", "-o", "a\0"].into_iter().any(is_address));
     }
 }

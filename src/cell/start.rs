@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use trimtab_engine::Backoff;
+use trimtab_schemas::template;
 
 use super::cgroup::Limits;
 use super::command::{self, Actions, text};
@@ -18,7 +19,7 @@ use super::mark::Mark;
 use super::users::{self, User};
 use super::view::Orders;
 use super::volumes::{FILES_TARGET, FILES_VARIABLE, Origin, STICKY_TARGET, STICKY_VARIABLE, Volumes};
-use super::work::{self, Values, Work};
+use super::work::{self, Command, Values, Work};
 use super::{Cell, PAUSE_FIRST, logs, machine, probe};
 use crate::{ActualLrp, DesiredLrp, EndCause, Ending, Instance};
 
@@ -84,11 +85,17 @@ impl<'a> Start<'a> {
             };
             match gathered.await {
                 Ok(gathered) => break gathered,
+                // It was placed just as the engine went. Another cell may have one.
+                Err(why) if is_container && !*cell.engine.is_up.borrow() && !cell.presence.may_offer_containers() => {
+                    return Err(Ending::new(EndCause::Stopped, format!("was not started: {why}")));
+                }
                 Err(why) => waiting.send_if_modified(|told| told.replace(why) != *told),
             };
             backoff.pause().await;
         };
         waiting.send_if_modified(|told| told.take().is_some());
+        let texts = template::action_texts(&lrp.actions).into_iter().chain(lrp.files.values().map(String::as_str));
+        values.must_fit(texts).map_err(|cause| start_failed(format!("cannot start: {cause}")))?;
         Ok(Self { cell, instance, lrp, actions, values, engine, helper })
     }
 
@@ -211,12 +218,13 @@ impl<'a> Start<'a> {
         let (volumes, values) = (self.volumes(), self.values);
         match self.actions {
             Actions::Run(runs) => {
-                Ok(Work::Processes(runs.into_iter().zip(users).map(|(run, user)| values.command(run, user)).collect()))
+                let command =
+                    |(run, user)| Command { denies_root: self.cell.options.deny_root, ..values.command(run, user) };
+                Ok(Work::Processes(runs.into_iter().zip(users).map(command).collect()))
             }
             Actions::Container(containers) => {
                 let steps = containers.iter().map(|it| Ok(values.container(it, volumes.binds(self.cell, &it.mounts)?)));
-                let steps = steps.collect::<Result<_, String>>().map_err(start_failed)?;
-                Ok(Work::Containers { steps, secrets: values.secrets.into_values().collect() })
+                steps.collect::<Result<_, String>>().map(Work::Containers).map_err(start_failed)
             }
         }
     }

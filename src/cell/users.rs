@@ -21,6 +21,12 @@ impl User {
         [("USER".to_owned(), name), ("HOME".to_owned(), home)]
     }
 
+    /// Whether its group is one that the machine knows and has not given it. One such as `docker` is as good as root.
+    fn borrows_group(&self) -> bool {
+        let groups = uzers::get_user_by_uid(self.uid).and_then(|account| account.groups()).unwrap_or_default();
+        uzers::get_group_by_gid(self.gid).is_some() && groups.iter().all(|group| group.gid() != self.gid)
+    }
+
     /// Reads `USER` or `USER:GROUP`. A number needs no account, and is its own group if it has none.
     fn look_up(text: &str) -> Result<Self, String> {
         // To the system, the highest number means "leave it as it is".
@@ -54,6 +60,9 @@ pub(super) fn choose(options: &Options, named: Option<&str>) -> Result<Option<Us
     match is_root && options.deny_root {
         true => {
             Err("this cell runs no plain process as root (--deny-root), so give the action another user".to_owned())
+        }
+        false if options.deny_root && user.as_ref().is_some_and(User::borrows_group) => {
+            Err("this cell gives a user none of the machine's groups but its own (--deny-root)".to_owned())
         }
         false => Ok(user),
     }

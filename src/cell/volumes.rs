@@ -80,6 +80,10 @@ impl Volume {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let outer = enter(&File::open(parent)?.into(), name, 0o700)?;
+        // An operator may have made it, to copy data in.
+        if rustix::fs::fstat(&outer)?.st_mode & 0o077 != 0 {
+            fchmod(&outer, Mode::RWXU)?;
+        }
         [CONTENT]
             .into_iter()
             .chain(below.split('/').filter(|part| !part.is_empty()))
@@ -138,6 +142,8 @@ fn allowed_source(cell: &Cell, path: &str) -> Result<PathBuf, String> {
         Err("it is a link to a place that this cell's --allow-mount does not cover".to_owned())
     } else if own.iter().flatten().any(|own| own.starts_with(&source) || source.starts_with(own)) {
         Err("it would reach the cell's own folder, or the container engine's socket".to_owned())
+    } else if source.to_str().is_none() {
+        Err("it is a link to a name that is not UTF-8".to_owned())
     } else {
         Ok(source)
     }

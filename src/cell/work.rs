@@ -15,6 +15,9 @@ use crate::{Instance, PortMapping};
 /// All that a plain process gets of the cell's own environment, which may hold its credentials.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR"];
 
+/// The most that the secrets and services of one instance may come to, counting each use.
+const FILLED_BYTES_MAX: usize = 4 << 20;
+
 pub(super) type Environment = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub(super) struct Command {
     pub(super) env: Environment,
     pub(super) dir: Option<String>,
     pub(super) user: Option<User>,
+    /// It may not gain privileges, as from a file that is setuid.
+    pub(super) denies_root: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +41,8 @@ pub(super) struct Container {
     pub(super) user: Option<String>,
     /// The user name and password for its registry.
     pub(super) credentials: Option<[String; 2]>,
+    /// The name of its program holds a secret. The engine's errors quote that name.
+    pub(super) is_program_secret: bool,
 }
 
 /// A mount that the cell has allowed. Its source has no symbolic link in it.
@@ -52,11 +59,7 @@ pub(super) enum Work {
     #[default]
     None,
     Processes(Vec<Command>),
-    /// `secrets` are the values to take out of the engine's errors, which may quote a command line.
-    Containers {
-        steps: Vec<Container>,
-        secrets: Vec<String>,
-    },
+    Containers(Vec<Container>),
 }
 
 /// What tells an instance who and where it is. A container listens on its own ports, and a plain process on the host's.
@@ -88,14 +91,27 @@ pub(super) struct Values {
 }
 
 impl Values {
+    /// A short text can name a long value many times.
+    pub(super) fn must_fit<'t>(&self, texts: impl IntoIterator<Item = &'t str>) -> Result<(), String> {
+        let bytes = texts.into_iter().flat_map(template::references).filter_map(|it| Some(self.get(it)?.len()));
+        match bytes.sum::<usize>() > FILLED_BYTES_MAX {
+            true => Err(format!("its references come to more than {} MiB", FILLED_BYTES_MAX >> 20)),
+            false => Ok(()),
+        }
+    }
+
+    fn get(&self, reference: Reference<'_>) -> Option<&String> {
+        match reference {
+            Reference::Variable(name) => self.variables.get(name),
+            Reference::Secret(secret) => self.secrets.get(&secret),
+            Reference::Service(service) => self.services.get(&service),
+            Reference::Malformed(_) => None,
+        }
+    }
+
     /// No shell sees the text, and whatever is not ours stays as it is.
     pub(super) fn fill(&self, text: &str) -> String {
-        template::expand(text, |reference| match reference {
-            Reference::Variable(name) => self.variables.get(name).cloned(),
-            Reference::Secret(secret) => self.secrets.get(&secret).cloned(),
-            Reference::Service(service) => self.services.get(&service).cloned(),
-            Reference::Malformed(_) => None,
-        })
+        template::expand(text, |reference| self.get(reference).cloned())
     }
 
     fn words(&self, words: &[Value]) -> Vec<String> {
@@ -123,12 +139,15 @@ impl Values {
             env,
             dir: run.dir.as_deref().map(located),
             user,
+            denies_root: false,
         }
     }
 
     pub(super) fn container(&self, container: &command::Container, binds: Vec<Bind>) -> Container {
         let value = |secret: SecretRef| self.secrets.get(&secret).cloned().unwrap_or_default();
+        let program = container.command().iter().chain(&container.args).next().and_then(text).unwrap_or_default();
         Container {
+            is_program_secret: template::references(&program).iter().any(|it| matches!(it, Reference::Secret(_))),
             image: container.image.clone(),
             entrypoint: self.words(container.command()),
             args: self.words(&container.args),

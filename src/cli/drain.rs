@@ -98,6 +98,12 @@ pub(super) async fn run(context: &Context, Drain { cell_id, timeout, undo }: Dra
         let (left, tasks) =
             (client.get_all_actual_lrps(&query).await?.items, if_served(client.list_tasks(&query).await)?);
         let Some(first) = left.first().map(|it| &it.process_guid).or(tasks.first().map(|it| &it.task_guid)) else {
+            for Home { process_guid: guid, index, .. } in if_served(client.list_homes(&query).await)? {
+                complain(
+                    "warning",
+                    &format!("{cell_id} still has the data of {guid}/{index}, which runs nowhere else"),
+                );
+            }
             return conclude("drained");
         };
         let line = progress(&left, &homes, &tasks);

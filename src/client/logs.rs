@@ -44,7 +44,10 @@ impl Client {
                     let whole = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
                     let rest = unread.split_off(whole);
                     for line in std::mem::replace(&mut unread, rest).split_inclusive(|byte| *byte == b'\n') {
-                        has_caught_up |= line == b"\n";
+                        if line == b"\n" {
+                            has_caught_up = true;
+                            position.end_backlog();
+                        }
                         if let Some(line) = parse(line)?.filter(|line| position.advance(line)) {
                             yield line;
                         }

@@ -127,6 +127,8 @@ mod tests {
                 ("object", schema_for!(Object).to_value()),
                 ("route", schema_for!(crate::Route).to_value()),
                 ("rollout", schema_for!(Rollout).to_value()),
+                ("task", schema_for!(crate::Task).to_value()),
+                ("secret", schema_for!(crate::Secret).to_value()),
                 ("event", schema_for!(Event).to_value()),
                 ("convergence-report", schema_for!(ConvergenceReport).to_value()),
                 ("problem", schema_for!(Problem).to_value()),

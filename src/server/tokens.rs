@@ -170,12 +170,11 @@ mod tests {
 
     #[test]
     fn a_file_may_have_comments_and_blank_lines() {
-        let text =
-            "# ours\n\nadmin k1\n\tread \t k#2  # dashboards\ncell:ash k3\ncell:ash k3\nallocator k4=\nrouter k5";
+        let text = "# ours\n\nadmin k1\n\tread \t k#2  # dashboards\ncell:ash k3\ncell:ash k3\nallocator k4=\nrouter k5\ndeploy k6 name=ci\nlogs k7";
         let tokens = Tokens::parse(text).unwrap();
         let role = |header: &str| tokens.caller(Some(header.as_bytes())).ok().map(|caller| caller.role);
-        let known =
-            ["Bearer k1", "bearer  k#2 ", "BEARER k3", "Bearer k4=", "Bearer k5"].map(|header| role(header).unwrap());
+        let known = ["Bearer k1", "bearer  k#2 ", "BEARER k3", "Bearer k4=", "Bearer k5", "Bearer k6", "Bearer k7"]
+            .map(|header| role(header).unwrap());
         assert_eq!(known, Role::ALL);
         for header in ["", "k1", "Bearer", "Bearer ", "Bearer k", "Bearer k11", "Bearer K1", "Basic k1", "Bearer ours"]
         {
@@ -186,7 +185,7 @@ mod tests {
     #[test]
     fn a_bad_line_is_named_and_never_shown() {
         for (text, says) in [
-            ("secret admin", "line 1: must start with one of admin, read, allocator, router or cell:ID"),
+            ("secret admin", "line 1: must start with one of admin, deploy, logs, read, allocator, router or cell:ID"),
             ("admin:ash secret", "line 1: must start with one of"),
             ("cell secret", "line 1: a cell's token must name its cell"),
             ("cell: secret", "line 1: what follows cell: must be a cell's id"),

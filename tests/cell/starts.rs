@@ -140,7 +140,7 @@ async fn apply_and_diff_warn_of_what_a_cell_would_refuse() {
     let faults = [
         "<stdin>:8: actions[0].run.envs: is not a known field",
         "<stdin>:9: actions[1].run.env: must be an object, not a list",
-        r#"<stdin>:10: actions[2]: the action "download" is unknown; a cell knows only run"#,
+        r#"<stdin>:10: actions[2]: the action "download" is unknown; a cell knows only run and container"#,
         "<stdin>:11: actions[3].run: must be an object such as {path: ./web, args: [--port, 80]}",
     ];
     for (command, code, label) in

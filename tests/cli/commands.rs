@@ -47,7 +47,7 @@ async fn apply_diff_get_and_delete_agree() {
         "PROCESS  DOMAIN   STACK  RUNNING  MEMORY_MB  DISK_MB  VERSION  OUTDATED  UPDATE\nweb      default  linux  1/4      128        0        1        0         -\n"
     );
     assert_eq!(daemon.cli("get actual web --state running -o json").await.json()["items"][0]["instance_guid"], "k0");
-    assert_eq!(words(daemon.cli("get cells").await.ok().lines().nth(1).unwrap()), "ash present linux - - 0 0 -");
+    assert_eq!(words(daemon.cli("get cells").await.ok().lines().nth(1).unwrap()), "ash present linux - - 0 0 0 - -");
     assert!(daemon.cli("describe cell ash").await.ok().contains("k0"));
 
     assert_eq!(

@@ -22,7 +22,8 @@ use crate::support::http::{open, send, send_with};
 use crate::support::servers::{phase, server, spec};
 use crate::support::{address, code, holder, lobby, next_item, until};
 
-const TOKENS: &str = "admin for-admin\nread for-read\ncell:ash for-cell\nallocator for-allocator\nrouter for-router\n";
+const TOKENS: &str = "admin for-admin\nread for-read\ncell:ash for-cell\nallocator for-allocator\nrouter for-router\n\
+                      deploy for-deploy\nlogs for-logs\n";
 
 struct Secured {
     daemon: Daemon,
@@ -112,9 +113,20 @@ async fn each_role_may_call_just_its_own_routes() {
     let admin = callable(daemon, "Bearer for-admin").await;
     let read = callable(daemon, "Bearer for-read").await;
     let but_for_backups = named(&admin, true).replace("export ", "");
-    assert_eq!((named(&read, true), &*named(&read, false)), (but_for_backups.clone(), "dry_run interpret"));
+    let records = ["get_secret ", "list_secrets ", "read_logs "]
+        .iter()
+        .fold(but_for_backups.clone(), |all, name| all.replace(name, ""));
+    assert_eq!((named(&read, true), &*named(&read, false)), (records.clone(), "dry_run interpret"));
+    let deploy = callable(daemon, "Bearer for-deploy").await;
+    assert_eq!(named(&deploy, true), but_for_backups.replace("get_secret ", ""));
+    assert_eq!(named(&deploy, false), "DEPLOY");
+    let logs = callable(daemon, "Bearer for-logs").await;
+    assert_eq!(
+        (&*named(&logs, true), &*named(&logs, false)),
+        ("healthy page page_file page_redirect read_logs ready", "")
+    );
     let cell = callable(daemon, "Bearer for-cell").await;
-    assert_eq!(named(&cell, true), but_for_backups.replace("metrics ", ""));
+    assert_eq!(named(&cell, true), records.replace("metrics ", "").replace("get_task", "get_secret get_task"));
     let allocator = callable(daemon, "Bearer for-allocator").await;
     assert_eq!(
         named(&allocator, true),
@@ -168,7 +180,7 @@ async fn a_client_needs_the_right_authority_name_and_token() {
     assert_eq!(refusal(secured.client("nobody")).await.code(), ErrorCode::Unauthenticated);
     assert_eq!(
         refusal(secured.client("read")).await.detail(),
-        "this token's role is read, and this call is for: admin"
+        "this token's role is read, and this call is for: admin, deploy"
     );
     assert!(refusal(daemon.client.clone()).await.detail().contains("invalid peer certificate"));
     assert!(

@@ -291,5 +291,16 @@ async fn an_engine_that_restarts_costs_its_containers_and_nothing_else() {
             .await
             .contains(platform.running("db", 1).await[0].instance_guid.as_ref().unwrap())
     );
-    assert_eq!((platform.ends("db").await.len(), platform.running("plain", 1).await), (1, plain));
+    assert_eq!(platform.running("plain", 1).await, plain);
+    assert_eq!(platform.ends("db").await.iter().filter(|end| end.ending.cause.is_failure()).count(), 1);
+
+    // Any other container goes to a cell that still has an engine, though its own has room again first.
+    let registry = Registry::start(false);
+    let image = registry.publish("web:1");
+    docker::import(&engine.docker(), &image, "own");
+    let _other = Cell::start(&format!("cell --id cedar --server {}", platform.daemon.url)).await;
+    platform.desire(boxed("web", &image, "trap exit TERM; sleep 600 & wait", json!({})).instances(3)).await;
+    platform.running("web", 3).await;
+    engine.stop();
+    platform.running_as("web", 3, |record| record.cell_id.as_deref() == Some("cedar")).await;
 }

@@ -80,5 +80,7 @@ async fn a_process_runs_as_its_user_with_folders_that_no_other_user_can_read() {
     for flags in ["--stack strict", "--stack strict --user root", "--stack strict --user 4321:0"] {
         platform.run_script(flags, "true").await.fails(125, "runs no plain process as root");
     }
-    platform.run_script("--stack strict --user nobody", "true").await.ok();
+    platform.run_script("--stack strict --user nobody:disk", "true").await.fails(125, "none of the machine's groups");
+    let status = platform.run_script("--stack strict --user nobody", "cat /proc/self/status").await.ok();
+    assert!(status.contains("NoNewPrivs:\t1"), "{status}");
 }

@@ -49,6 +49,12 @@ async fn work_goes_only_to_a_cell_that_has_its_labels_its_cpu_and_its_capabiliti
             ErrorCode::NoRoom
         );
     }
+    // A cell of the first release would start the current version, whichever it was given.
+    let versions = [shell("f", 1, "true"), shell("f", 1, "echo $(secret:db/password)")];
+    for version in versions {
+        world.lrps.desire_lrp(&version.update(UpdatePolicy::default())).await.unwrap();
+    }
+    assert!(placed(&world, "f").await[0].contains("lacks the capability templates"));
     cells.heartbeat(&able_cell("birch").cpu_millis(1_000).label("disk", "ssd")).await.unwrap();
     for (lrp, _) in &needy {
         assert_eq!(placed(&world, &lrp.process_guid).await, ["birch"]);
@@ -95,6 +101,15 @@ async fn a_sticky_index_moves_only_when_told(on: On) {
     assert_eq!(code(world.lrps.move_lrp("lobby", 1, None).await), ErrorCode::NotFound);
     world.lrps.move_lrp("lobby", 0, Some("birch")).await.unwrap();
     assert_eq!(placed(&world, "lobby").await, ["birch"]);
+
+    // A move that names no cell takes another if it can.
+    cells.remove_taint("ash", "draining").await.unwrap();
+    cells.heartbeat(&able_cell("ash")).await.unwrap();
+    for next in ["ash", "birch"] {
+        world.lrps.move_lrp("lobby", 0, None).await.unwrap();
+        end(&world, &world.record(0).await, EndCause::Stopped).await;
+        assert_eq!(placed(&world, "lobby").await, [next]);
+    }
 
     assert_eq!(code(world.lrps.desire_lrp(&lobby(1)).await), ErrorCode::Conflict);
     assert_eq!(
@@ -174,8 +189,10 @@ async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() 
     let drain = platform.daemon.cli(&format!("drain {home} --timeout 1s")).await;
     assert!(drain.err.contains("db/0 is sticky, so the drain waits for you"), "{drain:?}");
     drain.fails(1, "1 sticky, waiting for `trimtab move`");
+    platform.daemon.cli("stop db 0").await.ok();
+    let drain = platform.daemon.cli(&format!("drain {home}")).await;
+    assert!(drain.code == 0 && drain.err.contains("still has the data of db/0"), "{drain:?}");
     assert!(platform.daemon.cli("move db 0").await.err.contains(&format!("its folder stays on {home}")));
-    platform.daemon.cli(&format!("drain {home}")).await.ok();
     let other = if home == "ash" { "birch" } else { "ash" };
     platform.until_shown("logs db", &format!("start 1 on {other}")).await;
     platform.until_shown("get homes", other).await;

@@ -57,6 +57,13 @@ async fn a_changed_value_makes_its_users_outdated_and_no_others(on: On) {
     assert_eq!(version().await, 1);
     assert_eq!(world.lrps.get_desired_lrp("web").await.unwrap().update_status.unwrap().phase, UpdatePhase::Reverted);
     world.site.writes_nothing(world.pass()).await;
+
+    // The instance of version 1 has an old value, so an undo to that definition does not make it current.
+    world.lrps.desire_lrp(&shell("web", 1, "other $(secret:db/password)")).await.unwrap();
+    secrets.put(&Secret::new("db").value("password", "newest")).await.unwrap();
+    let before = version().await;
+    let undone = world.lrps.undo_lrp("web", Some(1)).await.unwrap().record;
+    assert_eq!((undone.actions, undone.version), (web.actions, Some(before + 1)));
 }
 
 async fn a_cell_reads_only_what_was_placed_on_it(on: On) {
@@ -78,6 +85,19 @@ async fn a_cell_reads_only_what_was_placed_on_it(on: On) {
     ash.lrps().crash_actual_lrp(&instance(2, "ash"), "").await.unwrap();
     ash.lrps().report_actual_lrp_as_starting(&Instance::new("web", 2, "k3", "ash")).await.unwrap();
     assert_eq!(code(read().await), ErrorCode::Forbidden);
+
+    // Nor by making itself the home of a sticky index.
+    world.lrps.desire_lrp(&shell("db", 1, "serve $(secret:db/password)").sticky(true)).await.unwrap();
+    ash.lrps().report_actual_lrp_as_starting(&Instance::new("db", 0, "k4", "ash")).await.unwrap();
+    ash.lrps().crash_actual_lrp(&Instance::new("db", 0, "k4", "ash"), "").await.unwrap();
+    world.lrps.remove_desired_lrp("web").await.unwrap();
+    world.store.place().await.unwrap();
+    assert_eq!(code(read().await), ErrorCode::Forbidden);
+    let waiting = world.lrps.get_actual_lrps_by_process_guid("db", None).await.unwrap().items.remove(0);
+    assert!(waiting.placement_error.unwrap().contains("`trimtab move db 0 --to ash` trusts"));
+    world.lrps.move_lrp("db", 0, Some("ash")).await.unwrap();
+    world.store.place().await.unwrap();
+    assert_eq!(read().await.unwrap(), ["password"]);
 }
 
 /// What a route gives a role within a moment, which for a stream is its start.

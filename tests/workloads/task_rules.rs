@@ -137,6 +137,10 @@ async fn a_task_runs_again_only_if_its_definition_changes(on: On) {
 
     world.lrps.desire_lrp(&lobby(0)).await.unwrap();
     assert_eq!(code(tasks.put(&task("lobby")).await), ErrorCode::Conflict);
+    tasks.put(&task("migrate")).await.unwrap();
+    assert_eq!(code(world.lrps.desire_lrp(&crate::support::process("migrate", 1)).await), ErrorCode::Conflict);
+    let large = task("large").file("a", "x".repeat(600_000)).schedule(Schedule::new("@daily"));
+    assert_eq!(bad_fields(tasks.put(&large).await), ["schedule"]);
     let bad = task("a.b")
         .retries(101)
         .timeout(seconds(0))
@@ -189,9 +193,16 @@ async fn a_schedule_skips_a_time_while_its_last_run_is_unfinished(on: On) {
     world.later(seconds(60)).await;
     assert_eq!(world.task_names().await.len(), 1 + 10 + 2);
 
+    let running = world.begin(&world.task_names().await.pop().unwrap()).await;
+    assert_eq!(code(tasks.put(&task("sweep")).await), ErrorCode::Conflict);
+    world.finish(&running, 0).await;
+
+    // Its runs go with it, even if another takes its name before the next pass.
+    world.clock.advance(seconds(1));
     tasks.delete("sweep").await.unwrap();
+    tasks.put(&task("sweep").schedule(Schedule::new("@yearly"))).await.unwrap();
     world.pass().await;
-    assert_eq!(world.task_names().await, [""; 0]);
+    assert_eq!(world.task_names().await, ["sweep"]);
 }
 
 /// Two stores whose clocks differ by minutes both make passes, through the night in which Paris has 02:30 twice.

@@ -100,6 +100,18 @@ async fn an_attempt_outlasts_its_cell_and_the_daemon_and_never_runs_twice() {
     assert_eq!(["calm", "cut", "away"].map(starts), [1; 3]);
 }
 
+/// A restored store may hold the task as pending, and cannot be told of the attempt.
+#[tokio::test]
+async fn an_attempt_that_a_new_store_does_not_list_is_stopped() {
+    let mut platform = Platform::start("", "").await;
+    platform.daemon.client.put_task(&script("long", "exec sleep 600")).await.unwrap();
+    until("it runs", async || platform.processes().len() == 1).await;
+    platform.daemon.end("KILL").await;
+    platform.site.empty().await;
+    platform.restart_daemon().await;
+    until("its cell stops it", async || platform.processes().is_empty()).await;
+}
+
 #[tokio::test]
 async fn a_schedule_fires_each_time_once_across_changes_of_leader() {
     let (mut platform, folder) = (Platform::start("--leader-ttl 2s", "").await, TempDir::new().unwrap());

@@ -57,6 +57,14 @@ async fn an_instance_waits_for_what_it_names_and_says_so() {
 }
 
 #[tokio::test]
+async fn references_that_come_to_too_much_fail_the_start() {
+    let platform = Platform::start(&WITH_KEY, "").await;
+    platform.daemon.client.put_secret(&Secret::new("a").value("b", "x".repeat(200_000))).await.unwrap();
+    platform.desire(shell("web", 1, "true").file("large", "$(secret:a/b)".repeat(50_000))).await;
+    assert_eq!(platform.first_end("web").await.ending.reason, "cannot start: its references come to more than 4 MiB");
+}
+
+#[tokio::test]
 async fn a_waiting_instance_outlasts_its_cells_restart_and_can_be_stopped() {
     let mut platform = Platform::start("", "").await;
     platform.desire(shell("web", 1, "exec sleep 600 $(service:db)")).await;
@@ -78,7 +86,9 @@ async fn files_follow_services_and_secrets_even_after_a_restart_of_the_cell() {
         platform.daemon.client.put_secret(&Secret::new("db").value("password", value)).await.unwrap()
     };
     set(&platform, "first").await;
+    platform.daemon.client.put_secret(&Secret::new("brief").value("key", "kept")).await.unwrap();
     let web = shell("web", 1, "echo files in $TRIMTAB_FILES_DIR; exec sleep 600")
+        .file("brief", "$(secret:brief/key)")
         .file("conf/db", "$(service:db) $(service:db/81)");
     platform.desire(web.file("password", "$(secret:db/password) for $(TRIMTAB_INDEX)")).await;
     let (files, first) = (files_of(&platform, "web").await, platform.running("web", 1).await.remove(0));
@@ -87,6 +97,8 @@ async fn files_follow_services_and_secrets_even_after_a_restart_of_the_cell() {
         [" ", "first for 0"]
     );
 
+    // One secret that is missing holds no other file back.
+    platform.daemon.cli("delete secret brief").await.ok();
     for (count, password) in [(3, "second"), (1, "third")] {
         platform.desire(shell("db", count, "exec sleep 600").ports([80, 81].map(PortMapping::new))).await;
         let db = platform.running("db", count as usize).await;
@@ -96,6 +108,7 @@ async fn files_follow_services_and_secrets_even_after_a_restart_of_the_cell() {
         platform.cell_of(&first).end("KILL").await;
         platform.cell_of(&first).restart().await;
     }
+    until_holds(files.join("brief"), "kept").await;
     platform.until_shown("describe web", "1 outdated").await;
     assert_eq!(platform.running("web", 1).await[0].instance_guid, first.instance_guid);
     platform.daemon.cli("delete web").await.ok();

@@ -106,6 +106,7 @@ pub(super) fn lines(
                     }
                     if batch.caught_up {
                         (has_caught_up, is_in_trouble) = (true, false);
+                        position.end_backlog();
                         yield None;
                         if !follow {
                             return;

@@ -10,6 +10,7 @@ use trimtab_schemas::{ActualLrp, Capability, DesiredLrp, PortRange, Result, Stra
 
 use super::spread::instances_by_cell;
 use crate::lrp::rules::ends::failed_cells;
+use crate::lrp::rules::sticky::home_of;
 use crate::lrp::rules::version::defined_at;
 use crate::ports::{PortIndex, range_named};
 use crate::room::{self, Misfit, Usage, UsageIndex};
@@ -43,14 +44,14 @@ pub(super) struct Need<'a> {
 
 impl<'a> Need<'a> {
     pub(super) fn of(world: World<'a>, lrp: &'a DesiredLrp, version: u32) -> Result<Self> {
-        let lrp = defined_at(world.snapshot, lrp, version);
+        let (current, lrp) = (lrp, defined_at(world.snapshot, lrp, version));
         let named_ports: Vec<u16> = lrp.ports.iter().filter_map(|port| port.host_port).collect();
         let picked_ports = lrp.ports.len() - named_ports.len();
         let name = lrp.port_range.as_deref().filter(|_| picked_ports > 0);
         let range = range_named(&mut Tx::new(world, 0), "port_range", name)?;
         Ok(Self {
             failed_cells: failed_cells(world, &lrp),
-            capabilities: lrp.capabilities(),
+            capabilities: room::needs(current, &lrp),
             lrp,
             may_take_saved_room: false,
             range,
@@ -181,7 +182,12 @@ impl<'a> Cluster<'a> {
 
     /// Promises places to the `waiting` instances, in order. If some get none, the text says why.
     pub(super) fn place(&mut self, need: &Need<'_>, waiting: &[&ActualLrp]) -> (Vec<CellNumber>, String) {
-        self.place_each(need, waiting.iter().map(|record| record.retry.as_ref()?.failed_cell.as_deref()))
+        let snapshot = self.snapshot;
+        let avoided = waiting.iter().map(|record| match need.lrp.sticky {
+            true => home_of(snapshot, record).ok()??.moved_from.as_deref(),
+            false => record.retry.as_ref()?.failed_cell.as_deref(),
+        });
+        self.place_each(need, avoided)
     }
 
     /// The same for one instance for each item, which is the cell on which that has just failed. It takes no item

@@ -15,7 +15,7 @@ use trimtab_schemas::{
 use super::cluster::{CellNumber, Cluster, Need};
 use super::gang::{self, Standing};
 use super::{requeue, tasks};
-use crate::lrp::rules::sticky::home_cell;
+use crate::lrp::rules::sticky::home_of;
 use crate::placement::PlacementIndex;
 use crate::reads::Reads;
 use crate::room::Misfit;
@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
                 let turn = match (record.trial, lrp.game_server.is_some()) {
                     _ if lrp.sticky
                         && !record.trial
-                        && home_cell(snapshot, record).is_ok_and(|home| home.is_some()) =>
+                        && home_of(snapshot, record).is_ok_and(|home| home.is_some_and(|it| it.cell_id.is_some())) =>
                     {
                         Turn::Homebound
                     }
@@ -201,19 +201,25 @@ impl<'a> Planner<'a> {
         let snapshot = self.world.snapshot;
         let slot = snapshot.get::<Slot>(&Key::Slot(record.process_guid.as_str().into(), record.index)).ok().flatten();
         let last = slot.and_then(|slot| slot.get(Presence::Suspect)?.cell_id.as_deref());
-        let home = match home_cell(snapshot, record).map(|home| last.or(home)) {
-            Ok(Some(home)) => home,
-            Ok(None) => return false,
+        let stored = match home_of(snapshot, record) {
+            Ok(stored) => stored,
             Err(error) => {
                 self.fail(&[record], &error.to_string());
                 return true;
             }
         };
+        let Some(home) = last.or_else(|| stored?.cell_id.as_deref()) else { return false };
+        let (guid, index) = (&record.process_guid, record.index);
+        if stored.is_some_and(|it| it.unconfirmed) && !need.lrp.secrets_needed().is_empty() {
+            let remedy = format!("`trimtab move {guid} {index} --to {home}` trusts that cell with its secrets");
+            self.fail(&[record], &format!("only {home} itself says that it has its folder; {remedy}"));
+            return true;
+        }
         let cell = self.cluster.find(home).ok_or(Misfit::Absent);
         match cell.and_then(|cell| self.cluster.promise(cell, need).map(|()| cell)) {
             Ok(cell) => self.place(record, cell),
             Err(misfit) => {
-                let (misfit, guid, index) = (misfit.describe(&need.lrp), &record.process_guid, record.index);
+                let misfit = misfit.describe(&need.lrp);
                 let why = format!(
                     "its folder is on {home}, which {misfit}; `trimtab move {guid} {index}` leaves that behind"
                 );

@@ -20,7 +20,7 @@ use trimtab_schemas::{
     Tag, Task, TaskAttempt, TaskStart, TaskState, Timestamp, cut_reason,
 };
 
-use super::Writes;
+use super::{Writes, runs};
 use crate::ports::guard_cell;
 use crate::reads::{Caller as _, Reads};
 use crate::room::must_fit;
@@ -79,7 +79,7 @@ pub(super) fn put(tx: &mut Tx<'_>, given: &Task, precondition: Precondition) -> 
         (Some(then), Some(now)) if (&then.cron, &then.time_zone) == (&now.cron, &now.time_zone) => {}
         (Some(_), Some(now)) => new.due_at = now.next_after(tx.now()),
         _ if old.run_of.is_some() => return Err(conflict(&old, "is a run of a schedule; change that instead")),
-        _ if old.attempt().is_some_and(|attempt| attempt.started_at.is_some()) => {
+        _ if runs(tx.unguarded(), guid).chain([&old]).any(|it| it.state == Some(TaskState::Running)) => {
             return Err(conflict(&old, "is running; wait for it, or cancel it, before you change it"));
         }
         _ => return Ok(Applied::new(create(tx, given.as_given()), Effect::Changed)),
@@ -222,10 +222,11 @@ pub(super) fn report(tx: &mut Tx<'_>, report: &InstanceReport) -> Result<()> {
     Ok(())
 }
 
-/// An unreadable schedule is no reason to end its runs.
+/// An unreadable schedule is no reason to end its runs. One that is younger than a run has only taken the name.
 fn has_lost_its_schedule(tx: &mut Tx<'_>, task: &Task) -> bool {
     let Some(key) = task.run_of.as_deref().map(key_of) else { return false };
-    let is_gone = tx.unguarded().get::<Task>(&key).is_ok_and(|found| found.is_none_or(|it| it.schedule.is_none()));
+    let is_other = |found: &Task| found.schedule.is_none() || found.created_at > task.created_at;
+    let is_gone = tx.unguarded().get::<Task>(&key).is_ok_and(|found| found.is_none_or(|it| is_other(it)));
     if is_gone {
         tx.rely_on(&key);
     }

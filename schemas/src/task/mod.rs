@@ -296,6 +296,8 @@ impl Validate for Task {
             .range("keep_ms", self.keep_ms.unwrap_or(0), 0..=TTL_MS_MAX);
         if let Some(schedule) = &self.schedule {
             checks.nested("schedule", schedule).bytes("task_guid", self.task_guid.len(), STEM_BYTES);
+            // A run is stored in one write with its schedule, and etcd takes 1.5 MiB in one.
+            checks.require(crate::check::json_bytes(self) <= 512 << 10, "schedule", "is for a task of at most 512 KiB");
         }
     }
 }

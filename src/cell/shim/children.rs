@@ -104,6 +104,10 @@ impl Children<'_> {
             // So that it can open /dev/stdout.
             std::os::unix::fs::fchown(&self.output.sink, Some(user.uid), None)?;
         }
+        if command.denies_root {
+            // The shim's children inherit this.
+            rustix::thread::set_no_new_privs(true)?;
+        }
         match &self.shim.launch.cgroup {
             Some(cgroup) => spawn_in(cgroup, &mut builder),
             None => Ok(Pid::from_child(&builder.spawn()?)),

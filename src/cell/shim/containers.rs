@@ -40,7 +40,6 @@ struct Current {
 struct Containers<'s> {
     shim: &'s Shim,
     docker: Docker,
-    secrets: &'s [String],
     current: Option<Current>,
     started: usize,
 }
@@ -128,26 +127,23 @@ impl Current {
     }
 }
 
-impl Containers<'_> {
-    /// Why a start failed. The engine's words may quote the command line, and so a secret.
-    fn failure(&self, what: &str, error: &Error) -> Ending {
-        let mut cause = match error {
-            _ if is_shortage(error) => return cell_fault(format!("it cannot call its engine: {}", root_cause(error))),
-            _ if is_unreachable(error) => return Ending::new(EndCause::Lost, ENGINE_STOPPED),
-            Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
-                message.clone()
-            }
-            other => root_cause(other),
-        };
-        // The engine quotes and escapes what it repeats, so each word of a value is looked for.
-        let words =
-            self.secrets.iter().flat_map(|secret| secret.split(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c)));
-        let mut words = Vec::from_iter(words.filter(|word| !word.is_empty()));
-        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
-        words.into_iter().for_each(|word| cause = cause.replace(word, "\u{2026}"));
-        start_failed(format!("{what}: {}", cause.trim()))
-    }
+/// Why a start failed, in the engine's words unless they would give a secret away.
+fn failure(what: &str, error: &Error, quotes_secret: bool) -> Ending {
+    let cause = match error {
+        _ if is_shortage(error) => return cell_fault(format!("it cannot call its engine: {}", root_cause(error))),
+        _ if is_unreachable(error) => return Ending::new(EndCause::Lost, ENGINE_STOPPED),
+        _ if quotes_secret => {
+            "the engine's answer is withheld, since the name of the program holds a secret".to_owned()
+        }
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            message.clone()
+        }
+        other => root_cause(other),
+    };
+    start_failed(format!("{what}: {}", cause.trim()))
+}
 
+impl Containers<'_> {
     fn running(&mut self) -> Option<&mut Current> {
         self.current.as_mut().filter(|current| current.exit.is_none())
     }
@@ -177,7 +173,7 @@ impl Runtime for Containers<'_> {
             () = shim.until(|stage| stage.ending().is_some()) => return Err(start_failed("was ended during its pull")),
             found = image::find(&self.docker, shim, step) => found,
         };
-        let image = image.map_err(|error| self.failure(&format!("cannot pull the image {}", step.image), &error))?;
+        let image = image.map_err(|error| failure(&format!("cannot pull the image {}", step.image), &error, false))?;
         // The pull may have taken long enough for somebody to plant a link.
         if let Some(bind) = step.binds.iter().find(|bind| !is_real(&bind.source)) {
             return Err(start_failed(format!(
@@ -197,10 +193,9 @@ impl Runtime for Containers<'_> {
             self.docker.create_container(Some(options), creation).await?;
             self.docker.start_container(&name, None).await
         };
-        let failure = started
-            .await
-            .err()
-            .map(|error| (self.failure("cannot start its container", &error), status(&error).is_some()));
+        let failure = started.await.err().map(|error| {
+            (failure("cannot start its container", &error, step.is_program_secret), status(&error).is_some())
+        });
         let stop_signal = image.stop_signal.filter(|signal| !signal.is_empty()).unwrap_or_else(|| "SIGTERM".to_owned());
         // With no answer, it may have started all the same.
         let exit = failure.clone().filter(|(_, was_refused)| *was_refused).map(|(ending, _)| ending);
@@ -274,9 +269,9 @@ fn is_real(path: &Path) -> bool {
 }
 
 /// Returns once nothing of the instance runs.
-pub(super) async fn run(shim: &Shim, steps: &[Container], secrets: &[String]) -> Ending {
+pub(super) async fn run(shim: &Shim, steps: &[Container]) -> Ending {
     let Some(Ok(docker)) = shim.launch.engine.as_deref().map(engine::connect) else {
         return Ending::new(EndCause::Lost, ENGINE_STOPPED);
     };
-    runtime::run(&mut Containers { shim, docker, secrets, current: None, started: 0 }, shim, steps).await
+    runtime::run(&mut Containers { shim, docker, current: None, started: 0 }, shim, steps).await
 }

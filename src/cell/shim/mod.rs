@@ -197,7 +197,7 @@ impl Shim {
             Work::None => keeper::follow(self).await,
             Work::Processes(commands) => children::run(self, &commands).await,
             // Boxed, so that the shims of plain processes are no larger for it.
-            Work::Containers { steps, secrets } => Box::pin(containers::run(self, &steps, &secrets)).await,
+            Work::Containers(steps) => Box::pin(containers::run(self, &steps)).await,
         }
     }
 

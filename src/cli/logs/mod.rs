@@ -92,11 +92,15 @@ impl Logs {
             self.show(format, &read, prefix)?;
             ready.into_iter().try_for_each(|line| line.map(drop))?;
         }
-        if has_warning && !has_output { Err(Failure::silent(Exit::Unavailable)) } else { Ok(()) }
+        match has_warning && !has_output {
+            true if local::has_log(self, name) => local::run(self, format, name).await,
+            true => Err(Failure::silent(Exit::Unavailable)),
+            false => Ok(()),
+        }
     }
 }
 
-/// If no daemon has an answer, the folders that cells use by default are read, where those have such a log.
+/// If no daemon or no cell has an answer, the folders that cells use by default are read, where those have such a log.
 pub(super) async fn run(asked: Logs, format: Format, client: impl FnOnce() -> trimtab::Result<Client>) -> Outcome {
     let name = checked_guid(namespaced(&asked.name).1)?;
     if asked.data_dir.is_some() {

@@ -129,7 +129,10 @@ fn keep_commands_as_typed(document: &mut Node) {
         }
     };
     match kind.as_ref().and_then(Value::as_str) {
-        Some("Secret") => keep(document, &["data"]),
+        Some("Secret") => {
+            let values = document.field("data").into_iter().flat_map(Node::children);
+            values.filter(|value| !value.is_blank()).for_each(Node::keep_as_typed);
+        }
         Some("DesiredLrp" | "Task") => {
             for action in document.field("actions").into_iter().flat_map(Node::children) {
                 action.field("run").into_iter().for_each(|run| keep(run, &["args", "env"]));

@@ -53,6 +53,14 @@ fn one_file_may_hold_many_documents_in_any_of_four_ways() {
 }
 
 #[test]
+fn a_password_that_yaml_misreads_is_refused_and_not_shown() {
+    for value in ["!hunter2", "#hunter2", "&hunter2", "*hunter2", "[hunter2]", "@hunter2", "hunter2: x", "'hunter2"] {
+        let faults = read(format!("kind: Secret\nname: db\ndata:\n  password: {value}\n")).unwrap_err();
+        assert!(!faults.concat().contains("hunter2"), "{faults:?}");
+    }
+}
+
+#[test]
 fn every_fault_is_given_with_its_line() {
     let bad = WEB.replace(": 80", ": 0").replace("instances: 2", "instanses: 2").replace(": web", ": api");
     assert_eq!(
@@ -61,7 +69,7 @@ fn every_fault_is_given_with_its_line() {
             "app.yaml:11: instances: is required",
             "app.yaml:14: instanses: is not a known field",
             "app.yaml:17: ports[0].container_port: must be 1 to 65535, not 0",
-            "app.yaml:21: kind: must be DesiredLrp, Domain, GameServer, Group, Member, PortRange, Rollout or Route, or come with an apiVersion, not \"Pod\"",
+            "app.yaml:21: kind: must be DesiredLrp, Domain, GameServer, Group, Member, PortRange, Rollout, Route, Secret or Task, or come with an apiVersion, not \"Pod\"",
             "app.yaml:23: DesiredLrp web is also at app.yaml:1",
         ]
     );

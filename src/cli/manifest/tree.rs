@@ -78,6 +78,11 @@ impl Node {
         }
     }
 
+    /// Whether nothing stands here, as when a comment follows the colon.
+    pub(super) fn is_blank(&self) -> bool {
+        self.typed.as_deref() == Some("")
+    }
+
     /// Completes a node from the `source` that it was parsed from, which starts after so many `lines`.
     fn locate(&mut self, source: &str, lines: u64) {
         self.line += lines;
@@ -142,6 +147,13 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     if message.contains("too large or too complex") || message.contains("recursion limit") {
         let limits = format!("{NESTING_MAX} levels of nesting, {VALUES_MAX} values, or {ALIASED_MAX} from aliases");
         return Fault { line, cause: format!("is over a limit: {limits}") };
+    }
+    // The parser would quote the tag, which may be a password.
+    if message.contains("unsupported tag") {
+        return Fault {
+            line,
+            cause: "has a value that starts with !, which makes it a tag; put it in quotes".to_owned(),
+        };
     }
     // The parser notices these slips up to two lines early or late, and then speaks of scalars and mappings.
     let signs = ["found a tab", "tabs disallowed", "mapping values are not", "unexpected character"];

@@ -18,7 +18,7 @@ use super::{failure, ports, routers, sticky, version};
 use crate::game_server::fleet;
 use crate::ports::guard_cell;
 use crate::reads::Caller as _;
-use crate::room::{must_fit, size_of};
+use crate::room::{must_fit, needs, size_of};
 
 pub(super) fn open(tx: &mut Tx<'_>, caller: &Instance) -> Result<SlotEdit> {
     tx.may_act_on(Some(&caller.cell_id))?;
@@ -114,11 +114,12 @@ pub(crate) fn claim(tx: &mut Tx<'_>, caller: &Instance, placed: bool) -> Result<
             let stored = tx.get::<DesiredLrp>(&Key::Desired(guid))?;
             let lrp = stored.as_ref().map(|lrp| next_definition(tx, lrp, record));
             if placed {
-                let lrp = lrp
+                let (current, lrp) = stored
                     .as_ref()
-                    .filter(|lrp| lrp.wants(caller.index))
+                    .zip(lrp.as_ref())
+                    .filter(|(_, lrp)| lrp.wants(caller.index))
                     .ok_or_else(|| Error::refused(record, "is not wanted"))?;
-                must_fit(tx, lrp, &lrp.capabilities(), &caller.cell_id)?;
+                must_fit(tx, lrp, &needs(current, lrp), &caller.cell_id)?;
             }
             let wanted =
                 lrp.as_ref().map(|lrp| sticky::admit(tx, lrp, record, &caller.cell_id, has_predecessor)).transpose()?;

@@ -47,6 +47,12 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
     let guid = Id::from(lrp.process_guid.as_str());
     let stored = stored(tx, &guid, precondition)?;
     let old = stored.clone().ok().flatten();
+    // Only a refusal is guarded, so that creating a process costs no more.
+    let task = Key::Task(guid.clone());
+    if old.is_none() && tx.unguarded().entry(&task).is_some() && tx.exists(&task) {
+        let cause = format!("the process {guid} would share its name, and so its log, with a task");
+        return Err(Error::new(ErrorCode::Conflict, cause));
+    }
     // A range that was removed since must not stand in the way of scaling.
     if lrp.port_range.is_some() && old.as_ref().is_none_or(|old| old.port_range != lrp.port_range) {
         range_named(tx, "port_range", lrp.port_range.as_deref())?;
@@ -99,7 +105,12 @@ pub(in crate::lrp) fn undo(tx: &mut Tx<'_>, guid: &Id, to: Option<u32>) -> Resul
         None => &version::previous(tx.unguarded(), &old)?.process,
     };
     let mut new = old.defined_as(target);
-
+    // The instances that are left of that version have the secrets of their day.
+    let secrets = secrets::current(tx.unguarded(), &new);
+    if !old.changed_fields(&new).is_empty() && secrets::have_changed(&target.secret_versions, &secrets) {
+        (new.secret_versions, new.template_id) = (secrets, None);
+        version::number(tx.unguarded(), Some(&old), &mut new);
+    }
     // Undoing a restart must stop the instances that it has started.
     succeed(tx, &old, &mut new, old.rolls() || old.updating().is_some());
     Ok(save(tx, Some(&old), new, old.instances))

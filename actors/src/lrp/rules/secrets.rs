@@ -30,6 +30,11 @@ pub(super) fn current(snapshot: &Snapshot, lrp: &DesiredLrp) -> Versions {
     lrp.secrets_used().into_iter().map(entry).collect()
 }
 
+/// Whether an instance that started `then` has a value that has been replaced.
+pub(super) fn have_changed(then: &Versions, now: &Versions) -> bool {
+    now.iter().any(|(name, now)| then.get(name).is_some_and(|then| then.is_some() && then != now))
+}
+
 /// Brings a process's record of its secrets up to date.
 pub(crate) fn follow(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
     let Ok(Some(old)) = tx.get::<DesiredLrp>(key) else { return Ok(()) };
@@ -37,10 +42,8 @@ pub(crate) fn follow(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
     if versions == old.secret_versions {
         return Ok(());
     }
-    let has_changed = |(name, now): (&String, &Option<Epoch>)| {
-        old.secret_versions.get(name).is_some_and(|then| then.is_some() && then != now)
-    };
-    let mut new = if versions.iter().any(has_changed) { renew(tx, &old, old.rolls()) } else { (*old).clone() };
+    let mut new =
+        if have_changed(&old.secret_versions, &versions) { renew(tx, &old, old.rolls()) } else { (*old).clone() };
     std::mem::swap(&mut new.secret_versions, &mut versions);
     save(tx, Some(&old), new, old.instances);
     Ok(())

@@ -13,9 +13,8 @@ fn key_of(record: &ActualLrp) -> Key {
     Key::Home(record.process_guid.as_str().into(), record.index)
 }
 
-/// The cell that an index must run on, if it has one yet.
-pub(crate) fn home_cell<'s>(snapshot: &'s Snapshot, record: &ActualLrp) -> Result<Option<&'s str>> {
-    Ok(snapshot.get::<Home>(&key_of(record))?.and_then(|home| home.cell_id.as_deref()))
+pub(crate) fn home_of<'s>(snapshot: &'s Snapshot, record: &ActualLrp) -> Result<Option<&'s Home>> {
+    Ok(snapshot.get::<Home>(&key_of(record))?.map(|home| &**home))
 }
 
 /// Whether an instance other than the ordinary one may still run at this index.
@@ -60,7 +59,10 @@ pub(super) fn settle(tx: &mut Tx<'_>, lrp: &DesiredLrp, holder: &ActualLrp) {
     if lrp.sticky {
         let mut home = Home::new(&holder.process_guid, holder.index, holder.cell_id.clone());
         home.ports.clone_from(&holder.assigned_ports);
-        if tx.get::<Home>(&key_of(holder)).ok().flatten().as_deref() != Some(&home) {
+        let old = tx.get::<Home>(&key_of(holder)).ok().flatten();
+        let same = old.as_ref().filter(|old| old.cell_id == home.cell_id);
+        home.unconfirmed = same.map_or(!holder.placed, |old| old.unconfirmed);
+        if old.as_deref() != Some(&home) {
             tx.put(key_of(holder), home);
         }
     }
@@ -72,10 +74,12 @@ pub(super) fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Option<&Endin
     let Some(lrp) = lrp.ok().flatten().filter(|lrp| lrp.sticky) else { return };
     match tx.get::<Home>(&key_of(holder)) {
         // It was found running after the store was lost, before its process was applied again.
-        Ok(None) => settle(tx, lrp, holder),
+        Ok(None) if holder.version == Some(0) => settle(tx, lrp, holder),
         // Something else on the machine may have its port.
         Ok(Some(home)) if !home.ports.is_empty() && ending.is_some_and(|it| it.cause == EndCause::StartFailed) => {
-            tx.put(key_of(holder), Home::new(&home.process_guid, home.index, home.cell_id.clone()));
+            let mut home = (*home).clone();
+            home.ports.clear();
+            tx.put(key_of(holder), home);
         }
         _ => {}
     }
@@ -85,14 +89,20 @@ pub(super) fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Option<&Endin
 pub(in crate::lrp) fn relocate(tx: &mut Tx<'_>, guid: &Id, index: u32, to: Option<&str>) -> Result<Home> {
     let (key, lrp) = (Key::Home(guid.clone(), index), tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?);
     let is_sticky = lrp.as_ref().is_some_and(|lrp| lrp.sticky);
-    if !tx.exists(&key) && !lrp.is_some_and(|lrp| is_sticky && lrp.wants(index)) {
+    if !tx.exists(&key) && !lrp.is_some_and(|lrp| is_sticky && (lrp.wants(index) || to.is_some())) {
         return Err(Error::not_found(format_args!("a sticky index {guid}/{index}")));
     }
     to.iter().try_for_each(|cell| known_cell(tx, "to", cell).map(drop))?;
-    if let Some(home) = tx.get::<Home>(&key).ok().flatten().filter(|it| to.is_some() && it.cell_id.as_deref() == to) {
-        return Ok((*home).clone());
+    let old = tx.get::<Home>(&key).ok().flatten();
+    if let Some(old) = old.as_ref().filter(|it| to.is_some() && it.cell_id.as_deref() == to) {
+        let mut home = (**old).clone();
+        if std::mem::take(&mut home.unconfirmed) {
+            tx.put(key, home.clone());
+        }
+        return Ok(home);
     }
-    let home = Home::new(guid, index, to.map(str::to_owned));
+    let mut home = Home::new(guid, index, to.map(str::to_owned));
+    home.moved_from = old.filter(|_| to.is_none()).and_then(|old| old.cell_id.clone().or(old.moved_from.clone()));
     if is_sticky || to.is_some() {
         tx.put(key, home.clone())
     } else {
