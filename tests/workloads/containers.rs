@@ -93,7 +93,8 @@ async fn a_container_has_its_limits_its_user_its_steps_and_its_real_end() {
         .fails(137, "ran out of memory, at its limit of 32 MB");
 
     let ran = in_image("", "seq 20000; printf 'no end' >&2; exit 7").await;
-    assert_eq!((ran.code, ran.out.lines().count()), (7, 20_001));
+    // The engine keeps no order between the two streams.
+    assert_eq!((ran.code, ran.out.matches("no end").count()), (7, 1));
     assert!(
         ran.out
             .replace("no end", "")

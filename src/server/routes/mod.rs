@@ -226,7 +226,7 @@ fn store_routes() -> Vec<Route> {
             .gives::<ImportProgress>(200),
         route(Method::GET, "/metrics", store::metrics)
             .is("metrics", "Read the metrics, in Prometheus's text format")
-            .only(&[Role::Admin, Role::Read])
+            .only(&[Role::Admin, Role::Deploy, Role::Read])
             .class(Class::Vital)
             .gives_text("text/plain"),
         route(Method::GET, "/healthz", store::healthy)
