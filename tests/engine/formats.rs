@@ -23,6 +23,7 @@ const KINDS: &str = "actual allocation cell desired domain game-server identity 
 /// Each has the file of a daemon that was killed.
 const FIRST: &str = "format-1";
 const WITH_CELL: &str = "format-1-cell";
+const WORKLOADS: &str = "format-1-workloads";
 
 fn fixture(set: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(set)
@@ -45,10 +46,12 @@ fn covers(now: &Value, then: &Value) -> bool {
     }
 }
 
+fn listings(set: &str) -> serde_json::Map<String, Value> {
+    serde_json::from_slice(&std::fs::read(fixture(set).join("listings.json")).unwrap()).unwrap()
+}
+
 async fn serves_what_the_first_release_did(daemon: &Daemon) {
-    let listings: Value =
-        serde_json::from_slice(&std::fs::read(fixture(FIRST).join("listings.json")).unwrap()).unwrap();
-    for (collection, then) in listings.as_object().unwrap() {
+    for (collection, then) in &listings(FIRST) {
         let now = send(daemon, &format!("GET /v1/{collection}"), "").await.body;
         assert!(then[0].is_object() && covers(&now["items"], then), "{collection}: {now:#}");
     }
@@ -82,6 +85,8 @@ async fn kinds_kept_in(set: &str) -> Vec<String> {
 async fn every_kind_of_format_1_is_read_and_loses_nothing_when_written_again() {
     assert_eq!(kinds_kept_in(FIRST).await.join(" "), KINDS);
     assert!(kinds_kept_in(WITH_CELL).await.contains(&"end".to_owned()));
+    let kinds = kinds_kept_in(WORKLOADS).await;
+    assert!(["home", "log-request", "secret", "task"].iter().all(|kind| kinds.contains(&kind.to_string())), "{kinds:?}");
 }
 
 #[tokio::test]
@@ -96,6 +101,27 @@ async fn a_backup_of_format_1_is_imported_into_etcd() {
     let daemon = Daemon::start(&["--etcd", &SHARED.urls[0], "--prefix", &fresh_prefix(), "--no-converge"]).await;
     daemon.cli_with("import -", &std::fs::read_to_string(fixture(FIRST).join("backup.jsonl")).unwrap()).await.ok();
     serves_what_the_first_release_did(&daemon).await;
+}
+
+#[tokio::test]
+async fn tasks_secrets_and_homes_of_format_1_open_from_a_local_store_and_from_a_backup() {
+    let (folder, prefix) = (copy_of(WORKLOADS), fresh_prefix());
+    let start = async |backend: &[&str]| {
+        let key = folder.path().join("secret.key");
+        Daemon::start(&[backend, &["--secret-key-file", text(&key), "--no-converge"]].concat()).await
+    };
+    let restored = start(&["--etcd", &SHARED.urls[0], "--prefix", &prefix]).await;
+    restored.cli(&format!("import {}", text(&folder.path().join("backup.jsonl")))).await.ok();
+    for daemon in [restored, start(&["--data-dir", text(folder.path())]).await] {
+        for (collection, then) in &listings(WORKLOADS) {
+            let now = send(&daemon, &format!("GET /v1/{collection}"), "").await.body["items"].take();
+            let is_kept = |then: &Value| now.as_array().unwrap().iter().any(|now| covers(now, then));
+            assert!(then[0].is_object() && then.as_array().unwrap().iter().all(is_kept), "{collection}: {now:#}");
+        }
+        assert_eq!(daemon.client.get_secret("db").await.unwrap().data["password"], "fixture-only");
+        assert_eq!(daemon.client.get_task("tick").await.unwrap().schedule.unwrap().cron, "*/5 * * * * *");
+        assert_eq!(daemon.cli("converge -o json").await.json()["unreadable"], Value::Array(Vec::new()));
+    }
 }
 
 /// With their daemon and their cell down, two game servers made calls. One then crashed, and the other's shim was killed.
