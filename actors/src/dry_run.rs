@@ -4,6 +4,9 @@ use std::any::Any;
 use std::time::Instant;
 
 use serde_json::json;
+use trimtab_engine::Snapshot;
+use trimtab_schemas::stored::Key;
+use trimtab_schemas::template::ServiceRef;
 use trimtab_schemas::{
     Applied, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result,
     Task, with_record,
@@ -25,13 +28,34 @@ impl Families {
                 Manifest::Object(given) => object(&copy, given).await,
             } given => described(&copy, &**given).await)?);
             if started.elapsed() > limit {
-                break;
+                return Ok(previews);
             }
             // Few of these calls wait for anything, and a long manifest must not hold up the caller's other tasks.
             tokio::task::consume_budget().await;
         }
+        // A service may come later in the manifest than its users.
+        let snapshot = copy.core.current().await?;
+        for (document, preview) in documents.iter().zip(&mut previews) {
+            let services = match document {
+                Manifest::DesiredLrp(lrp) => lrp.services_used(),
+                Manifest::Task(task) => task.as_process().services_used(),
+                _ => continue,
+            };
+            preview.warnings.extend(services.iter().filter_map(|service| lack_of(&snapshot, service)));
+        }
         Ok(previews)
     }
+}
+
+/// Why a service will have no address.
+fn lack_of(snapshot: &Snapshot, ServiceRef { name, port }: &ServiceRef) -> Option<String> {
+    let has_port = |lrp: &DesiredLrp| lrp.ports.iter().any(|it| port.is_none_or(|port| port == it.container_port));
+    let cause = match snapshot.get::<DesiredLrp>(&Key::Desired(name.as_str().into())).ok()? {
+        None => "no process has that name".to_owned(),
+        Some(lrp) if has_port(lrp) => return None,
+        Some(_) => port.map_or("it has no port".to_owned(), |port| format!("it has no container port {port}")),
+    };
+    Some(format!("the service {name} will have no address, since {cause}"))
 }
 
 async fn described<T: Served + 'static>(copy: &Families, given: &T) -> Result<Preview> {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Collection, Id, Slot};
-use trimtab_schemas::{CellRegistration, DesiredLrp, Object, Result, Rollout, Status, Timestamp, UpdatePhase};
+use trimtab_schemas::{
+    CellRegistration, DesiredLrp, Object, Result, Rollout, Status, Task, TaskState, Timestamp, UpdatePhase,
+};
 
 use crate::game_server::ServerIndex;
 use crate::lrp::LrpFamily;
@@ -17,7 +19,7 @@ use crate::{Families, object, placement, secret, traffic};
 const FINALIZING_LIMIT: Duration = Duration::from_secs(5 * 60);
 
 const REVERT_SHOWN_FOR: Duration = Duration::from_secs(60 * 60);
-const FAILED_UPDATES_SHOWN_MAX: usize = 10;
+const FAILURES_SHOWN_MAX: usize = 10;
 
 pub(crate) fn count_records(snapshot: &Snapshot, status: &mut Status) {
     status.desired_lrps = snapshot.scan(Collection::Desired).count() as u64;
@@ -83,7 +85,19 @@ fn failed_updates(snapshot: &Snapshot, now: Timestamp) -> Vec<String> {
             .filter(|it| it.phase != UpdatePhase::Reverted || now.since(it.since) < REVERT_SHOWN_FOR)?;
         Some(format!("the update of {} is {}: {}", lrp.process_guid, status.phase, status.failure.as_ref()?))
     };
-    snapshot.all::<DesiredLrp>().filter_map(warning).take(FAILED_UPDATES_SHOWN_MAX).collect()
+    snapshot.all::<DesiredLrp>().filter_map(warning).take(FAILURES_SHOWN_MAX).collect()
+}
+
+/// The schedules that have skipped their last time, or whose last finished run has failed.
+fn failed_schedules(snapshot: &Snapshot) -> Vec<String> {
+    let warning = |task: &Arc<Task>| {
+        let last = crate::task::runs(snapshot, &task.task_guid).filter(|run| run.is_finished()).last();
+        let failed = last.filter(|run| run.state == Some(TaskState::Failed) && !run.cancelled);
+        let failure = || Some(format!("failed at its last run, which {}", failed?.reason.as_ref()?));
+        Some(format!("the schedule {} {}", task.task_guid, task.reason.clone().or_else(failure)?))
+    };
+    let schedules = snapshot.all::<Task>().filter(|task| task.schedule.is_some());
+    schedules.filter_map(warning).take(FAILURES_SHOWN_MAX).collect()
 }
 
 impl Families {
@@ -95,6 +109,10 @@ impl Families {
 
         let mut warnings = if status.leader.is_some() { neglected(&snapshot, &status) } else { Vec::new() };
         warnings.extend(withdrawals(&snapshot).map(|(cell, why)| format!("the cell {cell} has withdrawn: {why}")));
+        let lost_engine =
+            |cell: &Arc<CellRegistration>| Some(format!("on {}, {}", cell.cell_id, cell.engine_error.as_ref()?));
+        warnings.extend(snapshot.all::<CellRegistration>().filter_map(lost_engine));
+        warnings.extend(failed_schedules(&snapshot));
         if let Some(pass) = status.last_pass.as_ref().filter(|pass| pass.held_back > 0) {
             let (count, domains) = (pass.held_back, pass.stale_domains.join(", "));
             warnings.push(format!("unwanted instances left running: {count}; these domains are not fresh: {domains}"));

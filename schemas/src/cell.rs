@@ -61,6 +61,12 @@ pub struct CellRegistration {
     /// What it can do beyond running plain processes: `containers`, `limits`, `logs`, `sticky`, `tasks`, `templates` or `users`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub capabilities: BTreeSet<String>,
+    /// It runs a plain process only if that names a `user`, since it is root and runs nothing as that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_user: bool,
+    /// Why its container engine, which did answer, no longer does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine_error: Option<String>,
     /// How long it counts as present after a heartbeat; 15 seconds by default. Send three in that time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ttl_ms: Option<u64>,
@@ -86,6 +92,8 @@ impl CellRegistration {
             cpu_millis: 0,
             labels: Labels::new(),
             capabilities: BTreeSet::new(),
+            needs_user: false,
+            engine_error: None,
             ttl_ms: None,
             agent: None,
             withdrawn: None,
@@ -134,9 +142,13 @@ impl CellRegistration {
 impl Validate for CellRegistration {
     fn check(&self, checks: &mut Checks) {
         checks.dotted_id("cell_id", &self.cell_id).name("stack", &self.stack);
-        for (field, text) in
-            [("zone", &self.zone), ("host", &self.host), ("agent", &self.agent), ("withdrawn", &self.withdrawn)]
-        {
+        for (field, text) in [
+            ("zone", &self.zone),
+            ("host", &self.host),
+            ("agent", &self.agent),
+            ("withdrawn", &self.withdrawn),
+            ("engine_error", &self.engine_error),
+        ] {
             checks.bytes(field, text.as_ref().map_or(0, String::len), NAME_BYTES_MAX);
         }
         checks.metadata(&self.labels, &Labels::new()).keys("capabilities", &self.capabilities, 64);

@@ -16,7 +16,7 @@ pub struct Home {
     /// The cell. After a move that named none, it is unset until the index is placed again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cell_id: Option<String>,
-    /// The cell that such a move has taken it from. That comes last when it is placed.
+    /// Between a move and its next instance, the cell that still has its folder. That comes last when it is placed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moved_from: Option<String>,
     /// Only the cell's own claim or report made this the home. A process that names secrets is not placed there until
@@ -29,6 +29,10 @@ pub struct Home {
 }
 
 impl Home {
+    /// What a failed start says if its port was taken, in which case the next instance gets others.
+    #[doc(hidden)]
+    pub const PORT_TAKEN: &str = "something else on this machine is using port";
+
     #[doc(hidden)]
     pub fn new(process_guid: &str, index: u32, cell_id: Option<String>) -> Self {
         Self {

@@ -122,9 +122,13 @@ impl Cgroup {
     pub(super) fn create(&self, limits: Limits) -> io::Result<()> {
         // Each time, since systemd resets this in the cgroups that it manages.
         if let Self::V2(folder) = self {
-            write(&folder.with_file_name("cgroup.subtree_control"), "+memory +cpu").map_err(|error| match error.kind() {
-                io::ErrorKind::ResourceBusy => io::Error::other(format!("{error}; that cgroup may have no process of its own")),
-                _ => error,
+            write(&folder.with_file_name("cgroup.subtree_control"), "+memory +cpu").map_err(|error| {
+                match error.kind() {
+                    io::ErrorKind::ResourceBusy => {
+                        io::Error::other(format!("{error}; that cgroup may have no process of its own"))
+                    }
+                    _ => error,
+                }
             })?;
         }
         for folder in self.folders() {

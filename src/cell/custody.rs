@@ -118,6 +118,9 @@ impl<'a> Custody<'a> {
         };
         if !self.has_ended() {
             let loss = match self.launch() {
+                Some(launch) if was_stuck && launch.engine.is_some() && !*self.cell.engine.is_up.borrow() => {
+                    Some("its container engine did not answer")
+                }
                 _ if was_stuck => Some("its shim did not answer"),
                 None if is_listed => None,
                 None => Some("its shim and its files are gone"),

@@ -11,7 +11,7 @@ use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions, S
 use bollard::{API_DEFAULT_VERSION, Docker};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use trimtab_schemas::check::root_cause;
+use trimtab_schemas::check::{NAME_BYTES_MAX, cut, root_cause};
 
 use super::PAUSE_MAX;
 use super::mark::{Mark, Tag};
@@ -85,11 +85,13 @@ pub(super) struct Engine {
     /// None if the cell is to run no containers.
     pub(super) socket: Option<PathBuf>,
     pub(super) is_up: watch::Sender<bool>,
+    /// Why it no longer answers, if it once did.
+    pub(super) loss: watch::Sender<Option<String>>,
 }
 
 impl Engine {
     pub(super) fn new(socket: Option<PathBuf>) -> Self {
-        Self { socket, is_up: watch::Sender::new(false) }
+        Self { socket, is_up: watch::Sender::new(false), loss: watch::Sender::default() }
     }
 
     /// The socket, if the engine answers now, or else why it does not.
@@ -99,7 +101,9 @@ impl Engine {
         let answer = answer.unwrap_or(Err(Error::RequestTimeoutError)).map_err(|error| {
             format!("the container engine at {} does not answer: {}", socket.display(), root_cause(&error))
         });
-        if self.is_up.send_if_modified(|is_up| std::mem::replace(is_up, answer.is_ok()) != answer.is_ok()) {
+        if *self.is_up.borrow() != answer.is_ok() {
+            self.loss.send_replace(answer.as_ref().err().map(|why| cut(why, NAME_BYTES_MAX).to_owned()));
+            self.is_up.send_replace(answer.is_ok());
             match &answer {
                 Ok(_) => tracing::info!(socket = %socket.display(), "containers can run here"),
                 Err(why) => tracing::warn!(why, "no more containers are placed here"),

@@ -189,6 +189,9 @@ async fn start(
     let cgroup = cgroup.transpose().map_err(|error| {
         io::Error::new(error.kind(), format!("cannot enforce limits, which takes root or a delegated cgroup: {error}"))
     })?;
+    for missing in options.allowed_mounts.iter().filter(|path| !path.exists()) {
+        tracing::warn!(path = %missing.display(), "--allow-mount names a path that does not exist");
+    }
     let engine = Engine::new(options.container_socket.clone());
     if let Err(why) = engine.reach().await {
         tracing::info!(why, "no containers are placed here");

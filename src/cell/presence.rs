@@ -86,6 +86,7 @@ async fn beat(cell: &Cell, client: &impl Connection, registration: &CellRegistra
 /// Ends only if the cell is shut out from its start, which waiting would hide and not mend.
 pub(super) async fn keep(cell: &Cell) -> crate::Error {
     let (mut registration, mut faults) = (cell.options.registration.clone(), cell.fitness.faults());
+    registration.needs_user = cell.options.deny_root && rustix::process::geteuid().is_root();
     let mut has_engine = cell.engine.is_up.subscribe();
     let ttl = registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis);
     let interval = ttl / 3;
@@ -95,6 +96,7 @@ pub(super) async fn keep(cell: &Cell) -> crate::Error {
     loop {
         registration.withdrawn.clone_from(&faults.borrow_and_update());
         registration = registration.capabilities(cell.capabilities(*has_engine.borrow_and_update()));
+        registration.engine_error = cell.engine.loss.borrow().clone();
         let (sent, answer) = (Instant::now(), beat(cell, &client, &registration).await);
         let code = answer.as_ref().err().map(crate::Error::code);
         match (answer, code) {

@@ -103,9 +103,9 @@ pub(super) async fn until_started(host: &str, launch: &Launch) -> Result<(), Str
 }
 
 async fn until_ready(host: &str, launch: &Launch, readiness: &Readiness) -> Result<(), String> {
-    let port = readiness
+    let (port, container_port) = readiness
         .port_among(&launch.ports)
-        .and_then(|port| port.host_port)
+        .and_then(|port| Some((port.host_port?, port.container_port)))
         .ok_or("has no port for its readiness check")?;
     let target =
         Target { host, port, http_path: readiness.http_path.as_deref(), may_be_proxied: launch.engine.is_some() };
@@ -119,6 +119,7 @@ async fn until_ready(host: &str, launch: &Launch, readiness: &Readiness) -> Resu
         let pause = backoff.step();
         if is_fair && left.is_zero() {
             let (limit, last) = (humantime::format_duration(limit), root_cause(&error));
+            let port = if launch.engine.is_some() { container_port } else { port };
             return Err(format!("was not ready on port {port} within {limit}: {last}"));
         } else if is_fair {
             left = left.saturating_sub(started.elapsed() + pause);

@@ -21,7 +21,7 @@ use super::view::Orders;
 use super::volumes::{FILES_TARGET, FILES_VARIABLE, Origin, STICKY_TARGET, STICKY_VARIABLE, Volumes};
 use super::work::{self, Command, Values, Work};
 use super::{Cell, PAUSE_FIRST, logs, machine, probe};
-use crate::{ActualLrp, DesiredLrp, EndCause, Ending, Instance};
+use crate::{ActualLrp, DesiredLrp, EndCause, Ending, Home, Instance};
 
 pub(super) const STOP_GRACE_MS_DEFAULT: u64 = 10_000;
 /// A cell may not follow secrets, so an instance that waits asks again.
@@ -94,7 +94,7 @@ impl<'a> Start<'a> {
             backoff.pause().await;
         };
         waiting.send_if_modified(|told| told.take().is_some());
-        let texts = template::action_texts(&lrp.actions).into_iter().chain(lrp.files.values().map(String::as_str));
+        let texts = template::action_texts(&lrp.actions).chain(lrp.files.values().map(String::as_str));
         values.must_fit(texts).map_err(|cause| start_failed(format!("cannot start: {cause}")))?;
         Ok(Self { cell, instance, lrp, actions, values, engine, helper })
     }
@@ -128,7 +128,7 @@ impl<'a> Start<'a> {
     ) -> Result<(Launch, Option<TcpListener>), Ending> {
         let (cell, is_container) = (self.cell, self.engine.is_some());
         if let Some(port) = probe::port_in_use(cell.host(), &record.assigned_ports) {
-            return Err(start_failed(format!("cannot start: something else on this machine is using port {port}")));
+            return Err(start_failed(format!("cannot start: {} {port}", Home::PORT_TAKEN)));
         }
         let sdk = record.server_namespace.as_ref().filter(|_| !is_container).map(|_| listen(0)).transpose();
         let (sdk, sdk_port) = sdk.map_err(|error| cell_fault(format!("it cannot serve an SDK: {error}")))?.unzip();

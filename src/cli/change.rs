@@ -112,15 +112,14 @@ pub(super) async fn cancel(context: &Context, task_guid: &str) -> Outcome {
 }
 
 pub(super) async fn relocate(context: &Context, process_guid: &str, index: u32, to: Option<&str>) -> Outcome {
-    let (client, query) = (&context.client, Query::all().process_guid(process_guid).index(index));
-    let from = client.list_homes(&query).await?.items.pop().and_then(|home| home.cell_id);
+    let client = &context.client;
     let home = client.move_lrp(process_guid, index, to).await?;
-    if let Some(from) = from.filter(|from| Some(from) != home.cell_id.as_ref()) {
+    if let Some(from) = &home.moved_from {
         complain(
             "warning",
             &format!("its folder stays on {from}, as sticky/{process_guid}.{index} in that cell's own"),
         );
-        if !found(client.get_cell(&from).await)?.is_some_and(|cell| cell.present) {
+        if !found(client.get_cell(from).await)?.is_some_and(|cell| cell.present) {
             complain(
                 "warning",
                 &format!("{from} is absent, so its instance runs on there until it is stopped or the cell returns"),
@@ -169,6 +168,9 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: boo
             let is_a_server = kind == ResourceKind::GameServer;
             if existed && is_a_server && found(client.get_game_server(namespace, short).await)?.is_some() {
                 return Ok(Done::new("GameServer", name, "deleting"));
+            }
+            if existed && kind == ResourceKind::Secret {
+                super::secrets::warn_of_users(context, name).await;
             }
             if existed && kind == ResourceKind::Task && found(client.get_task(name).await)?.is_some() {
                 return Ok(Done::new("Task", name, "deleting"));

@@ -4,11 +4,11 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::Subcommand;
-use trimtab::{Secret, json};
+use trimtab::{Query, Secret, json};
 
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::complain;
+use super::output::{complain, joined};
 use super::{Context, text};
 
 #[derive(Subcommand)]
@@ -30,6 +30,16 @@ pub(super) enum SecretCommand {
 /// `echo` and editors end a single line with a line break that is no part of it. A value of several lines keeps its last.
 fn without_line_end(text: &str) -> &str {
     text.strip_suffix('\n').filter(|line| !line.contains('\n')).unwrap_or(text)
+}
+
+/// Names the processes that need a secret which has just been deleted.
+pub(super) async fn warn_of_users(context: &Context, name: &str) {
+    let Ok(processes) = context.client.get_all_desired_lrps(&Query::all()).await else { return };
+    let users = processes.items.iter().filter(|lrp| lrp.secrets_needed().iter().any(|value| value.name == name));
+    let users = joined(users.map(|lrp| &lrp.process_guid));
+    if !users.is_empty() {
+        complain("warning", &format!("until {name} is set again, no new instance starts of {users}"));
+    }
 }
 
 pub(super) async fn run(context: &Context, command: SecretCommand) -> Outcome {

@@ -58,6 +58,7 @@ impl Client {
                     (backoff, trouble_since) = (RECONNECTS, None);
                 }
                 let again = request(&position.resume(&query, has_caught_up && query.follow));
+                let mut has_warned = false;
                 (server, response) = loop {
                     let is_hopeless = trouble_since.get_or_insert_with(Instant::now).elapsed() > RECONNECT_LIMIT;
                     if is_hopeless || !is_about_the_server(&error) {
@@ -67,6 +68,9 @@ impl Client {
                     match transport.open(&again).await {
                         Ok(opened) => break opened,
                         Err(refusal) => error = refusal,
+                    }
+                    if is_about_the_server(&error) && !std::mem::replace(&mut has_warned, true) {
+                        yield LogLine::warning(format!("{}; trying to resume the log", error.detail()));
                     }
                 };
             }

@@ -86,7 +86,10 @@ async fn every_kind_of_format_1_is_read_and_loses_nothing_when_written_again() {
     assert_eq!(kinds_kept_in(FIRST).await.join(" "), KINDS);
     assert!(kinds_kept_in(WITH_CELL).await.contains(&"end".to_owned()));
     let kinds = kinds_kept_in(WORKLOADS).await;
-    assert!(["home", "log-request", "secret", "task"].iter().all(|kind| kinds.contains(&kind.to_string())), "{kinds:?}");
+    assert!(
+        ["home", "log-request", "secret", "task"].iter().all(|kind| kinds.contains(&kind.to_string())),
+        "{kinds:?}"
+    );
 }
 
 #[tokio::test]

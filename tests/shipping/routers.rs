@@ -40,7 +40,7 @@ impl World {
         self.stops().await.len()
     }
 
-    async fn warns(&self, text: &str) -> bool {
+    pub async fn warns(&self, text: &str) -> bool {
         self.store.status().await.unwrap().warnings.iter().any(|warning| warning.contains(text))
     }
 }

@@ -281,6 +281,9 @@ async fn an_engine_that_restarts_costs_its_containers_and_nothing_else() {
     })
     .await;
     platform.until_shown("describe db", "container engine").await;
+    platform
+        .until_shown("status", &format!("on ash, the container engine at {} does not answer", engine.socket()))
+        .await;
 
     engine.start().await;
     platform.until_shown("logs db", "starts: 2").await;

@@ -77,7 +77,9 @@ async fn a_process_runs_as_its_user_with_folders_that_no_other_user_can_read() {
         platform.daemon.url
     ))
     .await;
-    for flags in ["--stack strict", "--stack strict --user root", "--stack strict --user 4321:0"] {
+    platform.apply("{kind: Task, task_guid: rooted, stack: strict, actions: [run: {path: id}]}").await;
+    platform.until_shown("describe rooted", "runs no plain process as root, so the action needs a user").await;
+    for flags in ["--stack strict --user root", "--stack strict --user 4321:0"] {
         platform.run_script(flags, "true").await.fails(125, "runs no plain process as root");
     }
     platform.run_script("--stack strict --user nobody:disk", "true").await.fails(125, "none of the machine's groups");

@@ -81,6 +81,8 @@ async fn a_sticky_index_moves_only_when_told(on: On) {
     assert_eq!(code(world.claim(0, "k1@birch").await), ErrorCode::Refused);
     assert_eq!(code(world.run(0, "k1@birch").await), ErrorCode::Refused);
     assert_eq!(placed(&world, "lobby").await, ["ash"]);
+    end(&world, &world.record(0).await, EndCause::StartFailed).await;
+    assert_eq!(placed(&world, "lobby").await, ["ash"]);
     world.lrps.remove_desired_lrp("lobby").await.unwrap();
     end(&world, &world.record(0).await, EndCause::Stopped).await;
     world.lrps.desire_lrp(&db).await.unwrap();
@@ -99,6 +101,8 @@ async fn a_sticky_index_moves_only_when_told(on: On) {
     assert_eq!(code(world.lrps.place_actual_lrp(&holder(0, "k2@birch")).await), ErrorCode::Refused);
     assert_eq!(code(world.lrps.move_lrp("lobby", 0, Some("nowhere")).await), ErrorCode::UnknownCell);
     assert_eq!(code(world.lrps.move_lrp("lobby", 1, None).await), ErrorCode::NotFound);
+    cells.heartbeat(&trimtab::CellRegistration::new("cedar", "linux")).await.unwrap();
+    assert_eq!(code(world.lrps.move_lrp("lobby", 0, Some("cedar")).await), ErrorCode::NoRoom);
     world.lrps.move_lrp("lobby", 0, Some("birch")).await.unwrap();
     assert_eq!(placed(&world, "lobby").await, ["birch"]);
 
@@ -192,9 +196,12 @@ async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() 
     platform.daemon.cli("stop db 0").await.ok();
     let drain = platform.daemon.cli(&format!("drain {home}")).await;
     assert!(drain.code == 0 && drain.err.contains("still has the data of db/0"), "{drain:?}");
+    let _unfit = Cell::start(&format!("cell --id cedar --server {} --stack other", platform.daemon.url)).await;
+    platform.daemon.cli("move db 0 --to cedar").await.ok();
+    platform.until_shown("describe db", &format!("`trimtab move db 0 --to {home}` takes it back")).await;
     assert!(platform.daemon.cli("move db 0").await.err.contains(&format!("its folder stays on {home}")));
     let other = if home == "ash" { "birch" } else { "ash" };
-    platform.until_shown("logs db", &format!("start 1 on {other}")).await;
+    platform.until_shown("logs db/0", &format!("start 1 on {other}")).await;
     platform.until_shown("get homes", other).await;
     assert!(platform.cell_of(&first).folder.path().join("sticky/db.0/data/starts").exists());
 }

@@ -183,6 +183,8 @@ async fn a_schedule_skips_a_time_while_its_last_run_is_unfinished(on: On) {
     assert_eq!(world.task_names().await.len(), 2);
     assert!(world.task("sweep").await.reason.unwrap().ends_with(&format!("since {first} had not finished")));
 
+    assert!(world.warns("the schedule sweep skipped").await);
+
     // The times that nobody was there for have one run between them, and ten results are kept.
     for _ in 0..12 {
         world.finish(&world.begin(&world.task_names().await.pop().unwrap()).await, 0).await;
@@ -195,7 +197,8 @@ async fn a_schedule_skips_a_time_while_its_last_run_is_unfinished(on: On) {
 
     let running = world.begin(&world.task_names().await.pop().unwrap()).await;
     assert_eq!(code(tasks.put(&task("sweep")).await), ErrorCode::Conflict);
-    world.finish(&running, 0).await;
+    world.finish(&running, 1).await;
+    assert!(world.warns("the schedule sweep failed at its last run, which exited with status 1").await);
 
     // Its runs go with it, even if another takes its name before the next pass.
     world.clock.advance(seconds(1));

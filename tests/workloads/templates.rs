@@ -57,6 +57,22 @@ async fn an_instance_waits_for_what_it_names_and_says_so() {
 }
 
 #[tokio::test]
+async fn apply_warns_of_references_that_lead_nowhere_and_refuses_a_task_that_cannot_start() {
+    let platform = Platform::start("", "").await;
+    let task = |action: &str| {
+        let db = "{kind: DesiredLrp, process_guid: db, stack: linux, instances: 0, ports: [container_port: 5432], actions: [run: {path: db}]}";
+        format!("{{kind: Task, task_guid: a, stack: linux, actions: [{action}]}}\n---\n{db}")
+    };
+    let apply = async |action: &str| platform.daemon.cli_with("apply -f -", &task(action)).await;
+    apply("container: {imgae: x}").await.fails(2, "actions[0].container.imgae: is not a known field");
+    let warned = apply("run: {path: x, args: [$(service:dbb), $(service:db/5433), $(secrets:db/password)]}").await.err;
+    for warning in ["dbb will have no address", "no container port 5433", "\"$(secrets:db/password)\" stays text"] {
+        assert!(warned.contains(warning), "{warned}");
+    }
+    assert_eq!(apply("run: {path: x, args: [$(service:db/5432), $(service nginx status)]}").await.err, "");
+}
+
+#[tokio::test]
 async fn references_that_come_to_too_much_fail_the_start() {
     let platform = Platform::start(&WITH_KEY, "").await;
     platform.daemon.client.put_secret(&Secret::new("a").value("b", "x".repeat(200_000))).await.unwrap();
@@ -98,7 +114,7 @@ async fn files_follow_services_and_secrets_even_after_a_restart_of_the_cell() {
     );
 
     // One secret that is missing holds no other file back.
-    platform.daemon.cli("delete secret brief").await.ok();
+    assert!(platform.daemon.cli("delete secret brief").await.err.contains("no new instance starts of web"));
     for (count, password) in [(3, "second"), (1, "third")] {
         platform.desire(shell("db", count, "exec sleep 600").ports([80, 81].map(PortMapping::new))).await;
         let db = platform.running("db", count as usize).await;

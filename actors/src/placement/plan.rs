@@ -220,9 +220,14 @@ impl<'a> Planner<'a> {
             Ok(cell) => self.place(record, cell),
             Err(misfit) => {
                 let misfit = misfit.describe(&need.lrp);
-                let why = format!(
-                    "its folder is on {home}, which {misfit}; `trimtab move {guid} {index}` leaves that behind"
-                );
+                let why = match stored.and_then(|it| it.moved_from.as_ref()) {
+                    Some(from) => format!(
+                        "it was moved to {home}, which {misfit}; `trimtab move {guid} {index} --to {from}` takes it back to its folder"
+                    ),
+                    None => format!(
+                        "its folder is on {home}, which {misfit}; `trimtab move {guid} {index}` leaves that behind"
+                    ),
+                };
                 self.fail(&[record], &why);
             }
         }

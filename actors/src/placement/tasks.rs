@@ -31,7 +31,8 @@ pub(super) struct TaskQueues {
 fn position(value: Option<&Decoded>) -> Option<(Position, bool)> {
     let task = Task::from_record(&value?.record).filter(|task| task.awaits_cell())?;
     let room = (task.memory_mb, task.disk_mb, task.cpu_millis);
-    let queue = format!("{:?}", (&task.stack, room, &task.constraints, task.strategy, task.capabilities()));
+    let needs = (task.capabilities(), task.as_process().runs_as_its_cell());
+    let queue = format!("{:?}", (&task.stack, room, &task.constraints, task.strategy, needs));
     Some(((queue.into(), task.created_at.unwrap_or_default(), task.task_guid.as_str().into()), task.reason.is_none()))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::DesiredLrp;
 use crate::Capability;
-use crate::template::{self, Reference, SecretRef};
+use crate::template::{self, Reference, SecretRef, ServiceRef};
 
 #[doc(hidden)]
 impl DesiredLrp {
@@ -22,6 +22,26 @@ impl DesiredLrp {
             (Capability::Sticky, self.sticky),
         ];
         needs.into_iter().filter_map(|(capability, is_needed)| is_needed.then_some(capability)).collect()
+    }
+
+    /// Whether one of its actions would run as the cell's own user.
+    pub fn runs_as_its_cell(&self) -> bool {
+        self.actions.iter().any(|action| action["run"].is_object() && action["run"]["user"].is_null())
+    }
+
+    /// The services that its instances are told of.
+    pub fn services_used(&self) -> BTreeSet<ServiceRef> {
+        let service = |reference| if let Reference::Service(service) = reference { Some(service) } else { None };
+        self.texts().flat_map(template::references).filter_map(service).collect()
+    }
+
+    /// What looks meant for a secret or a service, and stays text.
+    pub fn misspelt_references(&self) -> impl Iterator<Item = &str> {
+        self.texts().flat_map(template::references).filter_map(|reference| {
+            let Reference::Variable(text) = reference else { return None };
+            let word = text.split_once([':', '/', '.'])?.0.trim().to_lowercase();
+            ["secret", "service"].contains(&word.trim_end_matches('s')).then_some(text)
+        })
     }
 
     /// The secret values that its instances are given.

@@ -49,6 +49,7 @@ pub(super) async fn run(context: &Context, id: &str) -> Outcome {
             ("Free disk", format!("{} of {} MB", free.disk_mb, offer.disk_mb)),
             ("Free CPU", format!("{} of {} millis", free.cpu_millis, offer.cpu_millis)),
             ("Capabilities", joined(&offer.capabilities)),
+            ("Engine", joined(offer.engine_error.as_ref().filter(|_| cell.present))),
             ("Home of", joined(homes.iter().map(|home| format!("{}/{}", home.process_guid, home.index)))),
         ]);
         let taints = facts(cell.taints.iter().map(|taint| (taint.key.as_str(), taint.value.clone())));

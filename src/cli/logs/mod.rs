@@ -101,7 +101,12 @@ impl Logs {
 }
 
 /// If no daemon or no cell has an answer, the folders that cells use by default are read, where those have such a log.
-pub(super) async fn run(asked: Logs, format: Format, client: impl FnOnce() -> trimtab::Result<Client>) -> Outcome {
+pub(super) async fn run(mut asked: Logs, format: Format, client: impl FnOnce() -> trimtab::Result<Client>) -> Outcome {
+    // Other commands print an index as `db/0`.
+    let indexed = asked.name.split_once('/').and_then(|(name, index)| Some((name.to_owned(), index.parse().ok()?)));
+    if let Some((name, index)) = indexed.filter(|_| asked.index.is_none()) {
+        (asked.name, asked.index) = (name, Some(index));
+    }
     let name = checked_guid(namespaced(&asked.name).1)?;
     if asked.data_dir.is_some() {
         return local::run(&asked, format, name).await;

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tree::{Content, Node};
-use trimtab::{Error, FieldError};
+use trimtab::cell::command;
+use trimtab::{DesiredLrp, Error, FieldError};
 use trimtab_schemas::Manifest;
+use trimtab_schemas::check::{Checks, quoted};
 use trimtab_schemas::template::{self, Reference};
 
 use super::failure::{Exit, Failure, Outcome};
@@ -61,7 +63,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
         };
         for mut node in nodes {
             keep_commands_as_typed(&mut node);
-            match Manifest::decode(node.to_value()) {
+            match Manifest::decode(node.to_value()).and_then(startable) {
                 Ok(record) => {
                     let place = format!("{file}:{}", node.line);
                     if let Some(first) = places.insert((record.kind(), record.name()), place.clone()) {
@@ -87,6 +89,29 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
     if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
 }
 
+/// A sticky instance is stopped for its next definition, and a changed task runs again. So for those, a fault within
+/// an action that cells know is an error.
+fn startable(record: Manifest) -> trimtab::Result<Manifest> {
+    let faults = match &record {
+        Manifest::DesiredLrp(lrp) if lrp.sticky => command::faults(lrp),
+        Manifest::Task(task) => command::faults(&task.as_process()),
+        _ => return Ok(record),
+    };
+    let mut checks = Checks::default();
+    for fault in faults.into_iter().filter(|fault| fault.field.contains('.')) {
+        checks.fail(&fault.field, fault.cause);
+    }
+    checks.finish().map(|()| record)
+}
+
+fn doubts_of_actions(lrp: &DesiredLrp) -> impl Iterator<Item = FieldError> {
+    let misspelt = lrp.misspelt_references().map(|text| {
+        let cause = "stays text; a reference is $(secret:NAME/KEY) or $(service:NAME)";
+        FieldError::new("actions", format!("{} {cause}", quoted(&format!("$({text})"))))
+    });
+    command::faults(lrp).into_iter().chain(misspelt)
+}
+
 /// What the store accepts, although it is unlikely to do what the writer meant.
 fn doubts(record: &Manifest) -> Vec<FieldError> {
     match record {
@@ -104,9 +129,9 @@ fn doubts(record: &Manifest) -> Vec<FieldError> {
             let is_circular = template::action_texts(&lrp.actions).flat_map(template::references).any(needs_itself);
             let cause = "name the process's own service, so its first instance would wait for ever; use files for that";
             let circular = is_circular.then(|| FieldError::new("actions", cause));
-            trimtab::cell::command::faults(lrp).into_iter().chain(blind).chain(circular).collect()
+            doubts_of_actions(lrp).chain(blind).chain(circular).collect()
         }
-        Manifest::Task(task) => trimtab::cell::command::faults(&task.as_process()),
+        Manifest::Task(task) => doubts_of_actions(&task.as_process()).collect(),
         Manifest::Object(object) if (object.key.api_version(), object.key.kind()) == ("v1", "Secret") => {
             let cause = "makes this an ordinary object, which is not encrypted and which no process can use; \
                          write kind: Secret with only name and data";

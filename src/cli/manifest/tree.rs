@@ -155,6 +155,10 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
             cause: "has a value that starts with !, which makes it a tag; put it in quotes".to_owned(),
         };
     }
+    if message.contains("reference to unknown value") {
+        let cause = "has a value that starts with * and names no anchor; if it is text, put it in quotes";
+        return Fault { line, cause: cause.to_owned() };
+    }
     // The parser notices these slips up to two lines early or late, and then speaks of scalars and mappings.
     let signs = ["found a tab", "tabs disallowed", "mapping values are not", "unexpected character"];
     let is_syntax = signs.iter().any(|words| message.contains(words));

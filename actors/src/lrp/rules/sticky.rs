@@ -2,12 +2,13 @@
 
 use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{ActualLrp, DesiredLrp, EndCause, Ending, Error, Home, PortMapping, Presence, Result};
+use trimtab_schemas::{ActualLrp, DesiredLrp, Ending, Error, Home, PortMapping, Presence, Result};
 
 use super::slot::SlotEdit;
 use super::stop::retire_all;
 use crate::lrp::Writes;
 use crate::ports::{PortIndex, known_cell};
+use crate::room::must_fit;
 
 fn key_of(record: &ActualLrp) -> Key {
     Key::Home(record.process_guid.as_str().into(), record.index)
@@ -75,8 +76,7 @@ pub(super) fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Option<&Endin
     match tx.get::<Home>(&key_of(holder)) {
         // It was found running after the store was lost, before its process was applied again.
         Ok(None) if holder.version == Some(0) => settle(tx, lrp, holder),
-        // Something else on the machine may have its port.
-        Ok(Some(home)) if !home.ports.is_empty() && ending.is_some_and(|it| it.cause == EndCause::StartFailed) => {
+        Ok(Some(home)) if !home.ports.is_empty() && ending.is_some_and(|it| it.reason.contains(Home::PORT_TAKEN)) => {
             let mut home = (*home).clone();
             home.ports.clear();
             tx.put(key_of(holder), home);
@@ -88,29 +88,32 @@ pub(super) fn see_off(tx: &mut Tx<'_>, holder: &ActualLrp, ending: Option<&Endin
 /// Gives an index another home, or lets the planner choose one, and stops its instance.
 pub(in crate::lrp) fn relocate(tx: &mut Tx<'_>, guid: &Id, index: u32, to: Option<&str>) -> Result<Home> {
     let (key, lrp) = (Key::Home(guid.clone(), index), tx.get::<DesiredLrp>(&Key::Desired(guid.clone()))?);
-    let is_sticky = lrp.as_ref().is_some_and(|lrp| lrp.sticky);
-    if !tx.exists(&key) && !lrp.is_some_and(|lrp| is_sticky && (lrp.wants(index) || to.is_some())) {
+    let lrp = lrp.filter(|lrp| lrp.sticky);
+    if !tx.exists(&key) && !lrp.as_ref().is_some_and(|lrp| lrp.wants(index) || to.is_some()) {
         return Err(Error::not_found(format_args!("a sticky index {guid}/{index}")));
     }
     to.iter().try_for_each(|cell| known_cell(tx, "to", cell).map(drop))?;
     let old = tx.get::<Home>(&key).ok().flatten();
-    if let Some(old) = old.as_ref().filter(|it| to.is_some() && it.cell_id.as_deref() == to) {
-        let mut home = (**old).clone();
-        if std::mem::take(&mut home.unconfirmed) {
-            tx.put(key, home.clone());
-        }
+    let stays = old.as_deref().filter(|old| to.is_some() && old.cell_id.as_deref() == to);
+    let mut home = stays.cloned().unwrap_or_else(|| Home::new(guid, index, to.map(str::to_owned)));
+    let from = old.as_ref().and_then(|old| old.moved_from.clone().or(old.cell_id.clone()));
+    (home.moved_from, home.unconfirmed) = (from.filter(|from| Some(&**from) != to), false);
+    if old.as_deref() == Some(&home) {
         return Ok(home);
-    }
-    let mut home = Home::new(guid, index, to.map(str::to_owned));
-    home.moved_from = old.filter(|_| to.is_none()).and_then(|old| old.cell_id.clone().or(old.moved_from.clone()));
-    if is_sticky || to.is_some() {
-        tx.put(key, home.clone())
+    } else if lrp.is_some() || to.is_some() {
+        tx.put(key, home.clone());
     } else {
-        tx.delete(key)
+        tx.delete(key);
     }
-    let slot = SlotEdit::open(tx, guid, index)?;
-    if is_sticky && slot.records.iter().any(|record| record.cell_id.is_some()) {
+    let Some(lrp) = lrp else { return Ok(home) };
+    let mut slot = SlotEdit::open(tx, guid, index)?;
+    if stays.is_none() && slot.records.iter().any(|record| record.cell_id.is_some()) {
+        to.iter().try_for_each(|cell| must_fit(tx, &lrp, &lrp.capabilities(), cell))?;
         retire_all(tx, slot);
+    } else {
+        // The reason is out of date, and its going wakes the planner.
+        slot.records.iter_mut().for_each(|record| record.placement_error = None);
+        slot.save(tx);
     }
     Ok(home)
 }
