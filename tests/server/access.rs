@@ -119,7 +119,15 @@ async fn each_role_may_call_just_its_own_routes() {
     assert_eq!((named(&read, true), &*named(&read, false)), (records.clone(), "dry_run interpret"));
     let deploy = callable(daemon, "Bearer for-deploy").await;
     assert_eq!(named(&deploy, true), but_for_backups.replace("get_secret ", ""));
-    assert_eq!(named(&deploy, false), "DEPLOY");
+    assert_eq!(
+        named(&deploy, false),
+        "abort_rollout add_member cancel_task delete_domain delete_game_server delete_group delete_interpreter delete_member \
+         delete_object delete_port_range delete_rollout delete_route delete_secret delete_task desire_lrp dry_run interpret \
+         judge_rollout promote_rollout put_game_server put_group put_interpreter put_object put_port_range put_rollout \
+         put_route put_secret put_task remove_desired_lrp request_stops restart_lrp retire_actual_lrp retry_rollout scale_lrp \
+         scale_object set_rollout_rule set_rollout_weight undo_lrp undo_rollout update_member update_secret upsert_domain \
+         write_object"
+    );
     let logs = callable(daemon, "Bearer for-logs").await;
     assert_eq!(
         (&*named(&logs, true), &*named(&logs, false)),
@@ -137,8 +145,8 @@ async fn each_role_may_call_just_its_own_routes() {
     assert_eq!(
         named(&cell, false),
         "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence \
-         evacuate_actual_lrp heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp report_instance \
-         report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used unreserve_game_server \
+         evacuate_actual_lrp feed_logs heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp report_instance \
+         report_task report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used start_task unreserve_game_server \
          update_game_server"
     );
 

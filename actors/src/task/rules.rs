@@ -61,6 +61,13 @@ pub(super) fn create(tx: &mut Tx<'_>, mut task: Task) -> Task {
     task
 }
 
+/// Whether an attempt of a task, or of one of its runs, has had leave to start.
+fn is_running(tx: &mut Tx<'_>, task: &Task) -> bool {
+    let unfinished = Vec::from_iter(runs(tx.unguarded(), &task.task_guid).filter(|run| !run.is_finished()));
+    unfinished.iter().take(tx.step_keys() / 2).for_each(|run| tx.rely_on(&key_of(&run.task_guid)));
+    unfinished.iter().map(|run| run.state).chain([task.state]).any(|state| state == Some(TaskState::Running))
+}
+
 /// The same definition does not run again, however often it is written. Another one does.
 pub(super) fn put(tx: &mut Tx<'_>, given: &Task, precondition: Precondition) -> Result<Applied<Task>> {
     let guid = given.task_guid.as_str();
@@ -79,7 +86,7 @@ pub(super) fn put(tx: &mut Tx<'_>, given: &Task, precondition: Precondition) -> 
         (Some(then), Some(now)) if (&then.cron, &then.time_zone) == (&now.cron, &now.time_zone) => {}
         (Some(_), Some(now)) => new.due_at = now.next_after(tx.now()),
         _ if old.run_of.is_some() => return Err(conflict(&old, "is a run of a schedule; change that instead")),
-        _ if runs(tx.unguarded(), guid).chain([&old]).any(|it| it.state == Some(TaskState::Running)) => {
+        _ if is_running(tx, &old) => {
             return Err(conflict(&old, "is running; wait for it, or cancel it, before you change it"));
         }
         _ => return Ok(Applied::new(create(tx, given.as_given()), Effect::Changed)),

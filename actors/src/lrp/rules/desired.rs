@@ -47,9 +47,7 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
     let guid = Id::from(lrp.process_guid.as_str());
     let stored = stored(tx, &guid, precondition)?;
     let old = stored.clone().ok().flatten();
-    // Only a refusal is guarded, so that creating a process costs no more.
-    let task = Key::Task(guid.clone());
-    if old.is_none() && tx.unguarded().entry(&task).is_some() && tx.exists(&task) {
+    if old.is_none() && tx.exists(&Key::Task(guid.clone())) {
         let cause = format!("the process {guid} would share its name, and so its log, with a task");
         return Err(Error::new(ErrorCode::Conflict, cause));
     }
@@ -69,8 +67,7 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
         old.as_ref().map_or(if stored.is_ok() { 0 } else { DesiredLrp::INSTANCES_MAX }, |old| old.instances);
     // If only a secret has changed, that gets its own version soon.
     let unchanged = old.as_ref().filter(|old| old.changed_fields(&new).is_empty());
-    new.secret_versions =
-        unchanged.map_or_else(|| secrets::current(tx.unguarded(), &new), |old| old.secret_versions.clone());
+    new.secret_versions = unchanged.map_or_else(|| secrets::current(tx, &new), |old| old.secret_versions.clone());
     version::number(tx.unguarded(), old.as_deref(), &mut new);
     if let Some(old) = &old {
         let rolls = new.rolls();
@@ -106,7 +103,7 @@ pub(in crate::lrp) fn undo(tx: &mut Tx<'_>, guid: &Id, to: Option<u32>) -> Resul
     };
     let mut new = old.defined_as(target);
     // The instances that are left of that version have the secrets of their day.
-    let secrets = secrets::current(tx.unguarded(), &new);
+    let secrets = secrets::current(tx, &new);
     if !old.changed_fields(&new).is_empty() && secrets::have_changed(&target.secret_versions, &secrets) {
         (new.secret_versions, new.template_id) = (secrets, None);
         version::number(tx.unguarded(), Some(&old), &mut new);

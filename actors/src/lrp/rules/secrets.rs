@@ -21,13 +21,18 @@ pub(crate) fn version_of(snapshot: &Snapshot, value: &SecretRef) -> Option<Epoch
 }
 
 /// The versions that an instance would start with now. A deleted value keeps its last one, so that its return is a change.
-pub(super) fn current(snapshot: &Snapshot, lrp: &DesiredLrp) -> Versions {
+pub(super) fn current(tx: &mut Tx<'_>, lrp: &DesiredLrp) -> Versions {
+    let (snapshot, used) = (tx.unguarded(), lrp.secrets_used());
+    // A secret is often written just before its user. One that is too many to guard is followed a moment later.
+    for value in used.iter().take(tx.step_keys() / 2) {
+        tx.rely_on(&Key::Secret(value.name.as_str().into()));
+    }
     let entry = |value: SecretRef| {
         let name = value.to_string();
         let version = version_of(snapshot, &value).or_else(|| *lrp.secret_versions.get(&name)?);
         (name, version)
     };
-    lrp.secrets_used().into_iter().map(entry).collect()
+    used.into_iter().map(entry).collect()
 }
 
 /// Whether an instance that started `then` has a value that has been replaced.
@@ -38,7 +43,7 @@ pub(super) fn have_changed(then: &Versions, now: &Versions) -> bool {
 /// Brings a process's record of its secrets up to date.
 pub(crate) fn follow(tx: &mut Tx<'_>, key: &Key) -> Result<()> {
     let Ok(Some(old)) = tx.get::<DesiredLrp>(key) else { return Ok(()) };
-    let mut versions = current(tx.unguarded(), &old);
+    let mut versions = current(tx, &old);
     if versions == old.secret_versions {
         return Ok(());
     }
