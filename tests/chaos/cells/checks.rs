@@ -210,13 +210,19 @@ fn exclusive(history: &History) -> Verdict {
     })
 }
 
-/// An instance that waits for routers is signalled only if it ends for a cause of its own.
+/// An instance that waits for routers is signalled only if it ends for a cause of its own, or if a fault sends the signal.
 fn graceful(history: &History) -> Verdict {
     for signal in history.notes.iter().filter(|note| note.what == "signalled-routed") {
         let (name, life) = (&signal.instance, history.lives.get(&signal.instance));
         let has_own_cause =
             life.and_then(|life| life.end.as_ref()).is_some_and(|(_, end)| end.cause != EndCause::Stopped);
-        require!(has_own_cause, "{name} was signalled while routers might still use it");
+        let sent_it = |hit: &Hit| {
+            hit.fault == TerminateBoth && hit.instance.as_ref() == Some(name) && *hit.during.start() <= signal.at
+        };
+        require!(
+            has_own_cause || history.hits.iter().any(sent_it),
+            "{name} was signalled while routers might still use it"
+        );
     }
     graceful::judge_steps(&Replay::of(&history.store).steps, &history.forced)
 }
