@@ -87,6 +87,8 @@ impl Site {
 }
 
 /// The time from a command until a web server answers on `port`.
+///
+/// `start` must not return before the container runs. A connection made earlier leaves its address unresolved for a second.
 async fn time_to_answer(port: u16, start: impl FnOnce() -> Result<()>) -> Result<Sample> {
     let (http, url) = (reqwest::Client::builder().no_proxy().build()?, format!("http://127.0.0.1:{port}/image"));
     let answers = async {
@@ -114,7 +116,8 @@ async fn containers(report: &mut Report) -> Result<()> {
             "actions": [{"container": {"image": IMAGE, "command": ["httpd", "-f"]}}],
         });
         std::fs::write(&manifest, web.to_string())?;
-        starts.0.push(time_to_answer(port, || site.cli(&format!("apply -f {}", manifest.display()))).await?);
+        let start = || site.cli(&format!("apply -f {}", manifest.display())).and_then(|()| site.cli("wait web"));
+        starts.0.push(time_to_answer(port, start).await?);
         site.cli("delete web")?;
         site.cli("wait web --for gone")?;
         let line = format!("run -d --name {mark} -p 127.0.0.1:{port}:80 {IMAGE} httpd -f");
