@@ -89,6 +89,21 @@ impl StoreBuilder {
         self
     }
 
+    /// Lets fleets' [webhooks](Autoscale::Webhook) be at these hosts, each a `HOST` or a `HOST:PORT`. By default none may
+    /// be asked. Give every process that converges the same.
+    #[cfg(feature = "client")]
+    pub fn webhook_hosts(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let hosts = crate::client::webhooks::AllowedHosts(hosts.into_iter().map(Into::into).collect());
+        self.settings.webhooks = Some(Arc::new(hosts));
+        self
+    }
+
+    /// Adds the controllers that carry out Agones's Fleets, FleetAutoscalers, GameServers and GameServerAllocations.
+    #[cfg(feature = "http")]
+    pub fn agones(self) -> Self {
+        crate::agones::controllers::add_to(self)
+    }
+
     /// Replaces the durations.
     pub fn timing(mut self, timing: Timing) -> Self {
         self.settings.engine.timing = timing;

@@ -30,15 +30,19 @@ pub mod ports {
     pub use trimtab_schemas::{HeldPort, PortHolding, PortPool, PortRange};
 }
 
-/// Game servers, and their allocation to matches.
+/// Game servers, their allocation to matches, and the policies that size their fleets.
 pub mod game_server {
     pub use trimtab_actors::GameServers;
     pub use trimtab_schemas::{
         Allocation, AllocationOrder, AllocationRequest, Availability, Condition, ConditionStatus, Constraint,
-        ConstraintCause, ConstraintType, Container, ContainerRestart, Counter, CounterUpdate, GameServer, HealthCheck,
-        Ingress, PORT_RANGE_TYPE, PORT_TYPE, PortPolicy, PortSpan, Protocol, Scheduling, ServerPort, ServerSelector,
-        ServerSpec, ServerState, ServerStatus, ServerUpdate, StateReason, TO_BE_DELETED_TAINT, Workload, WorkloadPhase,
+        ConstraintCause, ConstraintType, Container, ContainerRestart, Counter, CounterAction, CounterUpdate,
+        GameServer, HealthCheck, Ingress, ListAction, PORT_RANGE_TYPE, PORT_TYPE, PortPolicy, PortSpan, Priority,
+        Protocol, Scheduling, ServerPort, ServerSelector, ServerSpec, ServerState, ServerStatus, ServerUpdate,
+        StateReason, TO_BE_DELETED_TAINT, TallyActions, TallyBounds, TallyKind, ValueList, Workload, WorkloadPhase,
         WorkloadReport,
+    };
+    pub use trimtab_schemas::{
+        Autoscale, AutoscaleStatus, BufferPolicy, ChainEntry, RoomPolicy, ScheduledPolicy, WebhookAnswer, WebhookPolicy,
     };
 }
 

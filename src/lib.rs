@@ -82,12 +82,15 @@
 //! | `lua` | yes | `LuaPool`, and interpreters' scripts. Building it needs a C++ compiler |
 //! | `openshift` | yes | `Openshift`, the router for a cluster's Routes |
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
-//! | `http` | yes | `server::serve`: the HTTP API and the live page |
+//! | `http` | yes | `server::serve`: the HTTP API, the live page and Agones's allocator; and `StoreBuilder::agones` |
 //! | `cell` | yes | `cell::run`: runs instances as processes or containers, on Linux |
 //! | `server` | yes | The `trimtab` binary, and all of the above but `etcd` and `openshift` |
 
 #![forbid(unsafe_code)]
 
+#[cfg(any(feature = "cell", feature = "http"))]
+#[doc(hidden)]
+pub mod agones;
 mod backup;
 mod builder;
 #[cfg(feature = "cell")]

@@ -31,6 +31,8 @@ pub struct Settings {
     pub place: bool,
     /// The keys of secrets.
     pub secret_keys: SecretKeys,
+    /// Posts to fleets' webhooks. With none, no host is allowed.
+    pub webhooks: Option<Arc<dyn WebhookClient>>,
 }
 
 impl Validate for Settings {
@@ -73,6 +75,7 @@ impl Families {
         ports::add_to(&mut blueprint, timing);
         game_server::add_to(&mut blueprint, timing);
         lrp::add_to(&mut blueprint, timing, lrps);
+        lrp::webhooks::add_to(&mut blueprint, settings.webhooks);
         task::add_to(&mut blueprint, timing);
         secret::add_to(&mut blueprint, timing, settings.secret_keys);
         logs::add_to(&mut blueprint, timing);
@@ -138,5 +141,6 @@ impl Hooks for BuiltInHooks {
 
     fn is_garbage(&self, snapshot: &Snapshot, key: &Key) -> bool {
         ports::guarded_cell(key).is_some_and(|cell| room::is_vacated(snapshot, cell))
+            || game_server::is_spent_guard(snapshot, key)
     }
 }

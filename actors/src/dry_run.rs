@@ -13,6 +13,7 @@ use trimtab_schemas::{
 };
 
 use crate::lrp::rules::secrets::version_of;
+use crate::lrp::webhooks::Webhooks;
 use crate::{Families, Served};
 
 impl Families {
@@ -37,7 +38,10 @@ impl Families {
         let snapshot = copy.core.current().await?;
         for (document, preview) in documents.iter().zip(&mut previews) {
             let services = match document {
-                Manifest::DesiredLrp(lrp) => lrp.services_used(),
+                Manifest::DesiredLrp(lrp) => {
+                    preview.warnings.extend(self.core.controller::<Webhooks>().refusals(lrp));
+                    lrp.services_used()
+                }
                 Manifest::Task(task) => task.as_process().services_used(),
                 _ => continue,
             };

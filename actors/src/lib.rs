@@ -31,6 +31,7 @@ mod unit;
 pub use assembly::{Families, Settings};
 pub use game_server::GameServers;
 pub use logs::{LogStream, Logs};
+pub use lrp::webhooks::WebhookClient;
 pub use lrp::{Cells, Domains, Lrps};
 pub use object::{Objects, OwnerCollector, owners_of};
 pub use ports::{Allocator, MinMaxAllocator, Ports};

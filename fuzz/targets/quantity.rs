@@ -2,11 +2,7 @@
 
 #![no_main]
 
-#[allow(dead_code, reason = "the Lua crate uses the rest")]
-#[path = "../../lua/src/quantity.rs"]
-mod quantity;
-
-use quantity::{Quantity, nearest_double};
+use trimtab_schemas::quantity::{Quantity, nearest_double};
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let (first, second) = input.split_once(' ').unwrap_or((input, "0"));

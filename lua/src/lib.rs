@@ -9,7 +9,6 @@ mod kube;
 mod names;
 mod operations;
 mod pool;
-mod quantity;
 mod rewrite;
 mod shape;
 #[cfg(test)]

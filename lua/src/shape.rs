@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use trimtab_schemas::check::quoted;
 use trimtab_schemas::{Error, ErrorCode};
 
-use crate::quantity::Quantity;
+use trimtab_schemas::quantity::Quantity;
 
 /// One step into a value.
 pub(crate) enum Step {

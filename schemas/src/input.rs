@@ -59,6 +59,32 @@ pub fn decode<T: Input>(value: Value) -> Result<T> {
     }
 }
 
+/// Decodes a part of another project's document, and gives the paths of the fields that `T` does not know.
+/// A field that is `null` counts as absent, at any depth.
+pub fn decode_foreign<T: DeserializeOwned>(mut value: Value) -> Result<(T, Vec<String>)> {
+    fn drop_nulls(value: &mut Value) {
+        match value {
+            Value::Object(fields) => fields.retain(|_, field| {
+                drop_nulls(field);
+                !field.is_null()
+            }),
+            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+            _ => {}
+        }
+    }
+    drop_nulls(&mut value);
+    let mut unknown = Vec::new();
+    let mut note = |path: serde_ignored::Path<'_>| unknown.push(cut(&spell(&path), 256).escape_debug().to_string());
+    match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&value, &mut note)) {
+        Ok(decoded) => Ok((decoded, unknown)),
+        Err(error) => {
+            let mut checks = Checks::default();
+            blame(&error, &mut checks);
+            Err(checks.finish().err().unwrap_or_else(|| Error::invalid("body", error.to_string())))
+        }
+    }
+}
+
 /// Decodes and validates a list of objects.
 pub fn decode_list<T: Input>(value: Value) -> Result<Vec<T>> {
     let Value::Array(items) = value else {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::{Checks, TTL_MS_MAX, Validate};
 use crate::input::Input;
-use crate::{Ending, GameServer, Instance, RunReport, ServerUpdate, is_default, named_enum, setters};
+use crate::{Ending, GameServer, Instance, RunReport, ServerUpdate, TallyActions, is_default, named_enum, setters};
 
 named_enum! {
     /// How far a cell has got with an instance.
@@ -36,6 +36,10 @@ pub enum SdkAction {
     ReserveMs(u64),
     /// It changes its labels or annotations.
     Update(Box<ServerUpdate>),
+    /// It changes its counters or lists.
+    Tally(Box<TallyActions>),
+    /// The session that this request key holds is over, and the others go on.
+    ReleaseKey(String),
 }
 
 /// One call of a game server's SDK.
@@ -64,6 +68,8 @@ impl Validate for SdkCall {
         match &self.action {
             SdkAction::ReserveMs(time) => drop(checks.range("action.reserve_ms", *time, 0..=TTL_MS_MAX)),
             SdkAction::Update(update) => drop(checks.nested("action.update", &**update)),
+            SdkAction::Tally(actions) => drop(checks.nested("action.tally", &**actions)),
+            SdkAction::ReleaseKey(key) => drop(checks.dotted_id("action.release_key", key)),
             _ => {}
         }
     }

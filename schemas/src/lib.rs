@@ -24,6 +24,8 @@ mod logs;
 mod manifest;
 mod object;
 mod ports;
+#[doc(hidden)]
+pub mod quantity;
 mod report;
 mod resource;
 mod running;
@@ -46,8 +48,10 @@ pub use actual::{
 pub use cell::{Capability, Cell, CellRegistration, DRAINING_TAINT, Taint};
 pub use cursor::Cursor;
 pub use desired::{
-    Applied, DEFAULT_DOMAIN, DesiredLrp, Effect, LogConfig, PortMapping, Portion, ProcessCounts, ProcessVersion,
-    RestartPolicy, UpdatePhase, UpdatePolicy, UpdateStatus, validate_change,
+    Applied, Autoscale, AutoscaleStatus, BufferPolicy, ChainEntry, DEFAULT_DOMAIN, Demand, DesiredLrp, Effect,
+    FleetMember, FleetStatus, LogConfig, PortMapping, Portion, ProcessCounts, ProcessVersion, RestartPolicy,
+    RoomPolicy, Scaling, ScheduledPolicy, UpdatePhase, UpdatePolicy, UpdateStatus, WebhookAnswer, WebhookPolicy,
+    validate_change,
 };
 pub use domain::{Domain, whole_millis};
 pub use ending::{EndCause, Ending, InstanceEnd, Retry};

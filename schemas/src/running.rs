@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::check::{Checks, NAME_BYTES_MAX, TTL_MS_MAX, Validate};
 use crate::game_server::default_namespace;
 use crate::{
-    Counter, GameServer, HealthCheck, Labels, PortMapping, PortPolicy, Protocol, ServerPort, ServerSpec, is_default,
-    named_enum, setters, whole_millis,
+    Counter, GameServer, HealthCheck, Labels, PortMapping, PortPolicy, Protocol, ServerPort, ServerSpec, ValueList,
+    is_default, named_enum, setters, whole_millis,
 };
 
 named_enum! {
@@ -28,7 +28,7 @@ named_enum! {
 named_enum! {
     /// Who owns a process's count, if the user does not.
     ScaledBy {
-        /// The fleet's buffer.
+        /// The fleet's buffer, or its `autoscale` policy.
         Buffer = "buffer",
         /// An object that names the process.
         Object = "object",
@@ -213,12 +213,20 @@ pub struct PortName {
     /// What it carries; UDP by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protocol: Option<Protocol>,
+    /// `Passthrough` makes the container port the same number as the host port, and `Static` needs a `host_port`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policy: Option<PortPolicy>,
 }
 
 impl PortName {
     /// Names a port.
     pub fn new(name: impl Into<String>, protocol: Protocol) -> Self {
-        Self { name: name.into(), protocol: Some(protocol) }
+        Self { name: name.into(), protocol: Some(protocol), policy: None }
+    }
+
+    setters! {
+        /// Sets the policy.
+        policy: PortPolicy => Some(policy);
     }
 }
 
@@ -250,6 +258,15 @@ pub struct ServerTemplate {
     /// The counters that each server starts with.
     #[serde(skip_serializing_if = "is_default")]
     pub counters: BTreeMap<String, Counter>,
+    /// The lists that each server starts with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lists: BTreeMap<String, ValueList>,
+    /// Matches can still be joined while an update or a lower count waits for them to end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_open: bool,
+    /// No server is started in place of one that has ended or is lost.
+    #[serde(skip_serializing_if = "is_default")]
+    pub once: bool,
 }
 
 impl Default for ServerTemplate {
@@ -270,6 +287,9 @@ impl ServerTemplate {
             deletable_gates: Vec::new(),
             health: HealthCheck::default(),
             counters: BTreeMap::new(),
+            lists: BTreeMap::new(),
+            keep_open: false,
+            once: false,
         }
     }
 
@@ -284,6 +304,14 @@ impl ServerTemplate {
         deletable_gates: impl IntoIterator<Item = impl Into<String>> => deletable_gates.into_iter().map(Into::into).collect();
         /// Sets how often a server must ping.
         health: HealthCheck => health;
+        /// Sets the counters.
+        counters: impl IntoIterator<Item = (impl Into<String>, Counter)> => counters.into_iter().map(|(name, counter)| (name.into(), counter)).collect();
+        /// Sets the lists.
+        lists: impl IntoIterator<Item = (impl Into<String>, ValueList)> => lists.into_iter().map(|(name, list)| (name.into(), list)).collect();
+        /// Sets whether matches can be joined while they are waited for.
+        keep_open: bool => keep_open;
+        /// Sets whether servers go unreplaced.
+        once: bool => once;
     }
 
     /// One of a fleet's servers, as if a user had written it.
@@ -292,13 +320,15 @@ impl ServerTemplate {
         let entry = |(position, port): (usize, &PortMapping)| {
             let named = self.ports.get(position);
             let name = named.map_or(if position == 0 { "default" } else { "" }, |named| &named.name);
-            let mut entry = ServerPort::new(name, PortPolicy::Dynamic).container_port(port.container_port);
+            let policy = named.and_then(|named| named.policy).unwrap_or(PortPolicy::Dynamic);
+            let mut entry = ServerPort::new(name, policy).container_port(port.container_port);
+            entry.host_port = port.host_port.filter(|_| policy == PortPolicy::Static);
             entry.protocol = named.and_then(|named| named.protocol);
             entry
         };
         let mut spec = ServerSpec::new().ports(ports.iter().enumerate().map(entry)).health(self.health);
         spec = spec.readiness_gates(&self.readiness_gates).deletable_gates(&self.deletable_gates);
-        spec.counters.clone_from(&self.counters);
+        (spec.counters, spec.lists, spec.keep_open) = (self.counters.clone(), self.lists.clone(), self.keep_open);
         let mut server = GameServer::new(&self.namespace, name).label("fleet", fleet).spec(spec);
         server.labels.extend(self.labels.clone());
         server.annotations.clone_from(&self.annotations);
@@ -307,6 +337,11 @@ impl ServerTemplate {
 
     pub(crate) fn check_with(&self, ports: &[PortMapping], checks: &mut Checks) {
         checks.require(self.ports.len() <= ports.len(), "game_server.ports", "names more ports than the process has");
+        for (position, port) in self.ports.iter().enumerate() {
+            let has_host_port = !matches!(port.policy, Some(PortPolicy::LoadBalancer | PortPolicy::None));
+            let field = format_args!("game_server.ports[{position}].policy");
+            checks.require(has_host_port, field, "must be Dynamic, Passthrough or Static");
+        }
         for bad in self.server("x", "x", ports).validate().err().iter().flat_map(|error| error.fields()) {
             checks.fail(format_args!("game_server.{}", bad.field.trim_start_matches("spec.")), &bad.cause);
         }

@@ -20,8 +20,9 @@ const TERMS_MAX: usize = 32;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector(Vec<Requirement>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Requirement {
+/// One of a selector's requirements.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Requirement {
     key: String,
     /// The values that count; none means any.
     values: Vec<String>,
@@ -31,9 +32,25 @@ struct Requirement {
 impl Selector {
     /// Whether `labels` meet every requirement. An absent label meets `!=` and `notin`.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
-            labels.get(key).is_some_and(|value| values.is_empty() || values.contains(value)) != *negated
+        self.first_unmet(labels).is_none()
+    }
+
+    pub(crate) fn first_unmet(&self, labels: &Labels) -> Option<&Requirement> {
+        self.0.iter().find(|Requirement { key, values, negated }| {
+            labels.get(key).is_some_and(|value| values.is_empty() || values.contains(value)) == *negated
         })
+    }
+
+    /// Adds that the label `key` must, or if `negated` must not, have one of `values`. With none, any value counts.
+    #[doc(hidden)]
+    pub fn require(&mut self, key: &str, values: &[&str], negated: bool) -> Result<(), String> {
+        self.0.push(Requirement::new(key, values, negated)?);
+        self.must_be_short()
+    }
+
+    fn must_be_short(&self) -> Result<(), String> {
+        let terms: usize = self.0.iter().map(|required| required.values.len().max(1)).sum();
+        if terms > TERMS_MAX { Err(format!("it has more than {TERMS_MAX} terms")) } else { Ok(()) }
     }
 
     /// Each label that a match must have, with the values that it may have. An index can look these up.
@@ -87,26 +104,25 @@ impl FromStr for Selector {
             in_list = c == '(' || (in_list && c != ')');
             c == ',' && !in_list
         });
-        let all: Vec<Requirement> =
-            parts.map(|part| Requirement::parse(part.trim())).collect::<Result<_, _>>().map_err(bad)?;
-        if all.iter().map(|required| required.values.len().max(1)).sum::<usize>() > TERMS_MAX {
-            return Err(bad(format!("it has more than {TERMS_MAX} terms")));
+        let selector = Self(parts.map(|part| Requirement::parse(part.trim())).collect::<Result<_, _>>().map_err(bad)?);
+        selector.must_be_short().map(|()| selector).map_err(bad)
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { key, values, negated }, not) = (self, if self.negated { "!" } else { "" });
+        match &values[..] {
+            [] => write!(f, "{not}{key}"),
+            [value] => write!(f, "{key}{not}={value}"),
+            _ => write!(f, "{key} {} ({})", if *negated { "notin" } else { "in" }, values.join(",")),
         }
-        Ok(Self(all))
     }
 }
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, Requirement { key, values, negated }) in self.0.iter().enumerate() {
-            let (comma, not) = (if position > 0 { "," } else { "" }, if *negated { "!" } else { "" });
-            match &values[..] {
-                [] => write!(f, "{comma}{not}{key}"),
-                [value] => write!(f, "{comma}{key}{not}={value}"),
-                _ => write!(f, "{comma}{key} {} ({})", if *negated { "notin" } else { "in" }, values.join(",")),
-            }?;
-        }
-        Ok(())
+        f.write_str(&Vec::from_iter(self.0.iter().map(Requirement::to_string)).join(","))
     }
 }
 

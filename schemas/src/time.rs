@@ -33,6 +33,14 @@ impl Timestamp {
     }
 }
 
+#[doc(hidden)]
+impl Timestamp {
+    /// In RFC 3339, with every digit, so that later times sort later.
+    pub fn rfc3339(self) -> String {
+        humantime::format_rfc3339_nanos(self.into()).to_string()
+    }
+}
+
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         Self(0).plus(time.duration_since(UNIX_EPOCH).unwrap_or_default())

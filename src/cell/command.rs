@@ -37,6 +37,16 @@ pub(super) struct Container {
     pub(super) mounts: Vec<Mount>,
     pub(super) user: Option<Value>,
     pub(super) pull_secret: Option<String>,
+    #[serde(default)]
+    pub(super) limits: OwnLimits,
+}
+
+/// What a container is held to, where that is not what placement counts. Zero is no limit.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(expecting = "an object such as {memory_mb: 512, cpu_millis: 0}")]
+pub(super) struct OwnLimits {
+    pub(super) memory_mb: Option<u64>,
+    pub(super) cpu_millis: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! Gives a game server in a container its SDK on its own localhost.
 //!
 //! The cell may not be root, so it cannot enter the container's network. Instead the container starts with this very
-//! program, which opens the SDK's port, hands that socket to the shim through a mounted one, and becomes the game. No
+//! program, which opens the SDK's ports, hands those sockets to the shim through a mounted one, and becomes the game. No
 //! relay stays behind. The program comes with its own loader and libraries, so it runs in any image.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -24,8 +25,9 @@ use super::shim::{receive_sockets, send_sockets, spawner_command};
 use super::work::Bind;
 use super::{PAUSE_FIRST, Shims};
 
-/// Agones's own port for the SDK over HTTP.
-pub(super) const SDK_PORT: u16 = 9358;
+pub(super) const HTTP_PORT: u16 = 9358;
+/// The variables that name the SDK's ports, each with the port that Agones's clients fall back on.
+pub(super) const SDK_PORTS: [(&str, u16); 2] = [("AGONES_SDK_GRPC_PORT", 9357), ("AGONES_SDK_HTTP_PORT", HTTP_PORT)];
 /// The argument that makes a program do the container's part.
 const COMMAND: &str = "trimtab-sdk-handover";
 const PROGRAM: &str = "trimtab";
@@ -92,15 +94,15 @@ pub(super) fn listen(folder: &Path) -> io::Result<UnixListener> {
     fs::set_permissions(folder.join(SOCKET), Permissions::from_mode(0o666)).map(|()| listener)
 }
 
-/// The SDK's port in the next container that starts.
-pub(super) async fn receive(listener: &UnixListener) -> TcpListener {
+/// The SDK's ports in the next container that starts.
+pub(super) async fn receive(listener: &UnixListener) -> Vec<TcpListener> {
     loop {
         let received = async {
             let (stream, _) = listener.accept().await?;
             stream.async_io(Interest::READABLE, || receive_sockets(stream.as_fd())).await
         };
-        match received.await.ok().flatten().and_then(|sockets| sockets.into_iter().next()) {
-            Some(socket) => return socket.into(),
+        match received.await.ok().flatten().filter(|sockets| !sockets.is_empty()) {
+            Some(sockets) => return sockets.into_iter().map(Into::into).collect(),
             None => tokio::time::sleep(PAUSE_FIRST).await,
         }
     }
@@ -111,12 +113,16 @@ pub(super) fn hand_over_if_asked() {
     let mut words = std::env::args_os().skip(1);
     let (Some(_), Some(program)) = (words.next().filter(|first| first == COMMAND), words.next()) else { return };
     let hand_over = || {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, SDK_PORT))?;
-        send_sockets(&UnixStream::connect(SOCKET_TARGET)?, &[listener.as_fd()])
+        let port =
+            |(name, usual): (&str, u16)| std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(usual);
+        let listeners =
+            BTreeSet::from(SDK_PORTS.map(port)).into_iter().map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
+        let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
+        send_sockets(&UnixStream::connect(SOCKET_TARGET)?, &Vec::from_iter(listeners.iter().map(AsFd::as_fd)))
     };
     match hand_over() {
         Ok(()) => eprintln!("[trimtab] cannot start {program:?}: {}", Command::new(&program).args(words).exec()),
-        Err(error) => eprintln!("[trimtab] cannot open the SDK's port: {error}"),
+        Err(error) => eprintln!("[trimtab] cannot open the SDK's ports: {error}"),
     }
     std::process::exit(127)
 }

@@ -134,7 +134,7 @@ impl<'a> Start<'a> {
         let (sdk, sdk_port) = sdk.map_err(|error| cell_fault(format!("it cannot serve an SDK: {error}")))?.unzip();
         let game = record.server_namespace.clone().map(|namespace| Game {
             namespace,
-            sdk_port: sdk_port.unwrap_or(handover::SDK_PORT),
+            sdk_port: sdk_port.unwrap_or(handover::HTTP_PORT),
             health: self.lrp.game_server.as_ref().map(|template| template.health).unwrap_or_default(),
             protocols: self
                 .lrp
@@ -148,14 +148,26 @@ impl<'a> Start<'a> {
         let Volumes { files, sticky } = self.volumes();
         let variables = &mut self.values.variables;
         *variables = work::identity(&self.instance, cell.host(), &record.assigned_ports, is_container);
-        variables.extend(game.as_ref().map(|game| ("AGONES_SDK_HTTP_PORT".to_owned(), game.sdk_port.to_string())));
+        let sdk_ports =
+            handover::SDK_PORTS.map(|(name, usual)| (name.to_owned(), sdk_port.unwrap_or(usual).to_string()));
+        variables.extend(sdk_ports.into_iter().filter(|_| game.is_some()));
+        // A container's ports are its own, so its definition may say which they are.
+        let last_container = if let Actions::Container(containers) = &self.actions { containers.last() } else { None };
+        for name in ["PORT", handover::SDK_PORTS[0].0, handover::SDK_PORTS[1].0] {
+            let given = last_container.and_then(|it| text(it.env.get(name)?)).filter(|it| it.parse::<u16>().is_ok());
+            variables.extend(given.map(|port| (name.to_owned(), port)));
+        }
         for (volume, name, target) in [(files, FILES_VARIABLE, FILES_TARGET), (sticky, STICKY_VARIABLE, STICKY_TARGET)]
         {
             let path = volume.map(|volume| if is_container { target.into() } else { volume.content() });
             variables.extend(path.map(|path| (name.to_owned(), path.display().to_string())));
         }
         let (lrp, task) = (&self.lrp, orders.task.as_deref());
-        let limits = Limits { memory_mb: lrp.memory_mb, cpu_millis: lrp.cpu_millis };
+        let own = last_container.map(|container| container.limits).unwrap_or_default();
+        let limits = Limits {
+            memory_mb: own.memory_mb.unwrap_or(lrp.memory_mb),
+            cpu_millis: own.cpu_millis.unwrap_or(lrp.cpu_millis),
+        };
         let launch = Launch {
             instance: self.instance.clone(),
             domain: record.domain.clone(),

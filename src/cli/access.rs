@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use tokio::sync::watch;
-use trimtab::server::{Tokens, tls};
+use trimtab::server::{ClientAuthorities, Tokens, client_authorities, tls};
 use trimtab::{Client, Error, Result, SecretKeys, Store, crypto};
 
 use super::text;
@@ -26,6 +26,9 @@ pub(super) struct Access {
     /// Encrypt secrets with the first key in this file, and decrypt them with any. Each line is 32 bytes in hexadecimal. SIGHUP reloads it
     #[arg(long, env = "TRIMTAB_SECRET_KEY_FILE", value_name = "FILE")]
     secret_key_file: Option<PathBuf>,
+    /// At Agones's allocator, take a client certificate in place of a token, if it is in this PEM file or one there has signed it. SIGHUP reloads it
+    #[arg(long, env = "TRIMTAB_AGONES_CLIENT_CA", requires_all = ["tls_cert", "agones_allocator"], value_name = "FILE")]
+    agones_client_ca: Option<PathBuf>,
     /// Listen beyond loopback even without TLS or tokens
     #[arg(long, env = "TRIMTAB_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
@@ -35,6 +38,7 @@ pub(super) struct Access {
 pub(super) struct Secrets {
     pub(super) tls: Option<watch::Sender<tls::Identity>>,
     pub(super) tokens: Option<watch::Sender<Tokens>>,
+    pub(super) client_authorities: Option<watch::Sender<ClientAuthorities>>,
 }
 
 impl Access {
@@ -47,12 +51,20 @@ impl Access {
         self.token_file.as_ref().map(|path| Tokens::parse(&read_text("token-file", path)?)).transpose()
     }
 
+    fn client_authorities(&self) -> Result<Option<ClientAuthorities>> {
+        self.agones_client_ca.as_ref().map(|path| client_authorities("agones-client-ca", path)).transpose()
+    }
+
     pub(super) fn secret_keys(&self) -> Result<Option<SecretKeys>> {
         self.secret_key_file.as_ref().map(|path| SecretKeys::parse(&read_text("secret-key-file", path)?)).transpose()
     }
 
     pub(super) fn read(&self) -> Result<Secrets> {
-        Ok(Secrets { tls: self.identity()?.map(watch::Sender::new), tokens: self.tokens()?.map(watch::Sender::new) })
+        Ok(Secrets {
+            tls: self.identity()?.map(watch::Sender::new),
+            tokens: self.tokens()?.map(watch::Sender::new),
+            client_authorities: self.client_authorities()?.map(watch::Sender::new),
+        })
     }
 
     /// Each stays as it was if its file is bad, so that a bad certificate cannot keep a token alive.
@@ -61,21 +73,25 @@ impl Access {
         replace("the certificate", self.identity(), |new| {
             drop(secrets.tls.as_ref().map(|held| held.send_replace(new)))
         });
+        replace("the clients' authorities", self.client_authorities(), |new| {
+            drop(secrets.client_authorities.as_ref().map(|held| held.send_replace(new)))
+        });
         replace("the secrets' keys", self.secret_keys(), |new| store.secrets().replace_keys(new));
     }
 
     /// Whoever can call the API can run any command on every cell.
-    pub(super) fn allow_listening_on(&self, address: SocketAddr) -> Result<()> {
+    pub(super) fn allow_listening_on(&self, flag: &str, address: SocketAddr) -> Result<()> {
         let lacks = match (&self.tls_cert, &self.token_file) {
             _ if address.ip().to_canonical().is_loopback() => return Ok(()),
             (Some(_), Some(_)) => return Ok(()),
+            (Some(_), None) if flag != "listen" && self.agones_client_ca.is_some() => return Ok(()),
             (Some(_), None) => "--token-file",
             (None, Some(_)) => "--tls-cert and --tls-key",
             (None, None) => "--tls-cert, --tls-key and --token-file",
         };
         if !self.insecure {
             let cause = format!("{} is beyond loopback, so give {lacks}, or else --insecure", address.ip());
-            return Err(Error::invalid("listen", cause));
+            return Err(Error::invalid(flag, cause));
         }
         tracing::warn!("listening beyond loopback without {lacks}");
         Ok(())

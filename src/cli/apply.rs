@@ -16,7 +16,7 @@ use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
 use super::manifest::{self, Document};
 use super::output::{complain, yaml};
-use super::{Context, found, objects, routers, versions};
+use super::{Context, agones, found, objects, routers, versions};
 
 /// Half of what a daemon takes in one dry run, which leaves room for the largest document.
 const DRY_RUN_BYTES: usize = 4 * 1024 * 1024;
@@ -162,6 +162,11 @@ async fn compare(context: &Context, files: &Files) -> Outcome<Vec<Comparison>> {
 pub(super) async fn apply(context: &Context, files: &Files) -> Outcome {
     let (comparisons, client) = (compare(context, files).await?, &context.client);
     let write = async |comparison: &Comparison| {
+        if let Manifest::Object(object) = &comparison.given
+            && agones::is_allocation(context, object).await?
+        {
+            return agones::allocate(context, object).await.map_err(|failure| failure.at(&comparison.place));
+        }
         let effect = with_record!(&comparison.given, {
             Manifest::DesiredLrp(lrp) => match client.desire_lrp(lrp).await {
                 Ok(applied) if comparison.changes_definition() => {
@@ -200,6 +205,10 @@ pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
 
 pub(super) async fn delete(context: &Context, files: &[PathBuf], force: bool) -> Outcome {
     let mut documents = manifest::load(files)?;
+    if let Some(document) = documents.iter().find(|document| document.has_generated_name) {
+        let cause = "metadata.generateName: names nothing to delete; use the name that `apply` printed";
+        return Err(Failure::new(Exit::BadInput, cause).at(&document.place));
+    }
     documents.sort_by_key(|document| Reverse(document.record.rank()));
     let remove = async |Document { record, place, .. }: &Document| {
         let kind = Kind::from_str(record.kind(), true).map_err(|cause| Failure::new(Exit::Other, cause))?;

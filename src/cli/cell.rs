@@ -142,7 +142,8 @@ pub(super) async fn run(
     run_until(client, &id, offer.options(&id, data_dir, shims)?.1.stop_on_exit(stop_on_exit), stop_signal()?).await
 }
 
-pub(super) async fn dev(daemon: Serve, offer: Offer, credentials: &Credentials, shims: Shims) -> Outcome {
+pub(super) async fn dev(mut daemon: Serve, offer: Offer, credentials: &Credentials, shims: Shims) -> Outcome {
+    daemon.agones = true;
     let ((registration, options), mut outcome) =
         (offer.options("dev", daemon.storage.data_dir().join("cell"), shims)?, Ok(()));
     let mut hang_up = serve::listen(SignalKind::hangup())?;

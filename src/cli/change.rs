@@ -16,11 +16,18 @@ pub(super) struct Done {
     kind: &'static str,
     name: String,
     effect: String,
+    /// The answer to a manifest that is a question.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<trimtab::Value>,
 }
 
 impl Done {
     pub(super) fn new(kind: &'static str, name: impl ToString, effect: impl ToString) -> Self {
-        Self { kind, name: name.to_string(), effect: effect.to_string() }
+        Self { kind, name: name.to_string(), effect: effect.to_string(), status: None }
+    }
+
+    pub(super) fn with_status(self, status: trimtab::Value) -> Self {
+        Self { status: Some(status), ..self }
     }
 }
 

@@ -45,6 +45,12 @@ pub(super) struct Allocate {
     /// What to add to a counter, as in players=4
     #[arg(long = "counter", value_name = "NAME=CHANGE", value_parser = pair::<i64>)]
     counters: Vec<(String, i64)>,
+    /// A value to append to a list, as in players=kim. Only servers whose list has room are taken
+    #[arg(long = "append", value_name = "LIST=VALUE", value_parser = pair::<String>)]
+    appended: Vec<(String, String)>,
+    /// Only a server whose list holds this value, as in players=kim
+    #[arg(long, value_name = "LIST=VALUE", value_parser = pair::<String>)]
+    contains: Vec<(String, String)>,
 }
 
 pub(super) async fn allocate(context: &Context, mut asked: Allocate) -> Outcome {
@@ -56,12 +62,19 @@ pub(super) async fn allocate(context: &Context, mut asked: Allocate) -> Outcome 
         for availability in &asked.availability {
             let mut selector = ServerSelector::new(labels.clone()).availability(*availability);
             selector.name.clone_from(&asked.name);
+            for (list, _) in &asked.appended {
+                selector.lists.entry(list.clone()).or_default().min_available += 1;
+            }
+            for (list, value) in &asked.contains {
+                selector.lists.entry(list.clone()).or_default().contains = Some(value.clone());
+            }
             request.selectors.push(selector);
         }
     }
     request.labels.extend(asked.labels);
     request.annotations.extend(asked.annotations);
     request.counters.extend(asked.counters);
+    asked.appended.into_iter().for_each(|(list, value)| request.actions.lists.entry(list).or_default().add.push(value));
     let allocation = context.client.allocate_server(&request).await.map_err(|error| {
         let mut failure = Failure::from(error);
         failure
@@ -69,6 +82,7 @@ pub(super) async fn allocate(context: &Context, mut asked: Allocate) -> Outcome 
             .extend((failure.exit == Exit::Unknown).then(|| format!("to find out, ask again with --key {key}")));
         failure
     })?;
+    allocation.warnings.iter().for_each(|warning| complain("warning", warning));
     context.format.show(&allocation, |allocation| tables::allocations(slice::from_ref(allocation)))
 }
 
@@ -110,7 +124,7 @@ pub(super) enum ServerCommand {
     },
     /// Say that it is healthy
     Ping(Target),
-    /// Change its labels, annotations, conditions or counters, or drain it
+    /// Change its labels, annotations, conditions, counters or lists, or drain it
     Set(Set),
     /// Set it aside, so that it is not allocated
     Reserve {
@@ -149,6 +163,12 @@ pub(super) struct Set {
     /// A counter's new capacity
     #[arg(long = "capacity", value_name = "NAME=COUNT", value_parser = pair::<u64>)]
     capacities: Vec<(String, u64)>,
+    /// A value to append to a list
+    #[arg(long = "append", value_name = "LIST=VALUE", value_parser = pair::<String>)]
+    appended: Vec<(String, String)>,
+    /// A value to take out of a list
+    #[arg(long, value_name = "LIST=VALUE", value_parser = pair::<String>)]
+    remove_value: Vec<(String, String)>,
     /// Drain it, or put it back in service
     #[arg(long, value_name = "BOOL")]
     out_of_service: Option<bool>,
@@ -175,6 +195,12 @@ impl Set {
         update.labels = changes(&self.labels, &self.remove_label);
         update.annotations = changes(&self.annotations, &self.remove_annotation);
         (update.conditions, update.remove_finalizers) = (self.conditions.clone(), self.remove_finalizer.clone());
+        for (list, value) in self.appended.clone() {
+            update.lists.entry(list).or_default().add.push(value);
+        }
+        for (list, value) in self.remove_value.clone() {
+            update.lists.entry(list).or_default().remove.push(value);
+        }
         update.out_of_service = self.out_of_service;
         update
     }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod agones;
 mod apply;
 mod arguments;
 mod backup;

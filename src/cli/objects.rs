@@ -110,7 +110,11 @@ fn show(context: &Context, applied: Applied<Object>) -> Outcome {
 }
 
 pub(super) async fn scale(context: &Context, name: &str, replicas: u32) -> Outcome {
-    show(context, context.client.scale_object(&existing_key(context, name, None).await?, replicas).await?)
+    let key = existing_key(context, name, None).await?;
+    match super::agones::scale(context, &key, replicas).await? {
+        Some(applied) => context.format.show(&applied.record, |_| format!("Object  {key}  scaled to {replicas}")),
+        None => show(context, context.client.scale_object(&key, replicas).await?),
+    }
 }
 
 pub(super) async fn report(context: &Context, Report { object, reporter, file, failure, withdraw }: Report) -> Outcome {

@@ -63,6 +63,15 @@ pub(super) struct Serve {
     #[cfg(feature = "openshift")]
     #[arg(long, env = "TRIMTAB_OPENSHIFT", value_parser = BoolishValueParser::new())]
     openshift: bool,
+    /// Carry out Agones's Fleets, FleetAutoscalers, GameServers and GameServerAllocations. `dev` always does
+    #[arg(long, env = "TRIMTAB_AGONES", value_parser = BoolishValueParser::new())]
+    pub(super) agones: bool,
+    /// Serve Agones's allocator, over gRPC and REST, on this address
+    #[arg(long, env = "TRIMTAB_AGONES_ALLOCATOR", value_name = "ADDRESS")]
+    agones_allocator: Option<String>,
+    /// A host that fleets' autoscaling webhooks may be at. By default none may be asked
+    #[arg(long, env = "TRIMTAB_ALLOW_WEBHOOK_HOST", value_delimiter = ',', value_parser = parse_host, value_name = "HOST[:PORT]")]
+    allow_webhook_host: Vec<String>,
     /// The scheduler whose members' assumptions count, beside default-scheduler [default: trimtab]
     #[arg(long, env = "TRIMTAB_SCHEDULER_NAME", value_name = "NAME")]
     scheduler_name: Option<String>,
@@ -88,13 +97,9 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let tls = secrets.tls.as_ref().map(watch::Sender::subscribe);
     let tokens = secrets.tokens.as_ref().map(watch::Sender::subscribe);
 
-    let cannot_listen = |error: std::io::Error| {
-        let exit = if error.kind() == std::io::ErrorKind::InvalidInput { Exit::BadInput } else { Exit::Other };
-        Failure::new(exit, format_args!("cannot listen on {}: {error}", options.listen))
-    };
-    let listener = TcpListener::bind(&options.listen).map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
-    options.access.allow_listening_on(address)?;
+    let (listener, address) = bind(options, "listen", &options.listen)?;
+    let allocator =
+        options.agones_allocator.as_ref().map(|given| bind(options, "agones-allocator", given)).transpose()?;
 
     let mut stop = stop_signal()?.boxed_local();
     let name = options.name.clone().unwrap_or_else(|| format!("{address} (pid {})", std::process::id()));
@@ -102,17 +107,22 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let builder = builder.place(!options.no_converge && !options.no_placement);
     let builder = builder.units(options.scheduler_name.iter().fold(UnitConfig::default(), UnitConfig::scheduler_name));
     let builder = secret_keys.into_iter().fold(builder, StoreBuilder::secret_keys);
+    let builder = builder.webhook_hosts(listed(&options.allow_webhook_host));
+    let builder = if options.agones { builder.agones() } else { builder };
     let store = tokio::select! {
         store = open(builder, options) => store?,
         () = &mut stop => return Ok(()),
     };
     // A daemon whose output nobody reads serves all the same.
     let scheme = if tls.is_some() { "https" } else { "http" };
-    let _ = print(&format!("listening on {scheme}://{address}"));
+    let also = allocator.as_ref().map(|(_, address)| format!("\nAgones's allocator is on {scheme}://{address}"));
+    let _ = print(&format!("listening on {scheme}://{address}{}", also.unwrap_or_default()));
     let nearby =
         if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
     let serving = listed(&options.allow_host).fold(server::Options::default(), server::Options::allow_host);
     let serving = options.advertise.iter().fold(serving, server::Options::advertise);
+    let serving = allocator.into_iter().fold(serving, |serving, (listener, _)| serving.agones_allocator(listener));
+    let serving = serving.client_authorities(secrets.client_authorities.as_ref().map(watch::Sender::subscribe));
     // The address has been checked, in the words of the flags.
     let serving = serving.secrets(tls, tokens).max_requests(options.max_requests).insecure(true);
     let reload = async {
@@ -135,6 +145,22 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     served.map_err(|error| Failure::new(Exit::Other, error))?;
     tracing::info!("shut down");
     Ok(())
+}
+
+fn bind(options: &Serve, flag: &str, given: &str) -> Outcome<(TcpListener, SocketAddr)> {
+    let cannot_listen = |error: std::io::Error| {
+        let exit = if error.kind() == std::io::ErrorKind::InvalidInput { Exit::BadInput } else { Exit::Other };
+        Failure::new(exit, format_args!("cannot listen on {given}: {error}"))
+    };
+    let listener = TcpListener::bind(given).map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    options.access.allow_listening_on(flag, address)?;
+    Ok((listener, address))
+}
+
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_host = !text.contains(['/', '*', '@']);
+    is_host.then(|| text.to_owned()).ok_or("it is not a host like scaler.internal or 10.0.0.5:8000")
 }
 
 fn parse_url(text: &str) -> Result<String, &'static str> {

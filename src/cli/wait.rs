@@ -70,7 +70,7 @@ impl Seen {
         let is_replaced =
             |lrp: &&Arc<ActualLrp>| lrp.draining && lrp.leaving_for != Some(LeaveCause::Scale) && desired.instances > 0;
         let (all, replaced) = (self.actual.len(), self.actual.values().filter(is_replaced).count());
-        let has_open = replaced == 0 || replaced < all || desired.buffer.is_some();
+        let has_open = replaced == 0 || replaced < all || desired.is_autoscaled();
         has_open && all == self.arrived(Goal::Running) && (all - replaced..=all).contains(&(desired.instances as usize))
     }
 

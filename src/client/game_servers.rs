@@ -34,10 +34,12 @@ impl Client {
     }
 
     /// Takes one server. A request with no key is given one first, so that trying another daemon cannot take two.
+    /// A keyless one is sent only once.
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         let mut request = request.clone();
-        request.request_key.get_or_insert_with(trimtab_engine::random_key);
-        self.call(Request::new(Harmless, Method::POST, &["allocations"]).json(&request)).await
+        request.request_key = request.request_key.or_else(|| (!request.keyless).then(trimtab_engine::random_key));
+        let repeat = if request.keyless { Once } else { Harmless };
+        self.call(Request::new(repeat, Method::POST, &["allocations"]).json(&request)).await
     }
 
     /// Ends an allocation.

@@ -14,6 +14,7 @@ mod traffic;
 mod transport;
 mod units;
 mod watch;
+pub(crate) mod webhooks;
 
 use std::path::Path;
 use std::time::Duration;

@@ -31,7 +31,7 @@ impl Guard {
     }
 
     /// Browsers always send a host, so a request without one is not from a page.
-    fn check_headers(&self, host: Option<&str>, origin: Option<&str>) -> Result<()> {
+    pub(super) fn check_headers(&self, host: Option<&str>, origin: Option<&str>) -> Result<()> {
         if let Some(host) = host.filter(|host| !self.answers_for(without_port(host))) {
             let cause = format!("this server does not answer for the host {}; see --allow-host", quoted(host));
             return Err(Error::new(ErrorCode::Forbidden, cause));

@@ -21,17 +21,28 @@ fn refusal(status: StatusCode, cause: impl Into<String>) -> Problem {
 
 pub(super) async fn read(
     request: &HttpRequest,
-    mut payload: Payload,
+    payload: Payload,
     limit: usize,
     charge: &mut Charge,
 ) -> Result<Vec<u8>, Problem> {
-    let too_large = || refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("must be at most {limit} bytes"));
     if header(request, CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok()) > Some(limit as u64) {
-        return Err(too_large());
+        return Err(too_large(limit));
     }
     if header(request, CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "must not be compressed"));
     }
+    collect(payload, limit, charge).await
+}
+
+fn too_large(limit: usize) -> Problem {
+    refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("must be at most {limit} bytes"))
+}
+
+pub(super) async fn collect<E: std::fmt::Display>(
+    mut payload: impl futures_util::Stream<Item = Result<actix_web::web::Bytes, E>> + Unpin,
+    limit: usize,
+    charge: &mut Charge,
+) -> Result<Vec<u8>, Problem> {
     // A body that there is no room for is read all the same. Closing on a client who is still sending could lose the refusal.
     let read = async {
         let (mut body, mut length) = (Ok(Vec::new()), 0);
@@ -39,7 +50,7 @@ pub(super) async fn read(
             let chunk = chunk.map_err(|error| Error::invalid("body", format!("was cut short: {error}")))?;
             length += chunk.len();
             if length > limit {
-                return Err(too_large());
+                return Err(too_large(limit));
             }
             body = body.and_then(|mut body: Vec<u8>| {
                 charge.for_body(length).inspect_err(|_| charge.clear())?;

@@ -12,6 +12,7 @@
 //! ```
 
 mod admission;
+mod allocator;
 mod bodies;
 mod call;
 mod callers;
@@ -40,6 +41,9 @@ use actix_web::dev::ServerHandle;
 use actix_web::web::{self, Payload, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpServer, Resource};
 use admission::Admission;
+use allocator::Allocator;
+#[doc(hidden)]
+pub use allocator::{ClientAuthorities, client_authorities};
 use guard::Guard;
 use metrics::Metrics;
 pub use options::Options;
@@ -77,11 +81,19 @@ pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io:
     let address = listener.local_addr()?;
     options.must_suit(address).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
     let advertised = options.url_for_cells(address);
-    let Options { allowed_hosts, tls, tokens, requests_max, .. } = options;
+    let Options { allowed_hosts, tls, tokens, requests_max, allocator, client_authorities, .. } = options;
     let own_name = advertised.as_deref().and_then(|url| url.rsplit("://").next()?.split('/').next());
-    let guard = Guard::new(address.ip(), allowed_hosts.iter().map(String::as_str).chain(own_name));
+    let names = Vec::from_iter(allowed_hosts.iter().map(String::as_str).chain(own_name).map(str::to_owned));
+    let guard_of = |address: std::net::SocketAddr| Guard::new(address.ip(), names.iter().map(String::as_str));
+    let guard = guard_of(address);
     let (admission, metrics) = (Admission::new(requests_max), Metrics::new());
     let state = Arc::new(State { store: store.clone(), guard, tokens, advertised, admission, metrics });
+    let (shared, identity) = (state.clone(), tls.clone());
+    let allocating = async {
+        let Some(listener) = allocator else { return Ok(()) };
+        let guard = guard_of(listener.local_addr()?);
+        Allocator { state: shared, guard, identity, authorities: client_authorities }.serve(listener.try_clone()?).await
+    };
     let server = HttpServer::new(move || App::new().configure(|config| add_routes(config, &state)))
         .keep_alive(IDLE_CONNECTION_TIMEOUT)
         // A pool may open a connection and not use it at once. The default's 408 after 5 seconds could answer its first request.
@@ -92,17 +104,20 @@ pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io:
         .h2_max_header_list_size(HEADERS_BYTES_MAX)
         .disable_signals();
     let server = match tls {
-        Some(identity) => server.listen_rustls_0_23(listener, tls::config(identity))?.run(),
+        Some(identity) => server.listen_rustls_0_23(listener, tls::config(identity, None))?.run(),
         None => server.listen(listener)?.run(),
     };
     let stopper = Stopper(server.handle());
     let mut running = tokio::spawn(server);
-    tokio::select! {
-        ended = &mut running => return ended?,
-        // While the store closes, calls get a 503 that says they were not applied, and event streams end.
-        () = store.core().until_closed() => stopper.0.stop(true).await,
-    }
-    running.await?
+    let serving = async {
+        tokio::select! {
+            ended = &mut running => return ended?,
+            // While the store closes, calls get a 503 that says they were not applied, and event streams end.
+            () = store.core().until_closed() => stopper.0.stop(true).await,
+        }
+        running.await?
+    };
+    tokio::try_join!(serving, allocating).map(drop)
 }
 
 /// Stops the server's threads when it is dropped.

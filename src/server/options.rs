@@ -1,12 +1,13 @@
 //! How a listener is reached, and by whom.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Tokens, tls};
+use super::{ClientAuthorities, Tokens, client_authorities, tls};
 use crate::{Error, Result};
 
 /// The settings of [`serve`](super::serve). By default there is no TLS, and every caller is an admin.
@@ -17,6 +18,8 @@ pub struct Options {
     pub(super) tls: Option<watch::Receiver<tls::Identity>>,
     pub(super) tokens: Option<watch::Receiver<Tokens>>,
     pub(super) requests_max: usize,
+    pub(super) allocator: Option<Arc<TcpListener>>,
+    pub(super) client_authorities: Option<watch::Receiver<ClientAuthorities>>,
     advertised: Option<String>,
     is_insecure: bool,
 }
@@ -28,6 +31,8 @@ impl Default for Options {
             tls: None,
             tokens: None,
             requests_max: 1024,
+            allocator: None,
+            client_authorities: None,
             advertised: None,
             is_insecure: false,
         }
@@ -69,6 +74,23 @@ impl Options {
         Self { advertised: Some(url.into()), ..self }
     }
 
+    /// Also serves Agones's allocator, over gRPC and REST, on this listener. It has the same TLS, tokens and hosts.
+    pub fn agones_allocator(self, listener: TcpListener) -> Self {
+        Self { allocator: Some(Arc::new(listener)), ..self }
+    }
+
+    /// At that allocator, lets a client certificate stand in for a token, if it is in this PEM file or one there has
+    /// signed it. The file is read now. It needs [`tls`](Self::tls).
+    pub fn agones_client_ca(self, ca_file: impl AsRef<Path>) -> Result<Self> {
+        Ok(self.client_authorities(Some(watch::channel(client_authorities("ca_file", ca_file.as_ref())?).1)))
+    }
+
+    /// For the `trimtab` binary, which replaces these while it serves.
+    #[doc(hidden)]
+    pub fn client_authorities(self, client_authorities: Option<watch::Receiver<ClientAuthorities>>) -> Self {
+        Self { client_authorities, ..self }
+    }
+
     /// Allows listening beyond loopback without both TLS and tokens.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
@@ -90,14 +112,22 @@ impl Options {
         if self.requests_max == 0 {
             return Err(Error::invalid("max_requests", "must be at least 1"));
         }
-        if address.ip().to_canonical().is_loopback()
-            || self.is_insecure
-            || (self.tls.is_some() && self.tokens.is_some())
-        {
+        if self.client_authorities.is_some() && (self.tls.is_none() || self.allocator.is_none()) {
+            return Err(Error::invalid("agones_client_ca", "needs tls and agones_allocator"));
+        }
+        if let Some(address) = self.allocator.as_ref().and_then(|listener| listener.local_addr().ok()) {
+            self.must_be_guarded("agones_allocator", address, self.client_authorities.is_some())?;
+        }
+        self.must_be_guarded("listener", address, false)
+    }
+
+    fn must_be_guarded(&self, field: &str, address: SocketAddr, takes_certificates: bool) -> Result<()> {
+        let is_guarded = self.tls.is_some() && (self.tokens.is_some() || takes_certificates);
+        if address.ip().to_canonical().is_loopback() || self.is_insecure || is_guarded {
             return Ok(());
         }
         Err(Error::invalid(
-            "listener",
+            field,
             format!("{} is beyond loopback, so set tls and tokens, or else insecure", address.ip()),
         ))
     }

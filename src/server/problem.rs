@@ -46,6 +46,10 @@ impl Problem {
         Self { allowed_methods: Some(allowed), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, error) }
     }
 
+    pub(super) fn status(&self) -> u16 {
+        self.status
+    }
+
     pub(super) fn error(&self) -> &Error {
         &self.error
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
@@ -34,10 +35,13 @@ impl ResolvesServerCert for Latest {
 }
 
 /// TLS 1.2 and 1.3.
-pub(super) fn config(identity: watch::Receiver<Identity>) -> ServerConfig {
+pub(super) fn config(
+    identity: watch::Receiver<Identity>,
+    clients: Option<Arc<dyn ClientCertVerifier>>,
+) -> ServerConfig {
     ServerConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
-        .with_no_client_auth()
+        .with_client_cert_verifier(clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
         .with_cert_resolver(Arc::new(Latest(identity)))
 }

@@ -97,7 +97,7 @@ impl GameServers {
         self.core.read(&key, || missing("game server", &key)).await
     }
 
-    /// Servers. Filters: `namespace`, `name`, `cell_id`, `labels`, `state` and `availability`.
+    /// Servers. Filters: `namespace`, `name`, `cell_id`, `labels`, `state`, `availability`, and a fleet's `process_guid`.
     pub async fn list(&self, query: &Query) -> Result<Listing<GameServer>> {
         list(&self.core, query).await
     }
@@ -115,14 +115,19 @@ impl GameServers {
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         request.validate()?;
         let family = self.core.controller::<ServerFamily>();
-        let (request, ours) = (request.clone(), family.clone());
+        let (asked, ours) = (request.clone(), family.clone());
         let request_key = request.request_key.clone().unwrap_or_else(random_key);
+        // A refusal is explained by the caller's task, since that takes a look at every server.
         let rule = move |tx: &mut Tx<'_>| {
-            Ok((allocation::allocate(tx, &request, &request_key, &ours.steering)?, tx.attempt.losses))
+            let taken = allocation::allocate(tx, &asked, &request_key, &ours.steering)?;
+            Ok((taken.ok_or_else(|| tx.attempt.current.then(|| Box::new(tx.unguarded().clone()))), tx.attempt.losses))
         };
         self.core.cache.see_own_writes().await;
-        let (allocation, losses) = self.decide(rule).await?;
-        family.steering.note_success(losses);
+        let (taken, losses) = self.decide(rule).await?;
+        let allocation = taken.map_err(|snapshot| {
+            family.refusals.of(&snapshot.unwrap_or_default(), request, self.core.settings.clock.now())
+        })?;
+        family.steering.note_success(request, losses);
         Ok(allocation)
     }
 

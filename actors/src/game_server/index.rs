@@ -4,13 +4,14 @@
 //! cell and name. Shelves go by a hash, so whatever is found on one must still be checked.
 
 use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
 use imbl::{OrdMap, OrdSet};
 use trimtab_engine::Index;
 use trimtab_schemas::stored::{Decoded, Id, Key, Stored};
-use trimtab_schemas::{AllocationOrder, Availability, Counter, GameServer};
+use trimtab_schemas::{AllocationOrder, Availability, GameServer, TallyKind};
 
 const AVAILABILITIES: [Availability; 3] = [Availability::Idle, Availability::Reserved, Availability::Allocated];
 
@@ -19,16 +20,27 @@ const AVAILABILITIES: [Availability; 3] = [Availability::Idle, Availability::Res
 pub(super) enum Trait<'a> {
     Nothing,
     Label(&'a str, &'a str),
-    /// This counter has room, at this level.
-    Room(&'a str, usize),
+    /// This counter or list has room, at this level.
+    Level(TallyKind, &'a str, usize),
+    /// It has exactly this much room.
+    Room(TallyKind, &'a str, u64),
+    /// This list holds this value.
+    Value(&'a str, &'a str),
 }
 
-pub(super) fn shelf(namespace: &str, availability: Availability, common: Trait<'_>) -> u64 {
+/// A hash, and the room if the trait is that. So the shelves of one counter or list stand in order of room.
+pub(super) type Shelf = (u64, u64);
+
+pub(super) fn shelf(namespace: &str, availability: Availability, common: Trait<'_>) -> Shelf {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-    HASHER.hash_one((namespace, availability, common))
+    let (common, room) = match common {
+        Trait::Room(kind, name, room) => (Trait::Room(kind, name, 0), room),
+        other => (other, 0),
+    };
+    (HASHER.hash_one((namespace, availability, common)), room)
 }
 
-/// Counters are shelved by their free room: exactly for the sizes that parties have, and coarsely above.
+/// A search for at least some room need visit only these few shelves: exactly for the sizes that parties have, and coarsely above.
 pub(super) const ROOM_LEVELS: [u64; 7] = [1, 2, 3, 4, 5, 8, 16];
 
 /// The position of the highest level that `room` reaches.
@@ -37,7 +49,7 @@ pub(super) fn room_level(room: u64) -> Option<usize> {
 }
 
 /// A shelf, and a candidate's cell and name.
-pub(super) type Filed = (u64, Id, Id);
+pub(super) type Filed = (Shelf, Id, Id);
 
 /// One cell's servers that are not being deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,8 +78,8 @@ impl Load {
 struct Card<'a> {
     cell: &'a str,
     availability: Availability,
-    /// None unless it is a candidate.
-    shelves: Vec<u64>,
+    /// In order. None unless it is a candidate.
+    shelves: Vec<Shelf>,
 }
 
 impl<'a> Card<'a> {
@@ -75,12 +87,21 @@ impl<'a> Card<'a> {
         let server = GameServer::from_record(&value?.record).filter(|server| !server.is_being_deleted())?;
         let (cell, availability) = (server.status.cell_id.as_deref()?, server.status.availability);
         let labels = server.labels.iter().map(|(key, value)| Trait::Label(key, value));
-        let room = |(name, counter): (&'a String, &Counter)| {
-            Some(Trait::Room(name, room_level(counter.capacity.saturating_sub(counter.count))?))
-        };
-        let traits = labels.chain(server.status.counters.iter().filter_map(room)).chain([Trait::Nothing]);
-        let shelves = traits.map(|common| shelf(&server.namespace, availability, common));
-        Some(Self { cell, availability, shelves: if server.is_candidate() { shelves.collect() } else { Vec::new() } })
+        let rooms = server.status.tallies().flat_map(|(kind, name, live)| {
+            let level = room_level(live.available()).map(|level| Trait::Level(kind, name, level));
+            level.into_iter().chain([Trait::Room(kind, name, live.available())])
+        });
+        let lists = server.status.lists.iter();
+        let values = lists.flat_map(|(name, list)| list.values.iter().map(|value| Trait::Value(name, value)));
+        let traits = server.is_candidate().then(|| labels.chain(rooms).chain(values).chain([Trait::Nothing]));
+        let mut shelves =
+            Vec::from_iter(traits.into_iter().flatten().map(|common| shelf(&server.namespace, availability, common)));
+        shelves.sort_unstable();
+        Some(Self { cell, availability, shelves })
+    }
+
+    fn is_on(&self, cell: &str, shelf: &Shelf) -> bool {
+        self.cell == cell && self.shelves.binary_search(shelf).is_ok()
     }
 }
 
@@ -105,18 +126,18 @@ impl Index for ServerIndex {
         let Key::Server(_, name) = key else { return };
         let (before, after) = (Card::of(before), Card::of(after));
         if before != after {
-            before.into_iter().for_each(|card| self.file(name, &card, -1));
-            after.into_iter().for_each(|card| self.file(name, &card, 1));
+            before.iter().for_each(|card| self.file(name, card, after.as_ref(), -1));
+            after.iter().for_each(|card| self.file(name, card, before.as_ref(), 1));
         }
     }
 }
 
 impl ServerIndex {
-    /// Adds a server, or with a `sign` of -1 takes it out.
-    fn file(&mut self, name: &Id, card: &Card<'_>, sign: i32) {
+    /// Adds a server, or with a `sign` of -1 takes it out. It stays on the shelves that its `other` version shares.
+    fn file(&mut self, name: &Id, card: &Card<'_>, other: Option<&Card<'_>>, sign: i32) {
         let known = self.loads.get_key_value(card.cell).map(|(cell, load)| (cell.clone(), *load));
         let (cell, old) = known.unwrap_or_else(|| (card.cell.into(), Load::default()));
-        for shelf in &card.shelves {
+        for shelf in card.shelves.iter().filter(|shelf| !other.is_some_and(|other| other.is_on(card.cell, shelf))) {
             let filed = (*shelf, cell.clone(), name.clone());
             if sign > 0 {
                 self.shelves.insert(filed)
@@ -141,6 +162,27 @@ impl ServerIndex {
 
     pub(super) fn load(&self, cell: &str) -> Load {
         self.loads.get(cell).copied().unwrap_or_default()
+    }
+
+    /// How many of a cell's servers are live, and how many of those are Allocated.
+    pub(crate) fn occupancy(&self, cell: &str) -> (i32, i32) {
+        (self.load(cell).servers, self.load(cell).allocated)
+    }
+
+    /// The shelves within `span` that hold anything, from its start or else from its end.
+    pub(super) fn stocked(&self, span: RangeInclusive<Shelf>, from_end: bool) -> impl Iterator<Item = Shelf> + use<'_> {
+        let (first, last, bound) = (*span.start(), *span.end(), |shelf| (shelf, Id::default(), Id::default()));
+        let after = |(hash, room): Shelf| room.checked_add(1).map_or((hash.saturating_add(1), 0), |room| (hash, room));
+        let step = move |edge: Shelf| {
+            let found = if from_end {
+                self.shelves.range(..bound(edge)).next_back()
+            } else {
+                self.shelves.get_next(&bound(edge))
+            };
+            found.map(|(shelf, ..)| *shelf).filter(|shelf| span.contains(shelf))
+        };
+        let start = step(if from_end { after(last) } else { first });
+        std::iter::successors(start, move |shelf| step(if from_end { *shelf } else { after(*shelf) }))
     }
 
     /// How many live servers are Allocated.

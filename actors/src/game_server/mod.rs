@@ -3,6 +3,7 @@
 mod handle;
 mod index;
 mod matches;
+mod refusals;
 mod rows;
 mod rules;
 mod steering;
@@ -16,12 +17,12 @@ use trimtab_engine::controller::{Next, Spec, Triggers};
 use trimtab_engine::election::Duty;
 use trimtab_engine::reconcile::{Depth, Reconciler};
 use trimtab_engine::{Blueprint, Snapshot, Tx};
-use trimtab_schemas::stored::{Collection, Key, Ping, SharedPorts};
+use trimtab_schemas::stored::{Collection, GuardValue, Key, Ping, SharedPorts};
 use trimtab_schemas::{Allocation, Change, EventKind, GameServer, Result, Timing};
 
 use crate::reads::Reads;
 
-trimtab_engine::owns!(GameServer, Allocation, Ping, SharedPorts);
+trimtab_engine::owns!(GameServer, Allocation, Ping, SharedPorts, GuardValue);
 
 pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing) {
     use EventKind::*;
@@ -38,9 +39,16 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing) {
     blueprint.index(ServerIndex::default()).controller(ServerFamily::default(), spec);
 }
 
+/// Whether `key` is the guard key of a namespace that has no servers.
+pub(crate) fn is_spent_guard(snapshot: &Snapshot, key: &Key) -> bool {
+    let namespace = rules::allocation::guarded_namespace(key);
+    namespace.is_some_and(|namespace| rules::refusal::in_namespace(snapshot, namespace).next().is_none())
+}
+
 #[derive(Default)]
 pub(crate) struct ServerFamily {
     steering: Steering,
+    refusals: refusals::Refusals,
 }
 
 impl Reconciler for ServerFamily {

@@ -10,13 +10,14 @@ use crate::listing::{KeyedBy, Listed, passes};
 impl Listed for GameServer {
     const COLLECTION: Collection = Collection::Server;
     const KEYED_BY: KeyedBy = KeyedBy::NamespaceAndName;
-    const FILTERS: &[&str] = &["namespace", "name", "cell_id", "labels", "state", "availability"];
+    const FILTERS: &[&str] = &["namespace", "name", "cell_id", "labels", "state", "availability", "process_guid"];
     const STATES: &[&str] = ServerState::NAMES;
 
     fn rows(_: &Snapshot, record: &Record, query: &Query, rows: &mut Vec<Self>) {
         let wanted = Self::from_record(record).filter(|server| {
             passes(query.name.as_ref(), &server.name)
                 && passes(query.cell_id.as_ref(), server.status.cell_id.as_ref())
+                && passes(query.process_guid.as_ref(), server.status.instance.as_ref().map(|it| &it.process_guid))
                 && passes(query.availability, server.status.availability)
                 && query.wants_state(server.status.state.map_or("", ServerState::as_str))
                 && query.labels.as_ref().is_none_or(|selector| selector.matches(&server.labels))

@@ -12,6 +12,7 @@ mod plan;
 mod rows;
 pub(crate) mod rules;
 mod settled;
+pub(crate) mod webhooks;
 
 pub use cells::Cells;
 pub(crate) use controller::{LrpFamily, add_to};

@@ -12,7 +12,7 @@ use trimtab_schemas::{ActualState, ConvergenceReport, DesiredLrp, Error, RuleCou
 use super::rules::backoff::restart_due;
 use super::rules::converge::{self, Order};
 use super::rules::fleet::{self, FleetPlan};
-use super::rules::update::{self, Move};
+use super::rules::update::{self, Move, Size};
 use super::rules::{desired, ends, rolling, routers, version};
 use super::settled::{Stretch, stretches};
 use crate::lrp::Writes;
@@ -150,16 +150,18 @@ impl<'a> Planner<'a> {
         let (world, snapshot) = (self.world, self.world.snapshot);
         let stored = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
         let desired = stored.as_ref().ok().copied().flatten();
-        let FleetPlan { instances, mut orders, findings } = match desired {
+        let FleetPlan { instances, scaling, mut orders, findings } = match desired {
             Some(fleet) if fleet.game_server.is_some() => fleet::plan(world, guid, fleet),
             Some(lrp) => {
                 let (orders, findings) = rolling::plan(world, guid, lrp);
-                FleetPlan { instances: lrp.instances, orders, findings }
+                FleetPlan { instances: lrp.instances, scaling: None, orders, findings }
             }
             None => FleetPlan::default(),
         };
         let dense = desired.map_or(0, |desired| desired.dense_instances());
-        let (mut unseen, mut first_due) = (0, desired.and_then(|lrp| findings.next_look(world, lrp)));
+        let (status, next_scaling) = scaling.map(|scaling| (Box::new(scaling.status), scaling.next_look)).unzip();
+        let next_step = desired.and_then(|lrp| findings.next_look(world, lrp));
+        let (mut unseen, mut first_due) = (0, next_step.into_iter().chain(next_scaling.flatten()).min());
         // Only a pass that looks for absent cells has anything to find in a settled slot.
         for stretch in stretches(snapshot, guid, if self.present.is_some() { 0 } else { dense }) {
             let (index, last) = match &stretch {
@@ -189,7 +191,9 @@ impl<'a> Planner<'a> {
         self.plan
             .restarts
             .extend(first_due.map(|due| (guid.clone(), due.max(world.now.plus(pass_gap(desired.map(|lrp| &**lrp)))))));
-        desired.into_iter().for_each(|lrp| self.advance(guid, lrp, findings.next_move(world, lrp), instances));
+        if let Some(lrp) = desired {
+            self.advance(guid, lrp, findings.next_move(world, lrp), (instances, status));
+        }
         self.tidy(guid);
     }
 
@@ -203,12 +207,12 @@ impl<'a> Planner<'a> {
     }
 
     /// The desired LRP is written last, since every other step is guarded by it.
-    fn advance(&mut self, guid: &Id, lrp: &DesiredLrp, next: Option<Move>, instances: u32) {
+    fn advance(&mut self, guid: &Id, lrp: &DesiredLrp, next: Option<Move>, size: Size) {
         let mut rules = RuleCounts::default();
-        (rules.scaled, rules.updated) = ((instances != lrp.instances).into(), next.is_some().into());
-        if rules != RuleCounts::default() {
+        (rules.scaled, rules.updated) = ((size.0 != lrp.instances).into(), next.is_some().into());
+        if rules != RuleCounts::default() || size.1 != lrp.autoscale_status {
             let mut tx = Tx::new(self.world, self.random.u64(..));
-            update::advance(&mut tx, lrp, next, instances);
+            update::advance(&mut tx, lrp, next, size);
             self.add(guid, tx, rules);
         }
     }

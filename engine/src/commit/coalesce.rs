@@ -1,9 +1,9 @@
 //! Joins the commands that wait for a hot key into one guarded write.
 //!
 //! Each is decided on the state that those before it leave, and all land or none does. A subscriber sees
-//! only a key's last value, so they may write the same key only if at most one of those writes is an event.
+//! only a key's last value, so they may write the same key only if the values in between would tell it nothing more.
 
-use trimtab_schemas::event::{derive, may_coalesce, publishes};
+use trimtab_schemas::event::{may_coalesce, may_skip, publishes};
 use trimtab_schemas::stored::{Key, Record};
 
 use super::command::Command;
@@ -47,10 +47,8 @@ impl<'a> Coalesced<'a> {
         let mut rewrites = decision.writes.iter().filter(|(key, _)| self.decision.writes_to(key));
         !must_go_alone(&self.ahead, decision)
             && rewrites.all(|(key, put)| {
-                let (stored, ahead, new) =
-                    (record(self.stored, key), record(&self.ahead, key), put.as_ref().map(|(new, _)| new));
-                shared_keys(decision).any(|shared| shared == key)
-                    && (derive(key, ahead, new).is_empty() || derive(key, stored, ahead).is_empty())
+                let values = [record(self.stored, key), record(&self.ahead, key), put.as_ref().map(|(new, _)| new)];
+                may_coalesce(key) && may_skip(key, values)
             })
     }
 

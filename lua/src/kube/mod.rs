@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::engine::{Deadline, to_lua};
 use crate::from_lua::{Reader, describe, number};
-use crate::quantity::{Quantity, nearest_double};
 use crate::shape::Shape;
+use trimtab_schemas::quantity::{Quantity, nearest_double};
 
 /// Each function returns a message, or else nil and its result, so that the sandbox can raise plain text.
 pub(crate) fn library(lua: &Lua, copy_priority_class: bool) -> mlua::Result<Table> {

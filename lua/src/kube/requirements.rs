@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::items;
-use crate::quantity::{NANOS_PER_UNIT, Quantity, Style};
 use crate::shape::Shape::{self, List, Struct, Text};
 use crate::shape::{NODE_SELECTOR, RESOURCES, TEXTS, TOLERATIONS};
+use trimtab_schemas::quantity::{NANOS_PER_UNIT, Quantity, Style};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const CONTAINERS: Shape = List(&Struct(&[

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::quantity::{Quantity, Style, nearest_double};
 use crate::rewrite::with_marked_tables;
+use trimtab_schemas::quantity::{Quantity, Style, nearest_double};
 
 fn call(call: ScriptCall) -> Result<Value> {
     static POOL: LazyLock<LuaPool> = LazyLock::new(pool);

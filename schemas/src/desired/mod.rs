@@ -1,5 +1,6 @@
 //! Desired LRPs: what should run.
 
+mod autoscale;
 mod counts;
 mod needs;
 mod parts;
@@ -9,7 +10,8 @@ mod version;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use counts::ProcessCounts;
+pub use autoscale::*;
+pub use counts::{FleetStatus, ProcessCounts};
 pub use parts::{Applied, Effect, LogConfig, PortMapping, RestartPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,8 +23,8 @@ pub use version::ProcessVersion;
 use crate::check::{Checks, NESTING_MAX, TTL_MS_MAX, Validate, json_bytes, nests_deeper_than};
 use crate::input::Input;
 use crate::{
-    Epoch, Error, ErrorCode, Gang, Liveness, Owner, Readiness, ScaledBy, Selector, ServerTemplate, Strategy, Tag,
-    is_default, setters, whole_millis,
+    Epoch, Error, ErrorCode, Gang, Liveness, Owner, Priority, Readiness, ScaledBy, Selector, ServerTemplate, Strategy,
+    Tag, is_default, setters, whole_millis,
 };
 
 /// The domain of a record that names none.
@@ -46,7 +48,7 @@ pub struct DesiredLrp {
     /// What a cell does to run one instance. The store accepts anything here, and reads only what placement needs.
     #[schemars(length(min = 1))]
     pub actions: Vec<Value>,
-    /// How many instances should run. With a `buffer` the store sets it, and this is only where it starts.
+    /// How many instances should run. With a `buffer` or `autoscale` the store sets it, and this is only where it starts.
     #[schemars(range(max = DesiredLrp::INSTANCES_MAX))]
     pub instances: u32,
     /// Memory for each instance.
@@ -109,7 +111,16 @@ pub struct DesiredLrp {
     /// Sets a fleet's count so that this many of its servers are unallocated.
     #[serde(default, skip_serializing_if = "is_default")]
     pub buffer: Option<u32>,
-    /// The lowest count that the buffer may set.
+    /// Sets a fleet's count by another policy than a plain `buffer`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub autoscale: Option<Box<Autoscale>>,
+    /// What that policy last made of the fleet. The store sets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub autoscale_status: Option<Box<AutoscaleStatus>>,
+    /// Which of a fleet's servers go first when it scales down. Under `strategy: pack` the cell decides before these do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priorities: Vec<Priority>,
+    /// The lowest count that the buffer or the policy may set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_instances: Option<u32>,
     /// The highest.
@@ -177,6 +188,9 @@ impl DesiredLrp {
             gang: None,
             game_server: None,
             buffer: None,
+            autoscale: None,
+            autoscale_status: None,
+            priorities: Vec::new(),
             min_instances: None,
             max_instances: None,
             scaled_by: None,
@@ -245,7 +259,11 @@ impl DesiredLrp {
         game_server: ServerTemplate => Some(Box::new(game_server));
         /// Keeps this many of a fleet's servers unallocated.
         buffer: u32 => Some(buffer);
-        /// Sets the lowest count that the buffer may set.
+        /// Has a policy set a fleet's count.
+        autoscale: Autoscale => Some(Box::new(autoscale));
+        /// Sets which of a fleet's servers go first when it scales down.
+        priorities: impl IntoIterator<Item = Priority> => priorities.into_iter().collect();
+        /// Sets the lowest count that the buffer or the policy may set.
         min_instances: u32 => Some(min_instances);
         /// Sets the highest.
         max_instances: u32 => Some(max_instances);
@@ -263,6 +281,24 @@ impl DesiredLrp {
     /// Whether an instance may stand at `index`. A fleet's count says nothing of its indices.
     pub fn wants(&self, index: u32) -> bool {
         self.game_server.is_some() || index < self.instances
+    }
+
+    /// Whether a buffer or a policy sets its count.
+    #[doc(hidden)]
+    pub fn is_autoscaled(&self) -> bool {
+        self.buffer.is_some() || self.autoscale.is_some()
+    }
+
+    /// The highest count that those may set.
+    #[doc(hidden)]
+    pub fn most_instances(&self) -> u32 {
+        self.max_instances.map_or(Self::INSTANCES_MAX, |most| most.min(Self::INSTANCES_MAX))
+    }
+
+    /// The count that they set when they ask for `instances`.
+    #[doc(hidden)]
+    pub fn within_bounds(&self, instances: u32) -> u32 {
+        instances.max(self.min_instances.unwrap_or(0)).min(self.most_instances())
     }
 
     /// How many indices, from 0 on, must always have a record.
@@ -291,22 +327,34 @@ impl DesiredLrp {
     /// Who owns `instances`, in words, if the user does not.
     #[doc(hidden)]
     pub fn count_owner(&self) -> Option<String> {
-        self.scaled_by
-            .map(|owner| self.scaler.as_ref().map_or(format!("its {owner}"), |key| format!("the {owner} {key}")))
+        self.scaled_by.map(|owner| match &self.scaler {
+            Some(key) => format!("the {owner} {key}"),
+            None if self.autoscale.is_some() => "its autoscale policy".to_owned(),
+            None => format!("its {owner}"),
+        })
     }
 
     /// What the user wrote of it, and who owns its count.
     #[doc(hidden)]
     #[must_use]
     pub fn as_given(&self) -> Self {
-        let secret_versions = BTreeMap::new();
-        Self { tag: None, template_id: None, version: None, update_status: None, secret_versions, ..self.clone() }
+        let (secret_versions, update_status, autoscale_status) = Default::default();
+        Self {
+            tag: None,
+            template_id: None,
+            version: None,
+            update_status,
+            autoscale_status,
+            secret_versions,
+            ..self.clone()
+        }
     }
 
     /// What applying this makes of the `stored` record, but for its tag and version. A changed template has no id yet.
     #[doc(hidden)]
     pub fn applied_over(&self, stored: Option<&Self>) -> crate::Result<Self> {
-        let mut new = Self { scaled_by: self.buffer.map(|_| ScaledBy::Buffer), scaler: None, ..self.as_given() };
+        let scaled_by = self.is_autoscaled().then_some(ScaledBy::Buffer);
+        let mut new = Self { scaled_by, scaler: None, ..self.as_given() };
         let Some(old) = stored else { return Ok(new) };
         new.owned_by = new.owned_by.or_else(|| old.owned_by.clone());
         let kind = |lrp: &Self| {
@@ -321,7 +369,7 @@ impl DesiredLrp {
             return conflict(format!("a {}, not a {}; remove it to change", kind(old), kind(&new)));
         }
         if let Some(owner) = old.count_owner().filter(|_| old.scaler.is_some()) {
-            if new.buffer.is_some() {
+            if new.is_autoscaled() {
                 return conflict(format!("scaled by {owner}, which must let go before a buffer can scale"));
             } else if new.gang.is_some_and(|gang| gang.min_member > old.instances) {
                 return conflict(format!("kept under that gang.min_member by {owner}, which must first grow"));
@@ -331,6 +379,7 @@ impl DesiredLrp {
         if new.scaled_by.is_some() {
             new.instances = old.instances;
         }
+        new.autoscale_status = old.autoscale_status.clone().filter(|_| new.autoscale.is_some());
         let same_template =
             (&old.stack, &old.actions, old.memory_mb, old.disk_mb, &old.ports, &old.port_range, &old.game_server)
                 == (
@@ -358,10 +407,11 @@ impl DesiredLrp {
         ))
     }
 
-    /// Whether the two are equal in all but their tags, their version numbers and how far an update has got.
+    /// Whether the two are equal in all but their tags, their version numbers, how far an update has got and what a policy last said.
     pub fn same_fields(&self, other: &Self) -> bool {
         let (update_status, secret_versions) = (self.update_status.clone(), self.secret_versions.clone());
-        *self == Self { tag: self.tag, version: self.version, update_status, secret_versions, ..other.clone() }
+        let (tag, version, autoscale_status) = (self.tag, self.version, self.autoscale_status.clone());
+        *self == Self { tag, version, update_status, autoscale_status, secret_versions, ..other.clone() }
     }
 }
 
@@ -453,11 +503,18 @@ impl DesiredLrp {
             self.buffer.unwrap_or(0),
             0..=most,
         );
+        if let Some(policy) = &self.autoscale {
+            checks.require(is_fleet, "autoscale", "needs a game_server");
+            checks.require(self.buffer.is_none(), "buffer", "is the short form of autoscale, so give only one of them");
+            checks.under("autoscale", |checks| policy.check_for(self.game_server.as_deref(), checks));
+        }
+        checks.include(self.priorities.as_slice());
+        checks.require(is_fleet || self.priorities.is_empty(), "priorities", "needs a game_server");
         let highest = self.max_instances.map_or(most, u64::from);
         for (field, bound, most) in
             [("max_instances", self.max_instances, most), ("min_instances", self.min_instances, highest)]
         {
-            checks.require(self.buffer.is_some() || bound.is_none(), field, "needs a buffer").range(
+            checks.require(self.is_autoscaled() || bound.is_none(), field, "needs a buffer, or autoscale").range(
                 field,
                 bound.unwrap_or(0),
                 0..=most,

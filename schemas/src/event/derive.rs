@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Change;
 use crate::stored::{CellRecord, Collection, EncryptedSecret, Key, MemberRecord, Record, Slot, Stored, UnitRecord};
-use crate::{ActualLrp, ActualState, Allocation, InstanceEnd, LogRequest, Member, StopRequest, Unit};
+use crate::{ActualLrp, ActualState, Allocation, GameServer, InstanceEnd, LogRequest, Member, StopRequest, Unit};
 
 /// Opens a snapshot.
 pub const RESET: Change = Change::Reset {};
@@ -29,9 +29,22 @@ pub fn derive(key: &Key, before: Option<&Record>, after: Option<&Record>) -> Vec
     collection.changes(before, after)
 }
 
-/// Whether many writes of `key` are no event, so that commands which all write it may be coalesced.
+/// Whether commands that all write `key` may be coalesced, since many such writes need no event of their own.
 pub fn may_coalesce(key: &Key) -> bool {
-    key.collection().is_none_or(|collection| collection.events().is_empty() || collection == Collection::Unit)
+    let has_quiet_writes = |collection| matches!(collection, Collection::Unit | Collection::Server);
+    key.collection().is_none_or(|collection| collection.events().is_empty() || has_quiet_writes(collection))
+}
+
+/// Whether subscribers lose nothing if two writes of `key` land as one, and they never see the value `between`.
+///
+/// That is so if either write is no event, or if both allocate one server and the second overwrites nothing of the first.
+pub fn may_skip(key: &Key, [stored, between, new]: [Option<&Record>; 3]) -> bool {
+    match [stored, between, new].map(|side| side.and_then(GameServer::from_record)) {
+        [Some(stored), Some(between), Some(new)] => {
+            between.status.last_allocated > stored.status.last_allocated && new.extends(between)
+        }
+        _ => derive(key, between, new).is_empty() || derive(key, stored, between).is_empty(),
+    }
 }
 
 /// A record before and after a write.

@@ -8,7 +8,7 @@ pub(crate) mod subject;
 use std::fmt;
 use std::sync::OnceLock;
 
-pub use derive::{RESET, derive, may_coalesce, of_published, publishes, synced};
+pub use derive::{RESET, derive, may_coalesce, may_skip, of_published, publishes, synced};
 pub use options::{WatchOptions, streams};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

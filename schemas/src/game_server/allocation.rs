@@ -1,16 +1,20 @@
 //! Asking for a game server, and what taking and giving back one does to it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::update::{refuse_our_names, set_at_run_time};
-use super::{Availability, GameServer, Ingress, NAMES_MAX, OUR_PREFIX, ServerPort, default_namespace};
+use super::{
+    Availability, Counter, GameServer, Ingress, Misfit, NAMES_MAX, OUR_PREFIX, Priority, ServerPort, ServerSelector,
+    TallyActions, TallyKind, default_namespace,
+};
 use crate::check::{Checks, Validate};
 use crate::input::Input;
 use crate::labels::{ANNOTATIONS_BYTES_MAX, LABELS_MAX, bytes_of};
-use crate::{Epoch, Labels, Selector, Timestamp, is_default, named_enum, setters};
+use crate::{Epoch, Labels, Timestamp, is_default, named_enum, setters};
 
 const SELECTORS_MAX: usize = 16;
 /// A server's record lists its keys, and is rewritten by each allocation.
@@ -28,49 +32,6 @@ named_enum! {
     }
 }
 
-/// Which servers will do.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, expecting = "an object such as {labels: \"fleet=arena\"}")]
-#[non_exhaustive]
-pub struct ServerSelector {
-    /// What their labels must meet.
-    #[serde(skip_serializing_if = "is_default")]
-    pub labels: Selector,
-    /// `Idle` by default. Ask for `Allocated` to add players to a match.
-    #[serde(skip_serializing_if = "is_default")]
-    pub availability: Availability,
-    /// Only the server of this name. Needed to take a `Reserved` one.
-    #[serde(skip_serializing_if = "is_default")]
-    pub name: Option<String>,
-}
-
-impl ServerSelector {
-    /// Idle servers whose labels match.
-    pub fn new(labels: Selector) -> Self {
-        Self { labels, ..Self::default() }
-    }
-
-    setters! {
-        /// Sets the availability.
-        availability: Availability => availability;
-        /// Keeps one server.
-        name: impl Into<String> => Some(name.into());
-    }
-}
-
-impl From<Selector> for ServerSelector {
-    fn from(labels: Selector) -> Self {
-        Self::new(labels)
-    }
-}
-
-impl Validate for ServerSelector {
-    fn check(&self, checks: &mut Checks) {
-        let named = self.name.is_some() || self.availability != Availability::Reserved;
-        checks.optional_id("name", &self.name).require(named, "name", "is required to take a Reserved server");
-    }
-}
-
 /// A request for one game server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -84,6 +45,9 @@ pub struct AllocationRequest {
     /// Which of several candidates to take.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: AllocationOrder,
+    /// Among candidates that `Packed` ranks alike, or before all else under `Distributed`, these decide in turn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priorities: Vec<Priority>,
     /// Labels to set on the server.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Labels,
@@ -96,6 +60,12 @@ pub struct AllocationRequest {
     /// Repeating a key returns the first reply while that allocation lasts. Without one, a random key is made.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request_key: Option<String>,
+    /// Further changes of counters and lists. They rule no server out, and releasing does not undo them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actions: TallyActions,
+    /// Takes no key of its own, so it cannot be repeated safely or released alone. One key holds a server for all such requests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keyless: bool,
 }
 
 fn count_new(set: &Labels, present: &Labels) -> usize {
@@ -113,6 +83,9 @@ impl AllocationRequest {
             annotations: Labels::new(),
             counters: BTreeMap::new(),
             request_key: None,
+            priorities: Vec::new(),
+            actions: TallyActions::default(),
+            keyless: false,
         }
     }
 
@@ -121,6 +94,12 @@ impl AllocationRequest {
         order: AllocationOrder => order;
         /// Sets the request key, such as a match's id.
         request_key: impl Into<String> => Some(request_key.into());
+        /// Sets the priorities.
+        priorities: impl IntoIterator<Item = Priority> => priorities.into_iter().collect();
+        /// Sets the changes that rule no server out.
+        actions: TallyActions => actions;
+        /// Sets whether it does without a key of its own.
+        keyless: bool => keyless;
     }
 
     /// Adds a selector, to be tried after the earlier ones.
@@ -150,28 +129,34 @@ impl AllocationRequest {
         self.counters.insert(name.into(), change);
         self
     }
+}
 
-    /// Whether `server` is a candidate for `selector`, with room for all that this request changes.
-    #[doc(hidden)]
-    pub fn fits(&self, selector: &ServerSelector, server: &GameServer) -> bool {
+#[doc(hidden)]
+impl AllocationRequest {
+    /// The first condition that keeps `server` from being a candidate for `selector`, with room for all that this changes.
+    pub fn misfit<'a>(&'a self, selector: &'a ServerSelector, server: &'a GameServer) -> Option<Misfit<'a>> {
         let status = &server.status;
-        let kept = server.annotations.iter().filter(|(key, _)| !key.starts_with(OUR_PREFIX));
-        let kept = kept.filter(|(key, _)| !self.annotations.contains_key(*key));
-        server.is_candidate()
-            && status.availability == selector.availability
-            && selector.labels.matches(&server.labels)
-            && self
-                .counters
-                .iter()
-                .all(|(name, change)| status.counters.get(name).and_then(|live| live.after(*change)).is_some())
-            && status.request_keys.len() < REQUEST_KEYS_MAX
-            && server.labels.len() + count_new(&self.labels, &server.labels) <= LABELS_MAX
-            && kept.map(|(key, value)| key.len() + value.len()).sum::<usize>() + bytes_of(&self.annotations)
-                <= ANNOTATIONS_BYTES_MAX
+        let of_counter = |(name, change): (&'a String, &i64)| match status.counters.get(name) {
+            None => Some(Misfit::Lacks(TallyKind::Counter, name)),
+            Some(live) if live.after(*change).is_some() => None,
+            Some(_) if *change < 0 => Some(Misfit::Bound(TallyKind::Counter, name, "too low a count")),
+            Some(_) => Some(Misfit::Bound(TallyKind::Counter, name, "too little room")),
+        };
+        let of_limits = || {
+            let kept = server.annotations.iter().filter(|(key, _)| !key.starts_with(OUR_PREFIX));
+            let kept = kept.filter(|(key, _)| !self.annotations.contains_key(*key));
+            let bytes = kept.map(|(key, value)| key.len() + value.len()).sum::<usize>() + bytes_of(&self.annotations);
+            let limits = [
+                ("request keys", status.request_keys.len() >= REQUEST_KEYS_MAX),
+                ("labels", server.labels.len() + count_new(&self.labels, &server.labels) > LABELS_MAX),
+                ("annotations", bytes > ANNOTATIONS_BYTES_MAX),
+            ];
+            limits.into_iter().find(|(_, is_passed)| *is_passed).map(|(what, _)| Misfit::Limit(what))
+        };
+        selector.misfit(server).or_else(|| self.counters.iter().find_map(of_counter)).or_else(of_limits)
     }
 
-    /// Allocates a server that [`fits`](Self::fits).
-    #[doc(hidden)]
+    /// Allocates a server that has no [`misfit`](Self::misfit).
     pub fn take(&self, server: &mut GameServer, request_key: &str, now: Timestamp) -> Allocation {
         let behind_balancer = server.is_load_balancer_port_exist();
         let status = &mut server.status;
@@ -184,8 +169,13 @@ impl AllocationRequest {
         for (name, live) in &mut status.counters {
             live.count = self.counters.get(name).and_then(|change| live.after(*change)).unwrap_or(live.count);
         }
+        let warnings = self.actions.apply_to(status);
         (status.availability, status.reserved_until) = (Availability::Allocated, None);
+        // A game tells a new allocation by this time, so it rises even if the daemons' clocks disagree.
+        let after_last = status.last_allocated.map(|last| last.plus(Duration::from_nanos(1)));
+        let since = *status.last_allocated.insert(after_last.unwrap_or(now).max(now));
         status.request_keys.insert(request_key.to_owned());
+        let annotations = server.annotations.iter().filter(|(key, _)| !key.starts_with(OUR_PREFIX));
         Allocation {
             namespace: server.namespace.clone(),
             request_key: request_key.to_owned(),
@@ -196,9 +186,32 @@ impl AllocationRequest {
             ports: status.ports.clone(),
             ingress: if behind_balancer { status.ingress.clone() } else { Vec::new() },
             counters: self.counters.clone(),
-            since: now,
+            labels: server.labels.clone(),
+            annotations: annotations.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            counts: status.counters.clone(),
+            list_counts: status.lists.iter().map(|(name, list)| (name.clone(), list.as_counter())).collect(),
+            list_values: BTreeMap::new(),
+            warnings,
+            since,
             ended: false,
         }
+    }
+}
+
+#[doc(hidden)]
+impl GameServer {
+    /// The key that holds it for all keyless requests.
+    pub fn shared_key(&self) -> String {
+        format!("keyless-{}", self.uid.unwrap_or_default())
+    }
+
+    /// Whether it is `earlier` after one more allocation, and shows all that a watcher could have learnt from that.
+    pub fn extends(&self, earlier: &Self) -> bool {
+        let keeps = |new: &Labels, old: &Labels| old.iter().all(|(key, value)| new.get(key) == Some(value));
+        self.status.last_allocated > earlier.status.last_allocated
+            && self.status.availability == Availability::Allocated
+            && keeps(&self.labels, &earlier.labels)
+            && keeps(&self.annotations, &earlier.annotations)
     }
 }
 
@@ -210,7 +223,15 @@ impl Validate for AllocationRequest {
             .each("selectors", &self.selectors)
             .metadata(&self.labels, &self.annotations)
             .keys("counters", self.counters.keys(), NAMES_MAX)
-            .optional_id("request_key", &self.request_key);
+            .optional_id("request_key", &self.request_key)
+            .include(self.priorities.as_slice())
+            .nested("actions", &self.actions)
+            .require(!self.keyless || self.request_key.is_none(), "request_key", "is not for a keyless request")
+            .require(
+                !self.keyless || self.counters.is_empty(),
+                "counters",
+                "needs a key, to be undone by; use actions",
+            );
         refuse_our_names(checks, "annotations", self.annotations.keys());
     }
 }
@@ -246,6 +267,24 @@ pub struct Allocation {
     /// What was added to each counter. Releasing takes it off again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counters: BTreeMap<String, i64>,
+    /// The server's labels, as this allocation left them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// Its annotations likewise, less the store's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: Labels,
+    /// Its counters likewise.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts: BTreeMap<String, Counter>,
+    /// The length and capacity of each of its lists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub list_counts: BTreeMap<String, Counter>,
+    /// The values of its lists. They are not stored, so only the reply to a keyless request has them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub list_values: BTreeMap<String, Vec<String>>,
+    /// Which of the request's actions did less than they said.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
     /// When it was allocated, in Unix nanoseconds.
     pub since: Timestamp,
     /// The server has stopped or is being deleted, so send no player there. Replies and listings set this; events do not.

@@ -38,7 +38,8 @@ impl GameServer {
         }
         new.apply_defaults();
         let Some(stored) = stored else {
-            new.status = ServerStatus { counters: new.spec.counters.clone(), ..ServerStatus::default() };
+            let (counters, lists) = (new.spec.counters.clone(), new.spec.lists.clone());
+            new.status = ServerStatus { counters, lists, ..ServerStatus::default() };
             return Ok(new);
         };
         stored.must_allow(&new)?;
@@ -51,6 +52,7 @@ impl GameServer {
         (new.uid, new.tag, new.status) = (stored.uid, stored.tag, stored.status.clone());
         new.creation_time = stored.creation_time;
         new.follow_counters(stored)?;
+        new.follow_lists(stored)?;
         new.validate().map(|()| new)
     }
 
@@ -92,6 +94,22 @@ impl GameServer {
             if live.count > live.capacity {
                 let cause = format!("must not fall below the count, {},", live.count);
                 return Err(stored.conflict(&format!("spec.counters.{name}.capacity"), &cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for lists and their values.
+    fn follow_lists(&mut self, stored: &Self) -> Result<()> {
+        self.status.lists.retain(|name, _| self.spec.lists.contains_key(name));
+        for (name, given) in &self.spec.lists {
+            let live = self.status.lists.entry(name.clone()).or_insert_with(|| given.clone());
+            if stored.spec.lists.get(name).is_none_or(|old| old.capacity != given.capacity) {
+                live.capacity = given.capacity;
+            }
+            if live.values.len() as u64 > live.capacity {
+                let cause = format!("must not fall below the length, {},", live.values.len());
+                return Err(stored.conflict(&format!("spec.lists.{name}.capacity"), &cause));
             }
         }
         Ok(())

@@ -5,20 +5,23 @@ mod apply;
 mod port;
 mod predicates;
 mod report;
+mod selection;
 mod spec;
 mod status;
+mod tally;
 mod update;
 
-pub use allocation::{Allocation, AllocationOrder, AllocationRequest, ServerSelector};
+pub use allocation::{Allocation, AllocationOrder, AllocationRequest};
 pub use port::{PORT_RANGE_TYPE, PORT_TYPE, PortPolicy, PortSpan, Protocol, ServerPort};
 pub use report::{WorkloadPhase, WorkloadReport};
 use schemars::JsonSchema;
+pub use selection::{Misfit, Priority, ServerSelector, TallyBounds};
 use serde::{Deserialize, Serialize};
 pub use spec::{
-    Constraint, ConstraintCause, ConstraintType, Container, ContainerRestart, Counter, HealthCheck, Scheduling,
-    ServerSpec,
+    Constraint, ConstraintCause, ConstraintType, Container, ContainerRestart, HealthCheck, Scheduling, ServerSpec,
 };
 pub use status::{Availability, Condition, ConditionStatus, Ingress, ServerState, ServerStatus, StateReason, Workload};
+pub use tally::{Counter, CounterAction, ListAction, TallyActions, TallyKind, ValueList};
 pub use update::{CounterUpdate, ServerUpdate};
 
 use crate::check::{Checks, Validate};
@@ -35,7 +38,7 @@ const OUR_PREFIX: &str = "trimtab/";
 const SCHEMA_VERSION: (&str, &str) = ("trimtab/schema-version", "1");
 const IN_PLACE_FLAG: &str = "trimtab/inplace-updating";
 const PORTS_FLAG: &str = "trimtab/dynamic-port-allocated";
-/// How many finalizers, gates, conditions or counters a server may have.
+/// How many finalizers, gates, conditions, counters or lists a server may have.
 const NAMES_MAX: usize = 64;
 
 /// One game server. Users write the name, labels, annotations, finalizers and spec; the store sets the rest.

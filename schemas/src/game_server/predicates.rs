@@ -1,15 +1,15 @@
 //! Questions about a game server, and small edits to a copy of one.
 
 use super::{
-    ConditionStatus, Constraint, ConstraintType, Container, GameServer, IN_PLACE_FLAG, PORT_RANGE_TYPE, PORT_TYPE,
-    PORTS_FLAG, PortPolicy, Protocol, SCHEMA_VERSION, Scheduling, ServerState,
+    Availability, ConditionStatus, Constraint, ConstraintCause, ConstraintType, Container, GameServer, IN_PLACE_FLAG,
+    PORT_RANGE_TYPE, PORT_TYPE, PORTS_FLAG, PortPolicy, Protocol, SCHEMA_VERSION, Scheduling, ServerState,
 };
 use crate::check::quoted;
 use crate::{Error, ErrorCode, Result, Timestamp};
 
 impl GameServer {
     /// Of conditions with one name, the last counts.
-    fn passes<'g>(&self, gates: impl IntoIterator<Item = &'g String>) -> bool {
+    pub(super) fn passes<'g>(&self, gates: impl IntoIterator<Item = &'g String>) -> bool {
         let last = |gate: &String| self.status.conditions.iter().rfind(|condition| condition.name == *gate);
         gates.into_iter().all(|gate| last(gate).is_some_and(|condition| condition.status == ConditionStatus::True))
     }
@@ -86,11 +86,16 @@ impl GameServer {
 
     /// Allocation may choose it, if a selector asks for its labels and availability.
     pub fn is_candidate(&self) -> bool {
-        self.status.state == Some(ServerState::Running)
-            && !self.is_being_deleted()
-            && self.is_ready()
-            && !self.is_out_of_service()
-            && !self.is_in_place_updating()
+        self.misfit().is_none()
+    }
+
+    /// Its match stays open to joins, though its fleet is replacing it or wants fewer servers.
+    pub(super) fn is_kept_open(&self) -> bool {
+        let is_the_fleets = |constraint: &Constraint| constraint.cause == Some(ConstraintCause::Fleet);
+        self.spec.keep_open
+            && self.status.availability == Availability::Allocated
+            && self.annotations.get(Self::DRAINING).is_some_and(|cause| cause == "update" || cause == "scale")
+            && self.spec.constraints.iter().filter(|constraint| constraint.is_out_of_service()).all(is_the_fleets)
     }
 
     /// [`PORT_TYPE`] or [`PORT_RANGE_TYPE`], for the shape of the first Dynamic entry.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NAMES_MAX, ServerPort};
+use super::{Counter, NAMES_MAX, ServerPort, ValueList};
 use crate::check::{Checks, NAME_BYTES_MAX, TTL_MS_MAX, Validate};
 use crate::{Timestamp, is_default, named_enum, setters, whole_millis};
 
@@ -52,6 +52,12 @@ pub struct ServerSpec {
     /// Its counters as they start. `status.counters` has them as they are.
     #[serde(skip_serializing_if = "is_default")]
     pub counters: BTreeMap<String, Counter>,
+    /// Its lists as they start. `status.lists` has them as they are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lists: BTreeMap<String, ValueList>,
+    /// In a fleet, its match can still be joined while an update or a lower count waits for it to end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_open: bool,
 }
 
 impl ServerSpec {
@@ -87,6 +93,13 @@ impl ServerSpec {
         self.counters.insert(name.into(), counter);
         self
     }
+
+    /// Adds a list.
+    #[must_use]
+    pub fn list(mut self, name: impl Into<String>, list: ValueList) -> Self {
+        self.lists.insert(name.into(), list);
+        self
+    }
 }
 
 impl Validate for ServerSpec {
@@ -102,10 +115,8 @@ impl Validate for ServerSpec {
             .optional_id("cell_id", &self.cell_id)
             .optional_id("shared_ports", &self.shared_ports)
             .nested("health", &self.health)
-            .keys("counters", self.counters.keys(), NAMES_MAX);
-        for (name, counter) in &self.counters {
-            checks.nested(format_args!("counters.{}", name.escape_debug()), counter);
-        }
+            .named("counters", &self.counters)
+            .lists(&self.lists);
     }
 }
 
@@ -265,34 +276,5 @@ impl Validate for HealthCheck {
         checks.range("start_delay_ms", self.start_delay_ms, 0..=TTL_MS_MAX);
         checks.range("period_ms", self.period_ms, 100..=TTL_MS_MAX);
         checks.range("failure_threshold", self.failure_threshold, 1..=1_000);
-    }
-}
-
-/// A count within bounds, such as of rooms or players.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Counter {
-    /// How many there are.
-    #[serde(default)]
-    pub count: u64,
-    /// How many there may be.
-    pub capacity: u64,
-}
-
-impl Counter {
-    /// `count` of `capacity`.
-    pub fn new(count: u64, capacity: u64) -> Self {
-        Self { count, capacity }
-    }
-
-    /// The count after a change, if that is from 0 to the capacity.
-    pub fn after(self, change: i64) -> Option<u64> {
-        self.count.checked_add_signed(change).filter(|count| *count <= self.capacity)
-    }
-}
-
-impl Validate for Counter {
-    fn check(&self, checks: &mut Checks) {
-        checks.range("count", self.count, 0..=self.capacity);
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::spec::MESSAGE_BYTES_MAX;
-use super::{Counter, ServerPort, WorkloadPhase};
+use super::{Counter, ServerPort, ValueList, WorkloadPhase};
 use crate::check::{Checks, Validate};
 use crate::{Ending, Instance, PortMapping, Timestamp, is_default, named_enum, setters};
 
@@ -101,6 +101,12 @@ pub struct ServerStatus {
     /// Its counters.
     #[serde(skip_serializing_if = "is_default")]
     pub counters: BTreeMap<String, Counter>,
+    /// Its lists.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lists: BTreeMap<String, ValueList>,
+    /// When it was last allocated. It rises with each allocation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_allocated: Option<Timestamp>,
     /// Set once its runtime should start it.
     #[serde(skip_serializing_if = "is_default")]
     pub workload: Option<Workload>,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Constraint, Counter, GameServer, Ingress, NAMES_MAX, OUR_PREFIX};
+use super::{Condition, Constraint, Counter, GameServer, Ingress, ListAction, NAMES_MAX, OUR_PREFIX};
 use crate::check::{Checks, Validate, quoted};
 use crate::input::Input;
 use crate::{Epoch, Error, ErrorCode, Labels, Result, Timestamp, is_default, setters};
@@ -32,6 +32,9 @@ pub struct ServerUpdate {
     /// Counts and capacities to set, on counters that the spec has.
     #[serde(skip_serializing_if = "is_default")]
     pub counters: BTreeMap<String, CounterUpdate>,
+    /// Changes of lists that the spec has. A value that would find no room is a `Conflict`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lists: BTreeMap<String, ListAction>,
     /// Replaces the ingress list.
     #[serde(skip_serializing_if = "is_default")]
     pub ingress: Option<Vec<Ingress>>,
@@ -106,6 +109,13 @@ impl ServerUpdate {
         self
     }
 
+    /// Changes a list.
+    #[must_use]
+    pub fn list(mut self, name: impl Into<String>, action: ListAction) -> Self {
+        self.lists.insert(name.into(), action);
+        self
+    }
+
     /// Drops a finalizer.
     #[must_use]
     pub fn remove_finalizer(mut self, finalizer: impl Into<String>) -> Self {
@@ -129,6 +139,14 @@ impl ServerUpdate {
             let live = status.counters.get_mut(name).ok_or_else(|| Error::invalid(&field, "is not in the spec"))?;
             *live = Counter::new(update.count.unwrap_or(live.count), update.capacity.unwrap_or(live.capacity));
             Checks::default().typed(ErrorCode::Conflict).nested(field, live).finish()?;
+        }
+        for (name, action) in &self.lists {
+            let field = format!("lists.{name}");
+            let dropped = action.apply_to(&mut status.lists, name);
+            if let dropped @ 1.. = dropped.ok_or_else(|| Error::invalid(&field, "is not in the spec"))? {
+                let cause = format!("would have no room for {dropped} of its values");
+                return Err(Error::invalid(field, cause).with_code(ErrorCode::Conflict));
+            }
         }
         if let Some(ingress) = &self.ingress {
             status.ingress.clone_from(ingress);
@@ -176,6 +194,7 @@ impl Validate for ServerUpdate {
             .count("conditions", self.conditions.len(), 2 * NAMES_MAX)
             .each("conditions", &self.conditions)
             .keys("counters", self.counters.keys(), NAMES_MAX)
+            .named("lists", &self.lists)
             .count("ingress", ingress.len(), INGRESS_MAX)
             .each("ingress", ingress)
             .keys("remove_finalizers", &self.remove_finalizers, NAMES_MAX);

@@ -201,7 +201,7 @@ impl Shim {
         }
     }
 
-    async fn live(&self, work: Work, sdk: Option<std::net::TcpListener>) {
+    async fn live(&'static self, work: Work, sdk: Option<std::net::TcpListener>) {
         let is_in_container = self.launch.game.as_ref().is_some_and(|game| game.helper.is_some());
         let is_served = sdk.is_some() || is_in_container;
         let ending = match is_in_container.then(|| handover::listen(&self.launch.folder)).transpose() {
@@ -210,7 +210,7 @@ impl Shim {
                 biased;
                 ending = self.work(work) => ending,
                 never = self.supervise(is_served) => match never {},
-                never = sdk::serve(self, sdk, handovers) => match never {},
+                never = sdk::serve(self, Vec::from_iter(sdk), handovers) => match never {},
             },
         };
         let mut last = self.status.borrow().clone();
@@ -255,7 +255,8 @@ fn run(
         let log = CappedLog::new(launch.log.clone(), launch.instance.instance_guid.clone(), launch.log_bytes);
         // An instance that has a keeper may have had another shim.
         let status = if launch.has_keeper { launch.saved_status()? } else { Status::default() };
-        let shim = Shim {
+        // It lasts as long as the process, and the tasks of its SDK borrow it.
+        let shim: &Shim = Box::leak(Box::new(Shim {
             last_call: Cell::new(sdk::first_number(launch.has_keeper)),
             launch,
             status: watch::Sender::new(status),
@@ -264,7 +265,7 @@ fn run(
             pings: Notify::new(),
             born: Instant::now(),
             is_signalled,
-        };
+        }));
         shim.obey(directive);
         tokio::select! {
             biased;
@@ -272,7 +273,7 @@ fn run(
             never = shim.serve_cells(listener, link) => match never {},
         }
     };
-    let result = runtime.block_on(Box::pin(life));
+    let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(life));
     runtime.shutdown_background();
     result
 }

@@ -27,6 +27,10 @@ fn render(server: &GameServer) -> String {
     let pairs = |labels: &Labels| joined(labels.iter().map(|(key, value)| format!("{key}={value}")));
     let counters =
         status.counters.iter().map(|(name, counter)| format!("{name} {}/{}", counter.count, counter.capacity));
+    let lists = status
+        .lists
+        .iter()
+        .map(|(name, list)| format!("{name} {}/{} [{}]", list.values.len(), list.capacity, list.values.join(" ")));
     facts([
         ("Server", format!("{server}, uid {}", server.uid.unwrap_or_default())),
         ("State", format!("{} for {}", tables::server_state(server), age(status.since))),
@@ -40,6 +44,7 @@ fn render(server: &GameServer) -> String {
         ("Labels", pairs(&server.labels)),
         ("Annotations", pairs(&server.as_given().annotations)),
         ("Counters", joined(counters)),
+        ("Lists", joined(lists)),
         (
             "Conditions",
             joined(status.conditions.iter().map(|condition| format!("{}={}", condition.name, condition.status))),
@@ -71,7 +76,8 @@ fn explain(server: &GameServer) -> Vec<String> {
         } else {
             format!("these conditions are True: {gates}")
         };
-        notes.push(format!("out of service: {why}, once {until}"));
+        let standing = if server.is_candidate() { "still open to joins" } else { "out of service" };
+        notes.push(format!("{standing}: {why}, once {until}"));
     }
     if server.is_load_balancer_port_exist() && status.ingress.is_empty() {
         notes.push(

@@ -37,7 +37,8 @@ fn render(object: &Object) -> String {
 }
 
 fn explain(object: &Object) -> Vec<String> {
-    let unknown = object.interpreted_by.is_empty().then(|| "no interpreter is registered for its kind".to_owned());
+    let unknown = crate::cli::agones::summary(object)
+        .or_else(|| object.interpreted_by.is_empty().then(|| "no interpreter is registered for its kind".to_owned()));
     let waiting = object.waiting.iter().map(|why| format!("the process's count does not follow it: {why}"));
     let missing = object.missing_dependencies.iter().map(|dependency| format!("missing: {dependency}"));
     let deleted = object

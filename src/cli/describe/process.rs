@@ -117,6 +117,15 @@ pub(super) fn size(lrp: &DesiredLrp) -> String {
     joined([format!("{} MB memory, {} MB disk", lrp.memory_mb, lrp.disk_mb)].into_iter().chain(cpu))
 }
 
+fn autoscale(lrp: &DesiredLrp) -> String {
+    let (Some(policy), status) = (&lrp.autoscale, lrp.autoscale_status.clone().unwrap_or_default()) else {
+        return String::new();
+    };
+    let source = status.policy.map_or("no policy gives a count now".to_owned(), |it| format!("the count is by {it}"));
+    let facts = [Some(source), status.limited.then(|| "held at a bound".to_owned()), status.error];
+    format!("set to {}; {}", trimtab::json!(policy), joined(facts.into_iter().flatten()))
+}
+
 fn render(guid: &str, process: &Process) -> String {
     let ProcessCounts { running, outdated, ready, allocated, reserved, at_cap } = process.counts.unwrap_or_default();
     let servers = format!(
@@ -137,8 +146,9 @@ fn render(guid: &str, process: &Process) -> String {
             ("Update", joined(versions::progress(lrp))),
             (
                 "Buffer",
-                lrp.buffer.map(|buffer| format!("{buffer} unallocated, which sets the count")).unwrap_or_default(),
+                joined(lrp.buffer.map(|buffer| format!("set to {buffer}, which decides the count; {ready} ready now"))),
             ),
+            ("Autoscale", autoscale(lrp)),
             (
                 "Gang",
                 lrp.gang
@@ -148,7 +158,7 @@ fn render(guid: &str, process: &Process) -> String {
             ("Each", size(lrp)),
             ("Constraints", joined(&lrp.constraints)),
             ("Sticky", joined(homes.filter(|_| lrp.sticky))),
-            ("Ports", tables::ports(&lrp.ports)),
+            ("Ports", tables::wanted_ports(lrp)),
             ("Routes", joined(&lrp.routes)),
             ("Actions", joined(&lrp.actions)),
             ("Files", joined(lrp.files.keys())),

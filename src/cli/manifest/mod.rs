@@ -6,19 +6,22 @@ mod tree;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde_json::Value;
 use tree::{Content, Node};
 use trimtab::cell::command;
-use trimtab::{DesiredLrp, Error, FieldError};
+use trimtab::{Autoscale, BufferPolicy, DesiredLrp, Error, FieldError, Portion, Priority};
 use trimtab_schemas::Manifest;
-use trimtab_schemas::check::{Checks, quoted};
+use trimtab_schemas::check::{Checks, cut, quoted};
 use trimtab_schemas::template::{self, Reference};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::text::{self, Fault};
 
 const FAULTS_SHOWN_MAX: usize = 50;
+/// With its suffix, a generated name fits Kubernetes's 63 bytes.
+const PREFIX_BYTES_MAX: usize = 55;
 
 #[derive(Debug)]
 pub(super) struct Document {
@@ -27,6 +30,7 @@ pub(super) struct Document {
     pub(super) place: String,
     /// What the store would accept although it will not work, each with its file and line.
     pub(super) warnings: Vec<String>,
+    pub(super) has_generated_name: bool,
 }
 
 /// Reads every file, and gives all their documents or all their faults.
@@ -63,7 +67,9 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
         };
         for mut node in nodes {
             keep_commands_as_typed(&mut node);
-            match Manifest::decode(node.to_value()).and_then(startable) {
+            let mut value = node.to_value();
+            let has_generated_name = generate_name(&mut value);
+            match Manifest::decode(value).and_then(startable) {
                 Ok(record) => {
                     let place = format!("{file}:{}", node.line);
                     if let Some(first) = places.insert((record.kind(), record.name()), place.clone()) {
@@ -74,7 +80,7 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
                     }
                     let warning = |bad: &FieldError| Fault::at(node.line_of(&bad.field), bad).in_file(&file);
                     let warnings = doubts(&record).iter().take(FAULTS_SHOWN_MAX).map(warning).collect();
-                    documents.push(Document { record, place, warnings });
+                    documents.push(Document { record, place, warnings, has_generated_name });
                 }
                 Err(error) => faults.extend(error.fields().iter().map(|bad| Fault::at(node.line_of(&bad.field), bad))),
             }
@@ -87,6 +93,15 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
         messages.push(format!("and {more} more"));
     }
     if messages.is_empty() { Ok(documents) } else { Err(Failure { exit: Exit::BadInput, messages }) }
+}
+
+/// Names an object that has only a `metadata.generateName`, and says whether it did.
+fn generate_name(document: &mut Value) -> bool {
+    let metadata = &document["metadata"];
+    let Some(prefix) = metadata["generateName"].as_str().filter(|_| metadata["name"].is_null()) else { return false };
+    let name = format!("{}{:08x}", cut(prefix, PREFIX_BYTES_MAX), trimtab_engine::random_seed() as u32);
+    document["metadata"]["name"] = name.into();
+    true
 }
 
 /// A sticky instance is stopped for its next definition, and a changed task runs again. So for those, a fault within
@@ -112,6 +127,38 @@ fn doubts_of_actions(lrp: &DesiredLrp) -> impl Iterator<Item = FieldError> {
     command::faults(lrp).into_iter().chain(misspelt)
 }
 
+/// Settings of a fleet's count that can never take effect.
+fn doubts_of_size(lrp: &DesiredLrp) -> Vec<FieldError> {
+    let (most, now) = (lrp.most_instances(), SystemTime::now().into());
+    let never_full = |size: u32| (size > most).then(|| format!("can never be full, since max_instances is {most}"));
+    let is_empty = lrp.buffer == Some(0) && lrp.within_bounds(0) == 0;
+    let empty = is_empty.then(|| "is 0 with no min_instances, so no server is ever started".to_owned());
+    let mut doubts = Vec::from_iter(lrp.buffer.and_then(never_full).or(empty).map(|it| FieldError::new("buffer", it)));
+    for part in lrp.autoscale.iter().flat_map(|policy| policy.parts()) {
+        let cause = match part {
+            Autoscale::Buffer(BufferPolicy { size: Portion::Count(size), .. }) => {
+                never_full(*size).map(|cause| format!("has a buffer that {cause}"))
+            }
+            Autoscale::Schedule(it) if it.has_ended(now) => Some("has a schedule whose end has passed".to_owned()),
+            Autoscale::Schedule(it) if it.cron.is_none() && (it.duration_ms.is_some() || it.time_zone.is_some()) => {
+                Some("has a schedule whose duration_ms and time_zone do nothing without a cron".to_owned())
+            }
+            _ => None,
+        };
+        doubts.extend(cause.map(|cause| FieldError::new("autoscale", cause)));
+    }
+    let is_counted = |it: &&Priority| {
+        lrp.game_server
+            .as_ref()
+            .is_some_and(|template| it.kind.find(&it.name, &template.counters, &template.lists).is_some())
+    };
+    let unknown = lrp.priorities.iter().filter(|priority| !is_counted(priority));
+    doubts.extend(
+        unknown.map(|it| FieldError::new("priorities", format!("the template has no {} {}", it.kind, it.name))),
+    );
+    doubts
+}
+
 /// What the store accepts, although it is unlikely to do what the writer meant.
 fn doubts(record: &Manifest) -> Vec<FieldError> {
     match record {
@@ -129,7 +176,7 @@ fn doubts(record: &Manifest) -> Vec<FieldError> {
             let is_circular = template::action_texts(&lrp.actions).flat_map(template::references).any(needs_itself);
             let cause = "name the process's own service, so its first instance would wait for ever; use files for that";
             let circular = is_circular.then(|| FieldError::new("actions", cause));
-            doubts_of_actions(lrp).chain(blind).chain(circular).collect()
+            doubts_of_actions(lrp).chain(blind).chain(circular).chain(doubts_of_size(lrp)).collect()
         }
         Manifest::Task(task) => doubts_of_actions(&task.as_process()).collect(),
         Manifest::Object(object) if (object.key.api_version(), object.key.kind()) == ("v1", "Secret") => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, Home, InstanceEnd, PortMapping, Presence, StopRequest};
+use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, Home, InstanceEnd, PortMapping, PortPolicy, Presence, StopRequest};
 use trimtab_schemas::ProcessCounts;
 
 use super::dash_if_empty;
@@ -47,7 +47,9 @@ pub(in crate::cli) fn actual(lrps: &[ActualLrp], desired: &[DesiredLrp]) -> Stri
         or_dash(record.instance_guid.as_ref().map(|_| format!("{number}{mark}")))
     };
     let row = |lrp: &ActualLrp| {
-        let known_ports = ports(if lrp.ports.is_empty() { &lrp.assigned_ports } else { &lrp.ports });
+        let is_mapped = desired.get(&lrp.process_guid).is_some_and(|lrp| maps_ports(lrp));
+        let known_ports = if lrp.ports.is_empty() { &lrp.assigned_ports } else { &lrp.ports };
+        let known_ports = joined(known_ports.iter().map(|it| port(it, is_mapped)));
         let address = format!("{} {known_ports}", lrp.host.as_deref().unwrap_or_default());
         [
             lrp.process_guid.clone(),
@@ -83,10 +85,26 @@ pub(in crate::cli) fn state(lrp: &ActualLrp) -> String {
         .join(",")
 }
 
-pub(in crate::cli) fn ports(ports: &[PortMapping]) -> String {
-    joined(ports.iter().map(|port| match port.host_port {
-        Some(host_port) => format!("{host_port}->{}", port.container_port),
-        None => port.container_port.to_string(),
+/// A plain process listens on the host's port itself, and its `container_port` is only a name.
+fn maps_ports(lrp: &DesiredLrp) -> bool {
+    lrp.actions.iter().any(|action| action["run"].is_null())
+}
+
+fn port(port: &PortMapping, is_mapped: bool) -> String {
+    match port.host_port {
+        Some(host_port) if is_mapped && host_port != port.container_port => {
+            format!("{host_port}->{}", port.container_port)
+        }
+        host_port => host_port.unwrap_or(port.container_port).to_string(),
+    }
+}
+
+pub(in crate::cli) fn wanted_ports(lrp: &DesiredLrp) -> String {
+    let policy = |position: usize| lrp.game_server.as_ref()?.ports.get(position)?.policy;
+    joined(lrp.ports.iter().enumerate().map(|(position, it)| match it.host_port {
+        None if policy(position) == Some(PortPolicy::Passthrough) => "passthrough".to_owned(),
+        None if !maps_ports(lrp) => format!("a host port in place of {}", it.container_port),
+        _ => port(it, maps_ports(lrp)),
     }))
 }
 

@@ -32,7 +32,8 @@ pub(in crate::cli) fn objects(objects: &[Object]) -> String {
                     .deletion_time
                     .map(|_| format!("deleting; waits for {}", joined(&object.finalizers)))
                     .or(failed)
-                    .or(object.waiting.clone()),
+                    .or(object.waiting.clone())
+                    .or_else(|| crate::cli::agones::summary(object)),
             ),
         ]
     };

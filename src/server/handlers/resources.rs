@@ -51,5 +51,5 @@ pub(in crate::server) async fn dry_run(call: Call) -> Reply {
     if documents.iter().any(|document| matches!(document, Manifest::Secret(_))) && call.caller.role == Role::Read {
         return Err(Error::new(ErrorCode::Forbidden, "this token's role is read, which may not try a Secret").into());
     }
-    ok(call.store().families().dry_run(&documents).await?)
+    ok(crate::agones::manifests::review::dry_run(call.store(), documents).await?)
 }

@@ -1,7 +1,9 @@
 //! Taking a server for a request key, and giving it back.
 
+use std::sync::LazyLock;
+
 use trimtab_engine::{Snapshot, Tx};
-use trimtab_schemas::stored::{Collection, Key};
+use trimtab_schemas::stored::{Collection, GuardValue, Id, Key};
 use trimtab_schemas::{
     Allocation, AllocationRequest, Availability, Error, ErrorCode, GameServer, Result, ServerSelector, Tag,
 };
@@ -13,6 +15,7 @@ use crate::reads::Caller as _;
 
 /// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
 const LOSSES_MAX: u32 = 32;
+const GUARD_SCOPE: &str = "allocation";
 
 /// Whether the server that an allocation names still has it. It may not, if it was removed while unreadable.
 fn lasts(tx: &mut Tx<'_>, allocation: &Allocation) -> bool {
@@ -47,24 +50,43 @@ pub(super) fn give_back(server: &mut GameServer, request_key: &str, allocation: 
     true
 }
 
+/// The namespace whose guard key this is.
+pub(crate) fn guarded_namespace(key: &Key) -> Option<&Id> {
+    if let Key::Guard(scope, namespace) = key { (**scope == *GUARD_SCOPE).then_some(namespace) } else { None }
+}
+
+pub(super) fn selectors(request: &AllocationRequest) -> &[ServerSelector] {
+    static ANY: LazyLock<ServerSelector> = LazyLock::new(ServerSelector::default);
+    if request.selectors.is_empty() { std::slice::from_ref(&ANY) } else { &request.selectors }
+}
+
+/// Gives none if no server fits. `request_key` is unused by a keyless request.
+///
+/// Two requests could each find no match to join and open different servers, and the backend would see no conflict. So
+/// one that passes over a selector for Allocated servers also rewrites its namespace's guard key. Passing over other
+/// selectors needs only a current read, since no allocation can give those a candidate.
 pub(in crate::game_server) fn allocate(
     tx: &mut Tx<'_>,
     request: &AllocationRequest,
     request_key: &str,
     steering: &Steering,
-) -> Result<Allocation> {
-    let record = Collection::Allocation.named(&request.namespace, request_key);
-    if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
-        tx.may_act_on(Some(&first.cell_id))?;
-        return Ok(as_seen(tx.unguarded(), &first));
+) -> Result<Option<Allocation>> {
+    if !request.keyless {
+        let record = Collection::Allocation.named(&request.namespace, request_key);
+        if let Some(first) = tx.get::<Allocation>(&record)?.filter(|first| lasts(tx, first)) {
+            tx.may_act_on(Some(&first.cell_id))?;
+            return Ok(Some(as_seen(tx.unguarded(), &first)));
+        }
     }
-    let any = [ServerSelector::default()];
-    for selector in if request.selectors.is_empty() { &any } else { &request.selectors[..] } {
+    let mut found_no_match = false;
+    for selector in selectors(request) {
         if tx.caller.is_some() && selector.name.is_none() {
             return Err(Error::new(ErrorCode::Forbidden, "a cell may allocate only its own servers, by their names"));
         }
-        let Some((key, server)) = choose(tx, request, selector, steering) else {
-            // Only a current read may pass over a selector.
+        // Behind the guard key only one process can win, whichever servers they choose.
+        let window = if found_no_match { 0 } else { steering.window(request, tx.attempt.losses) };
+        let Some((key, server)) = choose(tx, request, selector, (steering, window)) else {
+            found_no_match |= selector.availability == Availability::Allocated;
             if tx.attempt.current { continue } else { break }
         };
         tx.may_act_on(server.status.cell_id.as_deref())?;
@@ -74,15 +96,35 @@ pub(in crate::game_server) fn allocate(
                 "other processes kept taking the servers that this one chose",
             ));
         }
-        server.status.cell_id.iter().for_each(|cell| rely_on_cell(tx, &cell.as_str().into()));
-        let mut server = server.clone();
-        let allocation = request.take(&mut server, request_key, tx.now());
-        server.tag = server.tag.map(Tag::next);
-        tx.put(key, server);
-        tx.put(record, allocation.clone());
-        return Ok(allocation);
+        if found_no_match {
+            tx.put(Key::Guard(GUARD_SCOPE.into(), request.namespace.as_str().into()), GuardValue {});
+        }
+        return Ok(Some(take(tx, request, request_key, (key, server.clone()))));
     }
-    Err(Error::new(ErrorCode::NoServerAvailable, format!("no game server in {} fits the request", request.namespace)))
+    Ok(None)
+}
+
+fn take(
+    tx: &mut Tx<'_>,
+    request: &AllocationRequest,
+    request_key: &str,
+    (key, mut server): (Key, GameServer),
+) -> Allocation {
+    server.status.cell_id.iter().for_each(|cell| rely_on_cell(tx, &cell.as_str().into()));
+    let shared_key = request.keyless.then(|| server.shared_key());
+    let request_key = shared_key.as_deref().unwrap_or(request_key);
+    let is_held = request.keyless && server.status.request_keys.contains(request_key);
+    let mut allocation = request.take(&mut server, request_key, tx.now());
+    if !is_held {
+        tx.put(Collection::Allocation.named(&request.namespace, request_key), allocation.clone());
+    }
+    if request.keyless {
+        let lists = server.status.lists.iter();
+        allocation.list_values = lists.map(|(name, list)| (name.clone(), list.values.clone())).collect();
+    }
+    server.tag = server.tag.map(Tag::next);
+    tx.put(key, server);
+    allocation
 }
 
 pub(in crate::game_server) fn release(tx: &mut Tx<'_>, key: &Key, record: &Key) -> Result<()> {

@@ -5,17 +5,18 @@
 
 use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Id, Key};
-use trimtab_schemas::{AllocationOrder, AllocationRequest, Availability, GameServer, ServerSelector};
+use trimtab_schemas::{AllocationOrder, AllocationRequest, Availability, GameServer, Misfit, Priority, ServerSelector};
 
 use super::lifecycle::is_doomed;
-use crate::game_server::matches::Search;
+use crate::game_server::matches::{Search, rooms};
 use crate::game_server::{ServerIndex, Steering};
 
 /// If no more cells than this have matches, the walk of all cells ends after as many, and goes on with those.
 const FEW_CELLS: usize = 8;
-/// Among so many equally good cells the server's name decides. More would make the cost grow with the cluster.
+/// Among so many equally good cells the priorities and the server's name decide. More would make the cost grow with the cluster.
 const TIES_MAX: usize = 16;
 
+#[derive(Clone)]
 struct Chooser<'a, 'r> {
     snapshot: &'a Snapshot,
     in_flight: &'a dyn Fn(&Key) -> bool,
@@ -23,30 +24,68 @@ struct Chooser<'a, 'r> {
     selector: &'r ServerSelector,
     namespace: Id,
     search: Search<'a>,
+    /// The priorities that the search has not settled.
+    priorities: &'r [Priority],
 }
 
 type Choice<'a> = (Key, &'a GameServer);
-/// Lower is better.
+/// A cell's. Lower is better.
 type Score = (i32, i32);
 
+/// A choice, with how it compares.
+struct Ranked<'a> {
+    score: Score,
+    rank: Vec<i128>,
+    choice: Choice<'a>,
+}
+
+impl Ranked<'_> {
+    fn order(&self) -> (Score, &[i128], &Key) {
+        (self.score, &self.rank, &self.choice.0)
+    }
+}
+
 /// If every candidate is being written, one of those is returned, and the command waits for it.
+///
+/// With a `window` of two or more, it draws from that many of the best.
 pub(super) fn choose<'a>(
     tx: &mut Tx<'a>,
     request: &AllocationRequest,
     selector: &ServerSelector,
-    steering: &Steering,
+    (steering, window): (&Steering, usize),
 ) -> Option<Choice<'a>> {
-    let snapshot = tx.unguarded();
+    let (snapshot, priorities) = (tx.unguarded(), &request.priorities[..]);
     let search = Search::new(snapshot.index::<ServerIndex>(), request, selector);
+    // A match that is being joined may still be the best, and joins that wait for it are coalesced.
+    let waits = selector.availability == Availability::Allocated && !priorities.is_empty();
+    let in_flight = if waits { &|_: &Key| false } else { tx.attempt.in_flight };
     let namespace = request.namespace.as_str().into();
-    let chooser = Chooser { snapshot, in_flight: tx.attempt.in_flight, request, selector, namespace, search };
+    let chooser = Chooser { snapshot, in_flight, request, selector, namespace, search, priorities };
     if let Some(name) = &selector.name {
         return chooser.if_fit(chooser.key(&name.as_str().into()));
     }
-    chooser
-        .near_best(steering.window(tx.attempt.losses), &mut tx.random)
-        .or_else(|| chooser.best(&mut steering.last_cell(chooser.search.signature()).lock()))
+    let narrowed = if request.order == AllocationOrder::Distributed { chooser.narrowed() } else { None };
+    let likeliest = narrowed.as_ref().unwrap_or(&chooser);
+    likeliest
+        .near_best(window, &mut tx.random)
+        .or_else(|| likeliest.best(&mut steering.last_cell(likeliest.search.signature()).lock()))
         .or_else(|| chooser.any())
+}
+
+/// The first condition that rules a server out. The reconciler may not have got to those of a cell that has just been
+/// lost or tainted.
+pub(super) fn misfit<'a>(
+    snapshot: &Snapshot,
+    request: &'a AllocationRequest,
+    selector: &'a ServerSelector,
+    server: &'a GameServer,
+) -> Option<Misfit<'a>> {
+    let is_sound = |cell: Id| {
+        snapshot.entry(&Key::Presence(cell.clone())).is_some()
+            && !snapshot.get::<CellRecord>(&Key::Cell(cell)).ok().flatten().is_some_and(|cell| is_doomed(cell))
+    };
+    let of_cell = || (!server.status.cell_id.as_deref().map(Id::from).is_some_and(is_sound)).then_some(Misfit::Cell);
+    request.misfit(selector, server).or_else(of_cell)
 }
 
 impl<'a> Chooser<'a, '_> {
@@ -54,21 +93,23 @@ impl<'a> Chooser<'a, '_> {
         Key::Server(self.namespace.clone(), name.clone())
     }
 
-    /// The reconciler may not have got to the servers of a cell that has just been lost or tainted.
-    fn is_sound(&self, cell: &Id) -> bool {
-        self.snapshot.entry(&Key::Presence(cell.clone())).is_some()
-            && !self
-                .snapshot
-                .get::<CellRecord>(&Key::Cell(cell.clone()))
-                .ok()
-                .flatten()
-                .is_some_and(|cell| is_doomed(cell))
-    }
-
     fn if_fit(&self, key: Key) -> Option<Choice<'a>> {
         let server: &GameServer = self.snapshot.get::<GameServer>(&key).ok()??;
-        let cell = Id::from(server.status.cell_id.as_deref()?);
-        (self.request.fits(self.selector, server) && self.is_sound(&cell)).then_some((key, server))
+        misfit(self.snapshot, self.request, self.selector, server).is_none().then_some((key, server))
+    }
+
+    /// Keeps only the free candidates that the priorities rank first, by asking the index for each amount of room in turn.
+    fn narrowed(&self) -> Option<Self> {
+        let narrow = |wide: Self, priority: &Priority| {
+            let span = rooms(self.request, self.selector, priority.kind, &priority.name);
+            let shelves = self.snapshot.index::<ServerIndex>().stocked(span, priority.emptiest_first);
+            let is_free = |key: Key| !(self.in_flight)(&key) && self.if_fit(key).is_some();
+            let mut searches = shelves.map(|shelf| wide.search.within(shelf));
+            let search = searches.find(|search| search.all().map(|name| self.key(name)).any(is_free));
+            Self { search: search.unwrap_or_else(|| wide.search.clone()), ..wide.clone() }
+        };
+        (!self.priorities.is_empty())
+            .then(|| self.priorities.iter().fold(Self { priorities: &[], ..self.clone() }, narrow))
     }
 
     /// `taken` of the cell's matches are being written.
@@ -102,7 +143,7 @@ impl<'a> Chooser<'a, '_> {
         let mut best = last.as_ref().and_then(|cell| self.first_on(cell, None));
         let (tried, mut ties) = (last.clone(), 0);
         for cell in self.cells().filter(|cell| Some(*cell) != tried.as_ref()) {
-            if let Some((to_beat, _)) = &best {
+            if let Some(Ranked { score: to_beat, .. }) = &best {
                 let score = self.score(cell, 0);
                 ties += usize::from(score == *to_beat);
                 if score > *to_beat || ties > TIES_MAX {
@@ -113,26 +154,34 @@ impl<'a> Chooser<'a, '_> {
                 (best, *last) = (Some(better), Some(cell.clone()));
             }
         }
-        best.map(|(_, choice)| choice)
+        best.map(|best| best.choice)
     }
 
-    /// A cell's first free candidate, unless `rival` is better.
-    fn first_on(&self, cell: &Id, rival: Option<&(Score, Choice<'a>)>) -> Option<(Score, Choice<'a>)> {
-        let mut taken = 0;
+    /// A cell's best free candidate, unless `rival` is better.
+    fn first_on(&self, cell: &Id, rival: Option<&Ranked<'a>>) -> Option<Ranked<'a>> {
+        let (mut taken, mut best) = (0, None::<Ranked<'a>>);
         for key in self.search.on(cell).map(|name| self.key(name)) {
             if (self.in_flight)(&key) {
                 taken += 1;
                 continue;
             }
-            let score = self.score(cell, taken);
-            if rival.is_some_and(|(to_beat, (holder, _))| (score, &key) > (*to_beat, holder)) {
+            let (score, goes_by_name) = (self.score(cell, taken), self.priorities.is_empty());
+            if goes_by_name && rival.is_some_and(|rival| (score, &[][..], &key) > rival.order()) {
                 return None;
             }
-            if let Some(choice) = self.if_fit(key) {
-                return Some((score, choice));
+            let Some(server) = self.snapshot.get::<GameServer>(&key).ok().flatten() else { continue };
+            let rank = Priority::rank(self.priorities, Some(server));
+            if best.as_ref().is_none_or(|best| rank < best.rank)
+                && let Some(choice) = self.if_fit(key)
+            {
+                best = Some(Ranked { score, rank, choice });
+                if goes_by_name {
+                    break;
+                }
             }
         }
-        None
+        let best = best.map(|best| Ranked { score: self.score(cell, taken), ..best });
+        best.filter(|best| rival.is_none_or(|rival| best.order() < rival.order()))
     }
 
     /// Other processes see the same best candidate as this one, but will not draw the same of many.

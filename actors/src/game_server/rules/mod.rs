@@ -6,6 +6,7 @@ mod choice;
 pub(crate) mod fleet;
 mod lifecycle;
 mod placement;
+pub(super) mod refusal;
 pub(crate) mod sdk;
 
 use std::sync::Arc;

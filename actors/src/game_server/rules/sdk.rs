@@ -29,11 +29,14 @@ pub(crate) fn carry_out(tx: &mut Tx<'_>, report: &InstanceReport) -> ReportRecei
         }
         let seen = server.status.last_call;
         for call in report.calls.iter().filter(|call| call.number > seen) {
-            if call.action == SdkAction::Release && !server.is_being_deleted() {
-                receipt.partial = !release_all(tx, server, &mut keys_left);
-                if receipt.partial {
-                    break;
-                }
+            receipt.partial = match &call.action {
+                _ if server.is_being_deleted() => false,
+                SdkAction::Release => !release_all(tx, server, &mut keys_left),
+                SdkAction::ReleaseKey(request_key) => !release(tx, server, request_key, &mut keys_left),
+                _ => false,
+            };
+            if receipt.partial {
+                break;
             }
             receipt.refusals.extend(apply(tx, server, &call.action, report).err().map(|error| error.to_string()));
             server.status.last_call = call.number;
@@ -51,15 +54,25 @@ fn allocation_key(server: &GameServer, request_key: &str) -> Key {
     Collection::Allocation.named(&server.namespace, request_key)
 }
 
+/// Ends one of the server's allocations, if it has that, unless this write has no room left.
+fn release(tx: &mut Tx<'_>, server: &mut GameServer, request_key: &str, keys_left: &mut usize) -> bool {
+    if server.status.request_keys.contains(request_key) {
+        let Some(rest) = keys_left.checked_sub(1) else { return false };
+        *keys_left = rest;
+        let record = allocation_key(server, request_key);
+        let allocation = tx.get::<Allocation>(&record).ok().flatten();
+        give_back(server, request_key, allocation.as_deref());
+        tx.delete(record);
+    }
+    true
+}
+
 /// Ends as many of the server's allocations as one write can, and says whether that was all.
 fn release_all(tx: &mut Tx<'_>, server: &mut GameServer, keys_left: &mut usize) -> bool {
     while let Some(request_key) = server.status.request_keys.first().cloned() {
-        let Some(rest) = keys_left.checked_sub(1) else { return false };
-        *keys_left = rest;
-        let record = allocation_key(server, &request_key);
-        let allocation = tx.get::<Allocation>(&record).ok().flatten();
-        give_back(server, &request_key, allocation.as_deref());
-        tx.delete(record);
+        if !release(tx, server, &request_key, keys_left) {
+            return false;
+        }
     }
     true
 }
@@ -73,18 +86,21 @@ fn apply(tx: &mut Tx<'_>, server: &mut GameServer, action: &SdkAction, report: &
             update.apply_to(&mut updated, now)?;
             *server = updated;
         }
-        SdkAction::Ready => {}
+        SdkAction::Tally(actions) => drop(actions.apply_to(&mut server.status)),
+        SdkAction::Ready | SdkAction::ReleaseKey(_) => {}
         _ if server.is_being_deleted() => return Err(refuse(server, "has stopped, or is being deleted")),
-        SdkAction::Allocate if server.status.request_keys.contains(&server.name) => {}
         SdkAction::Allocate => {
             let reported = report.address.as_ref().map(|address| address.host.clone());
             server.status.address = server.status.address.take().or(reported);
             let own_key = server.name.clone();
+            let is_held = server.status.request_keys.contains(&own_key);
             let allocation = AllocationRequest::new(&server.namespace).take(server, &own_key, now);
-            tx.put(allocation_key(server, &own_key), allocation);
+            if !is_held {
+                tx.put(allocation_key(server, &own_key), allocation);
+            }
         }
         SdkAction::ReserveMs(time) => {
-            // The server may not have seen that match yet.
+            // A server that had seen that match would have released it first.
             server.must_be_unmatched()?;
             release_all(tx, server, &mut 1);
             server.status.availability = Availability::Reserved;

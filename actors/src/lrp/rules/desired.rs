@@ -7,6 +7,7 @@ use trimtab_schemas::check::Checks;
 use trimtab_schemas::stored::{Id, Key, Tombstone};
 use trimtab_schemas::{
     ActualState, Applied, DesiredLrp, Effect, Error, ErrorCode, Precondition, Presence, Result, Tag, UpdatePhase,
+    WebhookAnswer,
 };
 
 use super::slot::SlotEdit;
@@ -146,6 +147,13 @@ pub(super) fn save(
         bury(tx, &guid, (wanted < wanted_before).then(|| Tombstone { first: wanted, last: wanted_before - 1 }), wanted);
     }
     applied
+}
+
+/// Stores what a fleet's webhooks have said. The planner sets the count by that.
+pub(in crate::lrp) fn note_answers(tx: &mut Tx<'_>, old: &DesiredLrp, answers: Vec<WebhookAnswer>) {
+    let mut new = old.clone();
+    new.autoscale_status.get_or_insert_default().answers = answers;
+    save(tx, Some(old), new, old.instances);
 }
 
 /// Validates the arguments of a [`scale`], and gives the process's guid.

@@ -6,15 +6,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use trimtab_engine::World;
+use trimtab_engine::{Snapshot, World};
 use trimtab_schemas::stored::{Id, Slot};
-use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, LeaveCause, Presence, UpdatePhase};
+use trimtab_schemas::{
+    ActualLrp, ActualState, Availability, Demand, DesiredLrp, FleetMember, LeaveCause, Presence, Priority, Scaling,
+    Strategy, UpdatePhase,
+};
 
 use super::converge::Order;
 use super::ends;
 use super::rolling::allowed_dip;
 use super::update::{Findings, is_obsolete, proved_at};
-use crate::game_server::fleet::{Usage, is_marked_outdated, passes_own_gates, usage_on};
+use crate::game_server::ServerIndex;
+use crate::game_server::fleet::{Usage, is_marked_outdated, passes_own_gates, server_of, usage_on};
 use crate::reads::Reads;
 use crate::room;
 
@@ -59,6 +63,8 @@ impl Row<'_> {
 pub(in crate::lrp) struct FleetPlan<'s> {
     /// The count that the fleet should have.
     pub(in crate::lrp) instances: u32,
+    /// What its policy makes of it, if it has one.
+    pub(in crate::lrp) scaling: Option<Scaling>,
     /// Any other index is kept.
     pub(in crate::lrp) orders: BTreeMap<u32, Order>,
     pub(in crate::lrp) findings: Findings<'s>,
@@ -78,6 +84,19 @@ fn stage_of(record: &ActualLrp, usage: Usage) -> Option<Stage> {
         _ if record.placement_error.is_some() => Stage::Unplaceable,
         _ => Stage::Waiting,
     })
+}
+
+/// Of servers that are otherwise alike, scaling down picks the lowest first.
+///
+/// A packed fleet empties one cell after another. It begins with those that have no match, since only they can be emptied.
+fn worth<'s>(snapshot: &Snapshot, fleet: &DesiredLrp, record: &'s ActualLrp) -> impl Ord + use<'s> {
+    let cell = record.cell_id.as_deref().filter(|_| fleet.strategy == Strategy::Pack).map(|cell| {
+        let (servers, allocated) = snapshot.index::<ServerIndex>().occupancy(cell);
+        (allocated > 0, servers, cell)
+    });
+    let server = server_of(snapshot, record);
+    let is_in_a_match = server.is_some_and(|server| server.status.availability == Availability::Allocated);
+    (is_in_a_match, cell, Priority::rank(&fleet.priorities, server), Reverse(record.index))
 }
 
 struct Planner<'s, 'f> {
@@ -101,12 +120,8 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
     let (rows, trials, leaving, plan) = Default::default();
     let mut planner = Planner { world, fleet, rows, trials, lingering: 0, leaving, least: 0, plan };
     let lost = planner.survey(guid);
-    let in_use = u32::try_from(planner.count(|row| row.stage >= Stage::Busy)).unwrap_or(u32::MAX);
-    let most = fleet.max_instances.unwrap_or(DesiredLrp::INSTANCES_MAX);
-    let asked = fleet.buffer.map(|buffer| in_use.saturating_add(buffer));
-    planner.plan.instances =
-        asked.map_or(fleet.instances, |asked| asked.max(fleet.min_instances.unwrap_or(0)).min(most));
-    if fleet.buffer.is_none() && fleet.instances > 0 {
+    let has_full_buffer = planner.size();
+    if !fleet.is_autoscaled() && fleet.instances > 0 {
         planner.least = 1 + planner.count(|row| row.stage == Stage::Draining);
     }
     // An absent cell may only be cut off, so its free servers stay until they have been made up for.
@@ -114,10 +129,13 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
         planner.plan.orders.extend(lost.into_iter().map(|index| (index, Order::Retire)));
     }
 
-    let has_full_buffer = asked.is_some_and(|asked| in_use < asked && asked < most);
     planner.judge_trials();
     planner.replace(has_full_buffer);
-    let creations = planner.resize(has_full_buffer);
+    let mut creations = planner.resize(has_full_buffer);
+    if fleet.game_server.as_ref().is_some_and(|template| template.once) {
+        let had = world.snapshot.slots(guid, 0).count() + ends::of_process(world.snapshot, guid).count();
+        creations.truncate((planner.plan.instances as usize).saturating_sub(had));
+    }
     planner.reopen_and_mark();
 
     let gets_room = planner.awaits_room() && room::fits_anywhere(world.snapshot, fleet);
@@ -148,6 +166,31 @@ impl<'s> Planner<'s, '_> {
 
     fn dip(&self) -> usize {
         self.fleet.updating().map_or(0, |status| allowed_dip(self.fleet, status, self.plan.instances))
+    }
+
+    /// Sets the count, and says whether that makes up for every match.
+    fn size(&mut self) -> bool {
+        let (snapshot, fleet) = (self.world.snapshot, self.fleet);
+        if let Some(buffer) = fleet.buffer {
+            let in_use = u32::try_from(self.count(|row| row.stage >= Stage::Busy)).unwrap_or(u32::MAX);
+            let asked = in_use.saturating_add(buffer);
+            self.plan.instances = fleet.within_bounds(asked);
+            return in_use < asked && asked < fleet.most_instances();
+        }
+        let is_proved = fleet.updating().is_some_and(|status| status.is_proved());
+        let member = |row: &Row<'s>| {
+            let server = server_of(snapshot, row.record).filter(|server| !server.is_being_deleted());
+            let is_replaced = is_proved && row.is_outdated() && !server.is_some_and(|server| server.spec.keep_open);
+            let is_closing =
+                row.stage == Stage::Draining || (row.stage == Stage::Busy && (is_replaced || row.is_evicted()));
+            FleetMember { server, is_closing }
+        };
+        self.plan.scaling = fleet.autoscale.is_some().then(|| {
+            let counted = self.rows.iter().filter(|row| !row.record.trial || row.stage >= Stage::Busy);
+            Demand { fleet, members: &Vec::from_iter(counted.map(member)), now: self.world.now }.scaling()
+        });
+        self.plan.instances = self.plan.scaling.as_ref().map_or(fleet.instances, |scaling| scaling.instances);
+        self.plan.scaling.as_ref().is_some_and(|scaling| scaling.covers_matches)
     }
 
     /// Fills the rows, and gives the free servers on absent cells.
@@ -183,9 +226,9 @@ impl<'s> Planner<'s, '_> {
         }
         // A buffer's count rises and falls with each server that allocates itself and dies. If every fall retired the
         // index that failed, no crash count would ever reach its back-off.
-        self.rows.sort_by_key(|row| {
-            let is_spared = row.is_retrying() && fleet.buffer.is_some();
-            let urgency = (Reverse(row.stale), !row.record.draining, Reverse(row.record.index));
+        self.rows.sort_by_cached_key(|row| {
+            let is_spared = row.is_retrying() && fleet.is_autoscaled();
+            let urgency = (Reverse(row.stale), !row.record.draining, worth(snapshot, fleet, row.record));
             (row.stage >= Stage::Idle, is_spared, row.stage, urgency)
         });
         lost

@@ -1,7 +1,7 @@
 //! The host ports of an actual LRP's holder.
 
 use trimtab_engine::Tx;
-use trimtab_schemas::{DesiredLrp, PortMapping, Result};
+use trimtab_schemas::{DesiredLrp, PortMapping, PortPolicy, Result};
 
 use crate::ports::{Picker, range_named};
 
@@ -26,6 +26,10 @@ pub(super) fn assign(
         let start = if anywhere { tx.random.u16(range.min..=range.max) } else { range.min };
         let picked = picker.pick_from(&range, unnamed.len(), start)?;
         unnamed.into_iter().zip(picked).for_each(|(port, host_port)| port.host_port = Some(host_port));
+    }
+    let names = lrp.game_server.iter().flat_map(|template| &template.ports);
+    for (port, _) in ports.iter_mut().zip(names).filter(|(_, name)| name.policy == Some(PortPolicy::Passthrough)) {
+        port.container_port = port.host_port.unwrap_or(port.container_port);
     }
     picker.commit(tx);
     Ok(ports)

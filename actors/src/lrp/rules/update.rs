@@ -16,7 +16,7 @@ use std::time::Duration;
 use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::UpdatePhase::{Proving, Reverted, Reverting, Rolling, Stalled};
 use trimtab_schemas::stored::Id;
-use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, Timestamp, UpdateStatus, cut_reason};
+use trimtab_schemas::{ActualLrp, ActualState, AutoscaleStatus, DesiredLrp, Timestamp, UpdateStatus, cut_reason};
 
 use super::{desired, version};
 use crate::reads::Reads;
@@ -176,9 +176,13 @@ impl Findings<'_> {
     }
 }
 
-/// Writes a change of phase, and the count that a fleet's buffer asks for. The transaction must see `old` as stored.
-pub(in crate::lrp) fn advance(tx: &mut Tx<'_>, old: &DesiredLrp, next: Option<Move>, instances: u32) {
-    let mut new = old.clone().instances(instances);
+/// A process's count, and what its policy says of that.
+pub(in crate::lrp) type Size = (u32, Option<Box<AutoscaleStatus>>);
+
+/// Writes a change of phase, and the count that a fleet's buffer or policy asks for. The transaction must see `old` as stored.
+pub(in crate::lrp) fn advance(tx: &mut Tx<'_>, old: &DesiredLrp, next: Option<Move>, size: Size) {
+    let mut new = old.clone();
+    (new.instances, new.autoscale_status) = size;
     match next {
         None => {}
         Some(Move::To(status)) => new.update_status = status,

@@ -1,59 +1,157 @@
-//! The REST form of the Agones SDK, on a loopback port for each game server.
+//! The Agones SDK, on loopback for each game server. Every port speaks gRPC, REST and the WebSocket watch.
 //!
 //! As in Agones, a call is answered at once and carried out in order afterwards, so a game server never waits for the
 //! daemon. Pings go no further than the shim.
 
+mod calls;
+mod grpc;
 mod queue;
-mod routes;
+mod rest;
 mod shapes;
+mod tallies;
+mod websocket;
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::pending;
 use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::select_all;
 use futures_util::stream::FuturesUnordered;
-use hyper::server::conn::http1;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::Request;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{HOST, ORIGIN};
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::Notify;
 use tokio::time::sleep;
+use tonic::Status;
 use trimtab_schemas::UNHEALTHY;
 
 pub(super) use self::queue::first_number;
 use super::Shim;
+use crate::agones::wire::{Form, Response, must_be_uncompressed, too_long};
 use crate::cell::timer::awake_for;
 use crate::cell::{PAUSE_FIRST, handover};
 use crate::{EndCause, Ending, HealthCheck};
 
 const CONNECTIONS_MAX: usize = 64;
+/// For each HTTP/2 connection. A client makes further calls wait.
+const STREAMS_MAX: u32 = 128;
+/// A list at its limits fits.
+const BODY_BYTES_MAX: usize = 320 * 1024;
 
-/// Serves one connection. A game that sends a call and closes its socket at once has still made the call, so only a
-/// watch ends when its client hangs up.
-async fn converse(shim: &Shim, stream: TcpStream) {
-    let (same_socket, watching) = (stream.as_fd().try_clone_to_owned(), Notify::new());
+async fn whole_body(body: Incoming) -> Result<Bytes, Status> {
+    match Limited::new(body, BODY_BYTES_MAX).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_long(BODY_BYTES_MAX)),
+        Err(error) => Err(Status::invalid_argument(format!("the request was cut short: {error}"))),
+    }
+}
+
+fn no_player_tracking() -> Status {
+    Status::unimplemented("alpha player tracking is not offered; use counters and lists")
+}
+
+/// Whether a web page may have sent this. WebSocket libraries name the loopback that they connect to as their origin.
+fn is_from_a_page(request: &Request<Incoming>) -> bool {
+    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_ours = |origin: &str| {
+        let authority = origin.rsplit("://").next().unwrap_or_default();
+        let name =
+            authority.rsplit_once(':').filter(|_| Some(authority) == header(HOST)).map_or(authority, |(name, _)| name);
+        websocket::is_asked_for(request) && ["localhost", "127.0.0.1"].contains(&name)
+    };
+    header(ORIGIN).is_some_and(|origin| !is_ours(origin))
+}
+
+/// What the requests of one connection tell it.
+#[derive(Default)]
+struct Conversation {
+    /// A reply is one that never ends.
+    watching: Notify,
+    upgrade: Cell<Option<OnUpgrade>>,
+}
+
+async fn respond(shim: &Shim, request: Request<Incoming>, conversation: &Conversation) -> Response {
+    let form = Form::of(request.headers());
+    let route = async {
+        if is_from_a_page(&request) {
+            return Err(Status::permission_denied("this is not for web pages"));
+        }
+        must_be_uncompressed(request.headers())?;
+        match form {
+            Form::Grpc => grpc::route(shim, request).await,
+            Form::Rest if websocket::is_asked_for(&request) => websocket::accept(request).map(|(response, upgrade)| {
+                conversation.upgrade.set(Some(upgrade));
+                response
+            }),
+            Form::Rest => rest::route(shim, request, &conversation.watching).await,
+        }
+    };
+    route.await.unwrap_or_else(|status| form.refuse(status))
+}
+
+/// Runs the calls of an HTTP/2 connection on the shim's one thread.
+#[derive(Clone)]
+struct OnThisThread;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
+    fn execute(&self, call: F) {
+        tokio::task::spawn_local(call);
+    }
+}
+
+/// Serves one connection. A game that sends a REST call and closes its socket at once has still made the call, so only
+/// a watch ends when its client hangs up.
+async fn converse(shim: &'static Shim, stream: TcpStream) {
+    // HTTP/2 opens with `PRI`, and clients send its whole preface at once.
+    let mut opening = [0; 3];
+    if stream.set_nodelay(true).and(stream.peek(&mut opening).await).is_err() {
+        return;
+    }
+    let conversation = Rc::new(Conversation::default());
+    let shared = conversation.clone();
+    let service = service_fn(move |request| {
+        let conversation = shared.clone();
+        Box::pin(async move { Ok::<_, Infallible>(respond(shim, request, &conversation).await) })
+    });
+    if opening == *b"PRI" {
+        let mut builder = http2::Builder::new(OnThisThread);
+        let _ =
+            Box::pin(builder.max_concurrent_streams(STREAMS_MAX).serve_connection(TokioIo::new(stream), service)).await;
+        return;
+    }
+    let same_socket = stream.as_fd().try_clone_to_owned();
     let hung_up = async {
-        watching.notified().await;
+        conversation.watching.notified().await;
         match same_socket.and_then(|socket| TcpStream::from_std(socket.into())) {
             Ok(socket) if !matches!(socket.peek(&mut [0]).await, Ok(1..)) => {}
             _ => pending().await,
         }
     };
-    let service = service_fn(|request| routes::respond(shim, request, &watching));
     let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service);
     tokio::select! {
         biased;
-        _ = connection => {}
+        _ = connection.with_upgrades() => {}
         () = hung_up => {}
+    }
+    if let Some(upgrade) = conversation.upgrade.take() {
+        Box::pin(websocket::watch(shim, upgrade)).await;
     }
 }
 
-/// Serves the port that the cell opened, or else the one that each container hands over in turn.
+/// Serves the port that the cell opened, or else those that each container hands over in turn.
 pub(super) async fn serve(
-    shim: &Shim,
-    mut listener: Option<std::net::TcpListener>,
+    shim: &'static Shim,
+    mut listeners: Vec<std::net::TcpListener>,
     handovers: Option<UnixListener>,
 ) -> Infallible {
     loop {
@@ -61,22 +159,24 @@ pub(super) async fn serve(
             let Some(handovers) = &handovers else { return pending().await };
             handover::receive(handovers).await
         };
-        listener = tokio::select! {
-            never = serve_on(shim, listener) => match never {},
-            next = next => Some(next),
+        listeners = tokio::select! {
+            never = serve_on(shim, listeners) => match never {},
+            next = next => next,
         };
     }
 }
 
-async fn serve_on(shim: &Shim, listener: Option<std::net::TcpListener>) -> Infallible {
-    let listener =
-        listener.map(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)));
-    let Some(Ok(listener)) = listener else { return pending().await };
+async fn serve_on(shim: &'static Shim, listeners: Vec<std::net::TcpListener>) -> Infallible {
+    let adopt = |it: std::net::TcpListener| it.set_nonblocking(true).and_then(|()| TcpListener::from_std(it)).ok();
+    let listeners = Vec::from_iter(listeners.into_iter().filter_map(adopt));
+    if listeners.is_empty() {
+        return pending().await;
+    }
     let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(()) = connections.next() => {}
-            accepted = listener.accept() => match accepted {
+            (accepted, ..) = select_all(listeners.iter().map(|listener| Box::pin(listener.accept()))) => match accepted {
                 Ok((stream, _)) if connections.len() < CONNECTIONS_MAX => connections.push(converse(shim, stream)),
                 Ok(_) => {}
                 Err(_) => {

@@ -3,16 +3,17 @@
 use std::str::FromStr;
 
 use serde_json::Value;
-use trimtab_schemas::check::quoted;
 
-pub(crate) const NANOS_PER_UNIT: i128 = 1_000_000_000;
+use crate::check::quoted;
+
+pub const NANOS_PER_UNIT: i128 = 1_000_000_000;
 const TEXT_BYTES_MAX: usize = 256;
 /// From 10^-9 up, by thousands.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Style {
+pub enum Style {
     #[default]
     Decimal,
     Binary,
@@ -20,9 +21,9 @@ pub(crate) enum Style {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Quantity {
-    pub(crate) nanos: i128,
-    pub(crate) style: Style,
+pub struct Quantity {
+    pub nanos: i128,
+    pub style: Style,
 }
 
 /// A quantity of any size: `digits` times 10 to the `exponent`.
@@ -99,7 +100,7 @@ impl FromStr for Quantity {
 }
 
 /// The double that is nearest to a quantity, which may be infinite.
-pub(crate) fn nearest_double(text: &str) -> Result<f64, String> {
+pub fn nearest_double(text: &str) -> Result<f64, String> {
     let written = written(text)?;
     let decimal = match written.exact() {
         Some(exact) => format!("{}e-9", exact.nanos),
@@ -115,7 +116,7 @@ pub(crate) fn nearest_double(text: &str) -> Result<f64, String> {
 
 impl Quantity {
     /// Text is trimmed, and a number is read as Go prints it.
-    pub(crate) fn of_json(value: &Value) -> Result<Self, String> {
+    pub fn of_json(value: &Value) -> Result<Self, String> {
         match (value.as_str(), value.as_f64().filter(|_| value.is_f64())) {
             (Some(text), _) => text.trim().parse(),
             (_, Some(number)) if (1e-6..1e21).contains(&number.abs()) => number.to_string().parse(),
@@ -125,13 +126,13 @@ impl Quantity {
     }
 
     /// A sum that is zero so far takes on the other's style.
-    pub(crate) fn plus(self, other: Self) -> Result<Self, String> {
+    pub fn plus(self, other: Self) -> Result<Self, String> {
         let nanos = self.nanos.checked_add(other.nanos).ok_or_else(too_large)?;
         Ok(Self { nanos, style: if self.nanos == 0 { other.style } else { self.style } })
     }
 
     /// The canonical text.
-    pub(crate) fn text(self) -> Result<String, String> {
+    pub fn text(self) -> Result<String, String> {
         let whole = self.nanos / NANOS_PER_UNIT;
         if self.nanos == 0 {
             return Ok("0".to_owned());
