@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod agones;
 mod cell;
 mod cli;
 mod engine;

@@ -65,6 +65,15 @@ async fn main() -> Result<()> {
     if is_wanted("http") {
         http::measure(report).await?;
     }
+    if is_wanted("agones: gRPC") {
+        http::measure_allocator(report).await?;
+    }
+    if is_wanted("agones: joins and priorities") {
+        allocation::measure(report).await?;
+    }
+    if is_wanted("agones: pings") {
+        cells::pings::measure(report).await?;
+    }
     if is_wanted("scale") {
         scale::measure(report).await?;
     }

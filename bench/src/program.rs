@@ -36,6 +36,7 @@ impl Drop for Program {
 /// A daemon with TLS and a token, and otherwise the default flags. Like its peer, it logs no requests.
 pub struct Daemon {
     pub url: String,
+    pub allocator_url: String,
     pub client: Client,
     program: Program,
 }
@@ -49,6 +50,7 @@ impl Daemon {
         let mut program = Program::start(&[
             "serve",
             "--listen=127.0.0.1:0",
+            "--agones-allocator=127.0.0.1:0",
             "--log-level=warn",
             "--etcd",
             etcd,
@@ -56,9 +58,15 @@ impl Daemon {
             &key,
             &tokens,
         ])?;
-        let line = BufReader::new(program.0.stdout.take().ok_or("no output")?).lines().next();
-        let url = line.ok_or("the daemon did not start")??.trim_start_matches("listening on ").to_owned();
-        Ok(Self { client: Client::new([&url])?.ca_file(&authority.ca_file)?.token(TOKEN)?, url, program })
+        let mut lines = BufReader::new(program.0.stdout.take().ok_or("no output")?).lines();
+        let mut next_url = || Some(lines.next()?.ok()?.rsplit(' ').next()?.to_owned());
+        let (url, allocator_url) = next_url().zip(next_url()).ok_or("the daemon did not start")?;
+        Ok(Self {
+            client: Client::new([&url])?.ca_file(&authority.ca_file)?.token(TOKEN)?,
+            url,
+            allocator_url,
+            program,
+        })
     }
 
     pub fn pid(&self) -> u32 {

@@ -127,6 +127,15 @@ impl Checks {
         self.require(!text.trim().is_empty(), field, "must not be empty").bytes(field, text.len(), NAME_BYTES_MAX)
     }
 
+    /// Checks the field `image`, which becomes part of a container engine's URLs.
+    pub fn image(&mut self, name: &str) -> &mut Self {
+        let is_part = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[')
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@[]".contains(c))
+        };
+        self.require(name.split('/').all(is_part), "image", "must be an image's name, such as nginx:1.27")
+    }
+
     /// Checks a size in bytes.
     pub fn bytes(&mut self, field: &str, bytes: usize, max: usize) -> &mut Self {
         if bytes <= max { self } else { self.fail(field, format!("must be at most {max} bytes, not {bytes}")) }

@@ -264,7 +264,7 @@ pub struct ServerTemplate {
     /// Matches can still be joined while an update or a lower count waits for them to end.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_open: bool,
-    /// No server is started in place of one that has ended or is lost.
+    /// For a fleet of one: no server is started while a process of this name has had one.
     #[serde(skip_serializing_if = "is_default")]
     pub once: bool,
 }

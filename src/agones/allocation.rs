@@ -11,6 +11,9 @@ use crate::{
     ServerSelector, TallyBounds, TallyKind, ValueList,
 };
 
+/// More than the store takes, so that its own refusal names the limit.
+const PARTS_MAX: usize = 256;
+
 /// Reads a request's parts, and notes each fault under the name that Agones has for its field.
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -132,6 +135,10 @@ impl Reader {
 
     /// Agones's requests have no key, and are never released one by one.
     pub(crate) fn request(&mut self, mut given: wire::AllocationRequest) -> Result<AllocationRequest> {
+        // A short body can hold a great many empty ones.
+        let parts =
+            given.game_server_selectors.len() + given.preferred_game_server_selectors.len() + given.priorities.len();
+        self.checks.count("selectors and priorities", parts, PARTS_MAX).finish()?;
         let selectors = in_turn(
             ("gameServerSelectors", std::mem::take(&mut given.game_server_selectors)),
             ("preferredGameServerSelectors", std::mem::take(&mut given.preferred_game_server_selectors)),

@@ -114,13 +114,7 @@ impl Validate for Run {
 
 impl Validate for Container {
     fn check(&self, checks: &mut Checks) {
-        // The name becomes part of the engine's URLs.
-        let is_part = |part: &str| {
-            part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[')
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:@[]".contains(c))
-        };
-        checks.require(self.image.split('/').all(is_part), "image", "must be an image's name, such as nginx:1.27");
-        checks.optional_id("pull_secret", &self.pull_secret).each("mounts", &self.mounts);
+        checks.image(&self.image).optional_id("pull_secret", &self.pull_secret).each("mounts", &self.mounts);
         check_shared(checks, &[("command", self.command()), ("args", &self.args)], &self.env, self.user.as_ref());
         let is_line = self.command.as_ref().and_then(Value::as_str).is_some_and(|line| line.trim().contains(' '));
         checks.require(

@@ -9,6 +9,7 @@ use trimtab::{Applied, ErrorCode, Object, ObjectKey, Precondition, Value, json};
 use super::Context;
 use super::change::Done;
 use super::failure::{Exit, Failure, Outcome};
+use super::manifest::generated_name;
 use super::output::{complain, joined};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -56,10 +57,11 @@ pub(super) async fn is_allocation(context: &Context, object: &Object) -> Outcome
 
 /// Each time that such a manifest is applied it asks for another server, and the answer is its result.
 pub(super) async fn allocate(context: &Context, asked: &Object) -> Outcome<Done> {
-    let (client, key, mut document) = (&context.client, &asked.key, asked.document.clone());
-    document.as_object_mut().map(|fields| fields.remove("status"));
-    client.delete_object(key).await?;
-    client.put_object_if(&document, Precondition::Absent).await?;
+    let (client, mut document) = (&context.client, asked.document.clone());
+    // Two callers who apply one file must not read each other's answer.
+    let prefix = document["metadata"]["generateName"].as_str().map_or(format!("{}-", asked.key.name()), str::to_owned);
+    document["metadata"]["name"] = json!(generated_name(&prefix));
+    let key = &client.put_object_if(&document, Precondition::Absent).await?.record.key;
     let started = Instant::now();
     while started.elapsed() < ANSWER_TIMEOUT {
         let stored = client.get_object(key).await?;
@@ -75,6 +77,19 @@ pub(super) async fn allocate(context: &Context, asked: &Object) -> Outcome<Done>
     Err(Failure::new(Exit::Unknown, format_args!("{key} has no answer yet; `trimtab get objects {key}` will show it")))
 }
 
+/// Refuses to change a process that its manifest's controller would put back at once.
+pub(super) async fn must_be_unmanaged(context: &Context, guid: &str) -> Outcome {
+    let owner = context.client.get_desired_lrp(guid).await.ok().and_then(|process| process.owned_by);
+    match owner.filter(|owner| AgonesKind::of(&owner.key).is_some()) {
+        Some(owner) => Err(conflict(format!("{guid} is kept as {} says; change or delete that instead", owner.key))),
+        None => Ok(()),
+    }
+}
+
+fn conflict(cause: String) -> Failure {
+    trimtab::Error::new(ErrorCode::Conflict, cause).into()
+}
+
 /// Sets a Fleet's `replicas`. None if the object is no Fleet, or has a script to do that.
 pub(super) async fn scale(context: &Context, key: &ObjectKey, replicas: u32) -> Outcome<Option<Applied<Object>>> {
     if AgonesKind::of(key) != Some(AgonesKind::Fleet) {
@@ -82,6 +97,9 @@ pub(super) async fn scale(context: &Context, key: &ObjectKey, replicas: u32) -> 
     }
     for attempt in 1.. {
         let Object { mut document, tag, replicas: scripted, .. } = context.client.get_object(key).await?;
+        if let Some(scaler) = document["status"]["autoscaler"].as_str() {
+            return Err(conflict(format!("{key} is scaled by the FleetAutoscaler {scaler}; change that instead")));
+        }
         let Some(spec) = document["spec"].as_object_mut().filter(|_| scripted.is_none()) else { break };
         spec.insert("replicas".to_owned(), json!(replicas));
         match context.client.put_object_if(&document, Precondition::Tag(tag.unwrap_or_default())).await {

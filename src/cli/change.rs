@@ -55,6 +55,7 @@ pub(super) async fn each<T>(context: &Context, items: &[T], write: impl AsyncFn(
 }
 
 pub(super) async fn scale(context: &Context, process_guid: &str, instances: u32) -> Outcome {
+    super::agones::must_be_unmanaged(context, process_guid).await?;
     let lrp = context.client.scale_lrp(process_guid, instances).await?.record;
     if instances == 0 {
         routers::warn_of_routes_to(context, &[process_guid], "has no instances now").await;
@@ -168,6 +169,9 @@ pub(super) async fn remove(context: &Context, kind: Kind, name: &str, force: boo
         Kind::Described(kind) => {
             let (namespace, short) = namespaced(name);
             let ids: &[&str] = if kind.descriptor().ids.len() == 2 { &[namespace, short] } else { &[name] };
+            if kind == ResourceKind::DesiredLrp {
+                super::agones::must_be_unmanaged(context, name).await?;
+            }
             let existed = {
                 use trimtab::*;
                 with_type!(kind, T => client.delete_record::<T>(ids, Precondition::None).await?)

@@ -34,6 +34,7 @@ fn row(version: &ProcessVersion, before: &[&ProcessVersion], actual: &[ActualLrp
 }
 
 pub(super) async fn undo(context: &Context, process_guid: &str, to: Option<u32>) -> Outcome {
+    super::agones::must_be_unmanaged(context, process_guid).await?;
     let Applied { record, effect, .. } = context.client.undo_lrp(process_guid, to).await?;
     warn_if_left_outdated(context, &record).await;
     show(context, &record, if effect == Effect::Unchanged { "already at" } else { "back at" })

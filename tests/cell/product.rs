@@ -179,7 +179,7 @@ async fn the_sdk_has_agoness_calls_and_shapes() {
     platform.site.writes_nothing(async { assert_eq!(call("POST /health", json!({})).await.0, 200) }).await;
     assert_eq!(call("PUT /metadata/label", json!({"key": "map", "value": "a b"})).await.1["code"], 3);
     assert_eq!(
-        (call("POST /reserve", json!({"seconds": -1})).await.0, call("GET /nothing", json!({})).await.0),
+        (call("POST /reserve", json!({"seconds": "soon"})).await.0, call("GET /nothing", json!({})).await.0),
         (400, 404)
     );
     assert_eq!(

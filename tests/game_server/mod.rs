@@ -3,4 +3,5 @@
 mod allocation;
 mod cases;
 mod matchmaking;
+mod selection;
 mod servers;

@@ -1,5 +1,6 @@
 //! Placement, and the fleets that it fills.
 
+mod autoscaling;
 mod fleets;
 mod planner;
 mod queueing;

@@ -43,6 +43,8 @@ pub struct Faulty {
     /// How many keys each commit wrote, or would have.
     pub commits: Mutex<Vec<usize>>,
     pub revision_reads: Mutex<usize>,
+    /// How long each commit takes to reach the backend.
+    pub distance: Mutex<std::time::Duration>,
 }
 
 /// A commit that is being held. Dropping this lets it go.
@@ -68,6 +70,7 @@ impl Faulty {
             ready_panics: AtomicBool::new(false),
             commits: Mutex::default(),
             revision_reads: Mutex::default(),
+            distance: Mutex::default(),
         })
     }
 
@@ -160,6 +163,11 @@ impl Backend for Faulty {
             .is_some_and(|prefix| writes.any(|write| write.key.starts_with(prefix.as_bytes())))
         {
             return Err(Fault::Rejected("permission denied".into()));
+        }
+        if let distance = { *self.distance.lock().unwrap() }
+            && !distance.is_zero()
+        {
+            tokio::time::sleep(distance).await;
         }
         let mishap = self.mishaps.lock().unwrap().pop_front();
         match mishap {

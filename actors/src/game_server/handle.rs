@@ -7,12 +7,13 @@ use trimtab_schemas::check::{Checks, TTL_MS_MAX, Validate};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{Collection, Key};
 use trimtab_schemas::{
-    Allocation, AllocationRequest, Applied, Epoch, GameServer, Listing, Precondition, Query, Result, ServerUpdate,
-    WatchOptions, WorkloadReport, whole_millis,
+    Allocation, AllocationRequest, Applied, Epoch, ErrorCode, GameServer, Listing, Precondition, Query, Result,
+    ServerUpdate, WatchOptions, WorkloadReport, whole_millis,
 };
 
 use super::ServerFamily;
-use super::rules::{allocation, calls, missing};
+use super::rules::allocation::{self, LOSSES_MAX, PARTICULAR_LOSSES_MAX};
+use super::rules::{calls, missing};
 use crate::listing::list;
 
 /// Game servers, and the allocations that hold them.
@@ -115,19 +116,37 @@ impl GameServers {
     pub async fn allocate_server(&self, request: &AllocationRequest) -> Result<Allocation> {
         request.validate()?;
         let family = self.core.controller::<ServerFamily>();
-        let (asked, ours) = (request.clone(), family.clone());
+        let (is_particular, namespace) = (allocation::is_particular(request), &request.namespace);
         let request_key = request.request_key.clone().unwrap_or_else(random_key);
         // A refusal is explained by the caller's task, since that takes a look at every server.
-        let rule = move |tx: &mut Tx<'_>| {
-            let taken = allocation::allocate(tx, &asked, &request_key, &ours.steering)?;
-            Ok((taken.ok_or_else(|| tx.attempt.current.then(|| Box::new(tx.unguarded().clone()))), tx.attempt.losses))
+        let attempt = || {
+            let (request, request_key, ours) = (request.clone(), request_key.clone(), family.clone());
+            self.decide(move |tx| {
+                let taken = allocation::allocate(tx, &request, &request_key, &ours.steering)?;
+                Ok((
+                    taken.ok_or_else(|| tx.attempt.current.then(|| Box::new(tx.unguarded().clone()))),
+                    tx.attempt.losses,
+                ))
+            })
         };
+        if is_particular {
+            family.turns.give_way(&self.core, namespace).await;
+        }
         self.core.cache.see_own_writes().await;
-        let (taken, losses) = self.decide(rule).await?;
+        let mut outcome = attempt().await;
+        for _ in 1..LOSSES_MAX / PARTICULAR_LOSSES_MAX {
+            if is_particular && outcome.as_ref().is_err_and(|error| error.code() == ErrorCode::Contention) {
+                family.turns.ask(&self.core, namespace).await.map_err(|error| error.with_unknown_outcome(false))?;
+                outcome = attempt().await;
+            }
+        }
+        let (taken, losses) = outcome?;
         let allocation = taken.map_err(|snapshot| {
             family.refusals.of(&snapshot.unwrap_or_default(), request, self.core.settings.clock.now())
         })?;
-        family.steering.note_success(request, losses);
+        if !is_particular {
+            family.steering.note_success(losses);
+        }
         Ok(allocation)
     }
 

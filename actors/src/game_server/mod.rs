@@ -7,6 +7,7 @@ mod refusals;
 mod rows;
 mod rules;
 mod steering;
+mod turns;
 
 pub use handle::GameServers;
 pub(crate) use index::ServerIndex;
@@ -49,6 +50,7 @@ pub(crate) fn is_spent_guard(snapshot: &Snapshot, key: &Key) -> bool {
 pub(crate) struct ServerFamily {
     steering: Steering,
     refusals: refusals::Refusals,
+    turns: turns::Turns,
 }
 
 impl Reconciler for ServerFamily {

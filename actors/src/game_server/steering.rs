@@ -5,19 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use trimtab_schemas::stored::Id;
-use trimtab_schemas::{AllocationRequest, Availability};
 
 /// Each lost race lets allocations draw from this many more of the best candidates, and each won race from fewer.
 const WINDOW_STEP: usize = 32;
 const WINDOW_MAX: usize = 512;
-/// A particular request keeps to the best candidate through this many lost races.
-const PARTICULAR_LOSSES: u32 = 3;
-
-/// Joins and priorities want one server above the others, so what plain requests have learnt is not for them.
-fn is_particular(request: &AllocationRequest) -> bool {
-    let joins = request.selectors.iter().any(|selector| selector.availability == Availability::Allocated);
-    joins || !request.priorities.is_empty()
-}
 
 #[derive(Default)]
 pub(crate) struct Steering {
@@ -28,18 +19,13 @@ pub(crate) struct Steering {
 
 impl Steering {
     /// From how many of the best candidates a command draws, after it has lost this many races.
-    pub(super) fn window(&self, request: &AllocationRequest, losses: u32) -> usize {
-        WINDOW_MAX.min(match is_particular(request) {
-            true => WINDOW_STEP * losses.saturating_sub(PARTICULAR_LOSSES) as usize,
-            false => self.window.load(Relaxed) + WINDOW_STEP * losses as usize,
-        })
+    pub(super) fn window(&self, losses: u32) -> usize {
+        WINDOW_MAX.min(self.window.load(Relaxed) + WINDOW_STEP * losses as usize)
     }
 
-    pub(super) fn note_success(&self, request: &AllocationRequest, losses: u32) {
-        if !is_particular(request) {
-            let widened = self.window(request, losses);
-            self.window.store(widened.saturating_sub(1 + widened / 128), Relaxed);
-        }
+    pub(super) fn note_success(&self, losses: u32) {
+        let widened = self.window(losses);
+        self.window.store(widened.saturating_sub(1 + widened / 128), Relaxed);
     }
 
     pub(super) fn last_cell(&self, search: u64) -> &Mutex<Option<Id>> {

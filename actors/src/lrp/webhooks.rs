@@ -75,11 +75,11 @@ fn count_in(body: &[u8]) -> Result<Option<u32>, String> {
     #[serde(default)]
     struct Response {
         scale: bool,
-        replicas: i64,
+        replicas: u64,
     }
     let unreadable = |_| r#"the webhook's reply is not like {"response": {"scale": true, "replicas": 5}}"#.to_owned();
     let Review { response } = serde_json::from_slice(body).map_err(unreadable)?;
-    Ok(response.scale.then(|| u32::try_from(response.replicas.max(0)).unwrap_or(u32::MAX)))
+    Ok(response.scale.then(|| u32::try_from(response.replicas).unwrap_or(u32::MAX)))
 }
 
 impl Webhooks {

@@ -2,6 +2,7 @@
 
 mod nomad;
 mod ours;
+pub mod pings;
 pub mod tree;
 
 use std::time::Duration;

@@ -23,6 +23,9 @@ pub const GAME: Work = Work(
     ),
     true,
 );
+/// It leaves its SDK's port in its cell's folder, and the benchmark makes its calls.
+pub const SILENT_GAME: Work =
+    Work(Some(r#"echo $AGONES_SDK_GRPC_PORT >"$0/port-$TRIMTAB_INDEX"; exec sleep 900"#), true);
 /// A wrapper that dies of SIGTERM, around a process that ignores it.
 pub const STUBBORN: Work = Work(Some("(trap '' TERM; exec sleep 900); true"), false);
 
@@ -54,6 +57,10 @@ impl Ours {
         curl(&mut Command::new("curl"), method, &format!("{}/v1/{path}", self.url), body).map(drop)
     }
 
+    pub fn sdk_port(&self, index: usize) -> Result<u16> {
+        Ok(std::fs::read_to_string(self.folder.path().join(format!("port-{index}")))?.trim().parse()?)
+    }
+
     /// Kills the cell, and gives the id of the one that adopts its instances.
     pub fn restart_cell(&mut self) -> Result<u32> {
         self.cell.0.kill()?;
@@ -70,8 +77,10 @@ impl Side for Ours {
 
     fn start(&self, count: usize) -> Result<()> {
         let Work(script, is_fleet) = self.work;
-        let run =
-            script.map_or(json!({"path": "/bin/sleep", "args": [900]}), |it| json!({"path": "sh", "args": ["-c", it]}));
+        let run = script.map_or(
+            json!({"path": "/bin/sleep", "args": [900]}),
+            |it| json!({"path": "sh", "args": ["-c", it, self.folder.path()]}),
+        );
         let fleet = is_fleet.then(|| json!({"health": {"period_ms": 600_000}}));
         let lrp = json!({
             "stack": "linux", "instances": count, "actions": [{"run": run}], "stop_grace_ms": 15_000, "game_server": fleet,

@@ -112,9 +112,24 @@ impl Tree {
         })
     }
 
+    /// Of one core, by the scheduler's clock, since the ticks of many processes that each do little would be rounded away.
+    pub async fn fine_cpu_percent(&mut self) -> Result<f64> {
+        let hundredths = |pid: u32| {
+            let of_thread = |thread: &u32| {
+                let figures = read_to_string(format!("/proc/{pid}/task/{thread}/schedstat")).ok()?;
+                figures.split(' ').next()?.parse::<f64>().ok()
+            };
+            Some(numbered(&format!("/proc/{pid}/task")).ok()?.iter().filter_map(of_thread).sum::<f64>() / 1e7)
+        };
+        self.over_window(hundredths).await
+    }
+
     /// Of one core, over the next ten seconds.
     pub async fn cpu_percent(&mut self) -> Result<f64> {
-        let ticks = |pid: u32| Some(cpu_time(pid).ok()?.as_secs_f64() * 100.0);
+        self.over_window(|pid| Some(cpu_time(pid).ok()?.as_secs_f64() * 100.0)).await
+    }
+
+    async fn over_window(&mut self, ticks: fn(u32) -> Option<f64>) -> Result<f64> {
         let before = self.total(ticks)?;
         sleep(CPU_WINDOW).await;
         Ok((self.total(ticks)? - before) / CPU_WINDOW.as_secs_f64())

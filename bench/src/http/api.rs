@@ -100,6 +100,15 @@ impl Api {
         Ok((head.headers, body.collect().await?.to_bytes()))
     }
 
+    /// One gRPC call. `message` has its frame already.
+    pub async fn grpc(&self, path: &str, message: &'static [u8]) -> Result<()> {
+        let request = Request::post(format!("{}{path}", self.url)).header(AUTHORIZATION, format!("Bearer {TOKEN}"));
+        let request = request.header(CONTENT_TYPE, "application/grpc").header("te", "trailers");
+        let (head, body) = self.client.request(request.body(message.into())?).await?.into_parts();
+        let is_ok = body.collect().await?.trailers().and_then(|it| it.get("grpc-status")).is_some_and(|it| it == "0");
+        if is_ok { Ok(()) } else { Err(format!("{path}: {:?}", head.headers).into()) }
+    }
+
     pub async fn get(&self, path: &str) -> Result<Bytes> {
         Ok(self.call(Method::GET, path, None, String::new()).await?.1)
     }

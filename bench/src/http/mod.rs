@@ -21,7 +21,7 @@ use crate::Result;
 use crate::allocation::Fleet;
 use crate::authority::Authority;
 use crate::etcd::Etcd;
-use crate::load::{Sample, Tally, closed_loop, for_each, rounds};
+use crate::load::{Caller, Sample, Tally, closed_loop, for_each, rounds};
 use crate::program::Daemon;
 use crate::report::Target::{AtLeast, AtMost, Unset};
 use crate::report::{Report, Unit};
@@ -70,7 +70,8 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     let fields = move |stamp: &str| format!(r#"{{"server":{server},"match":"{stamp}"}}"#);
     let updater = Updater::new(&kube, "arena", SERVERS, fields).await?;
     let updates = async || closed_loop(vec![updater.clone(); MATCHMAKERS]).await;
-    let allocated = rounds(async || Ok((allocations(&ours, &daemon.client).await?, updates().await?))).await?;
+    let allocated =
+        rounds(async || Ok((allocations(over_http(&ours), &daemon.client).await?, updates().await?))).await?;
     report.add("http: allocations, to its updates", Unit::Calls, PEER, AtLeast(10.0), &allocated);
 
     let next = Arc::new(AtomicUsize::new(RECORDS));
@@ -116,13 +117,38 @@ async fn reads(api: &Arc<Api>) -> Result<Sample> {
     closed_loop((0..CALLERS).map(reader).collect()).await
 }
 
-/// Bursts take every server, and releasing them is off the clock.
-async fn allocations(api: &Arc<Api>, client: &Client) -> Result<Sample> {
+/// Agones's allocator over gRPC, beside our own call, on one daemon.
+pub async fn measure_allocator(report: &mut Report) -> Result<()> {
+    /// The namespace `eu`, and one selector of the label `fleet=arena`.
+    const REQUEST: &[u8] = b"\0\0\0\0\x16\x0a\x02eu\x42\x10\x0a\x0e\x0a\x05fleet\x12\x05arena";
+    let (etcd, authority) = (Etcd::start(), Authority::new());
+    Fleet::under(&etcd.url, "/trimtab", SERVERS).await?.store.shutdown().await;
+    let daemon = Daemon::start(&etcd.url, &authority)?;
+    let [grpc, http] =
+        [&daemon.allocator_url, &daemon.url].map(|url| Api::new(Side::Ours, url.clone(), &authority, Protocol::Http2));
+    let over_grpc = move || {
+        let api = grpc.clone();
+        async move { api.grpc("/allocation.AllocationService/Allocate", REQUEST).await }
+    };
+    let client = &daemon.client;
+    let both = rounds(async || {
+        Ok((allocations(over_grpc.clone(), client).await?, allocations(over_http(&http), client).await?))
+    })
+    .await?;
+    report.add("agones: allocations over gRPC", Unit::Calls, "our HTTP call", AtLeast(0.8), &both);
+    Ok(())
+}
+
+fn over_http(api: &Arc<Api>) -> impl Caller + Clone {
     let api = api.clone();
-    let allocate = move || {
+    move || {
         let (api, request) = (api.clone(), r#"{"namespace":"eu","selectors":[{"labels":"fleet=arena"}]}"#);
         async move { api.call(Method::POST, "/v1/allocations", None, request.to_owned()).await.map(drop) }
-    };
+    }
+}
+
+/// Bursts take every server, and releasing them is off the clock.
+async fn allocations(allocate: impl Caller + Clone, client: &Client) -> Result<Sample> {
     let mut tally = Tally::default();
     while !tally.is_full() {
         let before = tally.latencies.len();

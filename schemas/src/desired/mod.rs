@@ -508,6 +508,9 @@ impl DesiredLrp {
             checks.require(self.buffer.is_none(), "buffer", "is the short form of autoscale, so give only one of them");
             checks.under("autoscale", |checks| policy.check_for(self.game_server.as_deref(), checks));
         }
+        let is_several = self.instances > 1 || self.is_autoscaled();
+        let runs_once = self.game_server.as_ref().is_some_and(|template| template.once);
+        checks.require(!(runs_once && is_several), "game_server.once", "is only for a fleet of one");
         checks.include(self.priorities.as_slice());
         checks.require(is_fleet || self.priorities.is_empty(), "priorities", "needs a game_server");
         let highest = self.max_instances.map_or(most, u64::from);

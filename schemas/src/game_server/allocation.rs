@@ -147,7 +147,7 @@ impl AllocationRequest {
             let kept = kept.filter(|(key, _)| !self.annotations.contains_key(*key));
             let bytes = kept.map(|(key, value)| key.len() + value.len()).sum::<usize>() + bytes_of(&self.annotations);
             let limits = [
-                ("request keys", status.request_keys.len() >= REQUEST_KEYS_MAX),
+                ("request keys", !self.keyless && status.request_keys.len() >= REQUEST_KEYS_MAX),
                 ("labels", server.labels.len() + count_new(&self.labels, &server.labels) > LABELS_MAX),
                 ("annotations", bytes > ANNOTATIONS_BYTES_MAX),
             ];

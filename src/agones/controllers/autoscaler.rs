@@ -21,7 +21,10 @@ async fn standing(scaler: &Resource<FleetAutoscaler>, store: &Store) -> Result<V
     }
     let guid = fleet.status["process"].as_str().ok_or_else(|| Error::not_found("the Fleet's process"))?;
     let process = store.lrps().get_desired_lrp(guid).await?;
-    plan.value.apply_to(&process)?;
+    if plan.value.apply_to(&process)? != process {
+        let cause = fleet.status["error"].as_str().unwrap_or("it has yet to take the policy up");
+        return Err(Error::invalid("spec.fleetName", format!("names a Fleet that is not scaled so: {cause}")));
+    }
     let scaling = process.autoscale_status.unwrap_or_default();
     let status = json!({
         "currentReplicas": fleet.status["replicas"],

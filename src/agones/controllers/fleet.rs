@@ -12,6 +12,7 @@ use crate::*;
 
 /// The `replicas` that were last acted on. Beside an autoscaler, only a change of that field sets the count.
 const OBSERVED: &str = "observedReplicas";
+const SCALER: &str = "autoscaler";
 /// A busy fleet's status is rewritten at most so often, and takes at most a tenth of the time.
 const PAUSE_MIN: Duration = Duration::from_millis(50);
 const PAUSE_MAX: Duration = Duration::from_secs(2);
@@ -19,32 +20,41 @@ const UPDATES_AT_ONCE: usize = 64;
 
 pub(super) struct Fleets;
 
-/// Stores `plain`, or `scaled` if the Fleet has an autoscaler, and gives the Fleet as that leaves it.
+/// A Fleet's autoscaler.
+struct Scaler {
+    name: String,
+    /// The process under its policy. None if that does not fit, and then the count stays.
+    process: Option<DesiredLrp>,
+}
+
+/// Stores the process, and gives the Fleet as that leaves it.
 fn desire(
     tx: &mut Transaction<'_, '_>,
     seen: &Resource<Fleet>,
     plain: &DesiredLrp,
-    scaled: Option<&DesiredLrp>,
+    scaler: Option<&Scaler>,
 ) -> Result<Option<Resource<Fleet>>> {
     let Metadata { namespace, name, tag, .. } = &seen.metadata;
     let Some(mut fleet) = tx.get::<Fleet>(namespace, name)?.filter(|it| it.metadata.tag == *tag) else {
         return Ok(None);
     };
-    let mut plain = plain.clone().owned_by(&fleet);
-    let autoscaled = tx.get_desired_lrp(&plain.process_guid)?.filter(|old| old.autoscale.is_some());
-    let kept = autoscaled.filter(|_| fleet.status[OBSERVED] == plain.instances).map(|old| old.instances);
-    if let (Some(count), None) = (kept, scaled) {
+    let (mut replicas, scaled) = (plain.instances, scaler.and_then(|scaler| scaler.process.as_ref()));
+    let was_scaled = |old: &DesiredLrp| old.autoscale.is_some() || fleet.status[SCALER].is_string();
+    let old = tx.get_desired_lrp(&plain.process_guid)?.filter(was_scaled);
+    let kept = old.filter(|_| fleet.status[OBSERVED] == replicas).map(|old| old.instances);
+    if let (Some(count), None) = (kept, scaler) {
         // Its autoscaler has gone, and the count stays as that left it.
-        (plain.instances, fleet.spec["replicas"]) = (count, json!(count));
+        (replicas, fleet.spec["replicas"]) = (count, json!(count));
     }
     if kept.is_none() || scaled.is_none() {
-        tx.desire_lrp(&plain)?;
+        tx.desire_lrp(&plain.clone().instances(kept.unwrap_or(replicas)).owned_by(&fleet))?;
     }
     if let Some(scaled) = scaled {
         tx.desire_lrp(&scaled.clone().owned_by(&fleet))?;
     }
-    fleet.status = joined(json!({}), fleet.status.clone());
-    fleet.status[OBSERVED] = json!(plain.instances);
+    let mut status = fleet.status.as_object().cloned().unwrap_or_default();
+    status.remove(SCALER);
+    fleet.status = joined(status.into(), json!({OBSERVED: replicas, SCALER: scaler.map(|scaler| &scaler.name)}));
     tx.put(&fleet).map(Some)
 }
 
@@ -90,8 +100,11 @@ impl Controller for Fleets {
         if let Ok(plan) = &translated {
             let scaler = scalers_of(store, &source.namespace, &source.name).await?.into_iter().next();
             let (seen, plain) = (fleet.clone(), plan.value.process.clone());
-            let scaled = scaler.and_then(|it| source_of(&it).autoscaler().ok()?.value.apply_to(&plain).ok());
-            match store.transact(move |tx| desire(tx, &seen, &plain, scaled.as_ref())).await {
+            let scaler = scaler.map(|it| Scaler {
+                process: source_of(&it).autoscaler().and_then(|plan| plan.value.apply_to(&plain)).ok(),
+                name: it.metadata.name,
+            });
+            match store.transact(move |tx| desire(tx, &seen, &plain, scaler.as_ref())).await {
                 Ok(Some(stored)) => fleet = stored,
                 Ok(None) => return Ok(Requeue::OnChange),
                 Err(refusal) => error = Some(refusal),
@@ -104,11 +117,15 @@ impl Controller for Fleets {
             error = mark_overflow(store, &plan.value.overflow, members.iter().filter_map(|(_, it)| it.as_ref())).await;
         }
         let counts = FleetStatus::of(members.iter().map(|(record, server)| (record, server.as_ref())));
-        let stall = process.as_ref().and_then(|it| it.update_status.as_ref()?.failure.clone());
+        let update = process.as_ref().and_then(|it| it.update_status.as_deref());
+        let obstacle =
+            update.and_then(|it| it.failure.clone()).or_else(|| members.iter().find_map(|(it, _)| obstacle(it)));
+        let waiting = obstacle.map(|why| if update.is_some() { format!("its update is held up: {why}") } else { why });
         let more = json!({
             OBSERVED: fleet.status[OBSERVED],
+            SCALER: fleet.status[SCALER],
             "process": process.map(|process| process.process_guid),
-            "waiting": stall.or_else(|| members.iter().find_map(|(record, _)| obstacle(record))),
+            "waiting": waiting,
             "error": error.as_ref().map(Error::to_string),
             "warnings": translated.as_ref().map(|plan| &plan.warnings).ok(),
         });

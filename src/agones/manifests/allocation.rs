@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use trimtab_schemas::check::Validate;
 
-use super::{Source, Translated};
+use super::{IGNORED, Source, Translated};
 use crate::agones::allocation::{Reader, in_turn};
 use crate::agones::wire::{allocation as wire, json};
 use crate::{AllocationRequest, Error, Labels, Result, ServerSelector};
@@ -78,6 +78,16 @@ impl Reader {
 impl Source {
     pub(in crate::agones) fn allocation(&self) -> Result<Translated<AllocationRequest>> {
         let translated = self.translate(|reader, spec: AllocationManifest| {
+            // A selector that lost a condition would take a server that was not meant. Agones passes over these two.
+            let is_harmless = |field: &&str| field.ends_with(".players") || field.ends_with(".policySelector");
+            for field in reader
+                .warnings
+                .iter()
+                .filter_map(|it| it.strip_suffix(IGNORED)?.strip_suffix(": "))
+                .filter(|it| !is_harmless(it))
+            {
+                reader.checks.fail(field, "is not a known field");
+            }
             let AllocationManifest { scheduling, priorities, metadata, counters, lists, multi_cluster_setting, .. } =
                 spec;
             let namespace = self.namespace.clone();

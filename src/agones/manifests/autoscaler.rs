@@ -249,7 +249,8 @@ impl Source {
         let max_instances = self.annotations.get(MAX_REPLICAS).map(most).transpose()?;
         let Translated { value: (fleet_name, policy), warnings } =
             self.translate(|reader, spec: AutoscalerManifest| {
-                let period = Duration::from_secs(spec.sync.fixed_interval.seconds.unwrap_or(30).into());
+                let period =
+                    Duration::from_secs(spec.sync.fixed_interval.seconds.filter(|it| *it > 0).unwrap_or(30).into());
                 reader.checks.dotted_id("fleetName", &spec.fleet_name);
                 (spec.fleet_name, reader.under("policy", |reader| reader.policy(spec.policy, period)))
             })?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
+use super::pod::Identity;
 use super::server::{ServerManifest, Spread};
 use super::{Source, Translated, process_guid};
 use crate::agones::allocation::Reader;
@@ -69,7 +70,8 @@ impl Reader {
     fn update_policy(&mut self, given: &Strategy) -> UpdatePolicy {
         let policy = UpdatePolicy::default().min_ready(Duration::ZERO).auto_revert(false);
         if given.r#type == StrategyType::Recreate {
-            return policy.max_surge(0).max_unavailable(Portion::Percent(100));
+            // The one extra server shows that the build works, even if every other is in a match.
+            return policy.max_surge(1).max_unavailable(Portion::Percent(100));
         }
         let mut portion = |field: &str, given: Option<Portion>| {
             let portion = given.unwrap_or(Portion::Percent(25));
@@ -103,9 +105,10 @@ impl Source {
         let translated = self.translate(|reader, spec: FleetManifest| {
             let wire::Metadata { mut labels, annotations } = spec.template.metadata;
             labels.extend([(FLEET_LABEL.to_owned(), self.name.clone()), (SET_LABEL.to_owned(), self.set_name())]);
-            let guid = process_guid(&self.namespace, &self.name);
+            let guid = &process_guid(&self.namespace, &self.name);
+            let identity = Identity { guid, namespace: &self.namespace, name: None };
             let process =
-                reader.under("template.spec", |it| it.server(&spec.template.spec, self, &guid, (labels, annotations)));
+                reader.under("template.spec", |it| it.server(&spec.template.spec, identity, (labels, annotations)));
             let process = process.instances(spec.replicas).strategy(spec.scheduling.into());
             let process =
                 process.update(reader.update_policy(&spec.strategy)).priorities(reader.priorities(spec.priorities));

@@ -19,6 +19,7 @@ use crate::{DesiredLrp, Error, Labels, Object, ObjectKey, Result, Status, Value,
 /// The election of the controller for Fleets.
 pub(super) const FLEET_CONTROLLER: &str = "agones-fleets";
 const NAME_BYTES_MAX: usize = 63;
+const IGNORED: &str = "is ignored, since it is misspelt or does not carry over";
 const WARNINGS_MAX: usize = 50;
 
 /// The kinds that Agones's users write.
@@ -31,6 +32,8 @@ pub enum AgonesKind {
 }
 
 impl AgonesKind {
+    pub const ALL: [Self; 4] = [Self::Fleet, Self::FleetAutoscaler, Self::GameServer, Self::GameServerAllocation];
+
     /// Its `apiVersion` and `kind`.
     pub const fn names(self) -> (&'static str, &'static str) {
         match self {
@@ -42,8 +45,7 @@ impl AgonesKind {
     }
 
     pub fn of(key: &ObjectKey) -> Option<Self> {
-        let all = [Self::Fleet, Self::FleetAutoscaler, Self::GameServer, Self::GameServerAllocation];
-        all.into_iter().find(|kind| kind.names() == (key.api_version(), key.kind()))
+        Self::ALL.into_iter().find(|kind| kind.names() == (key.api_version(), key.kind()))
     }
 
     pub(super) fn key(self, namespace: &str, name: &str) -> ObjectKey {
@@ -96,7 +98,7 @@ impl Source {
         }
         let (spec, unknown) = input::decode_foreign(spec).map_err(|error| error.under("spec"))?;
         let mut reader = Reader::default();
-        reader.warnings.extend(unknown.iter().map(|field| format!("{field}: does not carry over, and is ignored")));
+        reader.warnings.extend(unknown.iter().map(|field| format!("{field}: {IGNORED}")));
         let value = translate(&mut reader, spec);
         reader.checks.finish().map_err(|error| error.under("spec"))?;
         let warnings = reader.warnings.iter().take(WARNINGS_MAX).map(|warning| format!("spec.{warning}")).collect();

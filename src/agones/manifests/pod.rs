@@ -10,14 +10,22 @@ use trimtab_schemas::quantity::{NANOS_PER_UNIT, Quantity};
 use crate::agones::allocation::Reader;
 use crate::{DesiredLrp, Labels, Selector, Value, json};
 
+/// For the variables, and again for the arguments, once they are filled in.
+const TEXT_BYTES_MAX: usize = 256 * 1024;
 const STACK: &str = "linux";
 const GRACE_SECONDS_DEFAULT: u32 = 30;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct PodTemplate {
+    #[serde(rename = "metadata")]
+    _metadata: Nothing,
     spec: Pod,
 }
+
+/// An object that may be there, as long as it is empty.
+#[derive(Default, Deserialize)]
+struct Nothing {}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -93,55 +101,68 @@ struct Resources {
     limits: BTreeMap<String, Value>,
 }
 
-/// Fills in `$(NAME)` as Kubernetes does, where `$$` is one `$`. To Kubernetes `$(secret:...)` is text, so it is escaped.
+/// Stands for the `$` of a reference that the cell is to fill in, until the text around it has been escaped.
+const OURS: char = '\0';
+
+/// Fills in `$(NAME)` as Kubernetes does, where `$$` is one `$`. It stops filling once the text is longer than any limit.
 fn expand(text: &str, variables: &Labels) -> String {
     let (mut done, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
         done += before;
         let known = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
-        rest = match known.and_then(|(name, rest)| Some((variables.get(name)?, rest))) {
-            Some((value, rest)) if done.len() < crate::Object::DOCUMENT_BYTES_MAX * 2 => {
-                done += value;
-                rest
-            }
-            _ => {
-                let rest = after.strip_prefix('$').unwrap_or(after);
-                done += if rest.starts_with("(secret:") || rest.starts_with("(service:") { "$$" } else { "$" };
-                rest
-            }
-        };
+        let known = known.and_then(|(name, rest)| Some((&**variables.get(name)?, rest)));
+        let value;
+        (value, rest) =
+            known.filter(|_| done.len() <= TEXT_BYTES_MAX).unwrap_or(("$", after.strip_prefix('$').unwrap_or(after)));
+        done += value;
     }
     done + rest
 }
 
-/// What the cell fills in for a `valueFrom`.
-fn reference(source: &Value, namespace: &str) -> Option<String> {
+/// To Kubernetes `$(secret:...)` is text, so the cell must not fill that in.
+fn for_the_cell(text: &str) -> String {
+    text.replace("$(secret:", "$$(secret:").replace("$(service:", "$$(service:").replace(OURS, "$")
+}
+
+/// Where a pod is, and what it is called.
+#[derive(Clone, Copy)]
+pub(super) struct Identity<'a> {
+    pub(super) guid: &'a str,
+    pub(super) namespace: &'a str,
+    /// None if each instance has its own.
+    pub(super) name: Option<&'a str>,
+}
+
+/// What a `valueFrom` stands for.
+fn reference(source: &Value, pod: Identity<'_>) -> Option<String> {
     if let (Some(name), Some(key)) = (source["secretKeyRef"]["name"].as_str(), source["secretKeyRef"]["key"].as_str()) {
-        return (is_id(name, true) && is_id(key, true)).then(|| format!("$(secret:{name}/{key})"));
+        return (is_id(name, true) && is_id(key, true)).then(|| format!("{OURS}(secret:{name}/{key})"));
     }
-    let text = match source["fieldRef"]["fieldPath"].as_str()? {
-        "metadata.name" => "$(TRIMTAB_INSTANCE_GUID)",
-        "metadata.namespace" => namespace,
-        "spec.nodeName" => "$(TRIMTAB_CELL_ID)",
-        "status.hostIP" => "$(TRIMTAB_HOST)",
+    Some(match source["fieldRef"]["fieldPath"].as_str()? {
+        "metadata.name" => pod.name.map_or(format!("{OURS}(TRIMTAB_INSTANCE_GUID)"), str::to_owned),
+        "metadata.namespace" => pod.namespace.to_owned(),
+        "spec.nodeName" => format!("{OURS}(TRIMTAB_CELL_ID)"),
+        "status.hostIP" => format!("{OURS}(TRIMTAB_HOST)"),
         _ => return None,
-    };
-    Some(text.to_owned())
+    })
 }
 
 impl Reader {
-    fn environment(&mut self, given: &[Variable], namespace: &str) -> Labels {
+    fn environment(&mut self, given: &[Variable], identity: Identity<'_>) -> Labels {
         let (mut variables, mut bytes) = (Labels::new(), 0);
         for (position, Variable { name, value, value_from }) in given.iter().enumerate() {
             let is_name = !name.is_empty() && !name.contains(['=', '\0']);
             self.checks.require(is_name, format_args!("env[{position}].name"), "must be a name with no = or NUL");
             let value =
-                value_from.as_ref().map_or_else(|| Some(expand(value, &variables)), |it| reference(it, namespace));
+                value_from.as_ref().map_or_else(|| Some(expand(value, &variables)), |it| reference(it, identity));
             let cause = "must be a secretKeyRef, or a fieldRef to metadata.name, metadata.namespace, spec.nodeName or status.hostIP";
             self.checks.require(value.is_some(), format_args!("env[{position}].valueFrom"), cause);
+            let is_optional = value_from.as_ref().is_some_and(|it| it["secretKeyRef"]["optional"] == true);
+            let field = format_args!("env[{position}].valueFrom.secretKeyRef.optional");
+            self.warn(is_optional, field, "is ignored: no server starts until the secret is set");
             bytes += value.as_ref().map_or(0, String::len);
-            if bytes > crate::Object::DOCUMENT_BYTES_MAX {
-                self.checks.bytes("env", bytes, crate::Object::DOCUMENT_BYTES_MAX);
+            if bytes > TEXT_BYTES_MAX {
+                self.checks.bytes("env", bytes, TEXT_BYTES_MAX);
                 break;
             }
             variables.insert(name.clone(), value.unwrap_or_default());
@@ -168,8 +189,8 @@ impl Reader {
     }
 
     /// Placement counts the requests, and the engine enforces only the limits.
-    fn container(&mut self, given: &Container, pod: &Pod, namespace: &str, guid: &str) -> DesiredLrp {
-        self.checks.require(!given.image.is_empty(), "image", "is required");
+    fn container(&mut self, given: &Container, pod: &Pod, identity: Identity<'_>) -> DesiredLrp {
+        self.checks.image(&given.image);
         self.refuse("envFrom", &given.env_from, "name each variable under env");
         self.refuse("volumeMounts", &given.volume_mounts, "put the files in the image, or use a native fleet's files");
         self.refuse("workingDir", &given.working_dir, "set it in the image");
@@ -178,21 +199,26 @@ impl Reader {
             &given.security_context.privileged,
             "containers are never privileged",
         );
-        let always_pulls = given.image_pull_policy.as_ref().is_some_and(|policy| policy != "IfNotPresent");
-        self.warn(always_pulls, "imagePullPolicy", "is ignored: an image is pulled only if the cell lacks it");
+        let last_part = given.image.rsplit('/').next().unwrap_or_default();
+        let is_latest = !last_part.contains(':') || last_part.ends_with(":latest");
+        let always_pulls = given.image_pull_policy.as_ref().map_or(is_latest, |policy| policy != "IfNotPresent");
+        self.warn(always_pulls, "imagePullPolicy", "is always IfNotPresent here, so give each build a new tag");
 
-        let env = self.environment(&given.env, namespace);
+        let env = self.environment(&given.env, identity);
         let mut bytes = 0;
         let mut words = |all: &[String]| {
-            let all = all.iter().map(|word| expand(word, &env)).take_while(|word| {
-                let has_room = bytes <= crate::Object::DOCUMENT_BYTES_MAX;
+            let all = all.iter().map(|word| for_the_cell(&expand(word, &env))).take_while(|word| {
+                let has_room = bytes <= TEXT_BYTES_MAX;
                 bytes += word.len();
                 has_room
             });
             Vec::from_iter(all)
         };
         let (command, args) = (words(&given.command), words(&given.args));
-        self.checks.bytes("args", bytes, crate::Object::DOCUMENT_BYTES_MAX);
+        self.checks.bytes("args", bytes, TEXT_BYTES_MAX);
+        let env = Labels::from_iter(env.iter().map(|(name, value)| (name.clone(), for_the_cell(value))));
+        let mut texts = given.env.iter().map(|it| &it.value).chain(&given.command).chain(&given.args);
+        self.checks.require(texts.all(|text| !text.contains(OURS)), "env", "and command and args must hold no NUL");
         let limits = self.amounts("limits", &given.resources.limits);
         let requests = self.amounts("requests", &given.resources.requests);
         let fits = requests.iter().zip(limits).all(|(request, limit)| limit.is_none() || *request <= limit);
@@ -214,7 +240,7 @@ impl Reader {
             (None, group) => self.warn(group.is_some(), "securityContext.runAsGroup", "is ignored without runAsUser"),
         }
         pod.image_pull_secrets.first().into_iter().for_each(|secret| action["pull_secret"] = json!(secret.name));
-        DesiredLrp::new(guid, STACK)
+        DesiredLrp::new(identity.guid, STACK)
             .action(json!({"container": action}))
             .memory_mb(memory)
             .cpu_millis(cpu)
@@ -224,10 +250,9 @@ impl Reader {
     /// `main` is the name of the game's container, if the manifest gives one.
     pub(super) fn pod(
         &mut self,
-        PodTemplate { spec: pod }: &PodTemplate,
+        PodTemplate { spec: pod, .. }: &PodTemplate,
         main: &str,
-        namespace: &str,
-        guid: &str,
+        identity: Identity<'_>,
     ) -> DesiredLrp {
         self.refuse("initContainers", &pod.init_containers, "do that work in the game's own entry point");
         self.refuse("nodeName", &pod.node_name, "label that cell, and use nodeSelector");
@@ -243,11 +268,11 @@ impl Reader {
         self.warn(pod.image_pull_secrets.len() > 1, "imagePullSecrets", "only the first is used");
         let [container] = &pod.containers[..] else {
             self.checks.fail("containers", "must hold exactly one container, since sidecars cannot carry over");
-            return DesiredLrp::new(guid, STACK);
+            return DesiredLrp::new(identity.guid, STACK);
         };
         let is_named = main.is_empty() || main == container.name;
         self.checks.require(is_named, "containers", &format!("has no container named {}", quoted(main)));
-        let process = self.under("containers[0]", |reader| reader.container(container, pod, namespace, guid));
+        let process = self.under("containers[0]", |reader| reader.container(container, pod, identity));
 
         let mut cells = Selector::default();
         // Every cell runs Linux.
@@ -268,13 +293,14 @@ mod tests {
 
     #[test]
     fn references_are_read_as_kubernetes_reads_them() {
-        let variables = Labels::from([("MAP".into(), "dunes".into()), ("KEY".into(), "$(secret:a/b)".into())]);
+        let variables = [("MAP", "dunes"), ("KEY", "\0(secret:a/b)"), ("SIGN", "$")];
+        let variables = Labels::from(variables.map(|(name, value)| (name.into(), value.into())));
         for (text, expected) in [
             ("-map=$(MAP) $(KEY)", "-map=dunes $(secret:a/b)"),
             ("$$(MAP) $$ $MAP $(OTHER) $(MAP", "$(MAP) $ $MAP $(OTHER) $(MAP"),
-            ("$(secret:c/d) $$(service:e)$", "$$(secret:c/d) $$(service:e)$"),
+            ("$(secret:c/d) $$(service:e)$ $(SIGN)(secret:f/g)", "$$(secret:c/d) $$(service:e)$ $$(secret:f/g)"),
         ] {
-            assert_eq!(expand(text, &variables), expected);
+            assert_eq!(for_the_cell(&expand(text, &variables)), expected);
         }
     }
 }

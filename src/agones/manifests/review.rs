@@ -1,13 +1,17 @@
 //! What the API says of Agones's manifests before they are stored.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
+use trimtab_schemas::check::json_bytes;
 use trimtab_schemas::{Manifest, Preview};
 
 use super::{AgonesKind, Source, are_carried_out, process_guid};
-use crate::{Autoscale, DesiredLrp, Error, ErrorCode, Object, ObjectKey, Result, Store};
+use crate::{Autoscale, DesiredLrp, Error, ErrorCode, Object, ObjectKey, Result, Store, Value};
 
+/// A short manifest can make a long process. Past either bound, a dry run answers only for the documents before.
+const TRIALS_BYTES_MAX: usize = 16 * 1024 * 1024;
+const TRANSLATION_TIME_MAX: Duration = Duration::from_secs(2);
 const NOT_CARRIED_OUT: &str = "is only stored, since no daemon has --agones";
 
 /// The warnings, and the process that the manifest would make. `fleet_of` finds the Fleet that an autoscaler names.
@@ -40,13 +44,20 @@ async fn examine(
     })
 }
 
-/// Refuses a manifest that could not be carried out, if any daemon would try.
-pub(crate) async fn must_be_sound(store: &Store, key: &ObjectKey, document: &crate::Value) -> Result<()> {
+/// The status is the controller's, so one that was exported with a manifest must not replace it.
+fn drop_status(document: &mut Value) {
+    document.as_object_mut().map(|fields| fields.remove("status"));
+}
+
+/// If any daemon would carry a manifest out, refuses one that it could not. A write that `has_seen` the stored version
+/// keeps its status.
+pub(crate) async fn admit(store: &Store, key: &ObjectKey, document: &mut Value, has_seen: bool) -> Result<()> {
     let Some(kind) = AgonesKind::of(key) else { return Ok(()) };
-    match examine(kind, &Object::new(document.clone())?, async |_| None).await {
-        Err(error) if are_carried_out(&store.status().await?) => Err(error),
-        _ => Ok(()),
+    if are_carried_out(&store.status().await?) {
+        examine(kind, &Object::new(document.clone())?, async |_| None).await?;
+        (!has_seen).then(|| drop_status(document));
     }
+    Ok(())
 }
 
 /// Why the process that `object` makes could not be its own.
@@ -63,25 +74,36 @@ pub(crate) async fn dry_run(store: &Store, mut documents: Vec<Manifest>) -> Resu
         Manifest::Object(object) => Some((position, AgonesKind::of(&object.key)?, (**object).clone())),
         _ => None,
     };
-    let (theirs, count) = (Vec::from_iter(documents.iter().enumerate().filter_map(theirs)), documents.len());
+    let theirs = Vec::from_iter(documents.iter().enumerate().filter_map(theirs));
     let is_carried_out = !theirs.is_empty() && are_carried_out(&store.status().await?);
     let fleet_of = async |key: ObjectKey| match theirs.iter().find(|(.., object)| object.key == key) {
         Some((.., object)) => Some(object.clone()),
         None => store.objects().get(&key).await.ok(),
     };
-    let mut findings = Vec::new();
-    for (_, kind, object) in &theirs {
+    let (mut findings, mut trials, mut bytes, started) = (Vec::new(), Vec::new(), 0, Instant::now());
+    for (position, kind, object) in &theirs {
+        if bytes > TRIALS_BYTES_MAX || (started.elapsed() > TRANSLATION_TIME_MAX && !findings.is_empty()) {
+            documents.truncate(*position);
+            break;
+        }
+        if let (true, Manifest::Object(given)) = (is_carried_out, &mut documents[*position]) {
+            drop_status(&mut given.document);
+        }
         let unused = || Ok((vec![format!("this {} {NOT_CARRIED_OUT}", object.key.kind())], None));
         let found = if is_carried_out { examine(*kind, object, &fleet_of).await } else { unused() };
         findings.push(found.map(|(warnings, process)| {
-            let trial = process.is_some().then_some(documents.len());
-            documents.extend(process.map(|process| Manifest::DesiredLrp(Box::new(process))));
+            let trial = process.is_some().then_some(trials.len());
+            bytes += json_bytes(&process);
+            trials.extend(process.map(|process| Manifest::DesiredLrp(Box::new(process))));
             (warnings, trial)
         }));
     }
+    let count = documents.len();
+    documents.extend(trials);
     let (mut previews, mut said) = (store.families().dry_run(&documents).await?, BTreeSet::new());
     for ((position, kind, object), found) in theirs.iter().zip(findings) {
-        let trial = found.as_ref().ok().and_then(|(_, trial)| previews.get((*trial)?).cloned()).unwrap_or_default();
+        let trial =
+            found.as_ref().ok().and_then(|(_, trial)| previews.get(count + (*trial)?).cloned()).unwrap_or_default();
         let Some(preview) = previews.get_mut(*position) else { break };
         let (warnings, error) = found.map_or_else(|error| (Vec::new(), Some(error)), |(warnings, _)| (warnings, None));
         preview.error = preview.error.take().or(error).or_else(|| clash(object, &trial)).or(trial.error);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use trimtab_schemas::DEFAULT_RANGE;
 use trimtab_schemas::check::quoted;
 
-use super::pod::PodTemplate;
+use super::pod::{Identity, PodTemplate};
 use super::{Source, Translated};
 use crate::agones::allocation::Reader;
 use crate::agones::view::NAME_LABEL;
@@ -122,15 +122,13 @@ impl Reader {
     pub(super) fn server(
         &mut self,
         given: &ServerManifest,
-        source: &Source,
-        guid: &str,
+        identity: Identity<'_>,
         (labels, annotations): (Labels, Labels),
     ) -> DesiredLrp {
         self.refuse("players", &given.players, "use a list in place of alpha player tracking");
         let may_be_evicted = given.eviction.safe.as_ref().is_some_and(|safe| safe != "Never");
         self.warn(may_be_evicted, "eviction.safe", "is ignored: a drain always waits for a match to end");
-        let mut process =
-            self.under("template.spec", |it| it.pod(&given.template, &given.container, &source.namespace, guid));
+        let mut process = self.under("template.spec", |it| it.pod(&given.template, &given.container, identity));
         for (name, port) in
             [("AGONES_SDK_GRPC_PORT", given.sdk_server.grpc_port), ("AGONES_SDK_HTTP_PORT", given.sdk_server.http_port)]
         {
@@ -156,7 +154,7 @@ impl Reader {
         health.disabled = disabled;
         let counter = |it: &Tally| Counter::new(it.count, it.capacity.unwrap_or(CAPACITY_DEFAULT));
         let list = |it: &List| ValueList::new(it.capacity.unwrap_or(CAPACITY_DEFAULT)).values(&it.values);
-        let mut template = ServerTemplate::new(&source.namespace)
+        let mut template = ServerTemplate::new(identity.namespace)
             .ports(names)
             .health(health)
             .counters(given.counters.iter().map(|(name, it)| (name, counter(it))))
@@ -187,7 +185,8 @@ impl Source {
         // It repeats the whole manifest.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let translated = self.translate(|reader, spec: ServerManifest| {
-            let mut process = reader.server(&spec, self, guid, (labels, annotations));
+            let identity = Identity { guid, namespace: &self.namespace, name: Some(&self.name) };
+            let mut process = reader.server(&spec, identity, (labels, annotations));
             process.game_server.iter_mut().for_each(|template| template.once = true);
             process.restart_policy(RestartPolicy::default().wait_from_count(1).give_up_count(1))
         })?;

@@ -42,11 +42,12 @@ fn buffers() -> BufferSettings {
 pub(crate) fn status_of(error: Error) -> Status {
     let code = match error.code() {
         code if code.is_bad_input() => Code::InvalidArgument,
-        ErrorCode::NoServerAvailable | ErrorCode::Overloaded => Code::ResourceExhausted,
+        ErrorCode::NoServerAvailable => Code::ResourceExhausted,
         ErrorCode::Contention => Code::Aborted,
         ErrorCode::Unauthenticated => Code::Unauthenticated,
         ErrorCode::Forbidden => Code::PermissionDenied,
-        ErrorCode::Unavailable | ErrorCode::NoSpace => Code::Unavailable,
+        // To a matchmaker, ResourceExhausted means that no server fits.
+        ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::NoSpace => Code::Unavailable,
         _ => Code::Internal,
     };
     Status::new(code, error.to_string())

@@ -76,8 +76,8 @@ fn explain(server: &GameServer) -> Vec<String> {
         } else {
             format!("these conditions are True: {gates}")
         };
-        let standing = if server.is_candidate() { "still open to joins" } else { "out of service" };
-        notes.push(format!("{standing}: {why}, once {until}"));
+        let standing = if server.is_candidate() { "draining, and still open to joins" } else { "out of service" };
+        notes.push(format!("{standing}: {why}; it stops once {until}"));
     }
     if server.is_load_balancer_port_exist() && status.ingress.is_empty() {
         notes.push(
@@ -115,7 +115,7 @@ pub(in crate::cli) fn why_out_of_service(server: &GameServer, constraint: &Const
     match (constraint.cause, server.annotations.get(GameServer::DRAINING).map(String::as_str)) {
         (Some(ConstraintCause::Taint), _) => "its cell is about to be removed",
         (Some(ConstraintCause::InPlaceUpdate), _) => "its image is about to be swapped",
-        (Some(ConstraintCause::Fleet), Some("update")) => "its fleet is replacing it, which `trimtab undo` calls off",
+        (Some(ConstraintCause::Fleet), Some("update")) => "its fleet is replacing it, unless the update is undone",
         (Some(ConstraintCause::Fleet), Some("drain")) => "its cell is draining, which `trimtab drain --undo` calls off",
         (Some(ConstraintCause::Fleet), Some("scale")) => "its fleet wants fewer servers",
         (Some(ConstraintCause::Fleet), _) => "its fleet stops it",

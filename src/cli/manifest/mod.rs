@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 use tree::{Content, Node};
+use trimtab::agones::manifests::AgonesKind;
 use trimtab::cell::command;
 use trimtab::{Autoscale, BufferPolicy, DesiredLrp, Error, FieldError, Portion, Priority};
 use trimtab_schemas::Manifest;
@@ -97,11 +98,19 @@ fn gather(files: impl IntoIterator<Item = (String, Result<String, Fault>)>) -> O
 
 /// Names an object that has only a `metadata.generateName`, and says whether it did.
 fn generate_name(document: &mut Value) -> bool {
-    let metadata = &document["metadata"];
-    let Some(prefix) = metadata["generateName"].as_str().filter(|_| metadata["name"].is_null()) else { return false };
-    let name = format!("{}{:08x}", cut(prefix, PREFIX_BYTES_MAX), trimtab_engine::random_seed() as u32);
-    document["metadata"]["name"] = name.into();
+    let (metadata, (api_version, kind)) = (&document["metadata"], AgonesKind::GameServerAllocation.names());
+    // Agones never stores an allocation, so that needs no name at all.
+    let is_allocation = document["apiVersion"] == api_version && document["kind"] == kind;
+    let prefix = metadata["generateName"].as_str().or(is_allocation.then_some("allocation-"));
+    let is_unnamed = metadata.is_null() || (metadata.is_object() && metadata["name"].is_null());
+    let Some(prefix) = prefix.filter(|_| is_unnamed).map(str::to_owned) else { return false };
+    document["metadata"]["name"] = generated_name(&prefix).into();
+    document["metadata"]["generateName"] = prefix.into();
     true
+}
+
+pub(super) fn generated_name(prefix: &str) -> String {
+    format!("{}{:08x}", cut(prefix, PREFIX_BYTES_MAX), trimtab_engine::random_seed() as u32)
 }
 
 /// A sticky instance is stopped for its next definition, and a changed task runs again. So for those, a fault within
@@ -184,6 +193,13 @@ fn doubts(record: &Manifest) -> Vec<FieldError> {
                          write kind: Secret with only name and data";
             vec![FieldError::new("apiVersion", cause)]
         }
+        Manifest::Object(object)
+            if object.key.api_version().contains("agones.dev/") && AgonesKind::of(&object.key).is_none() =>
+        {
+            let known =
+                AgonesKind::ALL.map(AgonesKind::names).map(|(api_version, kind)| format!("{kind} of {api_version}"));
+            vec![FieldError::new("kind", format!("is only stored; Agones's kinds here are {}", known.join(", ")))]
+        }
         Manifest::Object(object) if object.document["metadata"]["finalizers"].get(0).is_some() => {
             let cause = "is stored as text, and holds no deletion back; a controller adds its own finalizers";
             Error::invalid("metadata.finalizers", cause).fields().to_vec()
@@ -223,12 +239,16 @@ fn documents_of(parsed: Vec<Node>) -> Result<Vec<Node>, Fault> {
     if documents.is_empty() { Err(Fault::of_file("holds no documents")) } else { Ok(documents) }
 }
 
-/// Passes over empty documents, and takes a list, or a listing that `get` printed, as so many documents.
-fn spread(node: Node) -> Vec<Node> {
+/// Passes over empty documents, and takes a list, or a listing that `get` or kubectl printed, as so many documents.
+fn spread(mut node: Node) -> Vec<Node> {
+    let is_kubectls = node.field("kind").is_some_and(|kind| kind.to_value() == "List")
+        && node.field("items").is_some()
+        && node.field("metadata").is_none_or(|metadata| metadata.field("name").is_none());
     match node.content {
         Content::List(items) => items,
         Content::Map(fields)
-            if ["revision", "items"].iter().all(|wanted| fields.iter().any(|(name, _)| name == wanted)) =>
+            if is_kubectls
+                || ["revision", "items"].iter().all(|wanted| fields.iter().any(|(name, _)| name == wanted)) =>
         {
             let items = fields.into_iter().filter(|(name, _)| name == "items");
             items.flat_map(|(_, items)| spread(items)).collect()

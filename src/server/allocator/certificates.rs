@@ -53,10 +53,11 @@ impl ClientCertVerifier for Verifier {
     ) -> Verified<ClientCertVerified> {
         match self.by_issuer.verify_client_cert(own, chain, now) {
             // Its dates are checked before either of these is found.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer))
-                if self.listed.contains(own) =>
-            {
-                Ok(ClientCertVerified::assertion())
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer)) => {
+                self.listed
+                    .contains(own)
+                    .then(ClientCertVerified::assertion)
+                    .ok_or(CertificateError::UnknownIssuer.into())
             }
             verified => verified,
         }

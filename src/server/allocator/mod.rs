@@ -20,7 +20,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -35,7 +35,8 @@ use crate::agones::allocation::{Reader, response};
 use crate::agones::wire::{Form, Response, allocation as wire, http_status, must_be_uncompressed, status_of, too_long};
 
 const ROUTE: &str = "agones_allocate";
-const BODY_BYTES_MAX: usize = 1024 * 1024;
+/// A list and annotations at their limits fit.
+const BODY_BYTES_MAX: usize = 320 * 1024;
 const CONNECTIONS_MAX: usize = 10_000;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets files come free after an `accept` that failed for lack of them.
@@ -103,8 +104,7 @@ impl Allocator {
         acceptor: Option<TlsAcceptor>,
         authorities: Option<watch::Receiver<ClientAuthorities>>,
     ) {
-        // Connecting and saying nothing must not hold a place for ever.
-        if stream.set_nodelay(true).is_err() || timeout(IDLE_CONNECTION_TIMEOUT, stream.readable()).await.is_err() {
+        if stream.set_nodelay(true).is_err() {
             return;
         }
         let Some(acceptor) = acceptor else {
@@ -133,24 +133,31 @@ impl Allocator {
         builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION_TIMEOUT);
         builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_CONNECTION_TIMEOUT);
         builder.http2().max_concurrent_streams(STREAMS_MAX).max_header_list_size(HEADERS_BYTES_MAX);
-        let this = self.clone();
-        let service = service_fn(move |request| {
-            let this = this.clone();
-            async move { Ok::<_, Infallible>(this.respond(request, peer).await) }
+        let (this, admitted) = (self.clone(), Notify::new());
+        let service = service_fn(|request| {
+            let (this, admission) = (this.clone(), this.admit(&request, peer).inspect(|()| admitted.notify_one()));
+            async move { Ok::<_, Infallible>(this.respond(request, admission, peer).await) }
         });
+        // A stranger must not hold a connection for ever.
+        let stranger = async {
+            if timeout(IDLE_CONNECTION_TIMEOUT, admitted.notified()).await.is_ok() {
+                std::future::pending().await
+            }
+        };
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             _ = &mut connection => return,
             () = self.state.store.core().until_closed() => {}
             () = replaced(&mut authorities) => {}
+            () = stranger => {}
         }
         connection.as_mut().graceful_shutdown();
         let _ = timeout(HANDSHAKE_TIMEOUT, connection).await;
     }
 
-    async fn respond(&self, request: Request<Incoming>, peer: Peer) -> Response {
+    async fn respond(&self, request: Request<Incoming>, admission: Result<(), Status>, peer: Peer) -> Response {
         let (form, started) = (Form::of(request.headers()), Instant::now());
-        let answer = self.allocate(form, request, peer).await;
+        let answer = async { admission.map(|()| self.allocate(form, request))?.await }.await;
         let (code, error) = answer.as_ref().err().map_or((Code::Ok, None), |it| (it.code(), Some(it.message())));
         let status = http_status(code).as_u16();
         self.state.metrics.note(ROUTE, status.try_into().unwrap_or_default(), started.elapsed());
@@ -177,13 +184,7 @@ impl Allocator {
         caller.role.must_be_among(&[Role::Admin, Role::Allocator]).map_err(status_of)
     }
 
-    async fn allocate(
-        &self,
-        form: Form,
-        request: Request<Incoming>,
-        peer: Peer,
-    ) -> Result<wire::AllocationResponse, Status> {
-        self.admit(&request, peer)?;
+    async fn allocate(&self, form: Form, request: Request<Incoming>) -> Result<wire::AllocationResponse, Status> {
         let (path, unknown) = match form {
             Form::Grpc => ("/allocation.AllocationService/Allocate", Code::Unimplemented),
             Form::Rest => ("/gameserverallocation", Code::NotFound),

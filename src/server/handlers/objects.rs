@@ -8,7 +8,7 @@ use trimtab_schemas::{Applied, ObjectWrite};
 
 use super::conditional::{applied, current, guarded, removed};
 use super::{Reply, ok};
-use crate::agones::manifests::review::must_be_sound;
+use crate::agones::manifests::review;
 use crate::server::bodies::Replicas;
 use crate::server::call::Call;
 use crate::{Error, Interpreter, ObjectKey, Result};
@@ -86,7 +86,7 @@ pub(in crate::server) async fn put(call: Call) -> Reply {
         return Err(Error::invalid("body", "must be the record's document alone").into());
     }
     fill_key(&mut document, &key)?;
-    must_be_sound(call.store(), &key, &document).await?;
+    review::admit(call.store(), &key, &mut document, call.request.headers().contains_key("If-Match")).await?;
     applied(
         guarded(
             &call,

@@ -10,11 +10,13 @@ use trimtab_schemas::{
 
 use super::choice::choose;
 use super::{edit, rely_on_cell};
-use crate::game_server::{Steering, Writes};
+use crate::game_server::{Steering, Writes, turns};
 use crate::reads::Caller as _;
 
 /// Each lost race is another's allocation, and widens the choice, so this many in a row is no bad luck.
-const LOSSES_MAX: u32 = 32;
+pub(in crate::game_server) const LOSSES_MAX: u32 = 32;
+/// A particular request gives up sooner, so that its caller can ask for a turn and try again.
+pub(in crate::game_server) const PARTICULAR_LOSSES_MAX: u32 = 4;
 const GUARD_SCOPE: &str = "allocation";
 
 /// Whether the server that an allocation names still has it. It may not, if it was removed while unreadable.
@@ -52,7 +54,14 @@ pub(super) fn give_back(server: &mut GameServer, request_key: &str, allocation: 
 
 /// The namespace whose guard key this is.
 pub(crate) fn guarded_namespace(key: &Key) -> Option<&Id> {
-    if let Key::Guard(scope, namespace) = key { (**scope == *GUARD_SCOPE).then_some(namespace) } else { None }
+    let Key::Guard(scope, namespace) = key else { return None };
+    [GUARD_SCOPE, turns::SCOPE].contains(&&**scope).then_some(namespace)
+}
+
+/// Joins and priorities want one server above the others, so they cannot avoid a race by drawing another.
+pub(in crate::game_server) fn is_particular(request: &AllocationRequest) -> bool {
+    let joins = request.selectors.iter().any(|selector| selector.availability == Availability::Allocated);
+    joins || !request.priorities.is_empty()
 }
 
 pub(super) fn selectors(request: &AllocationRequest) -> &[ServerSelector] {
@@ -78,19 +87,21 @@ pub(in crate::game_server) fn allocate(
             return Ok(Some(as_seen(tx.unguarded(), &first)));
         }
     }
+    let (window, losses_max) = match is_particular(request) {
+        true => (0, PARTICULAR_LOSSES_MAX),
+        false => (steering.window(tx.attempt.losses), LOSSES_MAX),
+    };
     let mut found_no_match = false;
     for selector in selectors(request) {
         if tx.caller.is_some() && selector.name.is_none() {
             return Err(Error::new(ErrorCode::Forbidden, "a cell may allocate only its own servers, by their names"));
         }
-        // Behind the guard key only one process can win, whichever servers they choose.
-        let window = if found_no_match { 0 } else { steering.window(request, tx.attempt.losses) };
         let Some((key, server)) = choose(tx, request, selector, (steering, window)) else {
             found_no_match |= selector.availability == Availability::Allocated;
             if tx.attempt.current { continue } else { break }
         };
         tx.may_act_on(server.status.cell_id.as_deref())?;
-        if tx.attempt.losses >= LOSSES_MAX {
+        if tx.attempt.losses >= losses_max {
             return Err(Error::new(
                 ErrorCode::Contention,
                 "other processes kept taking the servers that this one chose",

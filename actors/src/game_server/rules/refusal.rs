@@ -21,14 +21,18 @@ pub(crate) fn in_namespace<'s>(snapshot: &'s Snapshot, namespace: &str) -> impl 
 /// Why a fleet whose servers are in use will not get more.
 fn cap_of(snapshot: &Snapshot, guid: &str) -> Option<String> {
     let fleet = snapshot.get::<DesiredLrp>(&Key::Desired(guid.into())).ok()??;
-    let is_limited = fleet.autoscale_status.as_ref().is_some_and(|status| status.limited);
+    let is_at_cap = fleet.autoscale_status.as_ref().is_some_and(|status| status.at_cap);
     match fleet.is_autoscaled() {
-        true if is_limited || fleet.instances >= fleet.most_instances() => {
+        true if is_at_cap || fleet.instances >= fleet.most_instances() => {
             Some(format!("the fleet {guid} is at its cap of {}", fleet.instances))
         }
         true => None,
         false => Some(format!("the fleet {guid} has a fixed count of {}", fleet.instances)),
     }
+}
+
+pub(in crate::game_server) fn headline(namespace: &str) -> String {
+    format!("no game server in {namespace} fits the request")
 }
 
 /// The words, and how many servers it took a look at. Each counts under the first condition that it fails.
@@ -53,5 +57,5 @@ pub(in crate::game_server) fn explain(snapshot: &Snapshot, request: &AllocationR
         0 => "the namespace has none".to_owned(),
         count => format!("of {count}, {}", causes.join("; ")),
     };
-    (format!("no game server in {} fits the request: {causes}", request.namespace), servers.len())
+    (format!("{}: {causes}", headline(&request.namespace)), servers.len())
 }

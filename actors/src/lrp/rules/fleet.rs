@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use trimtab_engine::{Snapshot, World};
 use trimtab_schemas::stored::{Id, Slot};
 use trimtab_schemas::{
-    ActualLrp, ActualState, Availability, Demand, DesiredLrp, FleetMember, LeaveCause, Presence, Priority, Scaling,
-    Strategy, UpdatePhase,
+    ActualLrp, ActualState, Availability, Constraint, ConstraintCause, Demand, DesiredLrp, FleetMember, GameServer,
+    LeaveCause, Presence, Priority, Scaling, Strategy, UpdatePhase,
 };
 
 use super::converge::Order;
@@ -86,6 +86,12 @@ fn stage_of(record: &ActualLrp, usage: Usage) -> Option<Stage> {
     })
 }
 
+/// A gate or somebody's drain keeps players out of its match, whatever its fleet wants.
+fn has_shut_itself(server: &GameServer) -> bool {
+    let drains = |it: &Constraint| it.is_out_of_service() && it.cause != Some(ConstraintCause::Fleet);
+    !server.is_ready() || server.spec.constraints.iter().any(drains)
+}
+
 /// Of servers that are otherwise alike, scaling down picks the lowest first.
 ///
 /// A packed fleet empties one cell after another. It begins with those that have no match, since only they can be emptied.
@@ -134,7 +140,7 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
     let mut creations = planner.resize(has_full_buffer);
     if fleet.game_server.as_ref().is_some_and(|template| template.once) {
         let had = world.snapshot.slots(guid, 0).count() + ends::of_process(world.snapshot, guid).count();
-        creations.truncate((planner.plan.instances as usize).saturating_sub(had));
+        creations.truncate(usize::from(had == 0));
     }
     planner.reopen_and_mark();
 
@@ -181,8 +187,9 @@ impl<'s> Planner<'s, '_> {
         let member = |row: &Row<'s>| {
             let server = server_of(snapshot, row.record).filter(|server| !server.is_being_deleted());
             let is_replaced = is_proved && row.is_outdated() && !server.is_some_and(|server| server.spec.keep_open);
-            let is_closing =
-                row.stage == Stage::Draining || (row.stage == Stage::Busy && (is_replaced || row.is_evicted()));
+            let is_closing = row.stage == Stage::Draining
+                || (row.stage == Stage::Busy
+                    && (is_replaced || row.is_evicted() || server.is_some_and(has_shut_itself)));
             FleetMember { server, is_closing }
         };
         self.plan.scaling = fleet.autoscale.is_some().then(|| {
@@ -294,6 +301,9 @@ impl<'s> Planner<'s, '_> {
             self.pick(self.beyond(wanted), |row| row.stage == Stage::Busy && row.stale.is_some());
             let floor = wanted.saturating_sub(self.dip()).max(1);
             self.pick(self.beyond(floor), |row| row.stage == Stage::Busy && row.is_outdated());
+        }
+        if fleet.game_server.as_ref().is_some_and(|template| template.once) {
+            self.pick(usize::MAX, |row| row.is_evicted());
         }
         // A drain must end even if the other cells are full.
         self.pick(self.count(|row| row.stage == Stage::Unplaceable), |row| row.is_evicted());

@@ -3,9 +3,10 @@
 //! Its phase and its game server's calls land in one write, so a matchmaker never sees a state in between.
 
 use trimtab_engine::Tx;
+use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
-    ActualLrp, ActualState, EndCause, Ending, Error, ErrorCode, Instance, InstancePhase, InstanceReport, ReportReceipt,
-    Result, RunReport, StopRequest, cut_reason,
+    ActualLrp, ActualState, DesiredLrp, EndCause, Ending, Error, ErrorCode, Instance, InstancePhase, InstanceReport,
+    ReportReceipt, Result, RunReport, StopRequest, cut_reason,
 };
 
 use super::failure::{SHORT_RUN, run_time};
@@ -54,7 +55,10 @@ fn run(tx: &mut Tx<'_>, caller: &Instance, address: &RunReport) -> Result<()> {
 
 /// A game server that leaves at once would otherwise be started again at once, for ever.
 fn judge(tx: &mut Tx<'_>, record: &ActualLrp, reported: &Ending) -> Ending {
+    let desired = tx.unguarded().get::<DesiredLrp>(&Key::Desired(record.process_guid.as_str().into()));
+    let runs_once = desired.ok().flatten().is_some_and(|lrp| lrp.game_server.as_ref().is_some_and(|it| it.once));
     let is_early = reported.cause == EndCause::Finished
+        && !runs_once
         && !record.stopping
         && run_time(tx.unguarded_world(), record, reported) < SHORT_RUN
         && !fleet::has_hosted(tx, record);

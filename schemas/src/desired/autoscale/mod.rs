@@ -165,6 +165,9 @@ pub struct AutoscaleStatus {
     /// A bound kept the count from what the policy asked for.
     #[serde(skip_serializing_if = "is_default")]
     pub limited: bool,
+    /// That bound was an upper one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub at_cap: bool,
     /// Why a policy failed, even if a later one of its chain has answered.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,

@@ -1,5 +1,7 @@
 //! The count that a policy asks for: a pure function of a fleet's servers and the time.
 
+use std::cmp::Ordering;
+
 use super::{Autoscale, AutoscaleStatus, BufferPolicy, RoomPolicy, WebhookAnswer, WebhookPolicy};
 use crate::{Availability, Counter, DesiredLrp, GameServer, Portion, TallyKind, Timestamp};
 
@@ -39,7 +41,8 @@ pub struct Scaling {
 enum Answer {
     Count {
         instances: u64,
-        limited: bool,
+        /// How that compares with what the policy would give if it had no bounds.
+        bounded: Ordering,
         covers_matches: bool,
     },
     /// The count stays, and no later policy of a chain is asked.
@@ -71,7 +74,7 @@ impl Demand<'_> {
         // A lower count would close Reserved servers, which cannot be stopped anyway.
         let (asked, most) = (asked.max(self.busy()), policy.max_instances.map_or(u64::MAX, u64::from));
         let instances = asked.max(policy.min_instances.into()).min(most);
-        Answer::Count { instances, limited: instances != asked, covers_matches: asked < most }
+        Answer::Count { instances, bounded: instances.cmp(&asked), covers_matches: asked < most }
     }
 
     fn fresh(&self, kind: TallyKind, policy: &RoomPolicy) -> Option<Counter> {
@@ -84,6 +87,15 @@ impl Demand<'_> {
         let Some(fresh) = self.fresh(kind, policy) else {
             return Answer::Failed(format!("the fleet's template has no {kind} {}", policy.name));
         };
+        // Until an update has proved itself, more servers would be of the old version, and would bring no room either.
+        let brings_none = |server: &GameServer| {
+            kind.find(&policy.name, &server.spec.counters, &server.spec.lists).is_none_or(|it| it.available() == 0)
+        };
+        if self.fleet.updating().is_some_and(|status| !status.is_proved())
+            && self.members.iter().filter_map(|member| member.server).any(brings_none)
+        {
+            return Answer::Failed(format!("the version that runs has no room in a {kind} {}", policy.name));
+        }
         let tally = |member: &FleetMember<'_>| {
             let live = member.server.map_or(Some(fresh), |server| server.status.tally(kind, &policy.name));
             let live = live.unwrap_or_default();
@@ -98,12 +110,12 @@ impl Demand<'_> {
             Portion::Percent(percent) => with_spare(used, percent) - used,
         };
         let (least, most) = (u128::from(policy.min_capacity), policy.max_capacity.map_or(u128::MAX, u128::from));
-        let (mut instances, mut limited) = (self.members.len() as u128, false);
+        let (mut instances, mut is_raised) = (self.members.len() as u128, false);
 
         for spare in self.members.iter().filter(|one| one.availability() == Availability::Idle).map(tally) {
             let (smaller, rest) = (capacity - u128::from(spare.capacity), free - u128::from(spare.available()));
             if instances == 1 || !(capacity > most || (rest >= wanted && smaller >= least)) {
-                limited = instances > 1 && rest >= wanted;
+                is_raised = instances > 1 && rest >= wanted;
                 break;
             }
             (instances, capacity, free) = (instances - 1, smaller, rest);
@@ -117,7 +129,8 @@ impl Demand<'_> {
         let for_least = least.saturating_sub(capacity).div_ceil(each.max(1));
         let more = for_room.min(most.saturating_sub(capacity) / each.max(1)).max(for_least);
         let instances = u64::try_from((instances + more).max(1)).unwrap_or(u64::MAX);
-        Answer::Count { instances, limited: limited || more != for_room, covers_matches: more >= for_room }
+        let bounded = more.cmp(&for_room).then(if is_raised { Ordering::Greater } else { Ordering::Equal });
+        Answer::Count { instances, bounded, covers_matches: more >= for_room }
     }
 
     fn answer_of(&self, webhook: &WebhookPolicy) -> Option<&WebhookAnswer> {
@@ -132,7 +145,7 @@ impl Demand<'_> {
             Autoscale::Webhook(webhook) => match self.answer_of(webhook) {
                 Some(WebhookAnswer { error: Some(error), .. }) => Answer::Failed(error.clone()),
                 Some(WebhookAnswer { instances: Some(count), .. }) => {
-                    Answer::Count { instances: (*count).into(), limited: false, covers_matches: false }
+                    Answer::Count { instances: (*count).into(), bounded: Ordering::Equal, covers_matches: false }
                 }
                 _ => Answer::Stay,
             },
@@ -160,7 +173,8 @@ impl Demand<'_> {
         let (fleet, mut next_look, mut covers_matches) = (self.fleet, None, false);
         let mut status = fleet.autoscale_status.as_deref().cloned().unwrap_or_default();
         let mut asked = u64::from(fleet.instances);
-        (status.policy, status.limited, status.error) = (None, false, None);
+        let mut bounded = Ordering::Equal;
+        (status.policy, status.error) = (None, None);
         for (name, policy) in self.turns() {
             match self.ask(policy, &mut next_look) {
                 Answer::Inactive => continue,
@@ -168,8 +182,8 @@ impl Demand<'_> {
                     status.error.get_or_insert(error);
                     continue;
                 }
-                Answer::Count { instances, limited, covers_matches: covers } => {
-                    (asked, status.limited, covers_matches) = (instances, limited, covers);
+                Answer::Count { instances, bounded: by_its_own, covers_matches: covers } => {
+                    (asked, bounded, covers_matches) = (instances, by_its_own, covers);
                 }
                 Answer::Stay => {}
             }
@@ -177,7 +191,8 @@ impl Demand<'_> {
             break;
         }
         let instances = fleet.within_bounds(u32::try_from(asked).unwrap_or(u32::MAX));
-        status.limited |= u64::from(instances) != asked;
+        let bounded = u64::from(instances).cmp(&asked).then(bounded);
+        (status.limited, status.at_cap) = (bounded.is_ne(), bounded.is_lt());
         status.last_scaled = (instances != fleet.instances).then_some(self.now).or(status.last_scaled);
         let covers_matches = covers_matches && self.busy() < asked && asked < fleet.most_instances().into();
         Scaling { instances, covers_matches, status, next_look }

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use tonic::Status;
 use trimtab_schemas::check::{TTL_MS_MAX, Validate, quoted};
 
-use super::queue::{submit, until_room};
+use super::queue::{submit, until_delivered, until_room};
 use super::shapes::views;
 use crate::agones::wire::{Form, sdk as wire, status_of};
 use crate::cell::shim::Shim;
@@ -19,6 +19,12 @@ const NAME_BYTES_MAX: usize = 63;
 pub(super) async fn act(shim: &Shim, action: SdkAction) -> Result<(), Status> {
     until_room(shim).await;
     submit(shim, [action])
+}
+
+pub(super) async fn allocate(shim: &Shim) -> Result<(), Status> {
+    act(shim, SdkAction::Allocate).await?;
+    until_delivered(shim).await;
+    Ok(())
 }
 
 /// The first call only starts its life. Treated as the end of a match, it could undo its first allocation.
@@ -41,8 +47,12 @@ pub(super) async fn reserve(shim: &Shim, wire::Duration { seconds }: wire::Durat
         return Err(Status::invalid_argument(format!("seconds: must be at most {most}")));
     }
     let is_matched = shim.directive.borrow().server.as_ref().is_some_and(|server| server.must_be_unmatched().is_err());
+    let is_released = shim.status.borrow().calls.iter().any(|call| call.action == SdkAction::Release);
     until_room(shim).await;
-    submit(shim, is_matched.then_some(SdkAction::Release).into_iter().chain([SdkAction::ReserveMs(seconds * 1_000)]))
+    let release = (is_matched && !is_released).then_some(SdkAction::Release);
+    submit(shim, release.into_iter().chain([SdkAction::ReserveMs(seconds * 1_000)]))?;
+    until_delivered(shim).await;
+    Ok(())
 }
 
 pub(super) async fn server(shim: &Shim) -> Result<wire::GameServer, Status> {

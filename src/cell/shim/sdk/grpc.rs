@@ -7,7 +7,6 @@ use tonic::Status;
 
 use super::shapes::views;
 use super::{BODY_BYTES_MAX, calls, no_player_tracking, tallies, whole_body};
-use crate::SdkAction;
 use crate::agones::wire::sdk::Empty;
 use crate::agones::wire::{Form, Response, beta, grpc_messages, grpc_stream};
 use crate::cell::shim::Shim;
@@ -42,7 +41,7 @@ async fn stable(shim: &Shim, method: &str, body: hyper::body::Bytes) -> Result<R
         "GetGameServer" => return Ok(FORM.reply(calls::server(shim).await?)),
         "WatchGameServer" => return Ok(grpc_stream(views(shim).map(Ok))),
         "Ready" => calls::ready(shim).await?,
-        "Allocate" => calls::act(shim, SdkAction::Allocate).await?,
+        "Allocate" => calls::allocate(shim).await?,
         "Reserve" => calls::reserve(shim, FORM.read(body).await?).await?,
         "Shutdown" => calls::shutdown(shim),
         "SetLabel" | "SetAnnotation" => {

@@ -1,6 +1,6 @@
 //! The Agones SDK, on loopback for each game server. Every port speaks gRPC, REST and the WebSocket watch.
 //!
-//! As in Agones, a call is answered at once and carried out in order afterwards, so a game server never waits for the
+//! As in Agones, a call is answered at once and carried out in order afterwards, so a game server does not depend on the
 //! daemon. Pings go no further than the shim.
 
 mod calls;

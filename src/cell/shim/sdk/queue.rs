@@ -15,6 +15,7 @@ use crate::{GameServer, SdkAction, SdkCall, Timestamp};
 const QUEUE_BYTES_MAX: usize = 512 * 1024;
 /// A game can call faster than the store writes, so a call waits this long for room before it is refused.
 const ROOM_WAIT: Duration = Duration::from_secs(2);
+const DELIVERY_WAIT: Duration = Duration::from_millis(500);
 
 /// The server as the calls that wait will leave its labels, annotations, counters and lists.
 pub(super) fn ahead(shim: &Shim) -> Option<GameServer> {
@@ -35,6 +36,14 @@ pub(super) async fn until_room(shim: &Shim) {
     let mut status = shim.status.subscribe();
     // `submit` refuses the call if there is still none.
     let _ = timeout(ROOM_WAIT, status.wait_for(|status| status.calls.len() < SdkCall::BATCH_MAX)).await;
+}
+
+/// Waits a moment for the store to take all that is queued, so that a game which has taken itself off the market is not
+/// told so while a matchmaker could still get it.
+pub(super) async fn until_delivered(shim: &Shim) {
+    let (mut directive, last) = (shim.directive.subscribe(), shim.last_call.get());
+    // The calls take effect all the same.
+    let _ = timeout(DELIVERY_WAIT, directive.wait_for(|directive| directive.delivered >= last)).await;
 }
 
 /// Queues these together, or none of them. A change that the store would refuse is refused here.

@@ -42,7 +42,7 @@ pub(super) async fn route(shim: &Shim, request: Request<Incoming>, watching: &No
         ("POST", "/health") => shim.pings.notify_one(),
         ("POST", "/shutdown") => calls::shutdown(shim),
         ("POST", "/ready") => calls::ready(shim).await?,
-        ("POST", "/allocate") => calls::act(shim, SdkAction::Allocate).await?,
+        ("POST", "/allocate") => calls::allocate(shim).await?,
         ("POST", "/reserve") => calls::reserve(shim, FORM.read(body).await?).await?,
         ("PUT", path @ ("/metadata/label" | "/metadata/annotation")) => {
             calls::set_metadata(shim, FORM, path.ends_with("label"), FORM.read(body).await?).await?
