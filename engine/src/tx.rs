@@ -79,12 +79,20 @@ pub struct Tx<'a> {
     /// The identity that the caller is limited to.
     pub caller: Option<Id>,
     decision: Decision,
+    pub(crate) is_deferred: bool,
 }
 
 impl<'a> Tx<'a> {
     pub fn new(world: World<'a>, seed: u64) -> Self {
         let attempt = Attempt { in_flight: &|_| false, losses: 0, current: true };
-        Self { world, attempt, random: fastrand::Rng::with_seed(seed), caller: None, decision: Decision::default() }
+        Self {
+            world,
+            attempt,
+            random: fastrand::Rng::with_seed(seed),
+            caller: None,
+            decision: Decision::default(),
+            is_deferred: false,
+        }
     }
 
     /// The snapshot itself. Reading it guards nothing, and it lacks this transaction's own writes.
@@ -146,6 +154,16 @@ impl<'a> Tx<'a> {
     /// Guards a key that was read from the [unguarded](Self::unguarded) snapshot.
     pub fn rely_on(&mut self, key: &Key) {
         self.read(key, true);
+    }
+
+    /// Whether this process is writing `key`. If so the rule may stop, with any answer: it runs again after that write.
+    pub fn defers_to(&mut self, key: &Key) -> bool {
+        let is_in_flight = (self.attempt.in_flight)(key);
+        if is_in_flight {
+            self.rely_on(key);
+            self.is_deferred = true;
+        }
+        is_in_flight
     }
 
     /// Whether `key` exists, readable or not. Renewing it is no conflict.

@@ -24,6 +24,7 @@ const KINDS: &str = "actual allocation cell desired domain game-server identity 
 const FIRST: &str = "format-1";
 const WITH_CELL: &str = "format-1-cell";
 const WORKLOADS: &str = "format-1-workloads";
+const AGONES: &str = "format-1-agones";
 
 fn fixture(set: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(set)
@@ -48,6 +49,14 @@ fn covers(now: &Value, then: &Value) -> bool {
 
 fn listings(set: &str) -> serde_json::Map<String, Value> {
     serde_json::from_slice(&std::fs::read(fixture(set).join("listings.json")).unwrap()).unwrap()
+}
+
+async fn lists_all_of(set: &str, daemon: &Daemon) {
+    for (collection, then) in &listings(set) {
+        let now = send(daemon, &format!("GET /v1/{collection}"), "").await.body["items"].take();
+        let is_kept = |then: &Value| now.as_array().unwrap().iter().any(|now| covers(now, then));
+        assert!(then[0].is_object() && then.as_array().unwrap().iter().all(is_kept), "{collection}: {now:#}");
+    }
 }
 
 async fn serves_what_the_first_release_did(daemon: &Daemon) {
@@ -85,6 +94,7 @@ async fn kinds_kept_in(set: &str) -> Vec<String> {
 async fn every_kind_of_format_1_is_read_and_loses_nothing_when_written_again() {
     assert_eq!(kinds_kept_in(FIRST).await.join(" "), KINDS);
     assert!(kinds_kept_in(WITH_CELL).await.contains(&"end".to_owned()));
+    assert!(kinds_kept_in(AGONES).await.contains(&"allocation".to_owned()));
     let kinds = kinds_kept_in(WORKLOADS).await;
     assert!(
         ["home", "log-request", "secret", "task"].iter().all(|kind| kinds.contains(&kind.to_string())),
@@ -116,11 +126,7 @@ async fn tasks_secrets_and_homes_of_format_1_open_from_a_local_store_and_from_a_
     let restored = start(&["--etcd", &SHARED.urls[0], "--prefix", &prefix]).await;
     restored.cli(&format!("import {}", text(&folder.path().join("backup.jsonl")))).await.ok();
     for daemon in [restored, start(&["--data-dir", text(folder.path())]).await] {
-        for (collection, then) in &listings(WORKLOADS) {
-            let now = send(&daemon, &format!("GET /v1/{collection}"), "").await.body["items"].take();
-            let is_kept = |then: &Value| now.as_array().unwrap().iter().any(|now| covers(now, then));
-            assert!(then[0].is_object() && then.as_array().unwrap().iter().all(is_kept), "{collection}: {now:#}");
-        }
+        lists_all_of(WORKLOADS, &daemon).await;
         assert_eq!(daemon.client.get_secret("db").await.unwrap().data["password"], "fixture-only");
         assert_eq!(daemon.client.get_task("tick").await.unwrap().schedule.unwrap().cron, "*/5 * * * * *");
         assert_eq!(daemon.cli("converge -o json").await.json()["unreadable"], Value::Array(Vec::new()));
@@ -148,4 +154,22 @@ async fn a_cells_folder_of_format_1_gives_up_its_calls_ends_and_logs() {
     }
     let logs = daemon.cli(&format!("logs arena --timestamps --instances --data-dir {}", text(&cell_folder))).await.ok();
     assert!(logs.contains("2026-12-29T03:26:29.949Z | arena-0-cc68b73c5fd2 | {}\n"), "{logs}");
+}
+
+/// With its daemon and its cell down, an allocated server changed a list and a counter. Its shim was then killed.
+#[tokio::test]
+async fn lists_policies_and_agones_manifests_of_format_1_open_and_their_waiting_calls_land() {
+    let (folder, prefix) = (copy_of(AGONES), fresh_prefix());
+    let restored = Daemon::start(&["--etcd", &SHARED.urls[0], "--prefix", &prefix, "--no-converge"]).await;
+    restored.cli(&format!("import {}", text(&folder.path().join("backup.jsonl")))).await.ok();
+    lists_all_of(AGONES, &restored).await;
+    let daemon = Daemon::start(&["--data-dir", text(folder.path()), "--no-converge"]).await;
+    lists_all_of(AGONES, &daemon).await;
+
+    let cell_folder = folder.path().join("cell");
+    let _cell = Cell::start(&format!("cell --id ash --server {} --data-dir {}", daemon.url, text(&cell_folder))).await;
+    let ended = async || daemon.client.list_instance_ends(&Query::all()).await.unwrap().items.pop();
+    let name = eventually("the end is reported", ended).await.instance.instance_guid;
+    let live = daemon.client.get_game_server("default", &name).await.unwrap().status;
+    assert_eq!((&live.lists["players"].values[..], live.counters["rooms"].count), (&["ann".to_owned()][..], 3));
 }

@@ -17,6 +17,7 @@ on_both_backends!(
     bounds_include_their_ends_and_need_their_counter_or_list,
     actions_are_clamped_and_never_rule_a_server_out,
     the_choice_by_bounds_and_priorities_is_that_of_a_full_scan,
+    priorities_find_the_best_servers_on_the_busiest_few_of_many_cells,
     keyless_requests_share_one_key,
     coalesced_joins_lose_no_allocation_and_no_annotation,
     a_refusal_counts_the_servers_that_each_condition_ruled_out,
@@ -183,6 +184,25 @@ async fn the_choice_by_bounds_and_priorities_is_that_of_a_full_scan(on: On) {
         );
     }
     assert!(taken > 200);
+}
+
+async fn priorities_find_the_best_servers_on_the_busiest_few_of_many_cells(on: On) {
+    let world = World::new(on).await;
+    let cells: Vec<String> = (0..60).map(|n| format!("c{n:02}")).collect();
+    join_all(cells.iter().map(|cell| world.appear(cell))).await;
+    let with = |name: String, n: usize, count| server(&name, spec(&cells[n]).counter("rooms", Counter::new(count, 9)));
+    let best = (0..60).step_by(5).flat_map(|n| ["a", "b"].map(|twin| with(format!("best-{n}{twin}"), n, 7)));
+    start_all(&world.servers(), (0..60).map(|n| with(format!("s{n}"), n, 0)).chain(best)).await;
+    let fullest = |n: usize| {
+        let request = request(&format!("m{n}")).order(Distributed);
+        world.allocate(request.priorities([Priority::new(TallyKind::Counter, "rooms")]))
+    };
+    let mut held = join_all((0..16).map(fullest)).await;
+    for n in 16..25 {
+        held.push(fullest(n).await);
+    }
+    let counts = Vec::from_iter(held.iter().map(|held| held.as_ref().unwrap().counts["rooms"].count));
+    assert_eq!(counts, [&[7; 24][..], &[0]].concat());
 }
 
 async fn keyless_requests_share_one_key(on: On) {

@@ -21,20 +21,21 @@ pub(super) enum Trait<'a> {
     Nothing,
     Label(&'a str, &'a str),
     /// This counter or list has room, at this level.
-    Level(TallyKind, &'a str, usize),
+    Level(TallyKind, &'a str, u64),
     /// It has exactly this much room.
     Room(TallyKind, &'a str, u64),
     /// This list holds this value.
     Value(&'a str, &'a str),
 }
 
-/// A hash, and the room if the trait is that. So the shelves of one counter or list stand in order of room.
+/// A hash, and the room or its level if the trait is that. So the shelves of one counter or list stand in order of room.
 pub(super) type Shelf = (u64, u64);
 
 pub(super) fn shelf(namespace: &str, availability: Availability, common: Trait<'_>) -> Shelf {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     let (common, room) = match common {
         Trait::Room(kind, name, room) => (Trait::Room(kind, name, 0), room),
+        Trait::Level(kind, name, level) => (Trait::Level(kind, name, 0), level),
         other => (other, 0),
     };
     (HASHER.hash_one((namespace, availability, common)), room)
@@ -43,9 +44,9 @@ pub(super) fn shelf(namespace: &str, availability: Availability, common: Trait<'
 /// A search for at least some room need visit only these few shelves: exactly for the sizes that parties have, and coarsely above.
 pub(super) const ROOM_LEVELS: [u64; 7] = [1, 2, 3, 4, 5, 8, 16];
 
-/// The position of the highest level that `room` reaches.
-pub(super) fn room_level(room: u64) -> Option<usize> {
-    ROOM_LEVELS.iter().rposition(|level| *level <= room)
+/// The highest level that `room` reaches.
+pub(super) fn room_level(room: u64) -> Option<u64> {
+    ROOM_LEVELS.into_iter().rfind(|level| *level <= room)
 }
 
 /// A shelf, and a candidate's cell and name.

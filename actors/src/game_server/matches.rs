@@ -56,11 +56,25 @@ pub(super) fn rooms(
     of(least)..=of(most)
 }
 
+/// One condition, which a candidate meets by being on any of these shelves.
+#[derive(Clone)]
+struct Group {
+    shelves: Vec<Shelf>,
+    /// If it asks for room, the hash of the shelves for each amount of that room.
+    room: Option<u64>,
+}
+
+impl Group {
+    fn of(shelves: impl IntoIterator<Item = Shelf>) -> Self {
+        Self { shelves: Vec::from_iter(shelves), room: None }
+    }
+}
+
 /// What the index can tell of a selector: a candidate must be on one shelf of each group.
 #[derive(Clone)]
 pub(super) struct Search<'a> {
     index: &'a ServerIndex,
-    groups: Vec<Vec<Shelf>>,
+    groups: Vec<Group>,
 }
 
 impl<'a> Search<'a> {
@@ -69,50 +83,54 @@ impl<'a> Search<'a> {
         let values =
             selector.lists.iter().filter_map(|(name, bounds)| Some(Trait::Value(name, bounds.contains.as_ref()?)));
         let labels = selector.labels.required_values();
-        let labels = labels.map(|(key, values)| values.iter().map(|value| shelf(Trait::Label(key, value))).collect());
+        let labels = labels.map(|(key, values)| Group::of(values.iter().map(|value| shelf(Trait::Label(key, value)))));
         let added = request.counters.keys().filter(|name| !selector.counters.contains_key(*name));
         let tallies = selector.bounds().map(|(kind, name, _)| (kind, name));
         let with_room = tallies.chain(added.map(|name| (TallyKind::Counter, &**name))).filter_map(|(kind, name)| {
             let span = rooms(request, selector, kind, name);
-            let (least, has_most) = (span.start().1, span.end().1 < u64::MAX);
+            let ((room, least), has_most) = (*span.start(), span.end().1 < u64::MAX);
             let exact = has_most.then(|| Vec::from_iter(index.stocked(span, false).take(ROOM_LEVELS.len() + 1)));
-            exact.filter(|exact| exact.len() <= ROOM_LEVELS.len()).or_else(|| {
-                Some(
-                    (room_level(least)?..ROOM_LEVELS.len())
-                        .map(|level| shelf(Trait::Level(kind, name, level)))
-                        .collect(),
-                )
-            })
+            let at = |level: u64| shelf(Trait::Level(kind, name, level));
+            let coarse = || Some(index.stocked(at(room_level(least)?)..=at(u64::MAX), false).collect());
+            let shelves = exact.filter(|exact| exact.len() <= ROOM_LEVELS.len()).or_else(coarse)?;
+            Some(Group { shelves, room: Some(room) })
         });
-        let mut groups =
-            Vec::from_iter(values.map(|value| vec![shelf(value)]).chain(labels).chain(with_room).take(GROUPS_MAX));
+        let values = values.map(|value| Group::of([shelf(value)]));
+        let mut groups = Vec::from_iter(values.chain(labels).chain(with_room).take(GROUPS_MAX));
         if groups.is_empty() {
-            groups.push(vec![shelf(Trait::Nothing)]);
+            groups.push(Group::of([shelf(Trait::Nothing)]));
         }
         Self { index, groups }
     }
 
-    /// Those of its matches that are on `shelf` too.
+    /// Those of its matches that are on `shelf`, which is one of their `rooms`.
     pub(super) fn within(&self, shelf: Shelf) -> Self {
-        Self { index: self.index, groups: [vec![vec![shelf]], self.groups.clone()].concat() }
+        let others = self.groups.iter().filter(|group| group.room != Some(shelf.0)).cloned();
+        Self { index: self.index, groups: std::iter::once(Group::of([shelf])).chain(others).collect() }
     }
 
-    /// The same for searches that walk the same shelves.
+    /// The same for searches that ask for the same things.
     pub(super) fn signature(&self) -> u64 {
-        self.groups.iter().flatten().fold(0, |all, (hash, _)| all ^ hash)
+        let of_shelves = |group: &Group| group.shelves.iter().fold(0, |all, (hash, _)| all ^ hash);
+        self.groups.iter().fold(0, |all, group| all ^ group.room.unwrap_or_else(|| of_shelves(group)))
     }
 
-    /// The names of all matches, in order of cell.
-    pub(super) fn all(&self) -> impl Iterator<Item = &'a Id> + use<'a> {
-        self.walk(Id::default(), false).map(|(_, name)| name)
+    /// All matches, in order of cell.
+    pub(super) fn all(&self) -> impl Iterator<Item = Place<'a>> + use<'a> {
+        self.walk(Id::default(), false)
     }
 
     /// The matches from `cell` on, and if `only` that cell's, in order of cell and name.
     fn walk(&self, cell: Id, only: bool) -> impl Iterator<Item = Place<'a>> + use<'a> {
-        let finger = |shelf: &Shelf| Finger::new(&self.index.shelves, *shelf, (&cell, &Id::default()));
-        let mut groups: Vec<Vec<Finger<'a>>> =
-            self.groups.iter().map(|group| group.iter().map(finger).collect()).collect();
+        let no_name = Id::default();
+        let finger = |shelf: &Shelf| Finger::new(&self.index.shelves, *shelf, (&cell, &no_name));
         let first = |group: &[Finger<'a>]| group.iter().filter_map(|finger| finger.at).min();
+        let open = |group: &Group| {
+            let fingers = Vec::from_iter(group.shelves.iter().map(finger));
+            first(&fingers).is_some_and(|at| !only || *at.0 == cell).then_some(fingers)
+        };
+        // Once a group has nothing, the others need no look.
+        let mut groups = self.groups.iter().map(open).collect::<Option<Vec<_>>>().unwrap_or_default();
         std::iter::from_fn(move || {
             loop {
                 let furthest =
@@ -134,9 +152,9 @@ impl<'a> Search<'a> {
         self.walk(cell.clone(), true).map(|(_, name)| name)
     }
 
-    /// The cells that have matches, in order of id.
-    pub(super) fn cells(&self) -> impl Iterator<Item = &'a Id> {
+    /// The cells that have matches, in order of id from `first` on.
+    pub(super) fn cells(&self, first: Id) -> impl Iterator<Item = &'a Id> {
         let first_from = |cell: Id| self.walk(cell, false).next().map(|(cell, _)| cell);
-        std::iter::successors(first_from(Id::default()), move |cell| first_from(format!("{cell}\0").into()))
+        std::iter::successors(first_from(first), move |cell| first_from(format!("{cell}\0").into()))
     }
 }

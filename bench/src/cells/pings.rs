@@ -21,8 +21,6 @@ use crate::report::Target::{AtMost, Unset};
 use crate::report::{Report, Unit};
 
 const SERVERS: usize = 1_000;
-/// As Agones's example games do. A ping is due only every 5 seconds.
-const PERIOD: Duration = Duration::from_secs(2);
 const AIM_PERCENT: f64 = 5.0;
 /// A gRPC frame with an empty message.
 const EMPTY: &[u8] = &[0; 5];
@@ -30,7 +28,7 @@ const EMPTY: &[u8] = &[0; 5];
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 /// Says that it is ready, and then pings on one connection for ever, as an SDK does.
-async fn play(port: u16, is_grpc: bool, offset: Duration) -> Result<()> {
+async fn play(port: u16, is_grpc: bool, period: Duration, offset: Duration) -> Result<()> {
     let client = Client::builder(TokioExecutor::new()).http2_only(is_grpc).build_http::<Body>();
     let post = async |path: &str, body: Body| -> Result<()> {
         let kind = if is_grpc { "application/grpc" } else { "application/json" };
@@ -41,7 +39,7 @@ async fn play(port: u16, is_grpc: bool, offset: Duration) -> Result<()> {
         if is_refused { Err(format!("{path} was refused").into()) } else { Ok(()) }
     };
     sleep(offset).await;
-    let mut beats = interval(PERIOD);
+    let mut beats = interval(period);
     if is_grpc {
         post("/agones.dev.sdk.SDK/Ready", Full::from(EMPTY).boxed_unsync()).await?;
         let pings =
@@ -56,16 +54,20 @@ async fn play(port: u16, is_grpc: bool, offset: Duration) -> Result<()> {
 }
 
 pub async fn measure(report: &mut Report) -> Result<()> {
-    for (name, is_grpc) in
-        [("agones: 1,000 servers pinging, gRPC", true), ("agones: 1,000 servers pinging, REST", false)]
-    {
+    // A ping is due every 5 seconds by default, and careful games send them more often.
+    for (name, is_grpc, seconds) in [
+        ("agones: 1,000 pinging each 2 s, gRPC", true, 2),
+        ("agones: 1,000 pinging each 2 s, REST", false, 2),
+        ("agones: 1,000 pinging each 5 s, REST", false, 5),
+    ] {
+        let period = Duration::from_secs(seconds);
         let ours = Ours::start(SILENT_GAME).await?;
         let (mut tree, mut games, mut costs) = (ours.tree(), JoinSet::new(), Vec::new());
         let empty = tree.memory_kib()?;
         ours.start(SERVERS)?;
         tree.until_sleepers(SERVERS).await?;
         for index in 0..SERVERS {
-            games.spawn(play(ours.sdk_port(index)?, is_grpc, PERIOD.mul_f64(index as f64 / SERVERS as f64)));
+            games.spawn(play(ours.sdk_port(index)?, is_grpc, period, period.mul_f64(index as f64 / SERVERS as f64)));
         }
         sleep(2 * SETTLING).await;
         for _ in 0..ROUNDS {

@@ -93,6 +93,8 @@ pub(crate) struct Command {
     pub(super) losses: u32,
     /// It was part of a coalesced write that the backend would not take.
     pub(super) must_go_alone: bool,
+    /// Its rule stopped at a key in flight when it last ran, and so gave no answer.
+    pub(super) is_deferred: bool,
     permit: Permit,
 }
 
@@ -112,6 +114,7 @@ impl Command {
                 freshness: Freshness::Unproven,
                 losses: 0,
                 must_go_alone: false,
+                is_deferred: false,
                 permit,
             },
             Receipt { answer, ticket },

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 use trimtab_schemas::Error;
+use trimtab_schemas::event::may_coalesce;
 use trimtab_schemas::stored::Key;
 
 use super::batch::{self, Queued};
@@ -27,6 +28,8 @@ use crate::{panics, random_seed};
 const COALESCED_GUARDS_MAX: usize = 64;
 /// How many waiting commands may fail to join a coalesced write before it goes without the rest.
 const COALESCING_MISFITS_MAX: usize = 16;
+/// A longer queue makes a batch that is worth its trip as it is.
+const REGROUPED_QUEUE_MAX: usize = 8;
 
 /// The commands that wait for one key.
 #[derive(Default)]
@@ -81,7 +84,7 @@ impl Pipeline {
         let snapshot = self.shared.cache.latest();
         let Some((mut command, decision)) = self.decide(command, &snapshot) else { return };
         let writes = !decision.writes.is_empty();
-        if !writes && command.freshness == Freshness::Current {
+        if !writes && !command.is_deferred && command.freshness == Freshness::Current {
             command.finish(Ok(snapshot.revision));
         } else if let Some(busy) = self.first_busy(&decision) {
             command.enter(Stage::Waiting);
@@ -120,6 +123,7 @@ impl Pipeline {
                 (Tx::new(self.shared.world(snapshot), seed), command.freshness == Freshness::Current);
             tx.attempt = Attempt { in_flight: &in_flight, losses: command.losses, current };
             let succeeded = command.job.decide(&mut tx);
+            command.is_deferred = tx.is_deferred;
             let mut decision = tx.finish();
             decision.writes.retain(|_| succeeded);
             decision
@@ -137,14 +141,17 @@ impl Pipeline {
         self.turns.borrow().get(key).is_some_and(|turn| turn.in_flight)
     }
 
+    fn has_waiters(&self, key: &Key) -> bool {
+        self.turns.borrow().get(key).is_some_and(|turn| !turn.waiting.is_empty())
+    }
+
     fn first_busy<'d>(&self, decision: &'d Decision) -> Option<&'d Key> {
         decision.guards.iter().map(|(key, _)| key).find(|key| self.is_in_flight(key))
     }
 
     /// Takes along commands that wait for a key that `first` is about to write.
     fn coalesce(&self, first: Command, decision: Decision, snapshot: &Snapshot) -> (Vec<Command>, Decision) {
-        let has_waiters = |key: &&Key| self.turns.borrow().get(*key).is_some_and(|turn| !turn.waiting.is_empty());
-        let hot = shared_keys(&decision).find(has_waiters).cloned();
+        let hot = shared_keys(&decision).find(|key| self.has_waiters(key)).cloned();
         let Some(hot) = hot.filter(|_| !first.must_go_alone && !must_go_alone(snapshot, &decision)) else {
             return (vec![first], decision);
         };
@@ -265,8 +272,19 @@ impl Pipeline {
         result
     }
 
+    /// The first command of a burst is queued before the others come to wait for it. Decided again, it takes them along.
+    fn regroup(self: &Rc<Self>) {
+        if self.queue.borrow().len() <= REGROUPED_QUEUE_MAX {
+            self.take_back(|queued| {
+                matches!(&queued.commands[..], [only] if !only.must_go_alone)
+                    && queued.keys.iter().any(|key| may_coalesce(key) && self.has_waiters(key))
+            });
+        }
+    }
+
     /// Takes as many queued commands as one batch holds.
-    pub(super) fn take_batch(&self) -> Vec<Queued> {
+    pub(super) fn take_batch(self: &Rc<Self>) -> Vec<Queued> {
+        self.regroup();
         let mut queue = self.queue.borrow_mut();
         let count = batch::how_many_fit(queue.iter(), self.shared.backend.traits().batch_ops_max);
         if count < queue.len() {
@@ -277,16 +295,17 @@ impl Pipeline {
 
     /// Frees the permits of callers who gave up while nothing could be sent.
     pub(super) fn drop_abandoned(self: &Rc<Self>) {
-        let (abandoned, wanted): (VecDeque<Queued>, _) = self
-            .queue
-            .take()
-            .into_iter()
-            .partition(|queued| queued.commands.iter().any(|command| command.ticket.is_abandoned()));
-        self.queue.replace(wanted);
         for turn in self.turns.borrow_mut().values_mut() {
             turn.waiting.retain(|command| !command.ticket.is_abandoned());
         }
-        for mut queued in abandoned {
+        self.take_back(|queued| queued.commands.iter().any(|command| command.ticket.is_abandoned()));
+    }
+
+    /// Takes writes out of the queue, and decides their commands again.
+    fn take_back(self: &Rc<Self>, is_picked: impl Fn(&Queued) -> bool) {
+        let (picked, rest): (VecDeque<Queued>, _) = self.queue.take().into_iter().partition(is_picked);
+        self.queue.replace(rest);
+        for mut queued in picked {
             self.release(&std::mem::take(&mut queued.keys), queued.into_returned());
         }
     }

@@ -19,7 +19,7 @@ pub(super) enum Stage {
     Waiting,
     /// It writes nothing, so no guard can prove its answer. It is decided again after the read index.
     Confirming,
-    /// It is encoded, and waits for a worker. It is returned if a command that it was coalesced with is given up.
+    /// It is encoded, and waits for a worker. It is returned to be coalesced, or if a command that it was coalesced with is given up.
     Queued,
     /// Its batch is on the wire. It is answered if that lands or fails for good, and otherwise returned.
     Sending,

@@ -144,7 +144,7 @@ impl Shim {
     }
 
     /// Returns why the instance must end, if it is late to start or to finish, or stops pinging. The cell times a readiness check.
-    async fn judge(&self, is_served: bool) -> Ending {
+    async fn judge(&'static self, is_served: bool) -> Ending {
         if let Some(task) = &self.launch.task {
             let Some(limit) = task.timeout_ms.map(Duration::from_millis) else { return pending().await };
             sleep(limit).await;
@@ -170,7 +170,7 @@ impl Shim {
     }
 
     /// Holds the signal back until the store knows of the end, or has had its time.
-    async fn supervise(&self, is_served: bool) -> Infallible {
+    async fn supervise(&'static self, is_served: bool) -> Infallible {
         tokio::select! {
             biased;
             () = self.until(|stage| stage.ending().is_some()) => {}
@@ -239,7 +239,7 @@ fn run(
     rustix::thread::set_name(c"trimtab-shim")?;
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_io_events_per_tick(16).build()?;
-    let life = async {
+    let life = async move {
         let listener = UnixListener::from_std(listener)?;
         let mut link = Link::new(listener.accept().await?.0, None)?;
         let (launch, work): (Launch, Work) = link.receive().await?;
@@ -273,7 +273,10 @@ fn run(
             never = shim.serve_cells(listener, link) => match never {},
         }
     };
-    let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(life));
+    // What `block_on` is given is polled whenever any task wakes.
+    let tasks = tokio::task::LocalSet::new();
+    let result = tasks.block_on(&runtime, tasks.spawn_local(Box::pin(life)));
+    drop(tasks);
     runtime.shutdown_background();
-    result
+    result?
 }

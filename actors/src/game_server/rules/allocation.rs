@@ -107,7 +107,9 @@ pub(in crate::game_server) fn allocate(
                 "other processes kept taking the servers that this one chose",
             ));
         }
-        if found_no_match {
+        if tx.defers_to(&key) {
+            return Ok(None);
+        } else if found_no_match {
             tx.put(Key::Guard(GUARD_SCOPE.into(), request.namespace.as_str().into()), GuardValue {});
         }
         return Ok(Some(take(tx, request, request_key, (key, server.clone()))));

@@ -26,6 +26,8 @@ struct Chooser<'a, 'r> {
     search: Search<'a>,
     /// The priorities that the search has not settled.
     priorities: &'r [Priority],
+    /// If it has settled them, the first cell by id that has a free match.
+    first_free: Option<&'a Id>,
 }
 
 type Choice<'a> = (Key, &'a GameServer);
@@ -60,7 +62,7 @@ pub(super) fn choose<'a>(
     let waits = selector.availability == Availability::Allocated && !priorities.is_empty();
     let in_flight = if waits { &|_: &Key| false } else { tx.attempt.in_flight };
     let namespace = request.namespace.as_str().into();
-    let chooser = Chooser { snapshot, in_flight, request, selector, namespace, search, priorities };
+    let chooser = Chooser { snapshot, in_flight, request, selector, namespace, search, priorities, first_free: None };
     if let Some(name) = &selector.name {
         return chooser.if_fit(chooser.key(&name.as_str().into()));
     }
@@ -104,9 +106,11 @@ impl<'a> Chooser<'a, '_> {
             let span = rooms(self.request, self.selector, priority.kind, &priority.name);
             let shelves = self.snapshot.index::<ServerIndex>().stocked(span, priority.emptiest_first);
             let is_free = |key: Key| !(self.in_flight)(&key) && self.if_fit(key).is_some();
-            let mut searches = shelves.map(|shelf| wide.search.within(shelf));
-            let search = searches.find(|search| search.all().map(|name| self.key(name)).any(is_free));
-            Self { search: search.unwrap_or_else(|| wide.search.clone()), ..wide.clone() }
+            let narrow = shelves.map(|shelf| wide.search.within(shelf)).find_map(|search| {
+                let (cell, _) = search.all().find(|(_, name)| is_free(self.key(name)))?;
+                Some(Self { search, first_free: Some(cell), ..wide.clone() })
+            });
+            narrow.unwrap_or(wide)
         };
         (!self.priorities.is_empty())
             .then(|| self.priorities.iter().fold(Self { priorities: &[], ..self.clone() }, narrow))
@@ -123,7 +127,10 @@ impl<'a> Chooser<'a, '_> {
     fn cells(&self) -> impl Iterator<Item = &'a Id> {
         let ranked = || self.snapshot.index::<ServerIndex>().ranked(self.selector.availability, self.request.order);
         let rest = std::iter::once_with(move || -> Box<dyn Iterator<Item = &'a Id> + 'a> {
-            let mut few: Vec<&Id> = self.search.cells().take(FEW_CELLS + 1).collect();
+            if ranked().nth(FEW_CELLS).is_none() {
+                return Box::new(std::iter::empty());
+            }
+            let mut few: Vec<&Id> = self.search.cells(Id::default()).take(FEW_CELLS + 1).collect();
             if few.len() > FEW_CELLS {
                 return Box::new(ranked().skip(FEW_CELLS));
             }
@@ -139,9 +146,22 @@ impl<'a> Chooser<'a, '_> {
     }
 
     /// Tries the `last` cell first. In a burst it usually wins, and the cells that tie behind it need no look.
+    ///
+    /// What the priorities rank first may be on few of many cells. The walk then gives up, and a few of those are compared.
     fn best(&self, last: &mut Option<Id>) -> Option<Choice<'a>> {
-        let mut best = last.as_ref().and_then(|cell| self.first_on(cell, None));
-        let (tried, mut ties) = (last.clone(), 0);
+        let (tried, mut best) = (last.clone(), None);
+        let mut has_matches = |cell: &Id, best: &mut Option<Ranked<'a>>| {
+            let mut names = self.search.on(cell).peekable();
+            let has_any = names.peek().is_some();
+            if let Some(better) = self.first_on(cell, names, best.as_ref()) {
+                (*best, *last) = (Some(better), Some(cell.clone()));
+            }
+            has_any
+        };
+        if let Some(cell) = &tried {
+            has_matches(cell, &mut best);
+        }
+        let (mut ties, mut misses) = (0, 0);
         for cell in self.cells().filter(|cell| Some(*cell) != tried.as_ref()) {
             if let Some(Ranked { score: to_beat, .. }) = &best {
                 let score = self.score(cell, 0);
@@ -150,38 +170,42 @@ impl<'a> Chooser<'a, '_> {
                     break;
                 }
             }
-            if let Some(better) = self.first_on(cell, best.as_ref()) {
-                (best, *last) = (Some(better), Some(cell.clone()));
+            misses += usize::from(!has_matches(cell, &mut best));
+            if let Some(first) = self.first_free.filter(|_| misses == FEW_CELLS) {
+                for cell in self.search.cells(first.clone()).take(FEW_CELLS) {
+                    has_matches(cell, &mut best);
+                }
+                break;
             }
         }
         best.map(|best| best.choice)
     }
 
-    /// A cell's best free candidate, unless `rival` is better.
-    fn first_on(&self, cell: &Id, rival: Option<&Ranked<'a>>) -> Option<Ranked<'a>> {
-        let (mut taken, mut best) = (0, None::<Ranked<'a>>);
-        for key in self.search.on(cell).map(|name| self.key(name)) {
+    /// The best free candidate among a cell's matches, unless `rival` is better.
+    fn first_on(
+        &self,
+        cell: &Id,
+        names: impl Iterator<Item = &'a Id>,
+        rival: Option<&Ranked<'a>>,
+    ) -> Option<Ranked<'a>> {
+        let (mut taken, mut ranked) = (0, Vec::new());
+        for key in names.map(|name| self.key(name)) {
             if (self.in_flight)(&key) {
                 taken += 1;
-                continue;
-            }
-            let (score, goes_by_name) = (self.score(cell, taken), self.priorities.is_empty());
-            if goes_by_name && rival.is_some_and(|rival| (score, &[][..], &key) > rival.order()) {
+            } else if !self.priorities.is_empty() {
+                let server = self.snapshot.get::<GameServer>(&key).ok().flatten();
+                ranked.push((Priority::rank(self.priorities, server.map(|server| &**server)), key));
+            } else if rival.is_some_and(|rival| (self.score(cell, taken), &[][..], &key) > rival.order()) {
                 return None;
-            }
-            let Some(server) = self.snapshot.get::<GameServer>(&key).ok().flatten() else { continue };
-            let rank = Priority::rank(self.priorities, Some(server));
-            if best.as_ref().is_none_or(|best| rank < best.rank)
-                && let Some(choice) = self.if_fit(key)
-            {
-                best = Some(Ranked { score, rank, choice });
-                if goes_by_name {
-                    break;
-                }
+            } else if let Some(choice) = self.if_fit(key) {
+                return Some(Ranked { score: self.score(cell, taken), rank: Vec::new(), choice });
             }
         }
-        let best = best.map(|best| Ranked { score: self.score(cell, taken), ..best });
-        best.filter(|best| rival.is_none_or(|rival| best.order() < rival.order()))
+        ranked.sort_unstable();
+        let score = self.score(cell, taken);
+        let mut better =
+            ranked.into_iter().take_while(|(rank, key)| rival.is_none_or(|it| (score, &rank[..], key) < it.order()));
+        better.find_map(|(rank, key)| Some(Ranked { score, rank, choice: self.if_fit(key)? }))
     }
 
     /// Other processes see the same best candidate as this one, but will not draw the same of many.

@@ -18,9 +18,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::select_all;
-use futures_util::stream::FuturesUnordered;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::Request;
 use hyper::body::{Bytes, Incoming};
@@ -31,6 +29,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tonic::Status;
 use trimtab_schemas::UNHEALTHY;
@@ -137,7 +136,8 @@ async fn converse(shim: &'static Shim, stream: TcpStream) {
             _ => pending().await,
         }
     };
-    let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service);
+    let connection =
+        http1::Builder::new().half_close(true).auto_date_header(false).serve_connection(TokioIo::new(stream), service);
     tokio::select! {
         biased;
         _ = connection.with_upgrades() => {}
@@ -172,12 +172,12 @@ async fn serve_on(shim: &'static Shim, listeners: Vec<std::net::TcpListener>) ->
     if listeners.is_empty() {
         return pending().await;
     }
-    let mut connections = FuturesUnordered::new();
+    let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            Some(()) = connections.next() => {}
+            Some(_) = connections.join_next() => {}
             (accepted, ..) = select_all(listeners.iter().map(|listener| Box::pin(listener.accept()))) => match accepted {
-                Ok((stream, _)) if connections.len() < CONNECTIONS_MAX => connections.push(converse(shim, stream)),
+                Ok((stream, _)) if connections.len() < CONNECTIONS_MAX => drop(connections.spawn_local(converse(shim, stream))),
                 Ok(_) => {}
                 Err(_) => {
                     // The connection that we have no file for may hold a ping.
@@ -190,15 +190,20 @@ async fn serve_on(shim: &'static Shim, listeners: Vec<std::net::TcpListener>) ->
 }
 
 /// Waits for a server that is ready to miss its pings.
-pub(super) async fn until_unhealthy(shim: &Shim, health: HealthCheck) -> Ending {
+pub(super) async fn until_unhealthy(shim: &'static Shim, health: HealthCheck) -> Ending {
     let silence = Duration::from_millis(health.period_ms).saturating_mul(health.failure_threshold);
     sleep(Duration::from_millis(health.start_delay_ms)).await;
-    loop {
-        tokio::select! {
-            biased;
-            () = shim.pings.notified() => {}
-            () = awake_for(silence) => break,
+    // This and each connection are tasks of their own, so that a ping wakes nothing else of the shim.
+    let mut waiting = JoinSet::new();
+    waiting.spawn_local(async move {
+        loop {
+            tokio::select! {
+                biased;
+                () = shim.pings.notified() => {}
+                () = awake_for(silence) => break,
+            }
         }
-    }
+    });
+    waiting.join_all().await;
     Ending::new(EndCause::Unhealthy, format!("{UNHEALTHY}: it missed {} pings in a row", health.failure_threshold))
 }
