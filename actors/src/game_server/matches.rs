@@ -115,9 +115,9 @@ impl<'a> Search<'a> {
         self.groups.iter().fold(0, |all, group| all ^ group.room.unwrap_or_else(|| of_shelves(group)))
     }
 
-    /// All matches, in order of cell.
-    pub(super) fn all(&self) -> impl Iterator<Item = Place<'a>> + use<'a> {
-        self.walk(Id::default(), false)
+    /// The matches from a cell on, in order of cell.
+    pub(super) fn from(&self, cell: Id) -> impl Iterator<Item = Place<'a>> + use<'a> {
+        self.walk(cell, false)
     }
 
     /// The matches from `cell` on, and if `only` that cell's, in order of cell and name.
@@ -152,9 +152,9 @@ impl<'a> Search<'a> {
         self.walk(cell.clone(), true).map(|(_, name)| name)
     }
 
-    /// The cells that have matches, in order of id from `first` on.
-    pub(super) fn cells(&self, first: Id) -> impl Iterator<Item = &'a Id> {
+    /// The cells that have matches, in order of id.
+    pub(super) fn cells(&self) -> impl Iterator<Item = &'a Id> {
         let first_from = |cell: Id| self.walk(cell, false).next().map(|(cell, _)| cell);
-        std::iter::successors(first_from(first), move |cell| first_from(format!("{cell}\0").into()))
+        std::iter::successors(first_from(Id::default()), move |cell| first_from(format!("{cell}\0").into()))
     }
 }

@@ -107,7 +107,7 @@ impl<'a> Chooser<'a, '_> {
             let shelves = self.snapshot.index::<ServerIndex>().stocked(span, priority.emptiest_first);
             let is_free = |key: Key| !(self.in_flight)(&key) && self.if_fit(key).is_some();
             let narrow = shelves.map(|shelf| wide.search.within(shelf)).find_map(|search| {
-                let (cell, _) = search.all().find(|(_, name)| is_free(self.key(name)))?;
+                let (cell, _) = search.from(Id::default()).find(|(_, name)| is_free(self.key(name)))?;
                 Some(Self { search, first_free: Some(cell), ..wide.clone() })
             });
             narrow.unwrap_or(wide)
@@ -130,7 +130,7 @@ impl<'a> Chooser<'a, '_> {
             if ranked().nth(FEW_CELLS).is_none() {
                 return Box::new(std::iter::empty());
             }
-            let mut few: Vec<&Id> = self.search.cells(Id::default()).take(FEW_CELLS + 1).collect();
+            let mut few: Vec<&Id> = self.search.cells().take(FEW_CELLS + 1).collect();
             if few.len() > FEW_CELLS {
                 return Box::new(ranked().skip(FEW_CELLS));
             }
@@ -172,13 +172,24 @@ impl<'a> Chooser<'a, '_> {
             }
             misses += usize::from(!has_matches(cell, &mut best));
             if let Some(first) = self.first_free.filter(|_| misses == FEW_CELLS) {
-                for cell in self.search.cells(first.clone()).take(FEW_CELLS) {
-                    has_matches(cell, &mut best);
-                }
+                best = best.into_iter().chain(self.best_of_few(first)).min_by(|a, b| a.order().cmp(&b.order()));
                 break;
             }
         }
         best.map(|best| best.choice)
+    }
+
+    /// The best free candidate on the few cells, from `first` on, that have matches.
+    fn best_of_few(&self, first: &Id) -> Option<Ranked<'a>> {
+        let (mut cells, mut previous) = (0, None);
+        let few = self.search.from(first.clone()).take_while(|(cell, _)| {
+            cells += usize::from(previous.replace(*cell) != Some(*cell));
+            cells <= FEW_CELLS
+        });
+        let free = few.map(|(cell, name)| (cell, self.key(name))).filter(|(_, key)| !(self.in_flight)(key));
+        let mut scored = Vec::from_iter(free.map(|(cell, key)| (self.score(cell, 0), key)));
+        scored.sort_unstable();
+        scored.into_iter().find_map(|(score, key)| Some(Ranked { score, rank: Vec::new(), choice: self.if_fit(key)? }))
     }
 
     /// The best free candidate among a cell's matches, unless `rival` is better.
