@@ -449,6 +449,10 @@ async fn an_answered_allocation_is_deleted_after_a_minute() {
     let key = objects.put(&asked).await.unwrap().record.key;
     until("it is answered", async || objects.get(&key).await.unwrap().document["status"]["state"] == "UnAllocated")
         .await;
-    clock.advance(seconds(60));
-    until("it is gone", async || objects.get(&key).await.is_err()).await;
+    // A jump between the controller's reading of the clock and its wait does not count towards that wait.
+    let is_gone = async || {
+        clock.advance(seconds(60));
+        objects.get(&key).await.is_err()
+    };
+    until("it is gone", is_gone).await;
 }
