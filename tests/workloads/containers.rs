@@ -207,7 +207,8 @@ async fn a_game_server_in_a_container_has_its_own_sdk_on_localhost() {
         let own: Value = serde_json::from_str(&fetch(&record, "/own").await).unwrap();
         assert_eq!(own["object_meta"]["name"].as_str(), record.instance_guid.as_deref());
         let listening = fetch(&record, "/ports").await;
-        assert!(listening.contains("127.0.0.1:9358") && listening.matches("LISTEN").count() == 1, "{listening}");
+        let local = ["127.0.0.1:9357", "127.0.0.1:9358"].iter().all(|address| listening.contains(address));
+        assert!(local && listening.matches("LISTEN").count() == 2, "{listening}");
     }
     platform.daemon.cli("allocate -n eu").await.ok();
 }
