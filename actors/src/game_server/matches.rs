@@ -115,13 +115,20 @@ impl<'a> Search<'a> {
         self.groups.iter().fold(0, |all, group| all ^ group.room.unwrap_or_else(|| of_shelves(group)))
     }
 
-    /// The matches from a cell on, in order of cell.
-    pub(super) fn from(&self, cell: Id) -> impl Iterator<Item = Place<'a>> + use<'a> {
-        self.walk(cell, false)
+    /// The `wanted` matches from a cell on, in order of cell.
+    pub(super) fn from<F: Fn(&Id) -> bool>(&self, cell: Id, wanted: F) -> impl Iterator<Item = Place<'a>> + use<'a, F> {
+        self.walk(cell, false, wanted)
     }
 
     /// The matches from `cell` on, and if `only` that cell's, in order of cell and name.
-    fn walk(&self, cell: Id, only: bool) -> impl Iterator<Item = Place<'a>> + use<'a> {
+    ///
+    /// A name that is not `wanted` is passed over before it costs a seek on the other shelves.
+    fn walk<F: Fn(&Id) -> bool>(
+        &self,
+        cell: Id,
+        only: bool,
+        wanted: F,
+    ) -> impl Iterator<Item = Place<'a>> + use<'a, F> {
         let no_name = Id::default();
         let finger = |shelf: &Shelf| Finger::new(&self.index.shelves, *shelf, (&cell, &no_name));
         let first = |group: &[Finger<'a>]| group.iter().filter_map(|finger| finger.at).min();
@@ -138,23 +145,27 @@ impl<'a> Search<'a> {
                 if only && *furthest.0 != cell {
                     return None;
                 }
-                if groups.iter().all(|group| first(group) == Some(furthest)) {
-                    groups.iter_mut().flatten().filter(|finger| finger.at == Some(furthest)).for_each(Finger::step);
+                let is_wanted = wanted(furthest.1);
+                if is_wanted && groups.iter().any(|group| first(group) != Some(furthest)) {
+                    groups.iter_mut().flatten().for_each(|finger| finger.skip_to(furthest));
+                    continue;
+                }
+                groups.iter_mut().flatten().filter(|finger| finger.at == Some(furthest)).for_each(Finger::step);
+                if is_wanted {
                     return Some(furthest);
                 }
-                groups.iter_mut().flatten().for_each(|finger| finger.skip_to(furthest));
             }
         })
     }
 
     /// The names of one cell's matches, in order.
     pub(super) fn on(&self, cell: &Id) -> impl Iterator<Item = &'a Id> + use<'a> {
-        self.walk(cell.clone(), true).map(|(_, name)| name)
+        self.walk(cell.clone(), true, |_| true).map(|(_, name)| name)
     }
 
     /// The cells that have matches, in order of id.
     pub(super) fn cells(&self) -> impl Iterator<Item = &'a Id> {
-        let first_from = |cell: Id| self.walk(cell, false).next().map(|(cell, _)| cell);
+        let first_from = |cell: Id| self.walk(cell, false, |_| true).next().map(|(cell, _)| cell);
         std::iter::successors(first_from(Id::default()), move |cell| first_from(format!("{cell}\0").into()))
     }
 }

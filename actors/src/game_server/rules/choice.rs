@@ -95,6 +95,10 @@ impl<'a> Chooser<'a, '_> {
         Key::Server(self.namespace.clone(), name.clone())
     }
 
+    fn is_free(&self, name: &Id) -> bool {
+        !(self.in_flight)(&self.key(name))
+    }
+
     fn if_fit(&self, key: Key) -> Option<Choice<'a>> {
         let server: &GameServer = self.snapshot.get::<GameServer>(&key).ok()??;
         misfit(self.snapshot, self.request, self.selector, server).is_none().then_some((key, server))
@@ -105,9 +109,9 @@ impl<'a> Chooser<'a, '_> {
         let narrow = |wide: Self, priority: &Priority| {
             let span = rooms(self.request, self.selector, priority.kind, &priority.name);
             let shelves = self.snapshot.index::<ServerIndex>().stocked(span, priority.emptiest_first);
-            let is_free = |key: Key| !(self.in_flight)(&key) && self.if_fit(key).is_some();
+            let fits = |name: &Id| self.if_fit(self.key(name)).is_some();
             let narrow = shelves.map(|shelf| wide.search.within(shelf)).find_map(|search| {
-                let (cell, _) = search.from(Id::default()).find(|(_, name)| is_free(self.key(name)))?;
+                let (cell, _) = search.from(Id::default(), |name| self.is_free(name)).find(|(_, name)| fits(name))?;
                 Some(Self { search, first_free: Some(cell), ..wide.clone() })
             });
             narrow.unwrap_or(wide)
@@ -179,15 +183,14 @@ impl<'a> Chooser<'a, '_> {
         best.map(|best| best.choice)
     }
 
-    /// The best free candidate on the few cells, from `first` on, that have matches.
+    /// The best free candidate on the few cells, from `first` on, that have free matches.
     fn best_of_few(&self, first: &Id) -> Option<Ranked<'a>> {
         let (mut cells, mut previous) = (0, None);
-        let few = self.search.from(first.clone()).take_while(|(cell, _)| {
+        let few = self.search.from(first.clone(), |name| self.is_free(name)).take_while(|(cell, _)| {
             cells += usize::from(previous.replace(*cell) != Some(*cell));
             cells <= FEW_CELLS
         });
-        let free = few.map(|(cell, name)| (cell, self.key(name))).filter(|(_, key)| !(self.in_flight)(key));
-        let mut scored = Vec::from_iter(free.map(|(cell, key)| (self.score(cell, 0), key)));
+        let mut scored = Vec::from_iter(few.map(|(cell, name)| (self.score(cell, 0), self.key(name))));
         scored.sort_unstable();
         scored.into_iter().find_map(|(score, key)| Some(Ranked { score, rank: Vec::new(), choice: self.if_fit(key)? }))
     }
