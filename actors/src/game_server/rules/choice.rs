@@ -131,8 +131,8 @@ impl<'a> Chooser<'a, '_> {
     fn cells(&self) -> impl Iterator<Item = &'a Id> {
         let ranked = || self.snapshot.index::<ServerIndex>().ranked(self.selector.availability, self.request.order);
         let rest = std::iter::once_with(move || -> Box<dyn Iterator<Item = &'a Id> + 'a> {
-            if ranked().nth(FEW_CELLS).is_none() {
-                return Box::new(std::iter::empty());
+            if self.first_free.is_some() || ranked().nth(FEW_CELLS).is_none() {
+                return Box::new(ranked().skip(FEW_CELLS));
             }
             let mut few: Vec<&Id> = self.search.cells().take(FEW_CELLS + 1).collect();
             if few.len() > FEW_CELLS {
@@ -151,21 +151,18 @@ impl<'a> Chooser<'a, '_> {
 
     /// Tries the `last` cell first. In a burst it usually wins, and the cells that tie behind it need no look.
     ///
-    /// What the priorities rank first may be on few of many cells. The walk then gives up, and a few of those are compared.
+    /// What the priorities rank first may be free on few of many cells. The walk then gives up, and a few of those are compared.
     fn best(&self, last: &mut Option<Id>) -> Option<Choice<'a>> {
         let (tried, mut best) = (last.clone(), None);
-        let mut has_matches = |cell: &Id, best: &mut Option<Ranked<'a>>| {
-            let mut names = self.search.on(cell).peekable();
-            let has_any = names.peek().is_some();
+        let mut is_miss = |cell: &Id, best: &mut Option<Ranked<'a>>| {
+            let mut is_miss = self.first_free.is_some();
+            let names = self.search.on(cell).inspect(|name| is_miss = is_miss && !self.is_free(name));
             if let Some(better) = self.first_on(cell, names, best.as_ref()) {
                 (*best, *last) = (Some(better), Some(cell.clone()));
             }
-            has_any
+            is_miss
         };
-        if let Some(cell) = &tried {
-            has_matches(cell, &mut best);
-        }
-        let (mut ties, mut misses) = (0, 0);
+        let (mut ties, mut misses) = (0, usize::from(tried.as_ref().is_some_and(|cell| is_miss(cell, &mut best))));
         for cell in self.cells().filter(|cell| Some(*cell) != tried.as_ref()) {
             if let Some(Ranked { score: to_beat, .. }) = &best {
                 let score = self.score(cell, 0);
@@ -174,7 +171,7 @@ impl<'a> Chooser<'a, '_> {
                     break;
                 }
             }
-            misses += usize::from(!has_matches(cell, &mut best));
+            misses += usize::from(is_miss(cell, &mut best));
             if let Some(first) = self.first_free.filter(|_| misses == FEW_CELLS) {
                 best = best.into_iter().chain(self.best_of_few(first)).min_by(|a, b| a.order().cmp(&b.order()));
                 break;
