@@ -393,6 +393,27 @@ async fn matches_outlast_updates_scaling_and_deletion_and_the_excess_is_marked()
 }
 
 #[tokio::test]
+async fn a_new_build_that_keeps_crashing_is_named_and_is_no_replica() {
+    let site = Site::start(&[]).await;
+    let (daemon, client) = (&site.daemon, &site.daemon.client);
+    let arena =
+        |version: &str| fleet("arena", 2, |spec| spec["template"]["metadata"] = json!({"labels": {"v": version}}));
+    daemon.apply_json(&arena("1")).await;
+    site.running(daemon.status_with("fleet/arena", json!({"readyReplicas": 2}))).await;
+    daemon.apply_json(&arena("2")).await;
+    until("the trial backs off", async || {
+        let records = client.get_all_actual_lrps(&Query::all()).await.unwrap().items;
+        for trial in records.iter().filter(|it| it.state == ActualState::Claimed).filter_map(ActualLrp::holder) {
+            client.crash_actual_lrp(&trial, "no map").await.unwrap();
+        }
+        records.iter().any(|it| it.state == ActualState::Crashed)
+    })
+    .await;
+    let held_up = json!({"replicas": 2, "readyReplicas": 2, "waiting": "its update is held up: no map"});
+    daemon.status_with("fleet/arena", held_up).await;
+}
+
+#[tokio::test]
 async fn an_allocation_is_answered_each_time_that_it_is_applied() {
     let site = Site::start(&[]).await;
     let ports = json!([{"name": "game", "containerPort": 1, "protocol": "TCPUDP"}, {"name": "admin", "portPolicy": "Passthrough"}]);

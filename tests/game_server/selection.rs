@@ -342,6 +342,9 @@ async fn a_refusal_counts_the_servers_that_each_condition_ruled_out(on: On) {
         "of 3, for selectors[0], 1 not matching fleet, 1 Idle, 1 at the limit on annotations; \
          for selectors[1], 1 not matching fleet, 1 Allocated, 1 failing the gate map"
     );
+
+    world.servers().report_workload("eu", "open", &WorkloadReport::new(WorkloadPhase::Succeeded)).await.unwrap();
+    assert_eq!(refusal(&world, request("m")).await, "of 3, 1 ended, 1 not running, 1 failing the gate map");
 }
 
 async fn a_refusal_names_a_fleet_at_its_cap_and_a_match_that_drains(on: On) {

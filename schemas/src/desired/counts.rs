@@ -79,7 +79,8 @@ impl FleetStatus {
     pub fn of<'a>(records: impl IntoIterator<Item = (&'a ActualLrp, Option<&'a GameServer>)>) -> Self {
         let mut status = Self::default();
         for (record, server) in records {
-            if record.stopping || server.is_some_and(GameServer::is_being_deleted) {
+            let is_failed_trial = record.trial && record.state == ActualState::Crashed;
+            if record.stopping || is_failed_trial || server.is_some_and(GameServer::is_being_deleted) {
                 continue;
             }
             status.replicas += 1;

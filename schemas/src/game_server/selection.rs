@@ -142,6 +142,7 @@ impl ServerSelector {
         };
         (self.name.as_deref().filter(|name| *name != server.name).map(Misfit::Name))
             .or_else(|| self.labels.first_unmet(&server.labels).map(Misfit::Label))
+            .or_else(|| server.is_being_deleted().then_some(Misfit::Ended))
             .or_else(|| (status.availability != self.availability).then_some(Misfit::Is(status.availability)))
             .or_else(|| server.misfit())
             .or_else(|| self.bounds().find_map(of_tally))
