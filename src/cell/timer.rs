@@ -12,9 +12,14 @@ const LAST_SLICE: Duration = Duration::from_millis(100);
 
 /// Waits until this process has been able to run for `time`.
 pub(super) async fn awake_for(time: Duration) {
-    let mut left = time;
+    awake_in_slices(time, SLICE_MAX).await;
+}
+
+/// The same, waking no more often than every `slice_max`. A pause that begins and ends within a slice goes unnoticed.
+pub(super) async fn awake_in_slices(time: Duration, slice_max: Duration) {
+    let (mut left, slice_max) = (time, slice_max.max(SLICE_MAX));
     while !left.is_zero() {
-        let slice = if left > LAST_SLICE { (left - LAST_SLICE).min(SLICE_MAX) } else { left };
+        let slice = if left > LAST_SLICE { (left - LAST_SLICE).min(slice_max) } else { left };
         let started = Instant::now();
         sleep(slice).await;
         if started.elapsed() <= slice + LATENESS_MAX {

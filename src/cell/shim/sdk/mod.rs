@@ -37,7 +37,7 @@ use trimtab_schemas::UNHEALTHY;
 pub(super) use self::queue::first_number;
 use super::Shim;
 use crate::agones::wire::{Form, Response, must_be_uncompressed, too_long};
-use crate::cell::timer::awake_for;
+use crate::cell::timer::awake_in_slices;
 use crate::cell::{PAUSE_FIRST, handover};
 use crate::{EndCause, Ending, HealthCheck};
 
@@ -191,7 +191,10 @@ async fn serve_on(shim: &'static Shim, listeners: Vec<std::net::TcpListener>) ->
 
 /// Waits for a server that is ready to miss its pings.
 pub(super) async fn until_unhealthy(shim: &'static Shim, health: HealthCheck) -> Ending {
-    let silence = Duration::from_millis(health.period_ms).saturating_mul(health.failure_threshold);
+    let period = Duration::from_millis(health.period_ms);
+    let silence = period.saturating_mul(health.failure_threshold);
+    // A ping that is on time comes well before the timer wakes the shim, and a game that was paused still has a period.
+    let slice = period.saturating_mul(2).min(silence.saturating_sub(period));
     sleep(Duration::from_millis(health.start_delay_ms)).await;
     // This and each connection are tasks of their own, so that a ping wakes nothing else of the shim.
     let mut waiting = JoinSet::new();
@@ -200,7 +203,7 @@ pub(super) async fn until_unhealthy(shim: &'static Shim, health: HealthCheck) ->
             tokio::select! {
                 biased;
                 () = shim.pings.notified() => {}
-                () = awake_for(silence) => break,
+                () = awake_in_slices(silence, slice) => break,
             }
         }
     });
