@@ -15,7 +15,7 @@ pub(super) async fn awake_for(time: Duration) {
     awake_in_slices(time, SLICE_MAX).await;
 }
 
-/// The same, waking no more often than every `slice_max`. A pause that begins and ends within a slice goes unnoticed.
+/// The same in longer slices, if `slice_max` is above the usual one. A pause within one slice goes unnoticed.
 pub(super) async fn awake_in_slices(time: Duration, slice_max: Duration) {
     let (mut left, slice_max) = (time, slice_max.max(SLICE_MAX));
     while !left.is_zero() {
