@@ -48,10 +48,12 @@ pub(crate) async fn import<F: Future<Output = Result<u64>>>(
     mut progress: impl FnMut(u64),
     take: impl Fn(ImportStep) -> F,
 ) -> Result<()> {
-    let mut imported = take(backup.step(None)).await?;
+    let mut imported = take(backup.step(None)?).await?;
     progress(imported);
     while imported < backup.records() {
-        let reached = take(backup.step(Some(imported))).await.map_err(|error| error.with_unknown_outcome(true))?;
+        let reached = async { take(backup.step(Some(imported))?).await }
+            .await
+            .map_err(|error| error.with_unknown_outcome(true))?;
         if reached <= imported {
             let error = Error::new(ErrorCode::Conflict, "the store has lost records that this import wrote");
             return Err(error.with_unknown_outcome(true));

@@ -179,6 +179,7 @@ calls! {
     }
     Cells = Store::cells {
         heartbeat_cell(registration: &CellRegistration) -> Cell = heartbeat;
+        confirm_cell(cell_id: &str, census: &Census) -> bool = confirm;
         end_cell_presence(cell_id: &str) -> () = end_presence;
         forget_cell(cell_id: &str) -> bool = forget;
         set_cell_taint(cell_id: &str, taint: &Taint) -> Cell = set_taint;

@@ -132,9 +132,9 @@ pub use trimtab_engine::{Clock, ManualClock, Watch};
 pub use trimtab_lua::{LuaPool, LuaSettings, ScriptCall};
 pub use trimtab_schemas::backup::Backup;
 pub use trimtab_schemas::{
-    Applied, Change, ControllerStatus, ConvergenceReport, Cursor, Effect, Epoch, Error, ErrorCode, Event, EventKind,
-    FieldError, Labels, Limits, Listing, Precondition, Query, Result, RuleCounts, Selector, StateCounts, Status, Tag,
-    Timestamp, Timing, Unreadable, WatchOptions,
+    Applied, Census, Change, ControllerStatus, ConvergenceReport, Cursor, Effect, Epoch, Error, ErrorCode, Event,
+    EventKind, FieldError, Labels, Limits, Listing, Precondition, Query, Result, RuleCounts, Selector, StateCounts,
+    Status, Tag, Timestamp, Timing, Unreadable, WatchOptions,
 };
 pub use typed::{Api, BoxError, Controller, Requeue, ResourceEvent, ResourceWatch};
 

@@ -13,6 +13,7 @@ mod game_server;
 mod listing;
 mod logs;
 mod lrp;
+mod marks;
 mod metrics;
 mod object;
 mod owners;

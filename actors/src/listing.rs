@@ -7,6 +7,9 @@ use trimtab_schemas::{Cursor, Epoch, Error, Listing, Query, Result};
 
 use crate::reads::{CellIndex, Reads};
 
+/// How much a piece of a page looks at: about a millisecond's work, or all of one cell's instances.
+const PIECE_WEIGHT_MAX: usize = 1024 * 1024;
+
 /// What the leading ids of a collection's keys are, so that a query which names them reads no other keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum KeyedBy {
@@ -57,17 +60,20 @@ pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listin
         None => core.current().await?,
     };
 
-    let limit = query.limit.map_or(usize::MAX, |limit| limit as usize);
-    let (mut items, mut next) = (Vec::new(), None);
+    let limit = query.limit.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(query.sent.unwrap_or(0)));
+    let (mut items, mut next, mut weight) = (Vec::new(), None, 0);
     for (key, entry) in candidates::<T>(&snapshot, query, resume.as_ref().map(|token| &token.key)) {
-        let first = items.len();
-        T::rows(&snapshot, entry.record(), query, &mut items);
+        let (first, is_spent) = (items.len(), query.sent.is_some() && weight > PIECE_WEIGHT_MAX);
         let done = resume.as_ref().filter(|token| token.key == *key).map_or(0, |token| token.rows_done);
-        items.drain(first..(first + done).min(items.len()));
-        if items.len() > limit {
+        if !is_spent {
+            weight += entry.weight as usize;
+            T::rows(&snapshot, &entry.value().record, query, &mut items);
+            items.drain(first..(first + done).min(items.len()));
+        }
+        if is_spent || items.len() > limit {
             items.truncate(limit);
             core.pin(&snapshot);
-            let within = Within::At(key.clone(), u16::try_from(done + limit - first).unwrap_or(u16::MAX));
+            let within = Within::At(key.clone(), u16::try_from(done + items.len() - first).unwrap_or(u16::MAX));
             next = Some(Cursor::new(snapshot.epoch(), Position { revision: snapshot.revision, within }).to_string());
             break;
         }

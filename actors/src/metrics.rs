@@ -12,7 +12,7 @@ use trimtab_schemas::{
 use crate::Families;
 use crate::game_server::fleet::server_of;
 use crate::game_server::has_ended;
-use crate::lrp::LrpFamily;
+use crate::lrp::{LrpFamily, settled};
 use crate::ports::{PortIndex, ranges};
 use crate::reads::Reads;
 use crate::status::{count_records, withdrawals};
@@ -47,7 +47,7 @@ fn read_records(snapshot: &Snapshot) -> String {
     }
     by_state("allocations", "Allocations, by whether their server has ended", &held);
     let mut tasks = BTreeMap::from_iter(TaskState::NAMES.iter().map(|state| (*state, 0)));
-    for task in snapshot.all::<Task>().filter(|task| task.schedule.is_none()) {
+    for task in snapshot.each::<Task>().filter(|task| task.schedule.is_none()) {
         *tasks.entry(task.state.unwrap_or_default().as_str()).or_default() += 1;
     }
     by_state("tasks", "Tasks that are kept, without the schedules", &Vec::from_iter(tasks));
@@ -65,12 +65,16 @@ fn read_records(snapshot: &Snapshot) -> String {
 fn read_updates(all: &Catalogue, snapshot: &Snapshot) {
     let (mut outdated, mut fleets) = (0, Vec::new());
     let mut phases = BTreeMap::from_iter(UpdatePhase::NAMES.iter().map(|phase| (*phase, 0.0)));
-    for lrp in snapshot.all::<DesiredLrp>() {
+    for lrp in snapshot.each::<DesiredLrp>() {
         let guid = Id::from(lrp.process_guid.as_str());
-        let counts =
-            ProcessCounts::of(lrp, snapshot.records(&guid, 0).map(|record| (record, server_of(snapshot, record))));
-        outdated += u64::from(counts.outdated);
-        fleets.extend(lrp.game_server.as_ref().map(|_| (lrp.process_guid.as_str(), counts)));
+        if lrp.game_server.is_some() {
+            let servers = snapshot.records(&guid, 0).map(|record| (record, server_of(snapshot, record)));
+            let counts = ProcessCounts::of(&lrp, servers);
+            outdated += u64::from(counts.outdated);
+            fleets.push((guid, counts));
+        } else {
+            outdated += settled::outdated(snapshot, &guid, &lrp);
+        }
         lrp.update_status.iter().for_each(|status| *phases.entry(status.phase.as_str()).or_default() += 1.0);
     }
     all.gauge("outdated_instances", "Instances that run another version than their process's", outdated as f64);
@@ -80,10 +84,10 @@ fn read_updates(all: &Catalogue, snapshot: &Snapshot) {
         ["phase"],
         phases.into_iter().map(|(phase, count)| ([phase], count)),
     );
-    let servers = fleets.iter().flat_map(|&(fleet, it)| {
+    let servers = fleets.iter().flat_map(|(fleet, it)| {
         let states =
             [("ready", it.ready), ("allocated", it.allocated), ("reserved", it.reserved), ("outdated", it.outdated)];
-        states.map(|(state, count)| ([fleet, state], f64::from(count)))
+        states.map(|(state, count)| ([&**fleet, state], f64::from(count)))
     });
     all.gauges(
         "fleet_servers",
@@ -91,7 +95,7 @@ fn read_updates(all: &Catalogue, snapshot: &Snapshot) {
         ["fleet", "state"],
         servers,
     );
-    let capped = fleets.iter().map(|(fleet, counts)| ([*fleet], f64::from(counts.at_cap)));
+    let capped = fleets.iter().map(|(fleet, counts)| ([&**fleet], f64::from(counts.at_cap)));
     all.gauges(
         "fleet_servers_at_cap",
         "Servers that a fleet's buffer asks for and max_instances forbids",

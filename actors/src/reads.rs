@@ -1,15 +1,29 @@
 //! What several families read: a process's slots, what concerns a cell, and what a cell's caller may touch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use imbl::OrdSet;
+use imbl::{OrdMap, OrdSet};
 use trimtab_engine::{Entry, Index, Snapshot, Tx};
-use trimtab_schemas::stored::{CellRecord, Collection, Decoded, Id, Key, Slot};
-use trimtab_schemas::{ActualLrp, DRAINING_TAINT, Result};
+use trimtab_schemas::stored::{CellRecord, Collection, Decoded, Id, Key, Slot, Stored};
+use trimtab_schemas::{ActualLrp, ActualState, Census, DRAINING_TAINT, Result};
 
 /// The slots, stop requests, holdings, game servers, tasks and log requests of each cell.
 #[derive(Clone, Default)]
-pub(crate) struct CellIndex(OrdSet<(Id, Key)>);
+pub(crate) struct CellIndex(OrdMap<Id, OnCell>);
+
+#[derive(Clone, Default)]
+struct OnCell {
+    keys: OrdSet<Key>,
+    running: Census,
+}
+
+/// The running records of a value, each as its cell and instance.
+fn running(value: Option<&Decoded>) -> impl Iterator<Item = (&str, &str)> {
+    let records = value.and_then(|value| Slot::from_record(&value.record)).into_iter().flat_map(|slot| &slot.records);
+    let running = records.filter(|record| record.state == ActualState::Running);
+    running.filter_map(|record| record.cell_id.as_deref().zip(record.instance_guid.as_deref()))
+}
 
 impl CellIndex {
     pub(crate) const COLLECTIONS: [Collection; 6] = [
@@ -34,11 +48,27 @@ impl Index for CellIndex {
     fn update(&mut self, key: &Key, before: Option<&Decoded>, after: Option<&Decoded>) {
         let old_cells = || before.into_iter().flat_map(|value| value.record.cells());
         let new_cells = || after.into_iter().flat_map(|value| value.record.cells());
-        if !old_cells().eq(new_cells()) {
-            for cell in old_cells() {
-                self.0.remove(&(cell.into(), key.clone()));
+        let has_moved = !old_cells().eq(new_cells());
+        for cell in new_cells().filter(|_| has_moved) {
+            match self.0.get_mut(cell) {
+                Some(on_cell) => drop(on_cell.keys.insert(key.clone())),
+                None => {
+                    drop(self.0.insert(cell.into(), OnCell { keys: OrdSet::unit(key.clone()), ..OnCell::default() }))
+                }
             }
-            self.0.extend(new_cells().map(|cell| (Id::from(cell), key.clone())));
+        }
+        if let Key::Slot(guid, index) = key
+            && !running(before).eq(running(after))
+        {
+            for ((cell, instance), sign) in running(after).map(|it| (it, 1)).chain(running(before).map(|it| (it, -1))) {
+                self.0.get_mut(cell).into_iter().for_each(|on_cell| on_cell.running.add(guid, *index, instance, sign));
+            }
+        }
+        for cell in old_cells().filter(|old| has_moved && new_cells().all(|new| new != *old)) {
+            if self.0.get_mut(cell).is_some_and(|on_cell| on_cell.keys.remove(key).is_some() && on_cell.keys.is_empty())
+            {
+                self.0.remove(cell);
+            }
         }
     }
 }
@@ -64,7 +94,13 @@ pub(crate) trait Reads<'s>: Copy {
         })
     }
 
-    /// The readable records of those slots.
+    /// The readable records of those slots, one at a time.
+    fn each_record(self, guid: &Id, first: u32) -> impl Iterator<Item = Arc<ActualLrp>> {
+        let slots = self.slots(guid, first).filter_map(|(_, entry)| entry.read::<Slot>());
+        slots.flat_map(|slot| Arc::unwrap_or_clone(slot).records)
+    }
+
+    /// Lends them all.
     fn records(self, guid: &Id, first: u32) -> impl Iterator<Item = &'s ActualLrp> {
         let slots = self.slots(guid, first).filter_map(|(_, entry)| entry.record_as::<Slot>());
         slots.flat_map(|slot| &slot.records).map(|record| &**record)
@@ -73,8 +109,18 @@ pub(crate) trait Reads<'s>: Copy {
     /// The keys that concern `cell`, from `start` on, in order.
     fn of_cell(self, cell: Id, start: Key) -> impl Iterator<Item = (&'s Key, &'s Entry)> {
         let snapshot = self.snapshot();
-        let keys = snapshot.index::<CellIndex>().0.range((cell.clone(), start)..);
-        keys.take_while(move |(owner, _)| *owner == cell).filter_map(|(_, key)| Some((key, snapshot.entry(key)?)))
+        let keys = snapshot.index::<CellIndex>().0.get(&cell).map(|on_cell| on_cell.keys.range(start..));
+        keys.into_iter().flatten().filter_map(|key| Some((key, snapshot.entry(key)?)))
+    }
+
+    /// The cells that any key concerns.
+    fn cells(self) -> impl Iterator<Item = &'s Id> {
+        self.snapshot().index::<CellIndex>().0.keys()
+    }
+
+    /// The instances that are listed as running on `cell`.
+    fn census(self, cell: &str) -> Census {
+        self.snapshot().index::<CellIndex>().0.get(cell).map(|on_cell| on_cell.running).unwrap_or_default()
     }
 
     /// The first `count` of the same, with the cell's own keys and every unreadable one.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_engine::Snapshot;
-use trimtab_schemas::stored::{Collection, Id, Slot};
+use trimtab_schemas::stored::{Collection, Id};
 use trimtab_schemas::{
     CellRegistration, DesiredLrp, Object, Result, Rollout, Status, Task, TaskState, Timestamp, UpdatePhase,
 };
 
 use crate::game_server::ServerIndex;
 use crate::lrp::LrpFamily;
+use crate::lrp::index::{Fleets, StateIndex, Updates};
+use crate::marks::Mark;
 use crate::reads::Reads;
 use crate::{Families, object, placement, secret, traffic};
 
@@ -23,9 +25,7 @@ const FAILURES_SHOWN_MAX: usize = 10;
 
 pub(crate) fn count_records(snapshot: &Snapshot, status: &mut Status) {
     status.desired_lrps = snapshot.scan(Collection::Desired).count() as u64;
-    for slot in snapshot.all::<Slot>() {
-        slot.records.iter().for_each(|record| status.actual_lrps.count(record.state));
-    }
+    status.actual_lrps = snapshot.index::<StateIndex>().0;
     status.game_servers = snapshot.scan(Collection::Server).count() as u64;
     status.game_servers_allocated = snapshot.index::<ServerIndex>().allocated();
     status.cells_present = snapshot.scan(Collection::Presence).count() as u64;
@@ -59,45 +59,44 @@ fn neglected(snapshot: &Snapshot, status: &Status) -> Vec<String> {
 }
 
 fn stuck_deletions(snapshot: &Snapshot, now: Timestamp) -> Option<String> {
-    let mut stuck =
-        snapshot.all::<Object>().filter(|one| one.deletion_time.is_some_and(|at| now.since(at) > FINALIZING_LIMIT));
+    let mut stuck = object::Deleted::records::<Object>(snapshot)
+        .filter(|one| one.deletion_time.is_some_and(|at| now.since(at) > FINALIZING_LIMIT));
     let (first, others) = (stuck.next()?, stuck.count());
     let (key, finalizers) = (&first.key, Vec::from_iter(first.finalizers.iter().map(String::as_str)).join(", "));
     Some(format!("deleted objects that still wait for finalizers: {}; {key} waits for {finalizers}", others + 1))
 }
 
 fn lost_servers(snapshot: &Snapshot) -> Option<String> {
-    let has_some = |fleet: &&Arc<DesiredLrp>| {
+    let has_some = |fleet: &Arc<DesiredLrp>| {
         let guid = Id::from(fleet.process_guid.as_str());
-        fleet.game_server.is_some() && snapshot.records(&guid, 0).any(|record| fleet.has_lost_server_of(record))
+        snapshot.records(&guid, 0).any(|record| fleet.has_lost_server_of(record))
     };
-    let guid = &snapshot.all::<DesiredLrp>().find(has_some)?.process_guid;
+    let guid = &Fleets::records(snapshot).find(has_some)?.process_guid;
     Some(format!(
         "the fleet {guid} has instances that outlived their game servers' records; `trimtab describe {guid}` lists them"
     ))
 }
 
 fn failed_updates(snapshot: &Snapshot, now: Timestamp) -> Vec<String> {
-    let warning = |lrp: &Arc<DesiredLrp>| {
+    let warning = |lrp: Arc<DesiredLrp>| {
         let status = lrp
             .update_status
             .as_ref()
             .filter(|it| it.phase != UpdatePhase::Reverted || now.since(it.since) < REVERT_SHOWN_FOR)?;
         Some(format!("the update of {} is {}: {}", lrp.process_guid, status.phase, status.failure.as_ref()?))
     };
-    snapshot.all::<DesiredLrp>().filter_map(warning).take(FAILURES_SHOWN_MAX).collect()
+    Updates::records(snapshot).filter_map(warning).take(FAILURES_SHOWN_MAX).collect()
 }
 
 /// The schedules that have skipped their last time, or whose last finished run has failed.
 fn failed_schedules(snapshot: &Snapshot) -> Vec<String> {
-    let warning = |task: &Arc<Task>| {
+    let warning = |task: Arc<Task>| {
         let last = crate::task::runs(snapshot, &task.task_guid).filter(|run| run.is_finished()).last();
         let failed = last.filter(|run| run.state == Some(TaskState::Failed) && !run.cancelled);
         let failure = || Some(format!("failed at its last run, which {}", failed?.reason.as_ref()?));
         Some(format!("the schedule {} {}", task.task_guid, task.reason.clone().or_else(failure)?))
     };
-    let schedules = snapshot.all::<Task>().filter(|task| task.schedule.is_some());
-    schedules.filter_map(warning).take(FAILURES_SHOWN_MAX).collect()
+    crate::task::Schedules::records(snapshot).filter_map(warning).take(FAILURES_SHOWN_MAX).collect()
 }
 
 impl Families {

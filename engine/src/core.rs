@@ -251,7 +251,7 @@ impl Core {
 
     /// The current record at `key`; `Corrupt` if it is unreadable, and `missing` if there is none.
     pub async fn read<T: Stored + Clone>(&self, key: &Key, missing: impl FnOnce() -> Error) -> Result<T> {
-        self.current().await?.get::<T>(key)?.map(|record| (**record).clone()).ok_or_else(missing)
+        self.current().await?.read::<T>(key)?.map(Arc::unwrap_or_clone).ok_or_else(missing)
     }
 
     /// The current revision, which proves that the backend answers and the cache follows it.
@@ -322,6 +322,16 @@ impl Core {
             }
         };
         Err(error.with_unknown_outcome(receipt.ticket.abandon()))
+    }
+
+    /// What `rule` answers on a snapshot that is known to be current, if it succeeds there and writes nothing.
+    pub fn answer_on<T>(&self, snapshot: &Snapshot, rule: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Option<T> {
+        let try_rule = || {
+            let mut tx = Tx::new(self.world(snapshot), 0);
+            tx.caller.clone_from(&self.caller);
+            rule(&mut tx).ok().filter(|_| !tx.has_writes())
+        };
+        panics::catch(try_rule).ok()?
     }
 
     /// A whole call that is one rule.

@@ -129,5 +129,6 @@ async fn probe(shared: Arc<Shared>) {
             core.log.wake();
         }
         core.pins.expire();
+        core.log.pack();
     }
 }

@@ -7,18 +7,18 @@ use dashmap::DashMap;
 use tokio::time::Instant;
 use trimtab_schemas::{Epoch, Error, ErrorCode, Result};
 
-use crate::cache::load;
+use crate::cache::rewind;
 use crate::core::Core;
 use crate::snapshot::Snapshot;
 
 /// A pinned snapshot keeps alive every record that has changed since, so pins are few and brief.
-const PINS_MAX: usize = 64;
+const PINS_MAX: usize = 32;
 const PIN_IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct Pins {
     snapshots: DashMap<(Epoch, u64), (Arc<Snapshot>, Instant)>,
-    /// Held while an old revision is listed from the backend, which costs as much as opening the store.
+    /// Held while an old revision is made from the backend's history.
     loading: tokio::sync::Mutex<()>,
 }
 
@@ -43,20 +43,23 @@ impl Core {
         }
     }
 
-    /// The snapshot of a listing's first page. If another process served that, or long ago, it is listed again.
+    /// The snapshot of a listing's first page. If another process served that, or long ago, it is made again.
     pub async fn pinned(&self, epoch: Epoch, revision: u64) -> Result<Arc<Snapshot>> {
         if let Some(snapshot) = self.pins.get(epoch, revision) {
             return Ok(snapshot);
         }
         let core = self.detached();
-        // The task holds the lock and keeps the result, so a caller who gives up and asks again starts no second listing.
+        // The task holds the lock and keeps the result, so a caller who gives up and asks again does not start the work again.
         let reload = async move {
             let _loading = core.within_deadline(async { Ok(core.pins.loading.lock().await) }).await?;
-            let snapshot = match core.pins.get(epoch, revision).unwrap_or_else(|| core.cache.latest()) {
-                known if known.revision == revision => known,
-                _ => Arc::new(load::at(&core, b"", revision).await?),
+            let snapshot = match core.pins.get(epoch, revision) {
+                Some(pinned) => pinned,
+                None => match core.current_or_partial().await? {
+                    now if now.revision <= revision || now.epoch() != epoch => now,
+                    now => Arc::new(rewind::to(&core, &now, revision).await?),
+                },
             };
-            if snapshot.epoch() != epoch {
+            if (snapshot.epoch(), snapshot.revision) != (epoch, revision) {
                 let cause = "that listing was of another store, or before a restore; list again";
                 return Err(Error::new(ErrorCode::Compacted, cause));
             }

@@ -1,57 +1,23 @@
 //! Every record at one revision. Cloning one is cheap, and never changes it.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::fast::FixedState;
 use imbl::{OrdMap, OrdSet};
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::stored::{Collection, Decoded, Identity, ImportCheckpoint, Key, Record, Stored};
 use trimtab_schemas::{Cursor, Epoch, Error, Result, Unreadable};
 
-use crate::backend::{LeaseId, Value};
+use crate::backend::Value;
+use crate::cache::ledger::Ledger;
+use crate::entry::Entry;
 use crate::index::{Index, Indexes};
 use crate::tx::Decision;
 
 /// Some keys of a snapshot, in order.
 pub type Entries<'s> = Box<dyn Iterator<Item = (&'s Key, &'s Entry)> + 's>;
 
-/// What a key holds.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub value: Decoded,
-    /// When it was last written.
-    pub revision: u64,
-    pub lease: Option<LeaseId>,
-    /// Its encoded size.
-    pub bytes: u32,
-    checksum: u32,
-}
-
-impl Entry {
-    pub(crate) fn new(value: Decoded, stored: &Value) -> Self {
-        let bytes = u32::try_from(stored.bytes.len()).unwrap_or(u32::MAX);
-        Self { value, revision: stored.revision, lease: stored.lease, bytes, checksum: checksum(&stored.bytes) }
-    }
-
-    /// Whether it was made from this very write.
-    pub(crate) fn is_of(&self, stored: &Value) -> bool {
-        self.revision == stored.revision && self.checksum == checksum(&stored.bytes)
-    }
-
-    pub fn record(&self) -> &Record {
-        &self.value.record
-    }
-
-    /// The record, if it is readable.
-    pub fn record_as<T: Stored>(&self) -> Option<&Arc<T>> {
-        T::from_record(self.record())
-    }
-}
-
-fn checksum(bytes: &[u8]) -> u32 {
-    FixedState::default().hash_one(bytes) as u32
-}
+/// What a key holds or held, with that decoded.
+pub(crate) type Side = Option<(Arc<Entry>, Decoded)>;
 
 /// Reads a backend's key, unless it is in no collection that this release knows.
 pub fn known_key(bytes: &[u8]) -> Option<Key> {
@@ -69,7 +35,8 @@ pub fn readable<'r, T: Stored>(key: &Key, record: &'r Record) -> Result<&'r Arc<
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub revision: u64,
-    entries: OrdMap<Key, Entry>,
+    entries: OrdMap<Key, Arc<Entry>>,
+    pub(crate) ledger: Arc<Ledger>,
     /// The key that the watch last reported as deleted.
     pub(crate) last_deleted: Option<Key>,
     unreadable: OrdSet<Key>,
@@ -100,31 +67,46 @@ impl Snapshot {
         self.indexes.faults()
     }
 
-    /// Puts or deletes a key, and returns what it held.
-    pub(crate) fn set(&mut self, key: &Key, entry: Option<Entry>) -> Option<Entry> {
-        let value = entry.as_ref().map(|entry| entry.value.clone());
-        let after = value.as_ref().map(|value| &value.record);
-        let before = match entry {
-            Some(entry) => self.entries.insert(key.clone(), entry),
+    /// Puts a value as the backend has it, or deletes the key. Returns what it held before and after.
+    pub(crate) fn set(&mut self, key: &Key, put: Option<(Decoded, &Value)>) -> [Side; 2] {
+        let nearest = self.entries.get_prev(key);
+        let earlier = nearest.filter(|(found, _)| *found == key).map(|(_, entry)| &**entry);
+        let after = put.map(|(value, stored)| (Arc::new(Entry::new(&value, stored, &self.ledger, earlier)), value));
+        let key = nearest.map_or_else(|| key.clone(), |(neighbour, _)| key.sharing_with(neighbour));
+        [self.swap(&key, &after), after]
+    }
+
+    fn swap(&mut self, key: &Key, new: &Side) -> Side {
+        let old = match new {
+            Some((entry, _)) => self.entries.insert(key.clone(), entry.clone()),
             None => self.entries.remove(key),
         };
-        let [old, new] =
-            [before.as_ref().map(Entry::record), after].map(|side| side.map(Record::references).unwrap_or_default());
-        if old != new {
-            old.into_iter().for_each(|target| drop(self.referrers.remove(&(target, key.clone()))));
-            self.referrers.extend(new.into_iter().map(|target| (target, key.clone())));
+        let old = old.map(|entry| (entry.clone(), entry.value().into_owned()));
+        let [before, after] = [&old, new].map(|side| side.as_ref().map(|(_, value)| value));
+        let [referred, refers] = [before, after].map(|side| side.map(|it| it.record.references()).unwrap_or_default());
+        if referred != refers {
+            referred.into_iter().for_each(|target| drop(self.referrers.remove(&(target, key.clone()))));
+            self.referrers.extend(refers.into_iter().map(|target| (target, key.clone())));
         }
+        self.indexes.update(key, before, after);
+        let after = after.map(|value| &value.record);
         if *key == Key::Import {
             self.unfinished_import =
                 after.and_then(ImportCheckpoint::from_record).filter(|checkpoint| checkpoint.is_unfinished()).cloned();
         }
-        self.indexes.update(key, before.as_ref().map(|entry| &entry.value), value.as_ref());
         if matches!(after, Some(Record::Unreadable(_))) {
             self.unreadable.insert(key.clone());
         } else if !self.unreadable.is_empty() {
             self.unreadable.remove(key);
         }
-        before
+        old
+    }
+
+    /// Lets go of a packed record's decoded form. Readers see no change.
+    pub(crate) fn repack(&mut self, key: &Key) {
+        if let Some(entry) = self.entry(key).and_then(Entry::repacked) {
+            self.entries.get_mut(key).into_iter().zip([entry]).for_each(|(old, new)| *old = Arc::new(new));
+        }
     }
 
     /// Whoever acted on half a store would stop what the other half wants.
@@ -139,24 +121,17 @@ impl Snapshot {
     /// Makes a decision's writes in this snapshot alone.
     pub fn apply(&mut self, decision: &Decision) {
         for (key, put) in &decision.writes {
-            // No guard made earlier can hold for that revision.
-            let entry = |record: &Record| Entry {
-                value: record.clone().into(),
-                revision: u64::MAX,
-                lease: None,
-                bytes: 0,
-                checksum: 0,
-            };
-            self.set(key, put.as_ref().map(|(record, _)| entry(record)));
+            let value = put.as_ref().map(|(record, _)| Decoded::from(record.clone()));
+            self.swap(key, &value.map(|value| (Arc::new(Entry::unstored(value.clone())), value)));
         }
     }
 
     pub fn entry(&self, key: &Key) -> Option<&Entry> {
-        self.entries.get(key)
+        self.entries.get(key).map(|entry| &**entry)
     }
 
     pub fn key_and_entry(&self, key: &Key) -> Option<(&Key, &Entry)> {
-        self.entries.get_key_value(key)
+        self.entries.get_key_value(key).map(|(key, entry)| (key, &**entry))
     }
 
     /// When the key was last written; 0 if it is absent.
@@ -164,7 +139,12 @@ impl Snapshot {
         self.entry(key).map_or(0, |entry| entry.revision)
     }
 
-    /// The record at `key`, or `Corrupt`.
+    /// The record at `key`, or `Corrupt`. See [`Entry::value`].
+    pub fn read<T: Stored>(&self, key: &Key) -> Result<Option<Arc<T>>> {
+        self.entry(key).map(|entry| readable(key, &entry.value().record).cloned()).transpose()
+    }
+
+    /// Lends the same. See [`Entry::record`].
     pub fn get<T: Stored>(&self, key: &Key) -> Result<Option<&Arc<T>>> {
         self.entry(key).map(|entry| readable(key, entry.record())).transpose()
     }
@@ -180,7 +160,7 @@ impl Snapshot {
 
     /// Every key from `start` on, in order.
     pub fn from(&self, start: Key) -> impl Iterator<Item = (&Key, &Entry)> {
-        self.entries.range(start..)
+        self.entries.range(start..).map(|(key, entry)| (key, &**entry))
     }
 
     /// The keys of a collection, in order.
@@ -199,7 +179,12 @@ impl Snapshot {
         pairs.take_while(move |(to, from)| *to == target && from.is_in(collection)).map(|(_, from)| from.clone())
     }
 
-    /// The readable records of a collection, in order.
+    /// The readable records of a collection, in order, one at a time.
+    pub fn each<T: Stored + 'static>(&self) -> impl Iterator<Item = Arc<T>> {
+        self.scan(T::COLLECTION).filter_map(|(_, entry)| entry.read())
+    }
+
+    /// Lends them all, which is for the collections that are never packed.
     pub fn all<T: Stored + 'static>(&self) -> impl Iterator<Item = &Arc<T>> {
         self.scan(T::COLLECTION).filter_map(|(_, entry)| entry.record_as())
     }

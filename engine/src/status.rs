@@ -100,6 +100,8 @@ impl Core {
         all.gauge("mirror_lag_revisions", "Known revisions that the cache lacks", self.cache.lag() as f64);
         let age = self.metrics.current_at.lock().elapsed().as_secs_f64();
         all.gauge("mirror_age_seconds", "Time since the cache was shown to be current", age);
+        all.gauge("history_bytes", "Memory that recent events hold", self.log.weight() as f64);
+        all.gauge("decoded_bytes", "Memory of packed records that are decoded too", snapshot.ledger.weight() as f64);
         all.gauge("unreadable_values", "Stored values that cannot be read", snapshot.unreadable(|_| true).len() as f64);
 
         let (duties, controllers) = (election::leaders(&snapshot, self.actors.duties()), self.actors.statuses());

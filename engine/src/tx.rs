@@ -9,6 +9,7 @@ use trimtab_schemas::stored::{Id, Key, Record, Stored};
 use trimtab_schemas::{Epoch, Result, Timestamp, Timing};
 
 use crate::backend::{Expect, LeaseId};
+use crate::entry::Entry;
 use crate::snapshot::{Snapshot, readable};
 
 /// Two steps of a long job fit in one flat transaction under etcd's default limit.
@@ -127,33 +128,37 @@ impl<'a> Tx<'a> {
         self.random.u64(1..).into()
     }
 
-    /// What `key` holds after this transaction's own writes. With `exact`, any rewrite of it is a conflict.
-    fn read(&mut self, key: &Key, exact: bool) -> Option<&Record> {
+    /// Guards `key`, and gives what is stored there. With `exact`, any rewrite of it is a conflict.
+    fn guard(&mut self, key: &Key, exact: bool) -> Option<&'a Entry> {
         let stored = self.world.snapshot.entry(key);
         let expect = match stored {
             Some(_) if !exact => Expect::Present,
             _ => Expect::Revision(stored.map_or(0, |entry| entry.revision)),
         };
         self.decision.guard(key, expect);
-        match self.decision.writes.iter().find(|(written, _)| written == key) {
-            Some((_, put)) => put.as_ref().map(|(record, _)| record),
-            None => stored.map(|entry| entry.record()),
-        }
+        stored
     }
 
-    /// The record at `key`, or `Corrupt`.
+    /// What this transaction has put at `key`, if it has written there.
+    fn written(&self, key: &Key) -> Option<Option<&Record>> {
+        let (_, put) = self.decision.writes.iter().find(|(written, _)| written == key)?;
+        Some(put.as_ref().map(|(record, _)| record))
+    }
+
+    /// The record at `key` after this transaction's own writes, or `Corrupt`.
     pub fn get<T: Stored>(&mut self, key: &Key) -> Result<Option<Arc<T>>> {
-        self.read(key, true).map(|record| readable(key, record).cloned()).transpose()
+        self.record(key).map(|record| readable(key, &record).cloned()).transpose()
     }
 
-    /// What `key` holds, readable or not.
-    pub fn record(&mut self, key: &Key) -> Option<&Record> {
-        self.read(key, true)
+    /// The same, readable or not.
+    pub fn record(&mut self, key: &Key) -> Option<Record> {
+        let stored = self.guard(key, true);
+        self.written(key).map_or_else(|| stored.map(|entry| entry.value().record.clone()), |put| put.cloned())
     }
 
     /// Guards a key that was read from the [unguarded](Self::unguarded) snapshot.
     pub fn rely_on(&mut self, key: &Key) {
-        self.read(key, true);
+        self.guard(key, true);
     }
 
     /// Whether this process is writing `key`. If so the rule may stop, with any answer: it runs again after that write.
@@ -168,12 +173,14 @@ impl<'a> Tx<'a> {
 
     /// Whether `key` exists, readable or not. Renewing it is no conflict.
     pub fn exists(&mut self, key: &Key) -> bool {
-        self.read(key, false).is_some()
+        let stored = self.guard(key, false);
+        self.written(key).map_or(stored.is_some(), |put| put.is_some())
     }
 
     /// Whether `key` exists and is readable. Renewing it is no conflict.
     pub fn exists_readable(&mut self, key: &Key) -> bool {
-        self.read(key, false).is_some_and(|record| !matches!(record, Record::Unreadable(_)))
+        let stored = self.guard(key, false);
+        self.written(key).map_or(stored.is_some_and(|entry| !entry.is_unreadable()), |put| put.is_some())
     }
 
     /// Puts a record, or with none deletes the key; an absent key is not written.

@@ -1,10 +1,11 @@
-//! Trimtab's records, ids, validation, events and errors. Nothing here does I/O.
+//! Trimtab's records, ids, validation, events and errors. Nothing here does I/O, but for reading a backup.
 //!
 //! This crate is internal and has no stable interface: depend on `trimtab`.
 
 mod actual;
 pub mod backup;
 mod cell;
+mod census;
 pub mod check;
 pub mod cursor;
 mod desired;
@@ -46,6 +47,7 @@ pub use actual::{
     ActualLrp, ActualState, Evacuation, Instance, LeaveCause, Presence, RunReport, UNHEALTHY, Unrouting, cut_reason,
 };
 pub use cell::{Capability, Cell, CellRegistration, DRAINING_TAINT, Taint};
+pub use census::Census;
 pub use cursor::Cursor;
 pub use desired::{
     Applied, Autoscale, AutoscaleStatus, BufferPolicy, ChainEntry, DEFAULT_DOMAIN, Demand, DesiredLrp, Effect,

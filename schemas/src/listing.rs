@@ -96,6 +96,11 @@ pub struct Query {
     /// Answer from this process's memory, which may be behind, without asking the backend.
     #[serde(skip_serializing_if = "is_default")]
     pub stale: bool,
+    /// Set by a server that sends a long page in pieces: how many of the page's records it has sent. The listing then
+    /// ends after a bounded amount of work, with a `next` even if it has no records.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub sent: Option<usize>,
 }
 
 impl Query {

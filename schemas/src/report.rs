@@ -117,12 +117,17 @@ pub struct StateCounts {
 impl StateCounts {
     #[doc(hidden)]
     pub fn count(&mut self, state: ActualState) {
-        *match state {
+        *self.of(state) += 1;
+    }
+
+    #[doc(hidden)]
+    pub fn of(&mut self, state: ActualState) -> &mut u64 {
+        match state {
             ActualState::Unclaimed => &mut self.unclaimed,
             ActualState::Claimed => &mut self.claimed,
             ActualState::Running => &mut self.running,
             ActualState::Crashed => &mut self.crashed,
-        } += 1;
+        }
     }
 }
 

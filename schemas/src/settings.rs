@@ -86,7 +86,7 @@ group! {
         calls_max = 10_000;
         /// How many writes convergence and bulk calls may have in flight, in all; 256 by default.
         background_writes_max = 256;
-        /// How much recent history is kept in memory for subscribers; 64 MiB by default.
+        /// How much memory the recent history that is kept for subscribers may take; 64 MiB by default.
         history_bytes_max = 64 * 1024 * 1024;
         /// How many subscribers may read the backend's history at once before more get `Lagged`; 32 by default.
         catch_ups_max = 32;

@@ -18,6 +18,7 @@
 
 // Each instance has a shim, a small process that is its parent, serves its SDK and outlives the cell. Here it has a
 // runner, which carries the shim's word to the store and the store's to the shim. `stage` names the states of its life.
+mod audit;
 mod cgroup;
 #[doc(hidden)]
 pub mod command;
@@ -78,6 +79,7 @@ use trimtab_schemas::check::Validate;
 use crate::connection::Endpoint;
 use crate::{Capability, Connection};
 
+const TTL_DEFAULT: Duration = Duration::from_secs(15);
 const PAUSE_FIRST: Duration = Duration::from_millis(50);
 /// Short, so that a cell is back before a daemon that has just returned replaces its instances.
 const PAUSE_MAX: Duration = Duration::from_millis(500);
@@ -119,6 +121,11 @@ impl Cell {
 
     fn host(&self) -> &str {
         self.options.registration.host.as_deref().unwrap_or_default()
+    }
+
+    /// How long its presence lasts with no heartbeat.
+    fn ttl(&self) -> Duration {
+        self.options.registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis)
     }
 
     fn capabilities(&self, has_engine: bool) -> impl Iterator<Item = Capability> + use<> {

@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Cell, PAUSE_MAX};
 use crate::{Capability, CellRegistration, Connection, ErrorCode};
 
-const TTL_DEFAULT: Duration = Duration::from_secs(15);
 /// How long a returning cell holds its heartbeat back for undelivered calls. A daemon waits 3 seconds for its cells.
 const DELIVERY_TIMEOUT: Duration = Duration::from_millis(1_500);
 
@@ -88,7 +87,7 @@ pub(super) async fn keep(cell: &Cell) -> crate::Error {
     let (mut registration, mut faults) = (cell.options.registration.clone(), cell.fitness.faults());
     registration.needs_user = cell.options.deny_root && rustix::process::geteuid().is_root();
     let mut has_engine = cell.engine.is_up.subscribe();
-    let ttl = registration.ttl_ms.map_or(TTL_DEFAULT, Duration::from_millis);
+    let ttl = cell.ttl();
     let interval = ttl / 3;
     // A daemon that hangs must not use up the whole time to live before the next one is tried.
     let client = cell.client.clone().with_timeout(interval.clamp(Duration::from_secs(1), Duration::from_secs(10)));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -16,8 +16,8 @@ use super::launch::Launch;
 use super::logs::feed;
 use super::mark::{Names, Tag};
 use super::view::{Orders, View};
-use super::{Cell, PAUSE_FIRST, PAUSE_MAX, orphans, runner};
-use crate::{Change, Connection, StreamExt};
+use super::{Cell, PAUSE_FIRST, PAUSE_MAX, audit, orphans, runner};
+use crate::{Census, Change, Connection, StreamExt};
 
 pub(super) struct Seats {
     cell: Arc<Cell>,
@@ -104,6 +104,13 @@ impl Seats {
         }
     }
 
+    /// The running instances that have a runner.
+    fn census(&self, view: &View) -> Option<Census> {
+        let orders = self.orders.values().filter(|seat| !seat.is_closed()).map(|seat| seat.borrow().clone());
+        let running = orders.filter(|orders| orders.is_running() && orders.task.is_none());
+        (view.is_synced() && self.has_taken_over()).then(|| running.filter_map(|it| it.record?.holder()).collect())
+    }
+
     pub(super) async fn follow(&mut self, announce: impl FnOnce()) -> Infallible {
         let (cell, mut announce) = (self.cell.clone(), Some(announce));
         let (mut view, mut search) = (View::new(cell.id()), Fuse::terminated());
@@ -117,6 +124,8 @@ impl Seats {
                     continue;
                 }
             };
+            let (asker, mut questions) = mpsc::channel(1);
+            let mut audit = std::pin::pin!(audit::until_in_doubt(&cell, asker));
             loop {
                 if containers.is_terminated() {
                     containers = cell.engine.instances_later(cell.folder.tag).boxed().fuse();
@@ -131,6 +140,14 @@ impl Seats {
                         }
                         _ => break,
                     },
+                    Some(question) = questions.recv() => {
+                        self.census(&view).map(|census| question.send(census));
+                        continue;
+                    }
+                    () = &mut audit => {
+                        tracing::warn!("the store lists other instances than run here, so it is being read again");
+                        break;
+                    }
                     Some(_) = feeds.join_next() => continue,
                     found = &mut containers => Some(self.seat_leftovers(found)),
                     Some(Ok(ended)) = self.runners.join_next() => Some(vec![ended]),

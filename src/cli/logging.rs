@@ -1,17 +1,49 @@
 //! Logs, on standard error.
 
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 use clap::{Args, ValueEnum};
 use tracing::Level;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::output::complain;
 
+/// How many lines may wait for standard error before more are dropped.
+const WAITING_LINES_MAX: usize = 4096;
+
 static IS_JSON: AtomicBool = AtomicBool::new(false);
+static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
+/// Dropping this writes the lines that wait, for up to a second.
+static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
+
+pub(super) fn dropped_lines() -> u64 {
+    DROPPED.get().map_or(0, |count| count.dropped_lines() as u64)
+}
+
+/// Standard error, and how many dropped lines it has been told of.
+struct Lossy(u64);
+
+impl Write for Lossy {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write(line)
+    }
+
+    /// Called whenever no line is waiting.
+    fn flush(&mut self) -> io::Result<()> {
+        let dropped = dropped_lines();
+        if let lines @ 1.. = dropped - std::mem::replace(&mut self.0, dropped) {
+            tracing::warn!(lines, "dropped some of the log, since standard error was not being read");
+        }
+        Ok(())
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum LogFormat {
@@ -32,17 +64,25 @@ pub(super) struct Logging {
 }
 
 impl Logging {
-    pub(super) const FOR_COMMANDS: Self = Self { log_level: Level::INFO, log_format: LogFormat::Text };
+    /// A command's log stays in order with its other messages.
+    pub(super) fn start_for_command() {
+        Self { log_level: Level::INFO, log_format: LogFormat::Text }.start_on(BoxMakeWriter::new(io::stderr));
+    }
+
+    /// A daemon or a cell must never wait for whoever reads its log, so a thread of its own writes that.
+    pub(super) fn start(&self) {
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(WAITING_LINES_MAX).thread_name("trimtab-log");
+        let (writer, guard) = builder.finish(Lossy(0));
+        DROPPED.get_or_init(|| writer.error_counter());
+        WRITER.lock().into_iter().zip([guard]).for_each(|(mut slot, guard)| *slot = Some(guard));
+        self.start_on(BoxMakeWriter::new(writer));
+    }
 
     /// Logs our own messages from the level up, and other crates' warnings.
-    pub(super) fn start(&self) {
+    fn start_on(&self, writer: BoxMakeWriter) {
         let level = self.log_level;
         let levels = Targets::new().with_target("trimtab", level).with_default(level.min(Level::WARN));
-        // It would warn of every client who leaves in mid-reply.
-        let levels = levels.with_target("actix_http::h2", Level::ERROR);
-        // And of every one who speaks TLS to a plain port, without saying who.
-        let levels = levels.with_target("actix_http::h1", LevelFilter::OFF);
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
         let lines = match self.log_format {
             LogFormat::Text => lines.boxed(),
             LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
@@ -52,7 +92,10 @@ impl Logging {
     }
 }
 
-/// Says why a command has failed, without breaking a stream of JSON.
-pub(super) fn report_failure(message: &str) {
-    if IS_JSON.load(Ordering::Relaxed) { tracing::error!("{message}") } else { complain("error", message) }
+/// Ends the log, and says why the command has failed if it has, without breaking a stream of JSON.
+pub(super) fn finish(failures: &[String]) {
+    let is_json = IS_JSON.load(Ordering::Relaxed);
+    failures.iter().filter(|_| is_json).for_each(|message| tracing::error!("{message}"));
+    drop(WRITER.lock().map(|mut writer| writer.take()));
+    failures.iter().filter(|_| !is_json).for_each(|message| complain("error", message));
 }

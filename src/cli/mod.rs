@@ -57,14 +57,14 @@ struct Context {
 
 /// Runs a command, and reports its failure.
 pub async fn run(arguments: Arguments, shims: Shims) -> ExitCode {
-    let Err(failure) = dispatch(arguments, shims).await else { return ExitCode::SUCCESS };
-    failure.messages.iter().for_each(|message| logging::report_failure(message));
-    ExitCode::from(failure.exit.code())
+    let failure = dispatch(arguments, shims).await.err();
+    logging::finish(failure.as_ref().map_or(&[], |failure| &failure.messages));
+    failure.map_or(ExitCode::SUCCESS, |failure| ExitCode::from(failure.exit.code()))
 }
 
 async fn dispatch(Arguments { command, server, credentials, output }: Arguments, shims: Shims) -> Outcome {
     if !matches!(command, Command::Serve(_) | Command::Cell(_) | Command::Dev { .. }) {
-        Logging::FOR_COMMANDS.start();
+        Logging::start_for_command();
     }
     let client = || credentials.client(listed(&server));
     let context = || client().map(|client| Context { client, format: output });

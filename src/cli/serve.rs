@@ -125,6 +125,7 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let serving = serving.client_authorities(secrets.client_authorities.as_ref().map(watch::Sender::subscribe));
     // The address has been checked, in the words of the flags.
     let serving = serving.secrets(tls, tokens).max_requests(options.max_requests).insecure(true);
+    let serving = serving.dropped_lines(super::logging::dropped_lines);
     let reload = async {
         while hang_up.recv().await.is_some() {
             options.access.reload(&secrets, &store);

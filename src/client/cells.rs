@@ -6,9 +6,9 @@ use hyper::Method;
 use trimtab_schemas::check::{Validate, checked_dotted_id};
 
 use super::Client;
-use super::transport::Repeat::{Harmless, Once};
+use super::transport::Repeat::{Harmless, Once, Read};
 use super::transport::Request;
-use crate::{Cell, CellRegistration, Domain, Listing, Query, Result, Taint};
+use crate::{Cell, CellRegistration, Census, Domain, Listing, Query, Result, Taint};
 
 /// Cells and domains.
 impl Client {
@@ -17,6 +17,16 @@ impl Client {
     pub async fn heartbeat_cell(&self, registration: &CellRegistration) -> Result<Cell> {
         registration.validate()?;
         self.call(Request::new(Harmless, Method::PUT, &["cells", &registration.cell_id]).json(registration)).await
+    }
+
+    /// Says whether `census` is of exactly the instances that the store lists as running on the cell.
+    pub async fn confirm_cell(&self, cell_id: &str, census: &Census) -> Result<bool> {
+        #[derive(serde::Deserialize)]
+        struct Answer {
+            confirmed: bool,
+        }
+        let request = Request::new(Read, Method::POST, &["cells", checked_dotted_id("cell_id", cell_id)?, "confirm"]);
+        Ok(self.call::<Answer>(request.json(census)).await?.confirmed)
     }
 
     /// Makes a cell absent now.

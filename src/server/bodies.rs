@@ -237,6 +237,13 @@ pub(super) struct PoolAnswer {
     pub(super) ports: Vec<u16>,
 }
 
+/// What the store made of a census.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Confirmed {
+    /// Whether those are exactly the instances that it lists as running on the cell.
+    pub(super) confirmed: bool,
+}
+
 /// What resuming did.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Resumed {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use actix_web::HttpRequest;
-use actix_web::http::header::HeaderName;
+use hyper::header::HeaderName;
+use hyper::http::request::Parts;
 use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
 use trimtab_schemas::check::{cut, quoted};
 use trimtab_schemas::input::{self, Input};
 
 use super::State;
+use super::router::Segments;
 use super::tokens::Caller;
 use crate::{Error, Result, Store};
 
@@ -22,14 +23,15 @@ pub(super) struct Call {
     pub(super) caller: Caller,
     /// For a cell, the store as that cell may use it.
     pub(super) own_store: Option<Store>,
-    pub(super) request: HttpRequest,
+    pub(super) request: Parts,
+    pub(super) segments: Segments,
     pub(super) body: Vec<u8>,
     pub(super) permit: OwnedSemaphorePermit,
 }
 
-pub(super) fn header(request: &HttpRequest, name: HeaderName) -> Option<String> {
+pub(super) fn header(request: &Parts, name: HeaderName) -> Option<String> {
     let values: Vec<_> =
-        request.headers().get_all(name).map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        request.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
     (!values.is_empty()).then(|| values.join(","))
 }
 
@@ -40,7 +42,7 @@ impl Call {
 
     /// A segment of the path, by its name in the route. The store validates it.
     pub(super) fn segment(&self, name: &str) -> &str {
-        self.request.match_info().get(name).unwrap_or_default()
+        self.segments.iter().find(|(known, _)| *known == name).map_or("", |(_, text)| text)
     }
 
     /// The namespace and name in the path.
@@ -65,7 +67,7 @@ impl Call {
 
     /// The query, refusing what it does not know. An empty value counts as absent, but a bare flag is on.
     pub(super) fn query<T: Input>(&self) -> Result<T> {
-        let pairs: Vec<(String, String)> = serde_urlencoded::from_str(self.request.query_string())
+        let pairs: Vec<(String, String)> = serde_urlencoded::from_str(self.request.uri.query().unwrap_or_default())
             .map_err(|error| Error::invalid("query", error.to_string()))?;
         let mut fields = Map::new();
         for (name, text) in pairs {
@@ -90,7 +92,7 @@ impl Call {
 
     /// The body as a record whose ids come from the path. The body may repeat them.
     pub(super) fn record<T: Input>(&self) -> Result<T> {
-        self.record_with(&self.request.match_info().iter().map(|(name, _)| name).collect::<Vec<_>>())
+        self.record_with(&self.segments.iter().map(|(name, _)| *name).collect::<Vec<_>>())
     }
 
     /// The same, where only some of the path's segments are the record's.

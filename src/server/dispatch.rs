@@ -1,19 +1,22 @@
 //! Every request's way to its handler: who may make it, whether there is room, and what is logged of it.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use actix_web::http::Method;
-use actix_web::web::Payload;
-use actix_web::{HttpRequest, HttpResponse};
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Method, Request};
 use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
 use trimtab_schemas::check::{cut, may_act_on};
 
 use super::call::Call;
-use super::callers::caller_of;
+use super::callers::authorization;
 use super::problem::Problem;
+use super::response::{Build, Response};
+use super::router::{self, Segments};
 use super::routes::Route;
 use super::tokens::Caller;
 use super::{State, bodies, intake};
@@ -21,41 +24,37 @@ use crate::Error;
 
 const PATH_BYTES_LOGGED: usize = 512;
 
-fn is_read(request: &HttpRequest) -> bool {
-    matches!(*request.method(), Method::GET | Method::HEAD)
+fn is_read(request: &Parts) -> bool {
+    matches!(request.method, Method::GET | Method::HEAD)
 }
 
 /// It has no header and no query, where a token may be.
-fn span_of(request: &HttpRequest, route: &str) -> Span {
+fn span_of(method: &Method, path: &str, peer: SocketAddr, route: &str) -> Span {
     static COUNT: AtomicU64 = AtomicU64::new(1);
     tracing::info_span!(
         "request",
         id = COUNT.fetch_add(1, Ordering::Relaxed),
         route,
-        method = cut(request.method().as_str(), 16),
-        path = cut(request.path(), PATH_BYTES_LOGGED),
-        peer = request.peer_addr().map(tracing::field::display),
+        method = cut(method.as_str(), 16),
+        path = cut(path, PATH_BYTES_LOGGED),
+        peer = %peer,
         role = Empty,
         cell_id = Empty,
         token_name = Empty,
     )
 }
 
-/// `routes` are those of the request's path.
-pub(super) async fn respond(
-    routes: &[Route],
-    state: &Arc<State>,
-    request: HttpRequest,
-    payload: Payload,
-) -> HttpResponse {
-    let method = if is_read(&request) { &Method::GET } else { request.method() };
-    let route = routes.iter().find(|route| route.method == method);
+pub(super) async fn respond(state: &Arc<State>, request: Request<Incoming>, peer: SocketAddr) -> Response {
+    let (request, payload) = request.into_parts();
+    let (method, uri) = (request.method.clone(), request.uri.clone());
+    let (routes, segments) = router::find(uri.path());
+    let route = routes.iter().find(|route| route.method == if is_read(&request) { &Method::GET } else { &method });
     let (started, name) = (Instant::now(), route.map_or("none", |route| route.name));
     // A span costs a good part of a read, so a request that is logged only if it fails gets one only then.
-    let is_logged = route.is_some_and(Route::is_logged);
-    let early = (is_logged || tracing::enabled!(Level::DEBUG)).then(|| span_of(&request, name));
+    let (is_logged, span) = (route.is_some_and(Route::is_logged), || span_of(&method, uri.path(), peer, name));
+    let early = (is_logged || tracing::enabled!(Level::DEBUG)).then(span);
     let mut caller = None;
-    let handling = handle(routes, route, state, request.clone(), payload, &mut caller);
+    let handling = handle(route.ok_or(routes), state, (request, segments, payload), &mut caller);
     let reply = handling.instrument(early.clone().unwrap_or_else(Span::none)).await;
 
     let error = reply.as_ref().err().map(|problem| problem.error().clone());
@@ -63,7 +62,7 @@ pub(super) async fn respond(
     state.metrics.note(name, response.status(), took);
     let status = response.status().as_u16();
     let is_notable = matches!(status, 401 | 403 | 500 | 503 | 507);
-    if let Some(span) = early.or_else(|| is_notable.then(|| span_of(&request, name))) {
+    if let Some(span) = early.or_else(|| is_notable.then(span)) {
         span.record("role", caller.as_ref().map(|caller| caller.role.name()));
         span.record("cell_id", caller.as_ref().and_then(|caller| caller.cell_id.as_deref()));
         span.record("token_name", caller.as_ref().and_then(|caller| caller.name.as_deref()));
@@ -78,43 +77,50 @@ pub(super) async fn respond(
             _ => tracing::debug!(status, duration_ms, "served"),
         });
     }
-    response
+    if method == Method::HEAD { response.without_body() } else { response }
 }
 
-/// Notes whose token it was in `known`.
+/// Notes whose token it was in `known`. With no route it is given those of the request's other methods.
 async fn handle(
-    routes: &[Route],
-    route: Option<&Route>,
+    route: Result<&Route, &[Route]>,
     state: &Arc<State>,
-    request: HttpRequest,
-    payload: Payload,
+    (request, segments, payload): (Parts, Segments, Incoming),
     known: &mut Option<Caller>,
-) -> Result<HttpResponse, Problem> {
-    state.guard.check(&request)?;
+) -> Result<Response, Problem> {
+    state.guard.check(&request.uri, &request.headers)?;
     // A stranger is refused before any body is read or any permit taken.
-    let caller = match state.tokens.as_ref().filter(|_| !route.is_some_and(|route| route.is_open)) {
-        Some(tokens) => known.insert(caller_of(&tokens.borrow(), &request)?).clone(),
+    let caller = match state.tokens.as_ref().filter(|_| !route.is_ok_and(|route| route.is_open)) {
+        Some(tokens) => known.insert(tokens.borrow().caller(authorization(&request.headers))?).clone(),
         None => Caller::ADMIN,
     };
-    let route = route.ok_or_else(|| Problem::no_route(&request, routes))?;
+    let route = route.map_err(|others| Problem::no_route(request.uri.path(), others))?;
     caller.role.must_be_among(&route.roles)?;
     let is_read = is_read(&request);
-    if let Some(cell_id) = request.match_info().get("cell_id").filter(|_| !is_read) {
+    if let Some((_, cell_id)) = segments.iter().find(|(name, _)| !is_read && *name == "cell_id") {
         may_act_on(caller.cell_id.as_deref(), Some(cell_id))?;
     }
     // A condition that went unheeded would be worse than none.
-    let mut conditions = ["If-Match", "If-None-Match"].into_iter().filter(|name| request.headers().contains_key(*name));
-    if let Some(name) = conditions.find(|name| !is_read && !route.headers.contains(name)) {
+    let mut conditions =
+        ["If-Match", "If-None-Match"].into_iter().filter(|name| !is_read && request.headers.contains_key(*name));
+    if let Some(name) = conditions.find(|name| !route.headers.contains(name)) {
         return Err(Error::invalid(name, "is not heeded by this route").into());
     }
     // The body comes first, so that a slow sender holds no permit.
     let mut charge = state.admission.new_body();
     let body =
         if is_read { Vec::new() } else { intake::read(&request, payload, route.body_bytes_max, &mut charge).await? };
+    let _decoding = state.admission.decoding(&body)?;
     let own_store = caller.cell_id.clone().map(|cell_id| state.store.as_cell(cell_id));
-    let call =
-        Call { permit: state.admission.permit(route.class)?, state: state.clone(), caller, own_store, request, body };
-    if route.query.is_none() {
+    let call = Call {
+        permit: state.admission.permit(route.class)?,
+        state: state.clone(),
+        caller,
+        own_store,
+        request,
+        segments,
+        body,
+    };
+    if route.query.is_none() && call.request.uri.query().is_some() {
         call.query::<bodies::Nothing>()?;
     }
     Ok(state.admission.deliver((route.handler)(call).await?, is_read)?)

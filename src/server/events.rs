@@ -1,24 +1,22 @@
 //! The event stream, as server-sent events.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::HttpResponse;
-use actix_web::http::Method;
-use actix_web::http::header::{CACHE_CONTROL, HeaderName};
-use actix_web::web::Bytes;
 use async_stream::stream;
 use futures_util::{FutureExt, Stream, StreamExt};
+use hyper::body::Bytes;
+use hyper::header::HeaderName;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
 use trimtab_schemas::event::streams;
 
 use super::bodies::EventsQuery;
 use super::call::Call;
 use super::callers::revoked;
-use super::handlers::Reply;
+use super::handlers::{Reply, live};
+use super::pace;
 use super::problem::Problem;
 use super::tokens::Role;
 use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
@@ -47,17 +45,8 @@ pub(super) async fn follow(call: Call) -> Reply {
         Some(Some(Err(error))) => return Err(error.into()),
         polled => polled,
     };
-    let mut response = HttpResponse::Ok();
-    response
-        .content_type("text/event-stream")
-        .insert_header((CACHE_CONTROL, "no-store"))
-        .insert_header(("x-accel-buffering", "no"));
-    // Nothing is written for a HEAD, so its stream would never learn that the client has left.
-    let wanted = if call.request.method() == Method::HEAD { 0 } else { usize::MAX };
-    let store = call.store().clone();
-    let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);
-    let chunks = chunks(store, call.permit, revoked, watch, start, first);
-    Ok(response.streaming(chunks.take(wanted).map(Ok::<Bytes, Infallible>)))
+    let (store, revoked) = (call.store().clone(), revoked(&call));
+    live("text/event-stream", chunks(store, call.permit, revoked, watch, start, first).map(Ok))
 }
 
 fn chunks(
@@ -75,10 +64,14 @@ fn chunks(
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut chunk = heartbeat(&start);
         loop {
-            let open = drain(&mut watch, polled, &mut chunk);
+            let (events, open) = drain(&mut watch, polled, &mut chunk);
+            let gathering = pace::note(events).filter(|_| chunk.len() < CHUNK_BYTES);
             yield Bytes::from(std::mem::take(&mut chunk));
             if !open {
                 break;
+            }
+            if let Some(until) = gathering {
+                sleep_until(until).await;
             }
             polled = tokio::select! {
                 biased;
@@ -102,21 +95,24 @@ fn heartbeat(cursor: &Cursor) -> String {
     format!(": heartbeat\nid: {cursor}\n\n")
 }
 
-/// Adds what was polled, and whatever else is ready. Says whether the stream goes on.
-fn drain(watch: &mut Watch, mut polled: Polled, chunk: &mut String) -> bool {
-    while let Some(next) = polled {
-        match next {
-            Some(Ok(event)) => chunk.push_str(event.frame()),
-            Some(Err(error)) => {
-                chunk.push_str(&format!("event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error))));
-                return false;
+/// Adds what was polled, and whatever else is ready. Says how many events that was, and whether the stream goes on.
+fn drain(watch: &mut Watch, mut polled: Polled, chunk: &mut String) -> (usize, bool) {
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    let farewell = loop {
+        match polled {
+            Some(Some(Ok(event))) => {
+                bytes += event.frame().len();
+                events.push(event);
             }
-            None => {
-                chunk.push_str(&heartbeat(watch.cursor()));
-                return false;
+            Some(Some(Err(error))) => {
+                break Some(format!("event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error))));
             }
+            Some(None) => break Some(heartbeat(watch.cursor())),
+            None => break None,
         }
-        polled = (chunk.len() < CHUNK_BYTES).then(|| watch.next().now_or_never()).flatten();
-    }
-    true
+        polled = (bytes < CHUNK_BYTES).then(|| watch.next().now_or_never()).flatten();
+    };
+    chunk.reserve_exact(bytes);
+    chunk.extend(events.iter().map(|event| event.frame()).chain(farewell.as_deref()));
+    (events.len(), farewell.is_none())
 }

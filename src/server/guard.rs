@@ -5,8 +5,8 @@
 
 use std::net::IpAddr;
 
-use actix_web::HttpRequest;
-use actix_web::http::header::{HOST, ORIGIN};
+use hyper::header::{HOST, ORIGIN};
+use hyper::{HeaderMap, Uri};
 use trimtab_schemas::check::quoted;
 
 use crate::{Error, ErrorCode, Result};
@@ -23,15 +23,15 @@ impl Guard {
         Self { listening_on, names: names.into_iter().map(|name| without_port(name).to_owned()).collect() }
     }
 
-    pub(super) fn check(&self, request: &HttpRequest) -> Result<()> {
-        let header = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    pub(super) fn check(&self, uri: &Uri, headers: &HeaderMap) -> Result<()> {
+        let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         // HTTP/2 has the host in the request's target.
-        let host = request.uri().authority().map(|authority| authority.as_str().into()).or_else(|| header(HOST));
+        let host = uri.authority().map(|authority| authority.as_str().into()).or_else(|| header(HOST));
         self.check_headers(host.as_deref(), header(ORIGIN).as_deref())
     }
 
     /// Browsers always send a host, so a request without one is not from a page.
-    pub(super) fn check_headers(&self, host: Option<&str>, origin: Option<&str>) -> Result<()> {
+    fn check_headers(&self, host: Option<&str>, origin: Option<&str>) -> Result<()> {
         if let Some(host) = host.filter(|host| !self.answers_for(without_port(host))) {
             let cause = format!("this server does not answer for the host {}; see --allow-host", quoted(host));
             return Err(Error::new(ErrorCode::Forbidden, cause));

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use actix_web::HttpRequest;
-use actix_web::http::StatusCode;
-use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use actix_web::web::Payload;
-use futures_util::StreamExt;
+use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use hyper::http::request::Parts;
 
 use super::admission::Charge;
 use super::call::header;
@@ -20,8 +20,8 @@ fn refusal(status: StatusCode, cause: impl Into<String>) -> Problem {
 }
 
 pub(super) async fn read(
-    request: &HttpRequest,
-    payload: Payload,
+    request: &Parts,
+    payload: Incoming,
     limit: usize,
     charge: &mut Charge,
 ) -> Result<Vec<u8>, Problem> {
@@ -38,16 +38,13 @@ fn too_large(limit: usize) -> Problem {
     refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("must be at most {limit} bytes"))
 }
 
-pub(super) async fn collect<E: std::fmt::Display>(
-    mut payload: impl futures_util::Stream<Item = Result<actix_web::web::Bytes, E>> + Unpin,
-    limit: usize,
-    charge: &mut Charge,
-) -> Result<Vec<u8>, Problem> {
+pub(super) async fn collect(mut payload: Incoming, limit: usize, charge: &mut Charge) -> Result<Vec<u8>, Problem> {
     // A body that there is no room for is read all the same. Closing on a client who is still sending could lose the refusal.
     let read = async {
         let (mut body, mut length) = (Ok(Vec::new()), 0);
-        while let Some(chunk) = payload.next().await {
-            let chunk = chunk.map_err(|error| Error::invalid("body", format!("was cut short: {error}")))?;
+        while let Some(frame) = payload.frame().await {
+            let frame = frame.map_err(|error| Error::invalid("body", format!("was cut short: {error}")))?;
+            let chunk = frame.into_data().unwrap_or_default();
             length += chunk.len();
             if length > limit {
                 return Err(too_large(limit));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use actix_web::http::StatusCode;
+use hyper::StatusCode;
 use prometheus::{HistogramVec, IntCounterVec};
 use trimtab_engine::metrics::{Catalogue, SECONDS};
 
@@ -10,10 +10,11 @@ pub(super) struct Metrics {
     catalogue: Catalogue,
     requests: IntCounterVec,
     durations: HistogramVec,
+    dropped_lines: Option<fn() -> u64>,
 }
 
 impl Metrics {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(dropped_lines: Option<fn() -> u64>) -> Self {
         let catalogue = Catalogue::default();
         Self {
             requests: catalogue.counters("http_requests_total", "Requests answered", &["route", "status"]),
@@ -24,6 +25,7 @@ impl Metrics {
                 SECONDS,
             ),
             catalogue,
+            dropped_lines,
         }
     }
 
@@ -34,6 +36,9 @@ impl Metrics {
     }
 
     pub(super) fn text(&self) -> String {
-        self.catalogue.text()
+        let read = Catalogue::default();
+        let dropped = read.counters("log_lines_dropped_total", "Lines that standard error did not take in time", &[]);
+        self.dropped_lines.iter().for_each(|count| dropped.with_label_values::<&str>(&[]).inc_by(count()));
+        self.catalogue.text() + &read.text()
     }
 }

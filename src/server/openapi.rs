@@ -1,6 +1,6 @@
 //! The OpenAPI document, generated from the route table and the types.
 
-use actix_web::http::StatusCode;
+use hyper::StatusCode;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};

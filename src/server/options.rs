@@ -20,6 +20,7 @@ pub struct Options {
     pub(super) requests_max: usize,
     pub(super) allocator: Option<Arc<TcpListener>>,
     pub(super) client_authorities: Option<watch::Receiver<ClientAuthorities>>,
+    pub(super) dropped_lines: Option<fn() -> u64>,
     advertised: Option<String>,
     is_insecure: bool,
 }
@@ -33,6 +34,7 @@ impl Default for Options {
             requests_max: 1024,
             allocator: None,
             client_authorities: None,
+            dropped_lines: None,
             advertised: None,
             is_insecure: false,
         }
@@ -61,6 +63,12 @@ impl Options {
     /// Lets in only these tokens. The text is that of a token file: a role and a token on each line.
     pub fn tokens(self, text: &str) -> Result<Self> {
         Ok(Self { tokens: Some(watch::channel(Tokens::parse(text)?).1), ..self })
+    }
+
+    /// Has the metrics say how many lines the program's log has dropped.
+    #[doc(hidden)]
+    pub fn dropped_lines(self, count: fn() -> u64) -> Self {
+        Self { dropped_lines: Some(count), ..self }
     }
 
     /// Sets how many writes, and how many reads, may be under way before more get 429; 1,024 by default.

@@ -1,12 +1,12 @@
 //! Errors as `application/problem+json` (RFC 9457).
 
-use actix_web::http::StatusCode;
-use actix_web::http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
-use actix_web::{HttpRequest, HttpResponse};
+use hyper::StatusCode;
+use hyper::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use schemars::JsonSchema;
 use serde::Serialize;
 use trimtab_schemas::check::quoted;
 
+use super::response::{self, Body, Build, Response};
 use super::routes::Route;
 use crate::{Error, ErrorCode};
 
@@ -34,11 +34,10 @@ impl Problem {
     }
 
     /// `routes` are those that the request's path has.
-    pub(super) fn no_route(request: &HttpRequest, routes: &[Route]) -> Self {
+    pub(super) fn no_route(path: &str, routes: &[Route]) -> Self {
         if routes.is_empty() {
             // Not `NotFound`, which a client would take for an absent record.
-            let error =
-                Error::invalid("path", format!("{} is no route; see /openapi.json, or /ui", quoted(request.path())));
+            let error = Error::invalid("path", format!("{} is no route; see /openapi.json, or /ui", quoted(path)));
             return Self::new(StatusCode::NOT_FOUND, error);
         }
         let allowed = routes.iter().map(|route| route.method.as_str()).collect::<Vec<_>>().join(", ");
@@ -54,19 +53,14 @@ impl Problem {
         &self.error
     }
 
-    pub(super) fn into_response(self) -> HttpResponse {
+    pub(super) fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = HttpResponse::build(status);
-        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            response.insert_header((RETRY_AFTER, "1"));
+        let response = response::of("application/problem+json", Body::json(&self)).having_status(status);
+        match status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => response.with(RETRY_AFTER, "1"),
+            StatusCode::UNAUTHORIZED => response.with(WWW_AUTHENTICATE, "Bearer"),
+            _ => response.with_text(ALLOW, self.allowed_methods),
         }
-        if status == StatusCode::UNAUTHORIZED {
-            response.insert_header((WWW_AUTHENTICATE, "Bearer"));
-        }
-        if let Some(allowed) = &self.allowed_methods {
-            response.insert_header((ALLOW, allowed.as_str()));
-        }
-        response.content_type("application/problem+json").json(self)
     }
 }
 

@@ -9,6 +9,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 
 use crate::{Error, Result, crypto};
 
@@ -34,14 +35,16 @@ impl ResolvesServerCert for Latest {
     }
 }
 
-/// TLS 1.2 and 1.3.
-pub(super) fn config(
+/// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1.
+pub(super) fn acceptor(
     identity: watch::Receiver<Identity>,
     clients: Option<Arc<dyn ClientCertVerifier>>,
-) -> ServerConfig {
-    ServerConfig::builder_with_provider(crypto::provider())
+) -> TlsAcceptor {
+    let mut config = ServerConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
         .expect("ring has the default versions")
         .with_client_cert_verifier(clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
-        .with_cert_resolver(Arc::new(Latest(identity)))
+        .with_cert_resolver(Arc::new(Latest(identity)));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Arc::new(config).into()
 }

@@ -111,7 +111,7 @@ impl<C: Controller> Adapter<C> {
     }
 
     async fn reconcile(&self, core: &Core, key: &Key) -> Result<Next> {
-        let Some(object) = core.with_own_writes().await.get::<Object>(key)?.cloned() else { return Ok(Next::Never) };
+        let Some(object) = core.with_own_writes().await.read::<Object>(key)? else { return Ok(Next::Never) };
         let (name, store) = (object.key.to_string(), Store::over(core.for_guest()));
         let failed = |code: ErrorCode, cause: &str| Error::new(code, format!("{name}: {}", cut(cause, 1024)));
         match self

@@ -1,5 +1,6 @@
 //! Real processes on real cells.
 
+mod census;
 mod contained;
 mod processes;
 mod product;

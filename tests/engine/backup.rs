@@ -110,7 +110,7 @@ async fn a_process_that_has_not_heard_of_an_import_cannot_write_into_it(on: On) 
     let (mut held, lrps, chat) = (faulty.hold_next_commit(), late.lrps(), process("chat", 0));
     let begin = async move {
         held.arrived().await;
-        importer.import_step(backup.step(None)).await.unwrap();
+        importer.import_step(backup.step(None).unwrap()).await.unwrap();
     };
     let refusal = tokio::join!(lrps.desire_lrp(&chat), begin).0.unwrap_err();
     assert!(refusal.detail().starts_with("an import has written 0 of") && !refusal.outcome_unknown(), "{refusal}");

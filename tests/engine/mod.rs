@@ -2,6 +2,7 @@
 
 mod backend;
 mod backup;
+mod cache;
 mod daemons;
 mod duties;
 mod etcd;

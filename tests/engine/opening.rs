@@ -5,6 +5,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use trimtab::{CellRegistration, ErrorCode, Etcd, Limits, Query, Store, Timing, WatchOptions};
 
+use crate::support::disk::SmallDisk;
 use crate::support::etcd::process::free_port;
 use crate::support::{bad_fields, lobby, next_item, seconds, take, until};
 
@@ -56,6 +57,31 @@ async fn a_folder_that_is_locked_or_not_a_store_says_so_and_is_left_alone() {
         assert!(error.to_string().starts_with("cannot open the data folder"), "{error}");
     }
     assert_eq!(std::fs::read_to_string(&file).unwrap(), text);
+}
+
+#[tokio::test]
+async fn a_first_start_that_was_killed_leaves_nothing_in_the_way() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("trimtab.redb.new"), vec![0; 1 << 20]).unwrap();
+    Store::builder().open_local(folder.path()).await.unwrap().lrps().desire_lrp(&lobby(1)).await.unwrap();
+    assert_eq!(Vec::from_iter(folder.path().read_dir().unwrap().map(|it| it.unwrap().file_name())), ["trimtab.redb"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Linux with user namespaces: make test-all"]
+async fn a_first_start_on_a_full_disk_works_once_there_is_room() {
+    let disk = SmallDisk::mount(8);
+    for free_pages in [0, 1, 2, 4, 8] {
+        let (folder, spare) = (disk.path().join(format!("store-{free_pages}")), disk.path().join("spare"));
+        std::fs::write(&spare, vec![1; 4096 * free_pages]).unwrap();
+        disk.fill();
+        std::fs::remove_file(spare).unwrap();
+        Store::builder().open_local(&folder).await.unwrap_err();
+        disk.free();
+        let store = Store::builder().open_local(&folder).await.unwrap();
+        store.lrps().desire_lrp(&lobby(1)).await.unwrap();
+        store.shutdown().await;
+    }
 }
 
 #[tokio::test]

@@ -4,3 +4,4 @@ mod autoscaling;
 mod fleets;
 mod planner;
 mod queueing;
+mod waking;

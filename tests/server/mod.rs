@@ -1,6 +1,7 @@
 //! The HTTP API, the client and the live page.
 
 mod access;
+mod bounds;
 mod http;
 mod observability;
 mod overload;

@@ -17,7 +17,7 @@ use crate::support::world::Site;
 use crate::support::{code, process, seconds, until};
 
 /// The built binary, which dies if it takes more memory or processor time than this.
-fn capped(memory_mb: u32, arguments: &[&str]) -> Command {
+pub fn capped(memory_mb: u32, arguments: &[&str]) -> Command {
     let mut command = Command::new("sh");
     // A daemon raises its own limit on open files.
     let script = format!(r#"ulimit -d {}; ulimit -t 120; ulimit -Sn 200; exec "$@""#, memory_mb * 1024);
@@ -28,7 +28,7 @@ fn capped(memory_mb: u32, arguments: &[&str]) -> Command {
     command
 }
 
-async fn capped_daemon(flags: &[&str]) -> Daemon {
+pub async fn capped_daemon(flags: &[&str]) -> Daemon {
     let flags = [&["serve", "--listen=127.0.0.1:0", "--log-level=error"], flags].concat();
     // Each core has a thread or two, and each thread a stack and a heap.
     let cores = std::thread::available_parallelism().unwrap().get() as u32;
@@ -133,7 +133,7 @@ async fn replies_that_nobody_reads_are_held_in_bounded_memory() {
         let mut stream = begin(&daemon, b"GET /v1/desired-lrps HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
         (status_of(&mut stream).await, stream)
     };
-    let unread = join_all((0..18).map(ask)).await;
+    let unread = join_all((0..40).map(ask)).await;
     assert_eq!(BTreeSet::from_iter(unread.iter().map(|(status, _)| status.as_str())), ["200", "429"].into());
     daemon.client.status().await.unwrap();
     drop(unread);
@@ -171,7 +171,7 @@ async fn costly_bodies_are_refused_within_the_caps() {
 }
 
 #[tokio::test]
-async fn alias_bombs_are_refused_within_the_caps() {
+async fn aliases_and_values_in_a_row_are_refused_within_the_caps() {
     let aliases = |anchor: &str, count: usize| format!("[{}]", vec![format!("*{anchor}"); count].join(","));
     let nested = |levels: usize| {
         let rest =
@@ -188,6 +188,8 @@ async fn alias_bombs_are_refused_within_the_caps() {
         vec![nested(5); 2_000].join("---\n"),
         "m0: &m0 {a: 1}\n".to_owned() + &merges.collect::<String>(),
         "[".repeat(4_000_000),
+        "1 ".repeat(8_000_000),
+        "{}".repeat(8_000_000),
     ] {
         // Nothing listens there, and nothing may be sent.
         let ran = run(&mut capped(600, &["apply", "-f", "-", "--server", "127.0.0.1:1"]), &bomb).await;

@@ -43,6 +43,7 @@ pub struct Faulty {
     /// How many keys each commit wrote, or would have.
     pub commits: Mutex<Vec<usize>>,
     pub revision_reads: Mutex<usize>,
+    pub range_reads: Mutex<usize>,
     /// How long each commit takes to reach the backend.
     pub distance: Mutex<std::time::Duration>,
 }
@@ -69,6 +70,7 @@ impl Faulty {
             forbidden: Mutex::default(),
             ready_panics: AtomicBool::new(false),
             commits: Mutex::default(),
+            range_reads: Mutex::default(),
             revision_reads: Mutex::default(),
             distance: Mutex::default(),
         })
@@ -186,6 +188,7 @@ impl Backend for Faulty {
     }
 
     async fn range(&self, range: Range) -> Result<Page, Fault> {
+        *self.range_reads.lock().unwrap() += 1;
         self.up()?.range(range).await
     }
 

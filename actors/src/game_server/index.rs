@@ -100,10 +100,6 @@ impl<'a> Card<'a> {
         shelves.sort_unstable();
         Some(Self { cell, availability, shelves })
     }
-
-    fn is_on(&self, cell: &str, shelf: &Shelf) -> bool {
-        self.cell == cell && self.shelves.binary_search(shelf).is_ok()
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -112,6 +108,8 @@ pub(crate) struct ServerIndex {
     loads: OrdMap<Id, Load>,
     /// Cells by availability, then by how many servers are Allocated, then by how many candidates are Idle.
     ranking: OrdSet<(Availability, i32, i32, Id)>,
+    /// The present cells, by how many servers they have.
+    by_servers: OrdSet<(i32, Id)>,
 }
 
 impl Index for ServerIndex {
@@ -120,45 +118,72 @@ impl Index for ServerIndex {
     }
 
     fn covers(&self, key: &Key) -> bool {
-        matches!(key, Key::Server(..))
+        matches!(key, Key::Server(..) | Key::Presence(_))
     }
 
     fn update(&mut self, key: &Key, before: Option<&Decoded>, after: Option<&Decoded>) {
+        if let Key::Presence(cell) = key {
+            let rank = (self.load(cell).servers, cell.clone());
+            return drop(if after.is_some() { self.by_servers.insert(rank) } else { self.by_servers.remove(&rank) });
+        }
         let Key::Server(_, name) = key else { return };
         let (before, after) = (Card::of(before), Card::of(after));
-        if before != after {
-            before.iter().for_each(|card| self.file(name, card, after.as_ref(), -1));
-            after.iter().for_each(|card| self.file(name, card, before.as_ref(), 1));
+        if before == after {
+            return;
+        }
+        match (&before, &after) {
+            (Some(old), Some(new)) if old.cell == new.cell => self.file(name, old.cell, [Some(old), Some(new)]),
+            _ => {
+                before.iter().for_each(|old| self.file(name, old.cell, [Some(old), None]));
+                after.iter().for_each(|new| self.file(name, new.cell, [None, Some(new)]));
+            }
         }
     }
 }
 
 impl ServerIndex {
-    /// Adds a server, or with a `sign` of -1 takes it out. It stays on the shelves that its `other` version shares.
-    fn file(&mut self, name: &Id, card: &Card<'_>, other: Option<&Card<'_>>, sign: i32) {
-        let known = self.loads.get_key_value(card.cell).map(|(cell, load)| (cell.clone(), *load));
-        let (cell, old) = known.unwrap_or_else(|| (card.cell.into(), Load::default()));
-        for shelf in card.shelves.iter().filter(|shelf| !other.is_some_and(|other| other.is_on(card.cell, shelf))) {
-            let filed = (*shelf, cell.clone(), name.clone());
-            if sign > 0 {
-                self.shelves.insert(filed)
-            } else {
-                self.shelves.remove(&filed)
-            };
+    /// Replaces one card of a server on `cell` with another.
+    fn file(&mut self, name: &Id, cell: &str, [before, after]: [Option<&Card<'_>>; 2]) {
+        let known = self.loads.get_key_value(cell).map(|(cell, load)| (cell.clone(), *load));
+        let (cell, old) = known.unwrap_or_else(|| (cell.into(), Load::default()));
+        let [was_on, is_on] = [before, after].map(|card| card.map_or(&[][..], |card| &card.shelves));
+        for shelf in was_on.iter().filter(|shelf| is_on.binary_search(shelf).is_err()) {
+            self.shelves.remove(&(*shelf, cell.clone(), name.clone()));
         }
+        let added = is_on.iter().filter(|shelf| was_on.binary_search(shelf).is_err());
+        self.shelves.extend(added.map(|shelf| (*shelf, cell.clone(), name.clone())));
         let mut new = old;
-        new.servers += sign;
-        new.allocated += sign * i32::from(card.availability == Availability::Allocated);
-        new.candidates[card.availability as usize] += sign * i32::from(!card.shelves.is_empty());
+        for (card, sign) in before.map(|card| (card, -1)).into_iter().chain(after.map(|card| (card, 1))) {
+            new.servers += sign;
+            new.allocated += sign * i32::from(card.availability == Availability::Allocated);
+            new.candidates[card.availability as usize] += sign * i32::from(!card.shelves.is_empty());
+        }
+        if new == old {
+            return;
+        }
         for rank in old.ranks(&cell) {
             self.ranking.remove(&rank);
         }
         self.ranking.extend(new.ranks(&cell));
+        if new.servers != old.servers && self.by_servers.remove(&(old.servers, cell.clone())).is_some() {
+            self.by_servers.insert((new.servers, cell.clone()));
+        }
         if new.servers > 0 {
             self.loads.insert(cell, new)
         } else {
             self.loads.remove(&cell)
         };
+    }
+
+    /// The present cells, from the one with the fewest servers or else the most, and then by id.
+    pub(super) fn by_servers(&self, from_most: bool) -> impl Iterator<Item = &Id> {
+        let bound = |servers: i32| (servers, Id::default());
+        let below =
+            move |servers: i32| self.by_servers.range(..bound(servers)).next_back().map(|(servers, _)| *servers);
+        let above = move |servers: i32| self.by_servers.get_next(&bound(servers + 1)).map(|(servers, _)| *servers);
+        let step = move |servers: &i32| if from_most { below(*servers) } else { above(*servers) };
+        let counts = std::iter::successors(step(if from_most { &i32::MAX } else { &-1 }), step);
+        counts.flat_map(move |servers| self.by_servers.range(bound(servers)..bound(servers + 1))).map(|(_, cell)| cell)
     }
 
     pub(super) fn load(&self, cell: &str) -> Load {

@@ -8,6 +8,7 @@ mod rows;
 mod rules;
 mod steering;
 mod turns;
+mod waiting;
 
 pub use handle::GameServers;
 pub(crate) use index::ServerIndex;
@@ -20,6 +21,7 @@ use trimtab_engine::reconcile::{Depth, Reconciler};
 use trimtab_engine::{Blueprint, Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, GuardValue, Key, Ping, SharedPorts};
 use trimtab_schemas::{Allocation, Change, EventKind, GameServer, Result, Timing};
+use waiting::WaitingIndex;
 
 use crate::reads::Reads;
 
@@ -35,9 +37,18 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing) {
         CellDisappeared,
         CellTainted,
         CellForgotten,
+        // These matter only to servers that wait.
+        CellChanged,
+        ActualChanged,
+        ActualRemoved,
+        PortRangeCreated,
+        PortRangeChanged,
+        PortRangeRemoved,
+        PortHoldingChanged,
+        PortHoldingRemoved,
     ];
     let spec = Spec::new("game-servers", Duty::convergence(), timing.pass_interval).triggers(&triggers);
-    blueprint.index(ServerIndex::default()).controller(ServerFamily::default(), spec);
+    blueprint.index(ServerIndex::default()).index(WaitingIndex::default()).controller(ServerFamily::default(), spec);
 }
 
 /// Whether `key` is the guard key of a namespace that has no servers.
@@ -61,15 +72,20 @@ impl Reconciler for ServerFamily {
     }
 
     fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
+        triggers.now(snapshot.index::<WaitingIndex>().woken_by(change));
         match change {
             Change::GameServerCreated { after: server, .. }
             | Change::GameServerChanged { after: server, .. }
             | Change::GameServerRemoved { before: server, .. } => triggers.now([rules::key_of(server)]),
-            _ => {
+            Change::CellAppeared { .. }
+            | Change::CellDisappeared { .. }
+            | Change::CellTainted { .. }
+            | Change::CellForgotten { .. } => {
                 let on_cell =
                     change.cell_id().into_iter().flat_map(|cell| snapshot.on_cell(cell.into(), Collection::Server));
                 triggers.now(on_cell.map(|(key, _)| key.clone()));
             }
+            _ => {}
         }
     }
 

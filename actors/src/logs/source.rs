@@ -24,7 +24,7 @@ pub(super) struct Source {
 
 fn of_process(snapshot: &Snapshot, name: &str, query: LogQuery) -> Option<Source> {
     let guid = Id::from(name);
-    let running = snapshot.records(&guid, query.index.unwrap_or(0)).filter_map(|record| record.holder());
+    let running = snapshot.each_record(&guid, query.index.unwrap_or(0)).filter_map(|record| record.holder());
     let instances =
         Vec::from_iter(running.chain(ends::of_process(snapshot, name).map(|(_, end)| end.instance.clone())));
     let is_known = !instances.is_empty() || snapshot.entry(&Key::Desired(guid.clone())).is_some();

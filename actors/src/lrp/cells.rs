@@ -6,11 +6,12 @@ use trimtab_engine::{Core, Tx, Watch};
 use trimtab_schemas::check::{Checks, Validate, checked_dotted_id};
 use trimtab_schemas::event::streams;
 use trimtab_schemas::stored::{CellRecord, Id, Key};
-use trimtab_schemas::{Cell, CellRegistration, Listing, Query, Result, Taint, WatchOptions};
+use trimtab_schemas::{Cell, CellRegistration, Census, Listing, Query, Result, Taint, WatchOptions};
 
 use super::rules::cell;
 use super::{LrpFamily, leased};
 use crate::listing::list;
+use crate::reads::Reads;
 
 /// The machines that run instances.
 #[derive(Clone)]
@@ -29,6 +30,13 @@ impl Cells {
         let same_ttl = |stored: &CellRegistration| stored.ttl_ms == registration.ttl_ms;
         let rule = move |tx: &mut Tx<'_>| cell::record(tx, &ours);
         leased::renew(&self.core, key, registration.clone(), Some(ttl), same_ttl, cell::must_be_same_agent, rule).await
+    }
+
+    /// Says whether `census` is of exactly the instances that the store lists as running on the cell. It writes
+    /// nothing, and costs the same however many they are. If they differ, list the cell's instances and report on them.
+    pub async fn confirm(&self, cell_id: &str, census: &Census) -> Result<bool> {
+        let cell_id = checked_dotted_id("cell_id", cell_id)?;
+        Ok(self.core.current().await?.census(cell_id) == *census)
     }
 
     /// Makes a cell absent now, without waiting for its last heartbeat to run out. Its taints stay.

@@ -17,10 +17,10 @@ use trimtab_schemas::{
     Change, ConvergenceReport, DesiredLrp, ErrorCode, EventKind, Result, RuleCounts, Timing, whole_millis,
 };
 
-use super::index::UnroutingIndex;
+use super::index::{self, Unrouting, Updates};
 use super::metrics::Metrics;
 use super::plan::{Plan, Scope, Step, pass_gap, plan};
-use super::settled::SettledIndex;
+use crate::marks::Mark;
 
 /// A changed desired LRP is settled by the call that changed it. We look after this long, in case that failed.
 const FOLLOW_UP_GRACE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, family: Arc<Lrp
     let others = [GameServerChanged, GameServerRemoved, CellAppeared, CellDisappeared, CellTainted];
     let routers = [RouterCreated, RouterChanged, RouterRemoved];
     let spec = Spec::new("lrps", Duty::convergence(), timing.pass_interval);
-    blueprint.index(UnroutingIndex::default()).index(SettledIndex::default());
+    index::add_to(blueprint);
     blueprint.controller::<LrpFamily>(family, spec.triggers(&[&desired[..], &actual, &others, &routers].concat()));
 }
 
@@ -80,8 +80,9 @@ impl Controller for LrpFamily {
 
     fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Target>) {
         let updating = || {
-            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(change.process_guid()?.into())).ok()??;
-            desired.updating().map(|_| &**desired)
+            Updates::keys(snapshot).next()?;
+            let key = Some(Key::Desired(change.process_guid()?.into())).filter(|key| Updates::has(snapshot, key))?;
+            snapshot.get::<DesiredLrp>(&key).ok()?.map(|desired| &**desired).filter(|it| it.updating().is_some())
         };
         let next = match change {
             Change::CellAppeared { after: cell, .. } | Change::CellDisappeared { before: cell, .. } => {
@@ -95,7 +96,7 @@ impl Controller for LrpFamily {
                 return triggers.now([Target::Everything]);
             }
             Change::RouterCreated { .. } | Change::RouterChanged { .. } | Change::RouterRemoved { .. } => {
-                let waiting = snapshot.index::<UnroutingIndex>().0.iter().filter_map(Key::id);
+                let waiting = Unrouting::keys(snapshot).filter_map(Key::id);
                 return triggers.now(BTreeSet::from_iter(waiting).into_iter().cloned().map(Target::Process));
             }
             Change::ActualChanged { after: record, .. } | Change::ActualRemoved { before: record, .. }

@@ -89,8 +89,8 @@ async fn settle<T>(core: &Core, permit: &Permit, guid: &Id, done: &Done<T>, remo
 
 /// The wanted indices with no ordinary record or a crashed one, and the readable unwanted ones that may be retired.
 fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -> Vec<u32> {
-    let Ok(desired) = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())) else { return Vec::new() };
-    if desired.is_some_and(|desired| desired.game_server.is_some()) {
+    let Ok(desired) = snapshot.read::<DesiredLrp>(&Key::Desired(guid.clone())) else { return Vec::new() };
+    if desired.as_ref().is_some_and(|desired| desired.game_server.is_some()) {
         return Vec::new();
     }
     let wanted = desired.map_or(0, |desired| desired.instances);
@@ -102,7 +102,7 @@ fn unsettled(snapshot: &Snapshot, guid: &Id, may_retire: impl Fn(u32) -> bool) -
             true => slot.get(Presence::Ordinary).is_none_or(|record| record.state == ActualState::Crashed),
             false => may_retire(index) && slot.records.iter().any(|record| !record.stopping),
         };
-        indices.extend(entry.record_as::<Slot>().is_some_and(|slot| needs_work(slot)).then_some(index));
+        indices.extend(entry.read::<Slot>().is_some_and(|slot| needs_work(&slot)).then_some(index));
     }
     indices.extend(unseen..wanted);
     indices

@@ -110,11 +110,7 @@ impl Lrps {
 impl Lrps {
     /// A process's last ten definitions: the current one, and then the others from the one that was replaced last.
     pub async fn list_lrp_versions(&self, process_guid: &str) -> Result<Listing<ProcessVersion>> {
-        let (snapshot, lrp) = self.with_snapshot(process_guid).await?;
-        let earlier = version::earlier(&snapshot, &lrp).into_iter().cloned();
-        let items = [ProcessVersion::of(&lrp)].into_iter().chain(earlier).collect();
-        let is_its = |key: &Key| matches!(key, Key::Version(guid, _) if **guid == *process_guid);
-        Ok(Listing::new(snapshot.revision, items, snapshot.unreadable(is_its), None))
+        self.list_versions_as(process_guid, |version| version).await
     }
 
     /// One of them, or `NotFound`. A cell starts each instance from the version that its record names.
@@ -123,7 +119,7 @@ impl Lrps {
         if version == lrp.version_number() {
             return Ok(ProcessVersion::of(&lrp));
         }
-        version::find(&snapshot, &lrp, version).cloned().ok_or_else(|| version::missing(&lrp, version))
+        version::find(&snapshot, &lrp, version).map(Arc::unwrap_or_clone).ok_or_else(|| version::missing(&lrp, version))
     }
 
     /// Goes back to the definition of version `to`, or else to the last one that was different and did not fail.
@@ -142,7 +138,7 @@ impl Lrps {
 
     async fn with_snapshot(&self, process_guid: &str) -> Result<(Arc<Snapshot>, Arc<DesiredLrp>)> {
         let (key, snapshot) = (Key::Desired(checked_guid(process_guid)?.into()), self.core.current().await?);
-        let lrp = snapshot.get::<DesiredLrp>(&key)?.cloned().ok_or_else(|| desired::missing(process_guid))?;
+        let lrp = snapshot.read::<DesiredLrp>(&key)?.ok_or_else(|| desired::missing(process_guid))?;
         Ok((snapshot, lrp))
     }
 }
@@ -337,5 +333,18 @@ impl Lrps {
     /// Reports what a pass would do now, and writes nothing.
     pub async fn converge_lrps_dry_run(&self) -> Result<ConvergenceReport> {
         self.core.request::<LrpFamily>(true).await
+    }
+}
+
+#[doc(hidden)]
+impl Lrps {
+    /// Converts each version before it decodes the next.
+    pub async fn list_versions_as<T>(&self, guid: &str, convert: fn(ProcessVersion) -> T) -> Result<Listing<T>> {
+        let (snapshot, lrp) = self.with_snapshot(guid).await?;
+        let earlier = version::earlier(&snapshot, &lrp).into_iter();
+        let earlier = earlier.filter_map(|it| version::find(&snapshot, &lrp, it.version)).map(Arc::unwrap_or_clone);
+        let items = std::iter::once(ProcessVersion::of(&lrp)).chain(earlier).map(convert).collect();
+        let is_its = |key: &Key| matches!(key, Key::Version(owner, _) if **owner == *guid);
+        Ok(Listing::new(snapshot.revision, items, snapshot.unreadable(is_its), None))
     }
 }

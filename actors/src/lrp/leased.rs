@@ -23,12 +23,13 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
     mut also: impl FnMut(&mut Tx<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let permit = core.admit_renewal()?;
+    let mut current = None;
     let lease = match ttl.filter(|_| !core.is_dry_run()) {
         Some(ttl) => {
             let snapshot = core.current().await?;
             core.must_lead_in(&snapshot)?;
             let stored = snapshot.entry(&key).and_then(|entry| Some((entry.record_as::<R>()?.clone(), entry.lease)));
-            drop(snapshot);
+            current = Some(snapshot);
             // A caller who is refused must not keep the lease alive.
             stored.iter().try_for_each(|(stored, _)| may_replace(stored, &record))?;
             let held = stored.and_then(|(stored, lease)| lease.filter(|_| same_ttl(&stored)));
@@ -36,7 +37,7 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
         }
         None => None,
     };
-    let rule = move |tx: &mut Tx<'_>| {
+    let mut rule = move |tx: &mut Tx<'_>| {
         let stored = tx.get::<R>(&key).ok().flatten();
         stored.iter().try_for_each(|stored| may_replace(stored, &record))?;
         let unchanged = stored.as_deref() == Some(&record);
@@ -45,6 +46,10 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
         }
         also(tx)
     };
+    // Most renewals say nothing new, and a snapshot that was current during this call is proof enough of that.
+    if let Some(reply) = current.and_then(|snapshot| core.answer_on(&snapshot, &mut rule)) {
+        return Ok(reply);
+    }
     Ok(core.submit::<LrpFamily, _>(permit, rule).await?.reply)
 }
 

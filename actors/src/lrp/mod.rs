@@ -11,7 +11,8 @@ mod metrics;
 mod plan;
 mod rows;
 pub(crate) mod rules;
-mod settled;
+pub(crate) mod settled;
+mod versions;
 pub(crate) mod webhooks;
 
 pub use cells::Cells;

@@ -64,7 +64,9 @@ struct Planner<'a> {
     random: fastrand::Rng,
     /// A pass over single processes does not go looking for records on absent cells.
     present: Option<HashSet<&'a str>>,
-    absent: BTreeSet<&'a str>,
+    /// The processes that have records on such cells. Only those have anything to find in a settled slot.
+    stranded: HashSet<&'a str>,
+    absent: BTreeSet<String>,
     stale_domains: BTreeSet<String>,
     /// The routers to give up on, each with a revision that it has not fetched.
     blind: BTreeMap<&'a str, u64>,
@@ -73,10 +75,15 @@ struct Planner<'a> {
 
 pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
     let ids = |collection| world.snapshot.scan(collection).filter_map(|(key, _)| key.id());
+    let present: Option<HashSet<&str>> =
+        (!matches!(scope, Scope::Processes(_))).then(|| ids(Collection::Presence).map(|id| &**id).collect());
+    let absent = present.iter().flat_map(|present| world.snapshot.cells().filter(|cell| !present.contains(&***cell)));
+    let held = absent.flat_map(|cell| world.snapshot.on_cell(cell.clone(), Collection::Slot));
     let mut planner = Planner {
         world,
+        stranded: held.filter_map(|(key, _)| Some(&**key.id()?)).collect(),
         random: fastrand::Rng::with_seed(seed),
-        present: (!matches!(scope, Scope::Processes(_))).then(|| ids(Collection::Presence).map(|id| &**id).collect()),
+        present,
         absent: BTreeSet::new(),
         stale_domains: BTreeSet::new(),
         blind: BTreeMap::new(),
@@ -108,7 +115,7 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
     }
     let mut plan = planner.plan;
     plan.report.revision = world.snapshot.revision;
-    plan.report.absent_cells = planner.absent.into_iter().map(str::to_owned).collect();
+    plan.report.absent_cells = planner.absent.into_iter().collect();
     plan.report.stale_domains = planner.stale_domains.into_iter().collect();
     plan
 }
@@ -119,17 +126,17 @@ impl<'a> Planner<'a> {
         let snapshot = self.world.snapshot;
         let held = BTreeMap::from_iter(cells.iter().flat_map(|cell| snapshot.on_cell(cell.clone(), Collection::Slot)));
         let is_joint = |guid: &Id| {
-            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
+            let desired = snapshot.read::<DesiredLrp>(&Key::Desired(guid.clone()));
             desired.is_ok_and(|desired| {
                 desired.is_some_and(|desired| desired.game_server.is_some() || desired.updating().is_some())
             })
         };
-        let is_timed = |slot: &Arc<Slot>| {
+        let is_timed = |slot: Arc<Slot>| {
             slot.records.iter().any(|record| record.state == ActualState::Claimed || record.unrouting.is_some())
         };
-        let whole = held.iter().filter_map(|(key, entry)| {
-            key.id().filter(|guid| entry.record_as().is_some_and(is_timed) || is_joint(guid))
-        });
+        let whole = held
+            .iter()
+            .filter_map(|(key, entry)| key.id().filter(|guid| entry.read().is_some_and(is_timed) || is_joint(guid)));
         let whole = BTreeSet::from_iter(whole);
         for key in held.keys() {
             match key {
@@ -148,8 +155,8 @@ impl<'a> Planner<'a> {
 
     fn whole_process(&mut self, guid: &Id) {
         let (world, snapshot) = (self.world, self.world.snapshot);
-        let stored = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone()));
-        let desired = stored.as_ref().ok().copied().flatten();
+        let stored = snapshot.read::<DesiredLrp>(&Key::Desired(guid.clone()));
+        let desired = stored.as_ref().ok().and_then(Option::as_ref);
         let FleetPlan { instances, scaling, mut orders, findings } = match desired {
             Some(fleet) if fleet.game_server.is_some() => fleet::plan(world, guid, fleet),
             Some(lrp) => {
@@ -162,16 +169,18 @@ impl<'a> Planner<'a> {
         let (status, next_scaling) = scaling.map(|scaling| (Box::new(scaling.status), scaling.next_look)).unzip();
         let next_step = desired.and_then(|lrp| findings.next_look(world, lrp));
         let (mut unseen, mut first_due) = (0, next_step.into_iter().chain(next_scaling.flatten()).min());
-        // Only a pass that looks for absent cells has anything to find in a settled slot.
-        for stretch in stretches(snapshot, guid, if self.present.is_some() { 0 } else { dense }) {
+        for stretch in stretches(snapshot, guid, if self.stranded.contains(&**guid) { 0 } else { dense }) {
             let (index, last) = match &stretch {
                 Stretch::Settled { indices, .. } => (*indices.start(), *indices.end()),
                 Stretch::One(index, _) => (*index, *index),
             };
             (unseen..index.min(dense)).for_each(|missing| self.slot(guid, missing, Order::Keep));
             unseen = last.saturating_add(1);
-            let Stretch::One(_, entry) = stretch else { continue };
-            let Some(slot) = entry.record_as::<Slot>() else { continue };
+            let Stretch::One(_, entry) = stretch else {
+                self.plan.report.totals.running += u64::from(last - index) + 1;
+                continue;
+            };
+            let Some(slot) = &entry.read::<Slot>() else { continue };
             let (wanted, order) = (desired.filter(|desired| desired.wants(index)), orders.remove(&index));
             self.report_on(slot, wanted.is_some());
             let kept = wanted.is_some() && order.is_none();
@@ -234,9 +243,10 @@ impl<'a> Planner<'a> {
     }
 
     /// Notes what the report says of a slot as it was found.
-    fn report_on(&mut self, slot: &'a Slot, wanted: bool) {
+    fn report_on(&mut self, slot: &Slot, wanted: bool) {
         for record in &slot.records {
-            self.absent.extend(record.cell_id.as_deref().filter(|cell| self.is_known_absent(cell)));
+            let absent = record.cell_id.as_ref().filter(|cell| self.is_known_absent(cell));
+            self.absent.extend(absent.cloned());
             let report = &mut self.plan.report;
             report.totals.count(record.state);
             let waited = self.world.now.since(record.since);

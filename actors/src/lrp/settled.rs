@@ -1,11 +1,12 @@
 //! The slots that need no attention, so that a pass over a large process looks only at the others.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use imbl::OrdMap;
 use trimtab_engine::{Entry, Index, Snapshot};
-use trimtab_schemas::Presence;
 use trimtab_schemas::stored::{Decoded, Id, Key, Slot, Stored};
+use trimtab_schemas::{DesiredLrp, Presence};
 
 use crate::game_server::fleet::server_key;
 use crate::reads::Reads;
@@ -90,6 +91,19 @@ pub(super) fn stretches<'s>(snapshot: &'s Snapshot, guid: &Id, limit: u32) -> im
         slots = snapshot.slots(guid, last + 1);
         Some(Stretch::Settled { indices: index..=last, version: run.version })
     })
+}
+
+/// How many of a process's instances that are not stopping run another version than `lrp`, which is no fleet.
+pub(crate) fn outdated(snapshot: &Snapshot, guid: &Id, lrp: &DesiredLrp) -> u64 {
+    let count = |stretch: Stretch<'_>| match stretch {
+        Stretch::Settled { indices, version } if version != lrp.version_number() => indices.count(),
+        Stretch::Settled { .. } => 0,
+        Stretch::One(_, entry) => {
+            let count = |slot: Arc<Slot>| slot.records.iter().filter(|it| !it.stopping && lrp.outdates(it)).count();
+            entry.read().map_or(0, count)
+        }
+    };
+    stretches(snapshot, guid, u32::MAX).map(count).sum::<usize>() as u64
 }
 
 #[cfg(test)]

@@ -17,6 +17,8 @@ use trimtab_schemas::{
 
 use super::rules::desired;
 use crate::game_server::fleet::server_of;
+use crate::lrp::index::Fleets;
+use crate::marks::Mark;
 use crate::reads::Reads;
 
 /// A burst of allocations shares one request.
@@ -106,7 +108,7 @@ impl Webhooks {
     /// Gives the times at which to ask again.
     async fn consult(&self, core: &Core, guid: &Id) -> Result<Vec<Next>> {
         let (snapshot, key) = (core.current().await?, Key::Desired(guid.clone()));
-        let Some(fleet) = snapshot.get::<DesiredLrp>(&key)?.cloned() else { return Ok(Vec::new()) };
+        let Some(fleet) = snapshot.read::<DesiredLrp>(&key)? else { return Ok(Vec::new()) };
         let demand = Demand { fleet: &fleet, members: &[], now: core.settings.clock.now() };
         let ((webhooks, next_look), review) = (demand.webhooks(), review(&snapshot, guid, &fleet));
         drop(snapshot);
@@ -154,7 +156,8 @@ impl Controller for Webhooks {
             _ => return,
         };
         let Some(guid) = change.process_guid().map(Id::from) else { return };
-        let fleet = snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok().flatten();
+        let key = Some(Key::Desired(guid.clone())).filter(|key| Fleets::has(snapshot, key));
+        let fleet = key.and_then(|key| snapshot.get::<DesiredLrp>(&key).ok()?);
         let has_answers = |fleet: &DesiredLrp| fleet.autoscale_status.as_ref().is_some_and(|it| !it.answers.is_empty());
         if fleet.is_some_and(|fleet| webhooks_of(fleet).next().is_some() || has_answers(fleet)) {
             triggers.add(guid, next);
@@ -164,7 +167,7 @@ impl Controller for Webhooks {
     async fn run(&self, core: &Core, work: Work<Id>) -> Result<Outcome<Self>> {
         let Some(guid) = work.into_keys().and_then(|mut guids| guids.pop()) else {
             let snapshot = core.current().await?;
-            let fleets = snapshot.all::<DesiredLrp>().filter(|fleet| webhooks_of(fleet).next().is_some());
+            let fleets = Fleets::records::<DesiredLrp>(&snapshot).filter(|fleet| webhooks_of(fleet).next().is_some());
             return Ok(Outcome::recheck(fleets.map(|fleet| fleet.process_guid.as_str().into())));
         };
         let next = self.consult(core, &guid).await?.into_iter().map(|next| (guid.clone(), next)).collect();

@@ -95,7 +95,7 @@ async fn prepare(
     key: &ObjectKey,
     edit: &Edit,
 ) -> Result<(Option<Arc<Object>>, Object)> {
-    let stored = snapshot.get::<Object>(&key.stored()).map(|stored| stored.cloned());
+    let stored = snapshot.read::<Object>(&key.stored());
     let stored = match edit {
         Edit::Put(given, precondition) => match precondition.admit(stored, called(key))? {
             Some(stored) => stored,

@@ -4,6 +4,7 @@
 
 mod edit;
 mod handle;
+mod index;
 mod interpreters;
 #[cfg(not(feature = "lua"))]
 mod no_lua;
@@ -16,6 +17,7 @@ mod scripts;
 
 use edit::Scripting;
 pub use handle::Objects;
+use index::ObjectIndex;
 #[cfg(not(feature = "lua"))]
 pub(crate) use no_lua::LuaPool;
 pub use ownership::{OwnerCollector, owners_of};
@@ -27,10 +29,11 @@ use trimtab_engine::{Blueprint, Core, Done, Permit, Snapshot, Tx};
 #[cfg(feature = "lua")]
 pub(crate) use trimtab_lua::LuaPool;
 use trimtab_schemas::stored::{Collection, GuardValue, Key};
-use trimtab_schemas::{Change, EventKind, Interpreter, Object, ObjectKey, Result, ScaledBy, Timing};
+use trimtab_schemas::{Change, EventKind, Interpreter, Object, Result, ScaledBy, Timing};
 
 use crate::lrp::desire;
 use crate::lrp::rules::scaler;
+use crate::marks::{Mark, Marked, marks};
 
 trimtab_engine::owns!(Object, Interpreter, GuardValue);
 
@@ -38,6 +41,8 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, pool: LuaPool) 
     use EventKind::*;
     let triggers = [ObjectCreated, ObjectChanged, ObjectRemoved, DesiredCreated, DesiredChanged, DesiredRemoved];
     let spec = Spec::new("objects", Duty::convergence(), timing.pass_interval).triggers(&triggers);
+    blueprint.index(ObjectIndex::default()).index(Marked::<ownership::Owned>::default());
+    blueprint.index(Marked::<Dependent>::default()).index(Marked::<Deleted>::default());
     blueprint.controller(ObjectFamily { scripting: Scripting::new(pool) }, spec);
     refresh::add_to(blueprint, timing);
     OwnerCollector::add_to(blueprint, timing, "owners", Duty::built_in("owners"));
@@ -74,13 +79,18 @@ fn depends_on_others(object: &Object) -> bool {
     object.process_guid.is_some() || !object.dependencies.is_empty()
 }
 
+marks! {
+    /// The objects of which that is so.
+    Dependent = "dependent", |object: Object| depends_on_others(object);
+    /// The objects that wait for their finalizers.
+    pub(crate) Deleted = "deleted", |object: Object| object.deletion_time.is_some();
+}
+
 /// Adds the keys that an object's coming, going or new labels concern.
 fn around(snapshot: &Snapshot, object: &Object, triggers: &mut Triggers<Key>) {
-    let key = &object.key;
-    for name in [key.name(), ""] {
-        let needed = ObjectKey::new(key.api_version(), key.kind(), key.namespace(), name).stored();
-        triggers.now(snapshot.referrers(needed, Collection::Object));
-    }
+    let key = object.key.stored();
+    triggers.now(snapshot.index::<ObjectIndex>().dependents(&key, &object.labels()).cloned());
+    triggers.now(snapshot.referrers(key, Collection::Object));
     triggers.now(object.process_guid.iter().map(|guid| Key::Desired(guid.as_str().into())));
 }
 
@@ -88,15 +98,16 @@ impl Reconciler for ObjectFamily {
     const RULE: &str = "objects";
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
-        let objects = snapshot.all::<Object>().filter(|object| depends_on_others(object));
-        scaler::scaled_by(snapshot, ScaledBy::Object).chain(objects.map(|object| object.key.stored())).collect()
+        scaler::scaled_by(snapshot, ScaledBy::Object).chain(Dependent::keys(snapshot).cloned()).collect()
     }
 
     fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
         let (own, concerns_others) = match change {
             Change::ObjectCreated { after, .. } => (after, true),
             Change::ObjectChanged { before, after, .. } => {
-                (after, before.document["metadata"]["labels"] != after.document["metadata"]["labels"])
+                let is_relabelled = before.document["metadata"]["labels"] != after.document["metadata"]["labels"];
+                is_relabelled.then(|| around(snapshot, before, triggers));
+                (after, is_relabelled)
             }
             Change::ObjectRemoved { before, .. } => return around(snapshot, before, triggers),
             Change::Corrupt { .. } => return,

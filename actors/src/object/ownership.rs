@@ -13,6 +13,7 @@ use trimtab_schemas::{Change, Object, Owner, Precondition, Result, Timing};
 
 use super::rules;
 use crate::lrp::rules::desired::{self, Expected};
+use crate::marks::Mark;
 use crate::{owners, ports};
 
 const OWNABLE: [Collection; 3] = [Collection::Desired, Collection::Holding, Collection::Object];
@@ -21,8 +22,21 @@ const KEYS_PER_DEPENDENT_MAX: usize = 4;
 /// Marking an object that has finalizers rewrites it, and etcd limits a transaction to 1.5 MiB.
 const MARKED_BYTES_MAX: usize = 128 * 1024;
 
-fn owner_at<'s>(snapshot: &'s Snapshot, key: &Key) -> Option<&'s Owner> {
-    snapshot.entry(key)?.record().owned_by()
+/// The records that have owners.
+#[derive(Clone, Default)]
+pub(super) struct Owned;
+
+impl Mark for Owned {
+    const NAME: &str = "owned";
+    const COLLECTIONS: &[Collection] = &OWNABLE;
+
+    fn applies(record: &Record) -> bool {
+        record.owned_by().is_some()
+    }
+}
+
+fn owner_at(snapshot: &Snapshot, key: &Key) -> Option<Owner> {
+    snapshot.entry(key).filter(|_| Owned::has(snapshot, key))?.value().record.owned_by().cloned()
 }
 
 /// The records that some life of the object at `key` owns.
@@ -34,7 +48,7 @@ fn dependents<'s>(snapshot: &'s Snapshot, key: &'s Key) -> impl Iterator<Item = 
 /// Whether the record at `key` has an owner that may be gone. It guards nothing.
 fn seems_orphaned(snapshot: &Snapshot, key: &Key) -> bool {
     owner_at(snapshot, key)
-        .is_some_and(|owner| !owners::is_life_of(owner, snapshot.get(&owner.key.stored()).ok().flatten()))
+        .is_some_and(|owner| !owners::is_life_of(&owner, snapshot.read(&owner.key.stored()).ok().flatten().as_ref()))
 }
 
 /// Deletes the record at `key` if its owner is gone. An object that has finalizers is only marked.
@@ -56,21 +70,22 @@ pub(crate) fn cascade(tx: &mut Tx<'_>) {
     let is_gone = |tx: &Tx<'_>, key: &Key| {
         let uid = |record: &Record| Some(Object::from_record(record)?.tag?.epoch);
         let written = tx.decision().writes.iter().find(|(written, _)| written == key).and_then(|(_, put)| put.as_ref());
-        snapshot.entry(key).is_some_and(|old| written.is_none_or(|(new, _)| uid(new) != uid(old.record())))
+        snapshot.entry(key).is_some_and(|old| written.is_none_or(|(new, _)| uid(new) != uid(&old.value().record)))
     };
     let has_room = |tx: &Tx<'_>| tx.decision().guards.len() + KEYS_PER_DEPENDENT_MAX <= tx.step_keys();
     loop {
         let mut objects = tx.decision().writes.iter().map(|(key, _)| key).filter(|key| matches!(key, Key::Object(..)));
         let Some(key) = objects.find(|key| !done.contains(*key) && is_gone(tx, key)).cloned() else { return };
         for dependent in dependents(snapshot, &key) {
-            let object = snapshot.get::<Object>(&dependent).ok().flatten();
-            marked_bytes += object.filter(|object| !object.finalizers.is_empty()).map_or(0, json_bytes);
+            let object = snapshot.read::<Object>(&dependent).ok().flatten();
+            marked_bytes +=
+                object.filter(|object| !object.finalizers.is_empty()).map_or(0, |object| json_bytes(&object));
             if !has_room(tx) || marked_bytes > MARKED_BYTES_MAX {
                 return;
             }
             drop(tx.or_undo(|tx| collect(tx, &dependent)));
         }
-        let scaled = snapshot.get::<Object>(&key).ok().flatten().and_then(|object| object.process_guid.as_deref());
+        let scaled = snapshot.read::<Object>(&key).ok().flatten().and_then(|object| object.process_guid.clone());
         if let Some(guid) = scaled.filter(|_| has_room(tx)) {
             drop(rules::free_if_forsaken(tx, &guid.into()));
         }
@@ -79,7 +94,7 @@ pub(crate) fn cascade(tx: &mut Tx<'_>) {
 }
 
 /// The owners of the record that a change is about. An instance counts as its process's owner's.
-pub fn owners_of<'a>(snapshot: &'a Snapshot, change: &'a Change) -> impl Iterator<Item = &'a Owner> {
+pub fn owners_of(snapshot: &Snapshot, change: &Change) -> impl Iterator<Item = Owner> + use<> {
     let (before, after) = match change {
         Change::ObjectCreated { after: it, .. } | Change::ObjectRemoved { before: it, .. } => (&None, &it.owned_by),
         Change::ObjectChanged { before, after, .. } => (&before.owned_by, &after.owned_by),
@@ -95,7 +110,7 @@ pub fn owners_of<'a>(snapshot: &'a Snapshot, change: &'a Change) -> impl Iterato
                 .flatten();
         }
     };
-    [before.as_deref(), after.as_deref()].into_iter().flatten()
+    [before, after].map(|owner| owner.as_deref().cloned()).into_iter().flatten()
 }
 
 /// The controller that deletes orphans. Its keys are owned records.
@@ -113,11 +128,7 @@ impl Reconciler for OwnerCollector {
     const RULE: &str = "objects";
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
-        let keys = OWNABLE
-            .into_iter()
-            .flat_map(|collection| snapshot.scan(collection))
-            .filter(|(_, entry)| entry.record().owned_by().is_some());
-        keys.map(|(key, _)| key).filter(|key| seems_orphaned(snapshot, key)).cloned().collect()
+        Owned::keys(snapshot).filter(|key| seems_orphaned(snapshot, key)).cloned().collect()
     }
 
     fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {

@@ -8,13 +8,13 @@ use trimtab_engine::election::{Duty, FirstRelease};
 use trimtab_engine::reconcile::Counts;
 use trimtab_engine::{Blueprint, Core, Snapshot};
 use trimtab_schemas::stored::{Collection, Key};
-use trimtab_schemas::{Change, Effect, Error, ErrorCode, EventKind, Object, ObjectKey, Result, Timing};
+use trimtab_schemas::{Change, Effect, Error, ErrorCode, EventKind, ObjectKey, Result, Timing};
 
-use super::ObjectFamily;
 use super::edit::{self, Edit};
 use super::interpreters::{of_kind, versions};
 use super::scan::{self, KeyFilter};
 use super::scripts::timed_out;
+use super::{ObjectFamily, ObjectIndex};
 
 pub(crate) const SCRIPTS_DUTY: &str = "scripts";
 const HAS_LUA: bool = cfg!(feature = "lua");
@@ -100,11 +100,12 @@ fn plan(snapshot: &Snapshot, (api_version, kind): &Target) -> (Vec<ObjectKey>, V
     let current = versions(&of_kind(snapshot, api_version, kind));
     let filter = KeyFilter { api_version: Some(api_version), kind: Some(kind), ..KeyFilter::default() };
     let (mut outdated, mut slow) = (Vec::new(), Vec::new());
-    for object in filter.scan(snapshot, Key::Identity).filter_map(|(_, entry)| entry.record_as::<Object>()) {
-        if object.interpreted_by != current {
-            outdated.push(object.key.clone());
-        } else if timed_out(object) {
-            slow.push(object.key.clone());
+    for (key, _) in filter.scan(snapshot, Key::Identity).filter(|(_, entry)| !entry.is_unreadable()) {
+        let interpreted = snapshot.index::<ObjectIndex>().interpreted(key);
+        if !interpreted.is_by(&current) {
+            outdated.extend(ObjectKey::of_stored(key));
+        } else if interpreted.has_timed_out {
+            slow.extend(ObjectKey::of_stored(key));
         }
     }
     (outdated, slow)

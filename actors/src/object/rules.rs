@@ -9,6 +9,7 @@ use trimtab_schemas::{
     Applied, Dependency, Effect, Error, ErrorCode, Object, ObjectKey, Operation, Precondition, Result, ScaledBy, Tag,
 };
 
+use super::ObjectIndex;
 use crate::lrp::rules::scaler::Scaler;
 use crate::object::Writes;
 use crate::owners;
@@ -23,10 +24,13 @@ fn is_met(snapshot: &Snapshot, dependency: &Dependency, namespace: &str) -> bool
         if dependency.name.is_some() {
             return snapshot.entry(&place).is_some();
         }
-        let neighbours = snapshot
-            .from(place.clone())
-            .take_while(|(key, _)| matches!(key, Key::Object(..)) && key.ids()[..2] == place.ids()[..2]);
-        neighbours.filter_map(|(_, entry)| entry.record_as::<Object>()).any(|other| dependency.selects(&other.labels()))
+        let is_selected =
+            |key: &Key| snapshot.read::<Object>(key).ok().flatten().is_some_and(|it| dependency.selects(&it.labels()));
+        if let Some(mut candidates) = snapshot.index::<ObjectIndex>().candidates(&place, dependency) {
+            return candidates.any(is_selected);
+        }
+        let keys = snapshot.from(place.clone()).map(|(key, _)| key);
+        keys.take_while(|key| matches!(key, Key::Object(..)) && key.ids()[..2] == place.ids()[..2]).any(is_selected)
     })
 }
 

@@ -8,16 +8,30 @@ use trimtab_engine::{Snapshot, Tx, World};
 use trimtab_schemas::stored::{CellRecord, Collection, Id, Key};
 use trimtab_schemas::{ActualLrp, Capability, DesiredLrp, PortRange, Result, Strategy, Task};
 
-use super::spread::instances_by_cell;
+use super::spread::count_by_cell;
 use crate::lrp::rules::ends::failed_cells;
 use crate::lrp::rules::sticky::home_of;
 use crate::lrp::rules::version::defined_at;
-use crate::ports::{PortIndex, range_named};
+use crate::ports::{HeldPorts, PortIndex, range_named};
 use crate::room::{self, Misfit, Usage, UsageIndex};
 
 /// A cell's position in the model.
 pub(super) type CellNumber = usize;
 
+/// What is held on a cell. Two are equal only if nothing has changed there.
+pub(super) struct CellState(Usage, Option<HeldPorts>);
+
+impl PartialEq for CellState {
+    fn eq(&self, other: &Self) -> bool {
+        let has_same_ports = match (&self.1, &other.1) {
+            (Some(ours), Some(theirs)) => ours.ptr_eq(theirs),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        };
+        self.0 == other.0 && has_same_ports
+    }
+}
+
+#[derive(Clone)]
 struct Cell<'a> {
     record: &'a CellRecord,
     usage: Usage,
@@ -60,6 +74,22 @@ impl<'a> Need<'a> {
         })
     }
 
+    /// Only what decides whether a cell has room, which is small whatever the size of the definition.
+    pub(super) fn outline(&self) -> Need<'static> {
+        let mut lrp = DesiredLrp::new("", &self.lrp.stack);
+        [lrp.memory_mb, lrp.disk_mb, lrp.cpu_millis] = room::size_of(&self.lrp);
+        lrp.constraints.clone_from(&self.lrp.constraints);
+        Need {
+            lrp: Cow::Owned(lrp),
+            may_take_saved_room: true,
+            capabilities: self.capabilities.clone(),
+            range: self.range.clone(),
+            named_ports: self.named_ports.clone(),
+            picked_ports: self.picked_ports,
+            failed_cells: BTreeSet::new(),
+        }
+    }
+
     pub(super) fn of_task(task: &Task) -> Self {
         Self {
             lrp: Cow::Owned(task.as_process()),
@@ -73,6 +103,7 @@ impl<'a> Need<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Cluster<'a> {
     snapshot: &'a Snapshot,
     /// By id.
@@ -119,7 +150,16 @@ impl<'a> Cluster<'a> {
         self.cells.binary_search_by_key(&id, |cell| &cell.record.registration.cell_id).ok()
     }
 
-    fn misfit(&self, number: CellNumber, need: &Need<'_>) -> Option<Misfit> {
+    pub(super) fn states(&self) -> Vec<CellState> {
+        let ports = self.snapshot.index::<PortIndex>();
+        self.cells.iter().map(|cell| CellState(cell.usage, ports.of(&cell.record.registration.cell_id))).collect()
+    }
+
+    pub(super) fn has_room_for(&self, need: &Need<'_>) -> bool {
+        (0..self.cells.len()).any(|cell| self.misfit(cell, need).is_none())
+    }
+
+    pub(super) fn misfit(&self, number: CellNumber, need: &Need<'_>) -> Option<Misfit> {
         let (cell, range) = (&self.cells[number], need.range.min..=need.range.max);
         let held = |ports| self.snapshot.index::<PortIndex>().held(self.id(number), ports);
         let is_saved = || {
@@ -192,16 +232,16 @@ impl<'a> Cluster<'a> {
 
     /// The same for one instance for each item, which is the cell on which that has just failed. It takes no item
     /// after the first that gets no place.
-    pub(super) fn place_each<'f>(
+    pub(super) fn place_each(
         &mut self,
         need: &Need<'_>,
-        failed_cells: impl IntoIterator<Item = Option<&'f str>>,
+        failed_cells: impl IntoIterator<Item = Option<impl AsRef<str>>>,
     ) -> (Vec<CellNumber>, String) {
         let (spreads, mut instances) = (need.lrp.strategy != Strategy::Pack, vec![0; self.cells.len()]);
         let guid = Id::from(need.lrp.process_guid.as_str());
-        for (cell, count) in instances_by_cell(self.snapshot, &guid) {
+        count_by_cell(self.snapshot, &guid, |cell, count| {
             self.find(cell).into_iter().for_each(|cell| instances[cell] += count);
-        }
+        });
         let merit = |cell: &Cell<'_>, instances: i64| {
             let load = if spreads { (-instances, -cell.usage.instances) } else { (cell.usage.instances, instances) };
             (instances > 0 || !need.failed_cells.contains(&*cell.record.registration.cell_id), load)
@@ -216,7 +256,7 @@ impl<'a> Cluster<'a> {
         let (mut chosen, mut misfits, mut passed_over) = (Vec::new(), BTreeSet::new(), None);
         let mut failed_cells = failed_cells.into_iter().peekable();
         while let Some(failed_cell) = failed_cells.peek() {
-            let failed_cell = failed_cell.and_then(|cell| self.find(cell));
+            let failed_cell = failed_cell.as_ref().and_then(|cell| self.find(cell.as_ref()));
             let (name, _, number) = match pop_best(&mut zones) {
                 Some(best) if failed_cell == Some(best.2) => {
                     passed_over = Some(best);

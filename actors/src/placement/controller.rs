@@ -1,8 +1,10 @@
 //! Carries out the planner's plans, and chooses nothing.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_engine::controller::{Controller, Next, Outcome, Spec, Triggers, Work};
 use trimtab_engine::election::{Duty, FirstRelease, is_led_by_first_release};
@@ -10,6 +12,7 @@ use trimtab_engine::{Blueprint, Core, Snapshot, random_seed};
 use trimtab_schemas::{Change, ErrorCode, EventKind, Result, Timing};
 
 use super::PlacementIndex;
+use super::parked::Parked;
 use super::plan::{Action, Plan, plan};
 use super::spread::SpreadIndex;
 use super::tasks::TaskQueues;
@@ -60,15 +63,21 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, is_able: bool) 
         .index(PlacementIndex::default())
         .index(SpreadIndex::default())
         .index(TaskQueues::default())
-        .controller(Placer, spec);
+        .controller(Placer::default(), spec);
 }
 
 fn has_work(snapshot: &Snapshot) -> bool {
-    snapshot.index::<PlacementIndex>().has_work() || snapshot.index::<TaskQueues>().has_work()
+    !snapshot.index::<PlacementIndex>().processes.is_empty() || snapshot.index::<TaskQueues>().has_work()
 }
 
 /// It has one key, since two plans at once would each promise the same room.
-pub(crate) struct Placer;
+#[derive(Default)]
+pub(crate) struct Placer {
+    /// The index's stamp at the last event.
+    heard: AtomicU64,
+    /// A plan takes this, so one that fails leaves nothing.
+    parked: Mutex<Parked>,
+}
 
 impl Controller for Placer {
     type Key = ();
@@ -76,7 +85,8 @@ impl Controller for Placer {
     type Report = u64;
 
     fn affected(&self, snapshot: &Snapshot, _: &Change, triggers: &mut Triggers<()>) {
-        if has_work(snapshot) {
+        let stamp = snapshot.index::<PlacementIndex>().stamp;
+        if self.heard.swap(stamp, Ordering::Relaxed) != stamp && has_work(snapshot) {
             triggers.add((), if is_led_by_first_release(snapshot) { Next::After(HEAD_START) } else { Next::Now });
         }
     }
@@ -85,15 +95,26 @@ impl Controller for Placer {
     async fn run(&self, core: &Core, work: Work<()>) -> Result<Outcome<Self>> {
         let (caller, mut outcome) = (Caller::admit(core)?, Outcome::default());
         let (mut is_unfinished, mut planning) = (false, Duration::ZERO);
-        for round in 1..=ROUNDS_MAX {
+        let (mut is_cut_short, mut parked) = (false, std::mem::take(&mut *self.parked.lock()));
+        if !matches!(work, Work::Keys(_)) {
+            parked = Parked::default();
+        }
+        let (mut round, is_requested) = (0, work == Work::Requested);
+        while !is_cut_short {
             let (snapshot, started) = (core.with_own_writes().await, Instant::now());
             if !has_work(&snapshot) {
                 break;
             }
-            let Plan { actions, is_waiting, due } =
-                core.off_thread(snapshot, |world| plan(world, random_seed())).await?;
+            let planned =
+                core.off_thread(snapshot, move |world| (plan(world, &mut parked, random_seed()), parked)).await?;
+            let Plan { actions, is_waiting, due } = planned.0;
+            parked = planned.1;
             outcome.next = Vec::from_iter(due.map(|due| ((), Next::At(due))));
-            (planning, is_unfinished) = (started.elapsed(), is_waiting || round == ROUNDS_MAX);
+            (planning, is_unfinished) = (started.elapsed(), is_waiting);
+            // A large gang takes many plans to dissolve, and each gets somewhere.
+            let is_full_step =
+                |action: &Action| matches!(action, Action::DeleteMembers(uids) if uids.len() + 1 >= core.step_keys());
+            round += usize::from(!actions.iter().any(is_full_step));
 
             let (in_flight, mut progressed) = (core.settings.limits.background_writes_max, false);
             let mut results = futures_util::stream::iter(actions)
@@ -121,12 +142,14 @@ impl Controller for Placer {
             if !progressed {
                 break;
             }
+            is_cut_short = round == ROUNDS_MAX;
         }
-        // Instances that fit nowhere are planned again at every trigger. That must not take a whole core.
-        if work != Work::Requested && planning > Duration::from_millis(1) {
+        *self.parked.lock() = parked;
+        // A gang that waits is planned again at every change of room. That must not take a whole core.
+        if !is_requested && planning > Duration::from_millis(1) {
             tokio::time::sleep(planning).await;
         }
-        outcome.next.extend(is_unfinished.then_some(((), Next::After(RETRY_PAUSE))));
+        outcome.next.extend((is_unfinished || is_cut_short).then_some(((), Next::After(RETRY_PAUSE))));
         Ok(outcome)
     }
 }
@@ -158,7 +181,7 @@ async fn act(caller: &Caller<'_>, core: &Core, action: Action) -> Result<bool> {
             let config = core.controller::<UnitFamily>().config.clone();
             caller.decide(move |tx| members::add(tx, &config, &member).map(drop)).await
         }
-        Action::DeleteMember(uid) => caller.decide(move |tx| members::delete(tx, &uid).map(drop)).await,
+        Action::DeleteMembers(uids) => caller.decide(move |tx| members::delete_all(tx, &uids)).await,
         Action::Bind(binding) => Box::pin(caller.bind(binding)).await.map(drop),
     }?;
     Ok(places)

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use trimtab_schemas::stored::{Id, Key, Slot, UnitRecord};
+use trimtab_engine::Entry;
+use trimtab_schemas::stored::{Collection, Id, Key, Slot, UnitRecord};
 use trimtab_schemas::{
     ActualLrp, ActualState, Binding, DesiredLrp, Gang, Group, Member, Place, Presence, SchedulingStatus, Timestamp,
     UnitKey,
@@ -15,12 +16,13 @@ use trimtab_schemas::{
 use super::cluster::{CellNumber, Need};
 use super::plan::{Action, Planner, short_name};
 use super::requeue;
-use crate::placement::PlacementIndex;
 use crate::reads::Reads;
 use crate::unit::reads;
 
 /// Our groups' uids are this, the tag of the desired LRP that they were made for, and a random part.
 const UID_PREFIX: &str = "lrp-";
+/// How many writes one plan spends on deleting one gang's members.
+const DELETIONS_MAX: usize = 8;
 
 pub(super) fn is_ours(group: &Group) -> bool {
     group.uid.starts_with(UID_PREFIX)
@@ -40,21 +42,27 @@ pub(super) struct Standing<'a> {
     lacking: usize,
     /// It has been requeued, and its instances are still stopping.
     pub(super) is_leaving: bool,
+    /// Each of its indices has a holder on a present cell.
+    is_whole: bool,
 }
 
 /// Keeps every gang's group and members in order, and gives the gangs from the oldest.
 pub(super) fn survey<'a>(planner: &mut Planner<'a>) -> Vec<Standing<'a>> {
     let (snapshot, now) = (planner.world.snapshot, planner.world.now);
     let mut gangs = Vec::new();
-    for key in &snapshot.index::<PlacementIndex>().gangs {
-        if let Some(unit) = UnitKey::of_stored(key) {
-            let desired = snapshot.get::<DesiredLrp>(&Key::Desired(unit.name().into()));
-            if desired.is_ok_and(|lrp| lrp.is_none_or(|lrp| lrp.gang.is_none() || lrp.domain != unit.namespace())) {
+    for (guid, pending) in planner.woken.clone() {
+        let (key, actions) = (Key::Desired(guid.clone()), planner.plan.actions.len());
+        let is_listed = pending.keys.contains(&key) || snapshot.entry(&key).is_some_and(Entry::is_unreadable);
+        let desired = if is_listed { snapshot.get::<DesiredLrp>(&key) } else { Ok(None) };
+        for unit in pending.keys.range(Collection::Unit.first_key("")..).filter_map(UnitKey::of_stored) {
+            if desired.as_ref().is_ok_and(|lrp| lrp.is_none_or(|lrp| lrp.domain != unit.namespace())) {
                 dissolve(planner, unit);
             }
-        } else if let Ok(Some(lrp)) = snapshot.get::<DesiredLrp>(key) {
-            gangs.extend(lrp.gang.and_then(|gang| look_at(planner, lrp, gang)));
         }
+        let standing = desired.ok().flatten().and_then(|lrp| Some(look_at(planner, lrp, lrp.gang?)));
+        let is_settled = standing.as_ref().is_none_or(|gang| gang.as_ref().is_some_and(Standing::is_settled));
+        planner.restless.extend((!is_settled || planner.plan.actions.len() > actions).then_some(&**guid));
+        gangs.extend(standing.flatten());
     }
     gangs.sort_by_key(|gang| gang.queued_at().unwrap_or(now));
     gangs
@@ -83,8 +91,16 @@ pub(super) fn bind_in_order<'g, 'a>(
 fn dissolve(planner: &mut Planner<'_>, unit: UnitKey) {
     let key = unit.stored();
     let members = reads::records(planner.world.snapshot, &key).filter_map(|(_, record)| record.either());
-    let actions: Vec<Action> = members.map(|member| Action::DeleteMember(member.uid.clone())).collect();
+    let actions = deletions(planner, members.map(|member| member.uid.clone()));
     planner.plan.actions.extend(if actions.is_empty() { vec![Action::DeleteGroup(unit)] } else { actions });
+}
+
+/// Deletes some of these members. Every such write rewrites their unit, so they go one after another, and the rest are
+/// left to the next plan, which places whatever has come meanwhile.
+fn deletions(planner: &Planner<'_>, uids: impl Iterator<Item = String>) -> Vec<Action> {
+    let each = (planner.world.step_keys - 1).max(1);
+    let uids = Vec::from_iter(uids.take(each * DELETIONS_MAX));
+    uids.chunks(each).map(|some| Action::DeleteMembers(some.to_vec())).collect()
 }
 
 /// A group that starts the gang afresh. `mark` is part of its uid.
@@ -138,6 +154,7 @@ fn look_at<'a>(planner: &mut Planner<'a>, lrp: &'a DesiredLrp, gang: Gang) -> Op
         waiting: Vec::new(),
         lacking,
         is_leaving: false,
+        is_whole: lacking == 0 && ordinary().flat_map(|record| &record.cell_id).all(|cell| snapshot.is_present(cell)),
     };
     if let Some(group) = missing_group(planner, lrp, gang, unit) {
         planner.plan.actions.push(Action::SetGroup(group));
@@ -158,6 +175,11 @@ impl<'a> Standing<'a> {
         self.status() == Some(SchedulingStatus::Scheduled)
     }
 
+    /// Whether it asks nothing of a plan, and is in no other's way.
+    fn is_settled(&self) -> bool {
+        self.is_whole && self.is_scheduled()
+    }
+
     fn queued_at(&self) -> Option<Timestamp> {
         self.unit?.1.creation_time
     }
@@ -168,7 +190,7 @@ impl<'a> Standing<'a> {
         let key = unit.unit.key.stored();
         let seen = reads::records(planner.world.snapshot, &key).filter_map(|(_, record)| record.seen_through(unit));
         let mut members: BTreeMap<String, _> = seen.map(|member| (member.uid.clone(), member)).collect();
-        let (mut upkeep, mut waiting) = (Vec::new(), Vec::new());
+        let (mut upkeep, mut unwanted, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
         for slot in slots {
             let Some(record) =
                 slot.get(Presence::Ordinary).filter(|record| !record.stopping && lrp.wants(record.index))
@@ -192,9 +214,9 @@ impl<'a> Standing<'a> {
                 (Some(bound), None) => self.claim(planner, record, bound),
                 (bound, held) => bound == held || unit.unit.status == SchedulingStatus::Timeout,
             };
-            upkeep.extend((!holds_its_place).then_some(Action::DeleteMember(uid)));
+            unwanted.extend((!holds_its_place).then_some(uid));
         }
-        upkeep.extend(members.into_keys().map(Action::DeleteMember));
+        upkeep.extend(deletions(planner, unwanted.into_iter().chain(members.into_keys())));
         if upkeep.is_empty() {
             (self.lacking, self.waiting) = (self.lacking.saturating_sub(waiting.len()), waiting);
         }
@@ -222,7 +244,7 @@ impl<'a> Standing<'a> {
     pub(super) fn fill_up(&self, planner: &mut Planner<'a>) {
         self.bind(planner, 1);
         if self.lacking > 0 {
-            planner.cluster.place_each(&self.need, std::iter::repeat_n(None, self.lacking));
+            planner.cluster.place_each(&self.need, std::iter::repeat_n(None::<&str>, self.lacking));
         }
     }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod controller;
 mod gang;
 mod index;
+mod parked;
 mod plan;
 mod requeue;
 mod spread;

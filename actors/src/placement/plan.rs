@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use trimtab_engine::World;
 use trimtab_engine::election::is_led_by_first_release;
 use trimtab_schemas::check::cut;
@@ -14,6 +15,8 @@ use trimtab_schemas::{
 
 use super::cluster::{CellNumber, Cluster, Need};
 use super::gang::{self, Standing};
+use super::index::Pending;
+use super::parked::Parked;
 use super::{requeue, tasks};
 use crate::lrp::rules::sticky::home_of;
 use crate::placement::PlacementIndex;
@@ -29,7 +32,7 @@ pub(super) enum Action {
     SetGroup(Group),
     DeleteGroup(UnitKey),
     AddMember(Member),
-    DeleteMember(String),
+    DeleteMembers(Vec<String>),
     Bind(Binding),
     Retire { process_guid: String, index: u32 },
     PlaceTask { task_guid: String, cell_id: String },
@@ -50,6 +53,14 @@ pub(super) struct Planner<'a> {
     pub(super) cluster: Cluster<'a>,
     pub(super) random: fastrand::Rng,
     pub(super) plan: Plan,
+    /// The cluster before anything was promised.
+    unpromised: Cluster<'a>,
+    /// The processes that it looks at.
+    pub(super) woken: Vec<(&'a Id, &'a Pending)>,
+    /// Those of them that the next plan must look at too, whatever changes.
+    pub(super) restless: HashSet<&'a str>,
+    /// What the others' instances need, which no cell has.
+    unmet: HashMap<&'a str, Vec<Need<'static>>>,
 }
 
 /// The order in which room is given out, after scheduled gangs. Gangs that wait come after the first two of these.
@@ -70,15 +81,17 @@ enum Turn {
 
 /// The waiting records of one process that have one turn, and so are to run one version.
 struct Batch<'a> {
-    lrp: &'a DesiredLrp,
+    guid: &'a Id,
     version: u32,
     turn: Turn,
     waiting: Vec<&'a ActualLrp>,
 }
 
-pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
+pub(super) fn plan(world: World<'_>, parked: &mut Parked, seed: u64) -> Plan {
     let (snapshot, random) = (world.snapshot, fastrand::Rng::with_seed(seed));
-    let mut planner = Planner { world, cluster: Cluster::of(snapshot), random, plan: Plan::default() };
+    let (cluster, (plan, restless, unmet)) = (Cluster::of(snapshot), Default::default());
+    let woken = parked.wake(snapshot.index::<PlacementIndex>(), &cluster);
+    let mut planner = Planner { world, unpromised: cluster.clone(), cluster, random, plan, woken, restless, unmet };
     let (scheduled, pending): (Vec<_>, Vec<_>) =
         gang::survey(&mut planner).into_iter().partition(Standing::is_scheduled);
     scheduled.iter().for_each(|gang| gang.fill_up(&mut planner));
@@ -87,24 +100,27 @@ pub(super) fn plan(world: World<'_>, seed: u64) -> Plan {
     swapped.iter().for_each(|batch| planner.process(batch, true));
     let saver = gang::bind_in_order(&mut planner, &pending);
     requeue::plan(&mut planner, &scheduled, &pending);
-    let asked_at = |lrp: &DesiredLrp| snapshot.revision_of(&Key::Desired(lrp.process_guid.as_str().into()));
+    let asked_at = |guid: &str| snapshot.revision_of(&Key::Desired(guid.into()));
     for batch in &others {
-        let is_later = |gang: &Standing<'_>| asked_at(batch.lrp) > asked_at(gang.lrp);
+        let is_later = |gang: &Standing<'_>| asked_at(batch.guid) > asked_at(&gang.lrp.process_guid);
         planner.process(batch, batch.turn != Turn::Other || !saver.is_some_and(is_later));
     }
     tasks::plan(&mut planner);
+    for (guid, pending) in planner.woken.into_iter().filter(|_| !planner.plan.is_waiting) {
+        if !planner.restless.contains(&**guid) {
+            parked.park(guid, pending, planner.unmet.remove(&**guid).unwrap_or_default());
+        }
+    }
     planner.plan
 }
 
 impl<'a> Planner<'a> {
     fn batches(&mut self) -> Vec<Batch<'a>> {
         let (snapshot, mut batches) = (self.world.snapshot, Vec::new());
-        let slots: Vec<&Key> = snapshot.index::<PlacementIndex>().unclaimed.iter().collect();
-        for slots in slots.chunk_by(|a, b| a.id() == b.id()) {
-            let desired =
-                slots[0].id().and_then(|guid| snapshot.get::<DesiredLrp>(&Key::Desired(guid.clone())).ok()?);
-            let Some(lrp) = desired.filter(|lrp| lrp.gang.is_none()) else { continue };
-            let slots = slots.iter().filter_map(|key| snapshot.get::<Slot>(key).ok()?);
+        for (guid, pending) in self.woken.clone() {
+            let desired = snapshot.read::<DesiredLrp>(&Key::Desired(guid.clone())).ok().flatten();
+            let Some(lrp) = &desired.filter(|lrp| lrp.gang.is_none()) else { continue };
+            let slots = pending.keys.iter().filter_map(|key| snapshot.entry(key)?.record_as::<Slot>());
             let mut waiting: Vec<_> =
                 slots.filter_map(|slot| Some((self.unclaimed(lrp, slot)?, slot.records.len() > 1))).collect();
             self.hold_back_spares(lrp, &mut waiting);
@@ -129,7 +145,7 @@ impl<'a> Planner<'a> {
                 turns.entry(turn).or_default().push(record);
             }
             batches.extend(turns.into_iter().map(|(turn, waiting)| Batch {
-                lrp,
+                guid,
                 version: lrp.version_for(waiting[0]),
                 turn,
                 waiting,
@@ -184,16 +200,28 @@ impl<'a> Planner<'a> {
     }
 
     fn process(&mut self, batch: &Batch<'a>, may_take_saved_room: bool) {
-        let mut need = match Need::of(self.world, batch.lrp, batch.version) {
+        let (guid, actions) = (&**batch.guid, self.plan.actions.len());
+        // A definition may be large, so the batches do not hold theirs.
+        let Ok(Some(lrp)) = self.world.snapshot.read::<DesiredLrp>(&Key::Desired(batch.guid.clone())) else { return };
+        let mut need = match Need::of(self.world, &lrp, batch.version) {
             Ok(need) => need,
-            Err(error) => return self.fail(&batch.waiting, &error.to_string()),
+            Err(error) => {
+                self.fail(&batch.waiting, &error.to_string());
+                return self.restless.extend((self.plan.actions.len() > actions).then_some(guid));
+            }
         };
         need.may_take_saved_room = may_take_saved_room;
         let mut waiting = batch.waiting.clone();
-        waiting.retain(|record| !(batch.lrp.sticky && self.place_at_home(record, &need)));
+        waiting.retain(|record| !(lrp.sticky && self.place_at_home(record, &need)));
         let (cells, why) = self.cluster.place(&need, &waiting);
         waiting.iter().zip(&cells).for_each(|(record, cell)| self.place(record, *cell));
         self.fail(&waiting[cells.len()..], &why);
+        // Room that was only promised or saved may come free with no change on any cell.
+        if self.plan.actions.len() > actions || self.unpromised.has_room_for(&need) {
+            self.restless.insert(guid);
+        } else {
+            self.unmet.entry(guid).or_default().push(need.outline());
+        }
     }
 
     /// Places a sticky index on its home cell, or says why not. It is false if the index is free to go anywhere.

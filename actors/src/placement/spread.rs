@@ -41,11 +41,10 @@ impl Index for SpreadIndex {
     }
 }
 
-/// Cells, each with some of the process's instances that stay on it. A cell may come more than once.
-pub(super) fn instances_by_cell<'s>(snapshot: &'s Snapshot, guid: &Id) -> impl Iterator<Item = (&'s str, i64)> {
+/// Gives `add` cells, each with some of the process's instances that stay on it. A cell may come more than once.
+pub(super) fn count_by_cell(snapshot: &Snapshot, guid: &Id, mut add: impl FnMut(&str, i64)) {
     let low = snapshot.slots(guid, 0).take_while(|(index, _)| *index < FIRST_INDEXED);
-    let low = low.flat_map(|(_, entry)| cells(entry.record_as::<Slot>().map(|slot| &**slot)));
+    low.for_each(|(_, entry)| cells(entry.read::<Slot>().as_deref()).for_each(|cell| add(cell, 1)));
     let high = snapshot.index::<SpreadIndex>().0.range((guid.clone(), Id::from(""))..);
-    let high = high.take_while(move |((owner, _), _)| owner == guid).map(|((_, cell), count)| (&**cell, *count));
-    low.map(|cell| (cell, 1)).chain(high)
+    high.take_while(|((owner, _), _)| owner == guid).for_each(|((_, cell), count)| add(cell, *count));
 }

@@ -78,9 +78,9 @@ fn queue<'s>(
     snapshot: &'s Snapshot,
     set: &'s OrdSet<Position>,
     first: &'s Position,
-) -> impl Iterator<Item = &'s Arc<Task>> {
+) -> impl Iterator<Item = Arc<Task>> {
     let positions = set.range(first.clone()..).take_while(|(queue, ..)| *queue == first.0);
-    positions.filter_map(|(_, _, guid)| snapshot.get::<Task>(&Key::Task(guid.clone())).ok()?)
+    positions.filter_map(|(_, _, guid)| snapshot.read::<Task>(&Key::Task(guid.clone())).ok()?)
 }
 
 pub(super) fn plan(planner: &mut Planner<'_>) {
@@ -95,8 +95,8 @@ pub(super) fn plan(planner: &mut Planner<'_>) {
             waiting
                 .by_ref()
                 .take(BATCH_MAX)
-                .inspect(|task| asked.push(*task))
-                .map(|task| Some(&*task.attempts.last()?.cell_id)),
+                .inspect(|task| asked.push(task.clone()))
+                .map(|task| Some(task.attempts.last()?.cell_id.clone())),
         );
         let (placed, unplaced) = asked.split_at(cells.len());
         for (task, cell) in placed.iter().zip(cells) {
@@ -106,11 +106,10 @@ pub(super) fn plan(planner: &mut Planner<'_>) {
         // A queue that is moving explains itself.
         if placed.is_empty() {
             let reason = format!("cannot be placed: {}", cut_reason(&why));
-            let front = unplaced.iter().copied().chain(waiting).take(REWORDED_MAX);
+            let front = unplaced.iter().cloned().chain(waiting).take(REWORDED_MAX);
             let outdated = front.filter(|task| task.reason.as_ref().is_some_and(|old| *old != reason));
             let all = outdated.chain(queue(snapshot, &queues.unexplained, first).take(BATCH_MAX));
-            let fail =
-                |task: &Arc<Task>| Action::FailTask { task_guid: task.task_guid.clone(), reason: reason.clone() };
+            let fail = |task: Arc<Task>| Action::FailTask { task_guid: task.task_guid.clone(), reason: reason.clone() };
             planner.plan.actions.extend(all.map(fail));
         }
     }

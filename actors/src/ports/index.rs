@@ -7,8 +7,10 @@ use trimtab_engine::Index;
 use trimtab_schemas::stored::{Decoded, Id, Key};
 
 /// Counts each port's holders, because one revision may give a port to one key before it takes it from another.
+pub(crate) type HeldPorts = OrdMap<u16, u32>;
+
 #[derive(Clone, Debug, Default)]
-pub(crate) struct PortIndex(OrdMap<Id, OrdMap<u16, u32>>);
+pub(crate) struct PortIndex(OrdMap<Id, HeldPorts>);
 
 impl Index for PortIndex {
     fn name(&self) -> &str {
@@ -40,6 +42,10 @@ impl Index for PortIndex {
 }
 
 impl PortIndex {
+    pub(crate) fn of(&self, cell: &str) -> Option<HeldPorts> {
+        self.0.get(cell).cloned()
+    }
+
     /// The cell's held ports within `range`, ascending.
     pub(crate) fn held(&self, cell: &str, range: RangeInclusive<u16>) -> impl Iterator<Item = u16> {
         self.0.get(cell).into_iter().flat_map(move |held| held.range(range.clone()).map(|(port, _)| *port))

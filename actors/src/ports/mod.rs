@@ -9,7 +9,7 @@ pub(crate) mod rules;
 
 pub use allocator::{Allocator, MinMaxAllocator};
 pub use handle::Ports;
-pub(crate) use index::PortIndex;
+pub(crate) use index::{HeldPorts, PortIndex};
 pub(crate) use picker::{Picker, guard_cell, guarded_cell};
 pub(crate) use pool::Wish;
 pub(crate) use rules::{known_cell, range_named, ranges};

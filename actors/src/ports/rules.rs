@@ -174,7 +174,8 @@ pub(super) fn pool(tx: &mut Tx<'_>, cell: &Id, range: &str) -> Result<PortPool> 
     let all = ranges(snapshot);
     let mut held = Vec::new();
     for (key, entry) in snapshot.of_cell(cell.clone(), Key::Identity) {
-        let ports = entry.value.held_ports().into_iter().filter(|(on, _)| *on == &**cell).map(|(_, port)| port);
+        let value = entry.value();
+        let ports = value.held_ports().into_iter().filter(|(on, _)| *on == &**cell).map(|(_, port)| port);
         let shown = ports.filter(|port| range.contains(*port) || !all.iter().any(|other| other.contains(*port)));
         held.extend(shown.map(|port| HeldPort::new(port, key)));
     }

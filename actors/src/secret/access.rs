@@ -13,17 +13,19 @@ use crate::reads::Reads;
 ///
 /// A cell can claim an index, or report an instance, by itself. Only a scheduler makes a record `placed`.
 pub(super) fn keys_for(snapshot: &Snapshot, cell: &Id, name: &str) -> BTreeSet<String> {
-    let slots = snapshot.on_cell(cell.clone(), Collection::Slot).filter_map(|(_, entry)| entry.record_as::<Slot>());
-    let placed = slots.flat_map(|slot| &slot.records).filter(|it| it.placed && it.cell_id.as_deref() == Some(cell));
+    let slots = snapshot.on_cell(cell.clone(), Collection::Slot).filter_map(|(_, entry)| entry.read::<Slot>());
+    let slots = Vec::from_iter(slots);
+    let placed =
+        slots.iter().flat_map(|slot| &slot.records).filter(|it| it.placed && it.cell_id.as_deref() == Some(cell));
     let versions = BTreeSet::from_iter(placed.map(|record| (record.process_guid.as_str(), record.version_number())));
     let of_processes = versions.into_iter().filter_map(|(guid, version)| {
-        let lrp = snapshot.get::<DesiredLrp>(&Key::Desired(guid.into())).ok()??;
+        let lrp = snapshot.read::<DesiredLrp>(&Key::Desired(guid.into())).ok()??;
         // A later definition must not open its secrets to a cell that only runs an earlier one.
-        Some(defined_at(snapshot, lrp, version))
+        Some(defined_at(snapshot, &lrp, version))
             .filter(|it| it.version_number() == version)
             .map(|it| it.secrets_needed())
     });
-    let tasks = snapshot.on_cell(cell.clone(), Collection::Task).filter_map(|(_, entry)| entry.record_as::<Task>());
+    let tasks = snapshot.on_cell(cell.clone(), Collection::Task).filter_map(|(_, entry)| entry.read::<Task>());
     let needed = of_processes.chain(tasks.map(|task| task.as_process().secrets_needed())).flatten();
     needed.filter(|value| value.name == name).map(|value| value.key).collect()
 }

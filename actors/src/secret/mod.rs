@@ -13,10 +13,11 @@ use trimtab_engine::election::Duty;
 use trimtab_engine::reconcile::{Depth, Reconciler};
 use trimtab_engine::{Blueprint, Core, Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, EncryptedSecret, Key, Record, Stored};
-use trimtab_schemas::{Change, DesiredLrp, EventKind, Query, Result, Secret, Timing};
+use trimtab_schemas::{Change, EventKind, Query, Result, Secret, Timing};
 
 use crate::listing::{KeyedBy, Listed, passes};
 use crate::lrp::rules::secrets;
+use crate::marks::{Mark, Marked, marks};
 
 trimtab_engine::owns!(EncryptedSecret);
 
@@ -24,6 +25,7 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing, keys: SecretKey
     use EventKind::*;
     let spec = Spec::new("secrets", Duty::convergence(), timing.pass_interval);
     let triggers = [SecretCreated, SecretChanged, DesiredCreated, DesiredChanged];
+    blueprint.index(Marked::<Users>::default());
     blueprint.controller(SecretFamily { keys: RwLock::new(keys) }, spec.triggers(&triggers));
 }
 
@@ -35,9 +37,9 @@ fn keys_of(core: &Core) -> SecretKeys {
     core.controller::<SecretFamily>().keys.read().clone()
 }
 
-fn key_if_concerned(lrp: &DesiredLrp) -> Option<Key> {
-    let is_concerned = !lrp.secret_versions.is_empty() || !lrp.secrets_used().is_empty();
-    is_concerned.then(|| Key::Desired(lrp.process_guid.as_str().into()))
+marks! {
+    /// The processes that use secrets, or did.
+    Users = "secrets", |lrp: Desired| !lrp.secret_versions.is_empty() || !lrp.secrets_used().is_empty();
 }
 
 /// Its keys are those of the processes that use secrets.
@@ -45,7 +47,7 @@ impl Reconciler for SecretFamily {
     const RULE: &str = "updated";
 
     fn all(snapshot: &Snapshot) -> Vec<Key> {
-        snapshot.all::<DesiredLrp>().filter_map(|lrp| key_if_concerned(lrp)).collect()
+        Users::keys(snapshot).cloned().collect()
     }
 
     fn affected(&self, snapshot: &Snapshot, change: &Change, triggers: &mut Triggers<Key>) {
@@ -54,7 +56,9 @@ impl Reconciler for SecretFamily {
                 triggers.now(snapshot.referrers(rules::key_of(&after.name), Collection::Desired));
             }
             Change::DesiredCreated { after, .. } | Change::DesiredChanged { after, .. } => {
-                triggers.now(key_if_concerned(after));
+                triggers.now(
+                    Some(Key::Desired(after.process_guid.as_str().into())).filter(|key| Users::has(snapshot, key)),
+                );
             }
             _ => {}
         }

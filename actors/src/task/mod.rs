@@ -14,6 +14,7 @@ use trimtab_schemas::stored::{Collection, Key, Record, Stored};
 use trimtab_schemas::{Change, EventKind, Query, Result, Task, TaskState, Timing};
 
 use crate::listing::{KeyedBy, Listed, passes};
+use crate::marks::{Marked, marks};
 use crate::reads::Reads;
 
 trimtab_engine::owns!(Task);
@@ -21,7 +22,13 @@ trimtab_engine::owns!(Task);
 pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing) {
     use EventKind::*;
     let triggers = [TaskCreated, TaskChanged, TaskRemoved, CellDisappeared, CellTainted];
+    blueprint.index(Marked::<Schedules>::default());
     blueprint.controller(TaskFamily, Spec::new("tasks", Duty::convergence(), timing.pass_interval).triggers(&triggers));
+}
+
+marks! {
+    /// The tasks that make others.
+    pub(crate) Schedules = "schedules", |task: Task| task.schedule.is_some();
 }
 
 pub(crate) struct TaskFamily;

@@ -11,12 +11,13 @@ use trimtab_schemas::{DesiredLrp, Error, Listing, NamedRouter, Query, Result, Ro
 use super::{Traffic, lost, traefik};
 use crate::listing::list;
 use crate::lrp::LrpFamily;
-use crate::lrp::index::UnroutingIndex;
+use crate::lrp::index::Unrouting;
 use crate::lrp::rules::routers::{self, Fetch};
+use crate::marks::Mark;
 
 /// The newest revision that a stop or a rollout wants every router to have fetched.
 fn awaited(snapshot: &Snapshot) -> u64 {
-    let stops = snapshot.index::<UnroutingIndex>().0.iter().map(|key| snapshot.revision_of(key));
+    let stops = Unrouting::keys(snapshot).map(|key| snapshot.revision_of(key));
     let rollouts = snapshot.all::<Rollout>().filter_map(|rollout| {
         Some(rollout.status.unfetched?.revision.unwrap_or_else(|| snapshot.revision_of(&rollout.key())))
     });
@@ -97,7 +98,7 @@ impl Traffic {
 fn dead_ends(snapshot: &Snapshot) -> Option<String> {
     let is_wanted = |guid: &str| {
         snapshot
-            .get::<DesiredLrp>(&Key::Desired(guid.into()))
+            .read::<DesiredLrp>(&Key::Desired(guid.into()))
             .map_or(true, |lrp| lrp.is_some_and(|lrp| lrp.instances > 0))
     };
     let mut dead =

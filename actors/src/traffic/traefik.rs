@@ -123,7 +123,7 @@ impl Document<'_> {
         if !self.has_endpoints.contains_key(&name) {
             let (id, kept) = (guid.into(), kept(self.snapshot, guid).unwrap_or(u32::MAX));
             let instances = serving(self.snapshot, &id).take_while(|instance| instance.index < kept);
-            let urls: Vec<String> = instances.filter_map(|instance| url(instance, port)).collect();
+            let urls: Vec<String> = instances.filter_map(|instance| url(&instance, port)).collect();
             self.has_endpoints.insert(name.clone(), !urls.is_empty());
             self.services.insert(name.clone(), balancer(urls));
         }
@@ -133,7 +133,7 @@ impl Document<'_> {
 
 /// How many instances a rollout keeps of a process. The rest must have left the router by the time they are stopped.
 fn kept(snapshot: &Snapshot, guid: &str) -> Option<u32> {
-    let process = snapshot.get::<DesiredLrp>(&Key::Desired(guid.into())).ok()??;
+    let process = snapshot.read::<DesiredLrp>(&Key::Desired(guid.into())).ok()??;
     let owner = process.scaler.as_ref().filter(|_| process.scaled_by == Some(ScaledBy::Rollout))?;
     let rollout = snapshot.get::<Rollout>(&Rollout::key_of(owner)?).ok()??;
     Some(rollout.status.sizes.get(guid)?.instances)

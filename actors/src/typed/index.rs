@@ -63,7 +63,7 @@ impl KindIndex {
             || Error::invalid("index", format!("this store was built with no index {} of {}", quoted(name), K::KIND));
         let index = snapshot.find_index(|index: &Self| index.name == full).ok_or_else(unknown)??;
         let filed = index.by_value.range((value.clone(), Key::Identity)..).take_while(|(under, _)| *under == value);
-        Ok(filed.filter_map(|(_, key)| snapshot.entry(key)?.record_as::<Object>().cloned()).collect())
+        Ok(filed.filter_map(|(_, key)| snapshot.entry(key)?.read::<Object>()).collect())
     }
 }
 

@@ -1,7 +1,9 @@
 //! Reads of one revision that guard nothing.
 
+use std::sync::Arc;
+
 use trimtab_engine::Snapshot;
-use trimtab_schemas::stored::{CellRecord, Slot};
+use trimtab_schemas::stored::CellRecord;
 use trimtab_schemas::{ActualLrp, Cell, Object, Result};
 
 use super::{Kind, KindIndex, Resource, key_of};
@@ -25,7 +27,7 @@ impl<'a> View<'a> {
 
     /// One resource, if it is stored. One that does not fit the type is `Corrupt`.
     pub fn get<K: Kind>(self, namespace: &str, name: &str) -> Result<Option<Resource<K>>> {
-        self.0.get::<Object>(&key_of::<K>(namespace, name)?.stored())?.cloned().map(Resource::read).transpose()
+        self.0.read::<Object>(&key_of::<K>(namespace, name)?.stored())?.map(Resource::read).transpose()
     }
 
     /// The resources that an index files under `value`, in every namespace, by namespace and name.
@@ -35,9 +37,7 @@ impl<'a> View<'a> {
 
     /// A process's actual LRPs, by index.
     pub fn actual_lrps(self, process_guid: &str) -> Vec<ActualLrp> {
-        let guid = process_guid.into();
-        let slots = self.0.slots(&guid, 0).filter_map(|(_, entry)| entry.record_as::<Slot>());
-        slots.flat_map(|slot| &slot.records).map(|record| (**record).clone()).collect()
+        self.0.each_record(&process_guid.into(), 0).map(Arc::unwrap_or_clone).collect()
     }
 
     /// Every cell that has registered, by id.

@@ -7,7 +7,7 @@ use trimtab_schemas::stored::{Decoded, Key, Record, decode};
 use crate::panics;
 
 /// Decodes a value. One that causes a panic counts as unreadable, or the cache would never get past it.
-pub(super) fn read(key: &Key, bytes: &[u8]) -> Decoded {
+pub(crate) fn read(key: &Key, bytes: &[u8]) -> Decoded {
     panics::catch(|| decode(key, bytes)).unwrap_or_else(|panic| Record::Unreadable(panic.to_string().into()).into())
 }
 

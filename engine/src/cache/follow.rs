@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use tokio::time::Instant;
 use trimtab_schemas::stored::Key;
 
@@ -11,9 +12,8 @@ use super::load;
 use crate::backend::{Fault, Range, Update};
 use crate::backoff::Backoff;
 use crate::core::{Core, Shared};
-use crate::events::log::Logged;
+use crate::events::logged::Arrivals;
 use crate::events::{events_of, in_event_order};
-use crate::snapshot::Entry;
 
 /// etcd drops a progress request while the watch is catching up, so it is repeated.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(25);
@@ -80,10 +80,16 @@ async fn follow(shared: &Shared, backoff: &mut Backoff) -> Result<std::convert::
     let mut feed = shared.backend.watch(revision, false).await?;
     let mut wanted = shared.cache.wanted.subscribe();
     let mut heard = Instant::now();
+    let ledger = &shared.cache.blank.ledger;
+    let mut sweep = Box::pin(ledger.next_sweep());
     loop {
         let behind = *wanted.borrow() > revision;
         tokio::select! {
             biased;
+            keys = &mut sweep => {
+                sweep.set(ledger.next_sweep());
+                repack(shared, keys).await;
+            }
             update = feed.next() => {
                 revision = apply(shared, update?).await?;
                 *backoff = Backoff::default();
@@ -129,6 +135,22 @@ async fn shares_our_history(shared: &Shared) -> Result<bool, Fault> {
     Ok(true)
 }
 
+async fn repack(shared: &Shared, keys: HashSet<Key>) {
+    let mut snapshot = (*shared.cache.latest()).clone();
+    for (position, key) in keys.iter().enumerate() {
+        snapshot.repack(key);
+        take_turns(position).await;
+    }
+    shared.cache.latest.send_replace(Arc::new(snapshot));
+}
+
+/// Long work shares this thread with lease renewals.
+async fn take_turns(position: usize) {
+    if position % 1024 == 1023 {
+        tokio::task::yield_now().await;
+    }
+}
+
 /// Publishes an update, events first, so that a watch after any snapshot's revision finds them.
 async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
     let mut snapshot = (*shared.cache.latest()).clone();
@@ -139,7 +161,7 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
         shared.health.note_write();
     }
     let epoch = snapshot.epoch();
-    let (mut logged, mut concerns_elections) = (Vec::<Logged>::new(), false);
+    let (mut logged, mut concerns_elections) = (Arrivals::default(), false);
     for (position, (key, change)) in in_event_order(update.changes).into_iter().enumerate() {
         if key == Key::Identity {
             return Err(Break::Replaced);
@@ -148,21 +170,17 @@ async fn apply(shared: &Shared, update: Update) -> Result<u64, Break> {
             shared.health.note_gap();
         }
         concerns_elections |= matches!(key, Key::Leader(_) | Key::Controller(..) | Key::Import);
-        let after = change.after.map(|value| Entry::new(shared.cache.echoes.decode(&key, &value.bytes), &value));
-        let before = snapshot.set(&key, after.clone());
-        if after.is_none() && !matches!(key, Key::Stray(_)) {
+        let put = change.after.as_ref().map(|value| (shared.cache.echoes.decode(&key, &value.bytes), value));
+        let sides = snapshot.set(&key, put);
+        if change.after.is_none() && !matches!(key, Key::Stray(_)) {
             snapshot.last_deleted = Some(key.clone());
         }
-        let bytes = before.iter().chain(&after).map(|entry| entry.bytes as usize).sum();
-        let (before, after) = (before.as_ref().map(Entry::record), after.as_ref().map(Entry::record));
-
-        let events = events_of(&*shared.hooks, epoch, change.revision, &key, [before, after], &snapshot);
-        logged
-            .extend(events.inspect(|event| shared.hooks.observe(&event.change)).map(|event| Logged::new(event, bytes)));
-        // A long catch-up shares this thread with lease renewals.
-        if position % 1024 == 1023 {
-            tokio::task::yield_now().await;
+        let records = sides.each_ref().map(|side| side.as_ref().map(|(_, value)| &value.record));
+        for event in events_of(&*shared.hooks, epoch, change.revision, &key, records, &snapshot) {
+            shared.hooks.observe(&event.change);
+            logged.add(event, &sides);
         }
+        take_turns(position).await;
     }
     snapshot.revision = update.through;
     shared.log.append(logged, update.through);

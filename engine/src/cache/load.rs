@@ -8,7 +8,7 @@ use trimtab_schemas::{Epoch, Error, Result};
 use crate::backend::{Backend, Fault, Page, Range, Txn, retry};
 use crate::core::Shared;
 use crate::random_seed;
-use crate::snapshot::{Entry, Snapshot, known_key};
+use crate::snapshot::{Snapshot, known_key};
 
 /// etcd counts every remaining key for each page, so pages should be large; this keeps their bytes in bounds.
 const PAGE_BYTES: usize = 16 * 1024 * 1024;
@@ -110,7 +110,7 @@ pub fn after(page: &Page, prefix: &[u8]) -> Option<Range> {
 async fn absorb(snapshot: &mut Snapshot, page: Page) {
     for (position, (key, value)) in page.items.into_iter().enumerate() {
         if let Some(key) = known_key(&key) {
-            snapshot.set(&key, Some(Entry::new(super::echoes::read(&key, &value.bytes), &value)));
+            snapshot.set(&key, Some((super::echoes::read(&key, &value.bytes), &value)));
         }
         if position % 256 == 255 {
             tokio::task::yield_now().await;

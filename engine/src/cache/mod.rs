@@ -1,9 +1,11 @@
 //! The in-memory copy of the store, kept by one watch and published as snapshots.
 
-mod echoes;
+pub(crate) mod echoes;
 pub(crate) mod follow;
+pub(crate) mod ledger;
 pub mod load;
 pub(crate) mod read_index;
+pub(crate) mod rewind;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -10,6 +10,7 @@ use super::command::Command;
 use super::stage::Stage;
 use crate::backend::{Guard, Txn, Write};
 use crate::cache::Cache;
+use crate::entry::Entry;
 use crate::snapshot::Snapshot;
 use crate::tx::{Decision, Lifetime};
 
@@ -38,7 +39,7 @@ impl Queued {
         for (key, put) in decision.writes {
             let mut write = Write { key: key.to_bytes(), value: None, lease: None };
             if let Some((record, lifetime)) = put {
-                let replaced = snapshot.entry(&key).map(|entry| &entry.value);
+                let replaced = snapshot.entry(&key).and_then(Entry::unpacked);
                 let bytes = encode(&record, replaced);
                 if !replaced.is_some_and(Decoded::has_unknown_fields) {
                     cache.echoes.expect(key.clone(), bytes.clone(), record);

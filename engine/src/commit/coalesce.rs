@@ -7,7 +7,8 @@ use trimtab_schemas::event::{may_coalesce, may_skip, publishes};
 use trimtab_schemas::stored::{Key, Record};
 
 use super::command::Command;
-use crate::snapshot::{Entry, Snapshot};
+use crate::entry::Entry;
+use crate::snapshot::Snapshot;
 use crate::tx::Decision;
 
 pub(super) struct Coalesced<'a> {
@@ -29,10 +30,8 @@ pub(super) fn shared_keys(decision: &Decision) -> impl Iterator<Item = &Key> {
 
 /// A publication's events are read from other keys at its revision, so nothing that could change those may share it.
 pub(super) fn must_go_alone(snapshot: &Snapshot, decision: &Decision) -> bool {
-    decision
-        .writes
-        .iter()
-        .any(|(key, put)| publishes(record(snapshot, key), put.as_ref().map(|(new, _)| new)).is_some())
+    let mut writes = decision.writes.iter().filter(|(key, _)| may_coalesce(key));
+    writes.any(|(key, put)| publishes(record(snapshot, key), put.as_ref().map(|(new, _)| new)).is_some())
 }
 
 impl<'a> Coalesced<'a> {
@@ -47,8 +46,8 @@ impl<'a> Coalesced<'a> {
         let mut rewrites = decision.writes.iter().filter(|(key, _)| self.decision.writes_to(key));
         !must_go_alone(&self.ahead, decision)
             && rewrites.all(|(key, put)| {
-                let values = [record(self.stored, key), record(&self.ahead, key), put.as_ref().map(|(new, _)| new)];
-                may_coalesce(key) && may_skip(key, values)
+                let values = || [record(self.stored, key), record(&self.ahead, key), put.as_ref().map(|(new, _)| new)];
+                may_coalesce(key) && may_skip(key, values())
             })
     }
 

@@ -133,8 +133,6 @@ pub enum Next {
     At(Timestamp),
     /// By real time, or a little later, so that a stream of these shares a few passes.
     After(Duration),
-    /// Soon, and less often each time: it waits for something that no event announces.
-    Poll,
 }
 
 /// The keys that some changes concern.

@@ -9,7 +9,6 @@ use trimtab_schemas::{Error, ErrorCode, Timestamp};
 use super::Next;
 use crate::backoff::Backoff;
 
-const POLL: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(30));
 /// An outage is no fault of the key's, so work should go on as soon as it is over.
 const OUTAGE_PAUSE_MAX: Duration = Duration::from_millis(500);
@@ -80,14 +79,13 @@ pub(super) struct Queue<K> {
     running: BTreeSet<K>,
     deadlines: Timers<K, Timestamp>,
     timers: Timers<K, Instant>,
-    polls: BTreeMap<K, Backoff>,
     failures: BTreeMap<K, (Backoff, Error)>,
 }
 
 impl<K: Clone + Ord> Queue<K> {
     pub(super) fn new() -> Self {
-        let (due, lines, running, polls, failures) = Default::default();
-        Self { due, lines, running, deadlines: Timers::new(), timers: Timers::new(), polls, failures }
+        let (due, lines, running, failures) = Default::default();
+        Self { due, lines, running, deadlines: Timers::new(), timers: Timers::new(), failures }
     }
 
     pub(super) fn add(&mut self, key: K, next: Next, now: Instant) {
@@ -100,10 +98,6 @@ impl<K: Clone + Ord> Queue<K> {
                 let (earliest, latest) = (now + pause, now + pause + SLACK.min(pause / 4));
                 let shared = self.timers.by_time.range(earliest..=latest).next();
                 self.timers.set(key, shared.map_or(latest, |(at, _)| *at));
-            }
-            Next::Poll => {
-                let pause = self.polls.entry(key.clone()).or_insert(POLL).step();
-                self.timers.set(key, now + pause);
             }
         }
     }
@@ -140,9 +134,9 @@ impl<K: Clone + Ord> Queue<K> {
         Some(key)
     }
 
-    /// The keys that are being polled or retried.
+    /// The keys that are being retried.
     pub(super) fn troubled(&self) -> Vec<K> {
-        self.polls.keys().chain(self.failures.keys()).cloned().collect()
+        self.failures.keys().cloned().collect()
     }
 
     /// Ends a pass over `keys`, and gives the failures of keys that were not failing before.
@@ -153,12 +147,8 @@ impl<K: Clone + Ord> Queue<K> {
         failures: Vec<(K, Error)>,
         now: Instant,
     ) -> Vec<Error> {
-        let polled = BTreeSet::from_iter(next.iter().filter(|(_, next)| *next == Next::Poll).map(|(key, _)| key));
         let failures = BTreeMap::from_iter(failures);
         for key in keys {
-            if !polled.contains(key) {
-                self.polls.remove(key);
-            }
             if !failures.contains_key(key) {
                 self.failures.remove(key);
             }
@@ -202,7 +192,7 @@ mod tests {
                 let (key, is_calm) = (random.u8(..6), step >= 300);
                 match random.u8(..3) {
                     0 if !is_calm => {
-                        let nexts = [Next::Now, Next::Recheck, Next::Poll, Next::After(SLACK), Next::At(CLOCK)];
+                        let nexts = [Next::Now, Next::Recheck, Next::After(SLACK), Next::At(CLOCK)];
                         queue.add(key, nexts[random.usize(..nexts.len())], now);
                         owed.insert(key);
                     }

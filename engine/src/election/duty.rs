@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use trimtab_schemas::stored::{Candidate, Collection, Contender, Id, Key};
 
-use crate::snapshot::{Entry, Snapshot};
+use crate::entry::Entry;
+use crate::snapshot::Snapshot;
 
 /// The duty that every candidate can do.
 pub const CONVERGENCE: &str = "convergence";

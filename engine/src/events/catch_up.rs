@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use trimtab_schemas::cursor::Position;
+use trimtab_schemas::cursor::{Position, Within};
 use trimtab_schemas::event::publishes;
-use trimtab_schemas::stored::{Identity, Stored, decode};
+use trimtab_schemas::stored::{Identity, Key, Stored, decode};
 use trimtab_schemas::{Cursor, Error, ErrorCode, Result, WatchOptions};
 
-use super::{Delivery, events_of, history_lost, in_event_order};
-use crate::backend::{Fault, Update, retry};
+use super::{DELIVERY_WEIGHT_MAX, Delivery, events_of, history_lost, in_event_order};
+use crate::backend::{Fault, Feed, KeyChange, Update, retry};
 use crate::cache::load;
 use crate::core::{Shared, shut_down};
 use crate::snapshot::Snapshot;
@@ -23,6 +23,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) struct CatchUp {
     shared: Arc<Shared>,
     updates: mpsc::Receiver<Result<Update, Fault>>,
+    /// What is left of the last update, and the revision that it goes through.
+    rest: (std::vec::IntoIter<(Key, KeyChange)>, u64),
 }
 
 impl CatchUp {
@@ -31,7 +33,7 @@ impl CatchUp {
             Error::new(ErrorCode::Lagged, "too many subscribers are catching up; resume from the same cursor shortly")
         })?;
         let (sender, updates) = mpsc::channel(1);
-        let catch_up = Self { shared: shared.clone(), updates };
+        let catch_up = Self { shared: shared.clone(), updates, rest: Default::default() };
         let (shared, after) = (shared.clone(), after.position.last_whole_revision());
         shared.runtime.clone().spawn(async move {
             let result = tokio::select! {
@@ -54,16 +56,24 @@ impl CatchUp {
     ///
     /// Decoding happens here, on the subscriber's own task, so that writers do not pay for it.
     pub(super) async fn next(&mut self, at: &Cursor, options: &WatchOptions) -> Result<Option<Delivery>> {
-        let Some(update) = self.updates.recv().await.transpose()? else { return Ok(None) };
+        if self.rest.0.len() == 0 {
+            let Some(update) = self.updates.recv().await.transpose()? else { return Ok(None) };
+            self.rest = (in_event_order(update.changes).into_iter(), update.through);
+        }
         let epoch = at.epoch.unwrap_or_default();
-        let mut events = Vec::new();
-        for (key, change) in in_event_order(update.changes) {
-            let before = change.before.map(|bytes| decode(&key, &bytes).record);
+        let (mut events, mut weight, mut reached) = (Vec::new(), 0, Position::end_of(self.rest.1));
+        while let Some((key, change)) = self.rest.0.next() {
+            let mut read = |bytes: &[u8]| {
+                let value = decode(&key, bytes);
+                weight += value.weight(bytes);
+                value.record
+            };
+            let before = change.before.map(|bytes| read(&bytes));
             // The cache may not have noticed yet that what follows belongs to another history.
             if before.as_ref().and_then(Identity::from_record).is_some_and(|identity| identity.epoch == epoch) {
                 return Err(history_lost());
             }
-            let after = change.after.map(|value| decode(&key, &value.bytes).record);
+            let after = change.after.map(|value| read(&value.bytes));
             let staged = match publishes(before.as_ref(), after.as_ref()) {
                 Some(_) if options.may_admit_published() => self.staged_at(change.revision).await?,
                 _ => self.shared.cache.blank.clone(),
@@ -77,10 +87,13 @@ impl CatchUp {
                 &staged,
             );
             events.extend(all.filter(|event| event.cursor.position > at.position && options.admits(&event.change)));
+            if weight > DELIVERY_WEIGHT_MAX && self.rest.0.len() > 0 {
+                reached = Position { revision: change.revision, within: Within::At(key, u16::MAX) };
+                break;
+            }
             tokio::task::coop::consume_budget().await;
         }
-        let reached = Cursor::new(epoch, Position::end_of(update.through).max(at.position.clone()));
-        Ok(Some(Delivery { events, reached }))
+        Ok(Some(Delivery { events, reached: Cursor::new(epoch, reached.max(at.position.clone())) }))
     }
 
     async fn staged_at(&self, revision: u64) -> Result<Snapshot> {
@@ -115,7 +128,7 @@ async fn fetch(shared: &Shared, mut after: u64, sender: &mpsc::Sender<Result<Upd
     }
 }
 
-async fn next_or_progress(feed: &mut crate::backend::Feed, timeout: Duration) -> Result<Update, Fault> {
+pub(crate) async fn next_or_progress(feed: &mut Feed, timeout: Duration) -> Result<Update, Fault> {
     let started = tokio::time::Instant::now();
     while started.elapsed() < timeout {
         if let Ok(update) = tokio::time::timeout(PROGRESS_INTERVAL, feed.next()).await {

@@ -12,30 +12,49 @@ use tokio::sync::oneshot;
 use trimtab_schemas::cursor::Position;
 use trimtab_schemas::{Cursor, Epoch, Event, WatchOptions};
 
-use super::Delivery;
+use super::logged::{Arrivals, Logged, wanted_bits};
 use super::sleepers::{Sleepers, ring};
+use super::{DELIVERY_WEIGHT_MAX, Delivery};
 
 /// How many events one read looks at.
 const READ_EVENTS_MAX: usize = 512;
-/// How much one read hands out, and so how much a subscriber who stops reading keeps alive.
-const READ_BYTES_MAX: usize = 1024 * 1024;
+const RECENT_EVENTS: usize = 16;
+/// The newest events stay decoded, up to this part of the log's limit.
+const NEWEST_DIVISOR: usize = 64;
+/// So do those that a subscriber who was behind has decoded again, since others are likely to be behind too.
+const REREAD_DIVISOR: usize = 4;
 
-pub(crate) struct Logged {
-    event: Arc<Event>,
-    bytes: usize,
+/// Events that could be packed and are decoded for now, each by its number, from the one that has been so longest.
+#[derive(Default)]
+struct Window {
+    numbers: VecDeque<(u64, usize)>,
+    weight: usize,
 }
 
-impl Logged {
-    /// `value_bytes` is the encoded size of the values that the event came from.
-    pub(crate) fn new(event: Arc<Event>, value_bytes: usize) -> Self {
-        Self { event, bytes: value_bytes + size_of::<Event>() + size_of::<Self>() }
+impl Window {
+    fn add(&mut self, number: u64, weight: u32) {
+        self.numbers.push_back((number, weight as usize));
+        self.weight += weight as usize;
+    }
+
+    /// The next event to pack, while the window is over `weight_max` and has more than `spared` events.
+    fn take_surplus(&mut self, weight_max: usize, spared: usize) -> Option<u64> {
+        let is_over = self.weight > weight_max && self.numbers.len() > spared;
+        let (number, weight) = self.numbers.pop_front_if(|_| is_over)?;
+        self.weight -= weight;
+        Some(number)
     }
 }
 
 struct History {
     epoch: Option<Epoch>,
     events: VecDeque<Logged>,
-    bytes: usize,
+    /// The number of the first of them.
+    first: u64,
+    /// Of the events themselves, without the windows.
+    weight: usize,
+    newest: Window,
+    reread: Window,
     /// Every event after this is here.
     floor: Position,
     /// Every event up to this revision has been appended.
@@ -45,15 +64,29 @@ struct History {
 }
 
 impl History {
-    fn starting_at(start: Cursor, compacted: u64) -> Self {
-        let head = start.position.revision;
-        Self { epoch: start.epoch, events: VecDeque::new(), bytes: 0, floor: start.position, head, compacted }
+    fn starting_at(start: Cursor, compacted: u64, first: u64) -> Self {
+        let (head, (events, weight, newest, reread)) = (start.position.revision, Default::default());
+        Self { epoch: start.epoch, events, first, weight, newest, reread, floor: start.position, head, compacted }
     }
 
-    fn drop_oldest_while(&mut self, too_old: impl Fn(usize, &Event) -> bool) {
-        while let Some(oldest) = self.events.pop_front_if(|oldest| too_old(self.bytes, &oldest.event)) {
-            self.bytes -= oldest.bytes;
-            self.floor = oldest.event.cursor.position.clone();
+    fn next_number(&self) -> u64 {
+        self.first + self.events.len() as u64
+    }
+
+    fn numbered(&mut self, number: u64) -> Option<&mut Logged> {
+        self.events.get_mut(usize::try_from(number.checked_sub(self.first)?).ok()?)
+    }
+
+    fn pack_surplus(&mut self, window: fn(&mut Self) -> &mut Window, weight_max: usize, spared: usize) {
+        while let Some(number) = window(self).take_surplus(weight_max, spared) {
+            self.numbered(number).into_iter().for_each(|logged| logged.event = None);
+        }
+    }
+
+    fn drop_oldest_while(&mut self, too_old: impl Fn(usize, &Position) -> bool) {
+        while let Some(oldest) = self.events.pop_front_if(|oldest| too_old(self.weight, &oldest.position)) {
+            self.weight -= oldest.weight as usize;
+            (self.first, self.floor) = (self.first + 1, oldest.position);
         }
     }
 }
@@ -81,7 +114,7 @@ pub(crate) struct EventLog {
 impl EventLog {
     pub(crate) fn new(start: Cursor, bytes_max: usize) -> Self {
         Self {
-            history: RwLock::new(History::starting_at(start, 0)),
+            history: RwLock::new(History::starting_at(start, 0, 0)),
             bytes_max,
             sleepers: Mutex::default(),
             closed: AtomicBool::new(false),
@@ -89,14 +122,27 @@ impl EventLog {
         }
     }
 
-    pub(crate) fn append(&self, events: Vec<Logged>, through: u64) {
+    pub(crate) fn append(&self, Arrivals { events, .. }: Arrivals, through: u64) {
         let (mut history, mut due) = (self.history.write(), Vec::new());
-        let mut sleepers = self.sleepers.lock();
-        events.iter().for_each(|logged| sleepers.take_concerned(&logged.event.change, &mut due));
+        let (mut sleepers, spared) = (self.sleepers.lock(), history.newest.numbers.len());
+        for logged in events {
+            match &logged.event {
+                Some(event) => sleepers.take_concerned(&event.change, &mut due),
+                None => due.extend(sleepers.take_all()),
+            }
+            if logged.can_pack() && logged.event.is_some() {
+                let number = history.next_number();
+                history.newest.add(number, logged.event_weight);
+            }
+            history.weight += logged.weight as usize;
+            history.events.push_back(logged);
+        }
+        // Nobody has had the chance to read this update's own.
+        let spared = history.newest.numbers.len() - spared;
+        history.pack_surplus(|history| &mut history.newest, self.bytes_max / NEWEST_DIVISOR, spared);
         let quiet_through = std::mem::replace(&mut history.head, through);
-        history.bytes += events.iter().map(|logged| logged.bytes).sum::<usize>();
-        history.events.extend(events);
-        history.drop_oldest_while(|bytes, _| bytes > self.bytes_max);
+        let room = self.bytes_max - self.bytes_max / NEWEST_DIVISOR - self.bytes_max / REREAD_DIVISOR;
+        history.drop_oldest_while(|weight, _| weight > room);
         drop((sleepers, history));
         ring(due, quiet_through);
     }
@@ -105,13 +151,13 @@ impl EventLog {
     pub(crate) fn restart(&self, start: Cursor, compacted: u64) {
         let mut history = self.history.write();
         ring(self.sleepers.lock().take_all(), history.head);
-        *history = History::starting_at(start, compacted);
+        *history = History::starting_at(start, compacted, history.next_number());
     }
 
     /// Forgets what the backend has forgotten.
     pub(crate) fn compact(&self, revision: u64) {
         self.note_compacted(revision);
-        self.history.write().drop_oldest_while(|_, event| event.cursor.position.revision <= revision);
+        self.history.write().drop_oldest_while(|_, position| position.revision <= revision);
     }
 
     pub(super) fn note_compacted(&self, revision: u64) {
@@ -124,6 +170,19 @@ impl EventLog {
         let history = self.history.read();
         let all = self.sleepers.lock().take_all();
         ring(all, history.head);
+    }
+
+    /// Packs every event that can be.
+    pub(crate) fn pack(&self) {
+        let mut history = self.history.write();
+        history.pack_surplus(|history| &mut history.newest, 0, 0);
+        history.pack_surplus(|history| &mut history.reread, 0, 0);
+    }
+
+    /// The memory that it holds.
+    pub(crate) fn weight(&self) -> usize {
+        let history = self.history.read();
+        history.weight + history.newest.weight + history.reread.weight
     }
 
     pub(crate) fn close(&self) {
@@ -167,23 +226,52 @@ impl EventLog {
         if after.position < history.floor {
             return if after.position.last_whole_revision() < history.compacted { Read::Lost } else { Read::Behind };
         }
-        let first = history.events.partition_point(|logged| logged.event.cursor.position <= after.position);
-        let (mut events, mut bytes, mut end) = (Vec::new(), 0, first);
+        // Most subscribers are near the end, where the events are still in the processor's cache.
+        let is_read = |logged: &Logged| logged.position <= after.position;
+        let first = history
+            .events
+            .iter()
+            .rev()
+            .take(RECENT_EVENTS)
+            .position(is_read)
+            .map_or_else(|| history.events.partition_point(is_read), |unread| history.events.len() - unread);
+        let (mut events, mut packed, mut weight, mut end) = (Vec::new(), Vec::new(), 0, first);
+        let bits = wanted_bits(options);
         for logged in history.events.range(first..).take(READ_EVENTS_MAX) {
             end += 1;
-            if options.admits(&logged.event.change) {
+            if logged.may_pass(options, bits) {
+                if logged.event.is_none() {
+                    packed.push((events.len(), history.first + end as u64 - 1, logged.clone()));
+                }
                 events.push(logged.event.clone());
-                bytes += logged.bytes;
-                if bytes > READ_BYTES_MAX {
+                weight += logged.event_weight as usize;
+                if weight > DELIVERY_WEIGHT_MAX {
                     break;
                 }
             }
         }
-        let reached = if end == history.events.len() {
-            Cursor { epoch: history.epoch, position: Position::end_of(history.head) }
-        } else {
-            history.events[end - 1].event.cursor.clone()
+        let position = match end == history.events.len() {
+            true => Position::end_of(history.head),
+            false => history.events[end - 1].position.clone(),
         };
+        let reached = Cursor { epoch: history.epoch, position };
+        drop(history);
+        for (place, number, logged) in packed {
+            let event = logged.unpack(reached.epoch);
+            self.share(number, &event);
+            events[place] = Some(event).filter(|event| options.admits(&event.change));
+        }
+        let events = events.into_iter().flatten().collect();
         if reached.position > after.position { Read::Next(Delivery { events, reached }) } else { Read::UpToDate }
+    }
+
+    /// Keeps an event that was decoded again for whoever reads it next.
+    fn share(&self, number: u64, event: &Arc<Event>) {
+        let mut history = self.history.write();
+        let Some(logged) = history.numbered(number).filter(|logged| logged.event.is_none()) else { return };
+        logged.event = Some(event.clone());
+        let weight = logged.event_weight;
+        history.reread.add(number, weight);
+        history.pack_surplus(|history| &mut history.reread, self.bytes_max / REREAD_DIVISOR, 1);
     }
 }

@@ -1,7 +1,8 @@
 //! The event log, and the streams that subscribers read from it.
 
-mod catch_up;
+pub(crate) mod catch_up;
 pub(crate) mod log;
+pub(crate) mod logged;
 mod sleepers;
 pub(crate) mod subscribe;
 mod watch;
@@ -17,6 +18,9 @@ pub use watch::{Delivery, Watch};
 use crate::backend::KeyChange;
 use crate::blueprint::Hooks;
 use crate::snapshot::{Snapshot, known_key};
+
+/// The memory of one delivery's records, and so how much a subscriber who stops reading keeps alive.
+const DELIVERY_WEIGHT_MAX: usize = 1024 * 1024;
 
 /// Sorts changes as cursors do, leaving out keys that this release does not know.
 pub(crate) fn in_event_order(changes: Vec<KeyChange>) -> Vec<(Key, KeyChange)> {

@@ -11,7 +11,7 @@ use trimtab_schemas::{Change, Cursor, Error, ErrorCode, Event, Result, WatchOpti
 
 use super::catch_up::CatchUp;
 use super::log::Read;
-use super::{Delivery, Watch, history_lost};
+use super::{DELIVERY_WEIGHT_MAX, Delivery, Watch, history_lost};
 use crate::blueprint::Hooks;
 use crate::core::Core;
 use crate::snapshot::Snapshot;
@@ -78,7 +78,10 @@ fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<
                         let changes;
                         (changes, from) = page(&*core.hooks, &snapshot, start, &options);
                         yield unresumable(changes);
-                        tokio::task::coop::consume_budget().await;
+                        // A page is a good deal of work, and the thread may have heartbeats to serve.
+                        if from.is_some() {
+                            tokio::task::yield_now().await;
+                        }
                     }
                     at = snapshot.cursor();
                     let events = vec![Arc::new(Event::new(at.clone(), synced(snapshot.revision)))];
@@ -94,9 +97,18 @@ fn deliveries(core: Core, options: WatchOptions, mut at: Cursor) -> impl Stream<
 fn page(hooks: &dyn Hooks, snapshot: &Snapshot, start: Key, options: &WatchOptions) -> (Vec<Change>, Option<Key>) {
     let narrowed = hooks.narrow(snapshot, options, &start, SNAPSHOT_KEYS_PER_DELIVERY + 1);
     let mut entries = narrowed.unwrap_or_else(|| Box::new(snapshot.from(start)));
-    let some = entries.by_ref().take(SNAPSHOT_KEYS_PER_DELIVERY);
-    let changes = some.flat_map(|(key, entry)| derive(key, None, Some(&hooks.as_seen(snapshot, entry.record()))));
-    (changes.filter(|change| options.admits(change)).collect(), entries.next().map(|(key, _)| key.clone()))
+    let (mut changes, mut weight) = (Vec::new(), 0);
+    for (key, entry) in entries.by_ref().take(SNAPSHOT_KEYS_PER_DELIVERY) {
+        if options.may_admit(key, entry.is_unreadable()) {
+            let created = derive(key, None, Some(&hooks.as_seen(snapshot, &entry.value().record)));
+            changes.extend(created.into_iter().filter(|change| options.admits(change)));
+            weight += entry.weight as usize;
+        }
+        if weight > DELIVERY_WEIGHT_MAX {
+            break;
+        }
+    }
+    (changes, entries.next().map(|(key, _)| key.clone()))
 }
 
 fn unresumable(changes: Vec<Change>) -> Delivery {

@@ -1,6 +1,7 @@
 //! Backups: every record at one revision, and the steps in which one is imported.
 
 mod file;
+mod spool;
 
 use std::fmt;
 use std::io::BufRead;
@@ -9,10 +10,11 @@ pub use file::{Reader, Writer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use spool::{Sorter, Spool};
 
 use crate::check::{Checks, Validate, quoted};
 use crate::stored::{Backups, Key, foreign_format};
-use crate::{Error, Result, Timestamp};
+use crate::{Error, ErrorCode, Result, Timestamp};
 
 /// A step stops short of this size, unless one record is larger.
 const STEP_BYTES: usize = 1024 * 1024;
@@ -48,6 +50,16 @@ impl StoredValue {
     /// Where it belongs.
     pub fn key(&self) -> Key {
         Key::parse(&self.key)
+    }
+
+    fn size(&self) -> usize {
+        self.key.len() + self.bytes().len()
+    }
+
+    fn must_be_importable(&self) -> Result<()> {
+        self.validate().map_err(|error| error.under("backup"))?;
+        let refusal = |format| format!("{} has format {format}, which needs a newer release", self.key);
+        foreign_format(self.bytes()).map_or(Ok(()), |format| Err(Error::invalid("backup", refusal(format))))
     }
 
     /// What to store.
@@ -107,18 +119,27 @@ pub struct ImportProgress {
     pub imported: u64,
 }
 
-/// What an export wrote, read back and found to be whole. It is held in memory.
+/// What an export wrote, read back and found to be whole. Past 16 MiB it is kept in the system's temporary folder,
+/// which needs room for it twice, in files that have no names.
 pub struct Backup {
     id: BackupId,
     revision: u64,
-    /// In the order of import. An import may be resumed by a later release, so that order must last.
-    values: Vec<StoredValue>,
+    values: Spool,
+}
+
+fn spool_failed(error: std::io::Error) -> Error {
+    let code = if error.kind() == std::io::ErrorKind::StorageFull { ErrorCode::NoSpace } else { ErrorCode::Internal };
+    let folder = std::env::temp_dir();
+    Error::new(
+        code,
+        format!("cannot keep the backup in {}: {error}; set TMPDIR to a folder with room", folder.display()),
+    )
 }
 
 impl Backup {
     /// Reads to the end. A backup that is cut short, damaged or of a newer format is `Invalid`.
     pub fn read(mut source: impl BufRead) -> Result<Self> {
-        let (mut reader, mut values) = (Reader::default(), Vec::new());
+        let (mut reader, mut sorter, mut sound) = (Reader::default(), Sorter::new(spool::RUN_BYTES), Ok(()));
         loop {
             let chunk =
                 source.fill_buf().map_err(|error| Error::invalid("backup", format!("cannot be read: {error}")))?;
@@ -126,23 +147,17 @@ impl Backup {
             if length == 0 {
                 break;
             }
-            reader.feed(chunk, |value| values.push(value))?;
+            reader.feed(chunk, |value| {
+                if sound.is_ok() {
+                    sound = value.must_be_importable().and_then(|()| sorter.add(value).map_err(spool_failed));
+                }
+            })?;
             source.consume(length);
         }
+        // Damage is the better explanation of a value that makes no sense.
         let (id, revision) = reader.finish()?;
-        for value in &values {
-            value.validate().map_err(|error| error.under("backup"))?;
-            if let Some(format) = foreign_format(value.bytes()) {
-                let cause = format!("{} has format {format}, which needs a newer release", value.key);
-                return Err(Error::invalid("backup", cause));
-            }
-        }
-        // Leases start as late as they can, and a guard key moves after what it stands for.
-        values.sort_by_cached_key(|value| {
-            let key = value.key();
-            (matches!(key, Key::Domain(_) | Key::Presence(_) | Key::Stop(..) | Key::Guard(..)), key)
-        });
-        Ok(Self { id, revision, values })
+        sound?;
+        Ok(Self { id, revision, values: sorter.finish().map_err(spool_failed)? })
     }
 
     /// The revision of its store at which it was taken.
@@ -162,10 +177,11 @@ impl Backup {
 
     /// The step that follows `imported` records, or else the one that begins.
     #[doc(hidden)]
-    pub fn step(&self, imported: Option<u64>) -> ImportStep {
-        let rest = imported.and_then(|imported| self.values.get(usize::try_from(imported).ok()?..)).unwrap_or_default();
-        let records = leading(rest, STEP_RECORDS_MAX).to_vec();
-        ImportStep { backup: self.id.clone(), offset: imported.unwrap_or_default(), records }
+    pub fn step(&self, imported: Option<u64>) -> Result<ImportStep> {
+        let rest = imported.map(|imported| self.values.read(imported, STEP_RECORDS_MAX)).transpose();
+        let mut records = rest.map_err(spool_failed)?.unwrap_or_default();
+        records.truncate(leading(&records, STEP_RECORDS_MAX).len());
+        Ok(ImportStep { backup: self.id.clone(), offset: imported.unwrap_or_default(), records })
     }
 }
 
@@ -179,7 +195,7 @@ impl fmt::Debug for Backup {
 pub fn leading(values: &[StoredValue], count_max: usize) -> &[StoredValue] {
     let mut bytes = 0;
     let fitting = values.iter().take(count_max).take_while(|value| {
-        bytes += value.key.len() + value.bytes().len();
+        bytes += value.size();
         bytes <= STEP_BYTES
     });
     &values[..fitting.count().max(1).min(values.len())]
@@ -259,7 +275,7 @@ mod tests {
         ) {
             let file = written(&[("desired/web", &bytes)]);
             let backup = Backup::read(std::io::BufReader::with_capacity(buffer, &file[..])).unwrap();
-            let sent: ImportStep = serde_json::from_slice(&serde_json::to_vec(&backup.step(Some(0))).unwrap()).unwrap();
+            let sent: ImportStep = serde_json::from_slice(&serde_json::to_vec(&backup.step(Some(0)).unwrap()).unwrap()).unwrap();
             prop_assert_eq!(sent.records[0].bytes(), bytes);
         }
     }

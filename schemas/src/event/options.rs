@@ -117,21 +117,30 @@ impl WatchOptions {
             && (self.kinds.is_empty() || kinds.any(|kind| self.kinds.contains(kind)))
     }
 
+    fn is_hidden(&self, kind: EventKind) -> bool {
+        self.hidden.iter().any(|collection| collection.events().contains(&kind))
+    }
+
+    #[doc(hidden)]
+    pub fn wants(&self, kind: EventKind) -> bool {
+        (self.kinds.is_empty() || self.kinds.contains(&kind)) && !self.is_hidden(kind)
+    }
+
+    /// Whether an event of the value at `key` can pass, judged without reading that.
+    #[doc(hidden)]
+    pub fn may_admit(&self, key: &Key, is_unreadable: bool) -> bool {
+        let mut kinds = key.collection().map_or(&[][..], Collection::events).iter().copied();
+        ((is_unreadable && self.wants(EventKind::Corrupt)) || kinds.clone().any(|kind| self.wants(kind)))
+            && !kinds.any(|kind| self.is_hidden(kind))
+            && self.may_admit_key(key)
+    }
+
     #[doc(hidden)]
     pub fn admits(&self, change: &Change) -> bool {
-        let is_hidden = |kind: &EventKind| self.hidden.iter().any(|collection| collection.events().contains(kind));
-        let wants = |kind: &EventKind| (self.kinds.is_empty() || self.kinds.contains(kind)) && !is_hidden(kind);
-
         match change {
             Change::Reset {} | Change::Synced { .. } => true,
-            Change::Corrupt { key, .. } => {
-                let key = Key::parse(key);
-                let kinds = key.collection().map_or(&[][..], Collection::events);
-                (wants(&EventKind::Corrupt) || kinds.iter().any(wants))
-                    && !kinds.iter().any(is_hidden)
-                    && self.may_admit_key(&key)
-            }
-            _ if !wants(&change.kind()) => false,
+            Change::Corrupt { key, .. } => self.may_admit(&Key::parse(key), true),
+            _ if !self.wants(change.kind()) => false,
             _ if self.topic().is_none() && self.api_version.is_none() && self.labels.is_none() => true,
             _ => change.subjects().iter().any(|subject| {
                 let has_labels = |selector: &Selector| {

@@ -201,7 +201,8 @@ impl Object {
     }
 
     pub fn references(&self) -> Vec<Key> {
-        let needed = self.dependencies.iter().flat_map(|dependency| dependency.places(self.key.namespace()));
+        let named = self.dependencies.iter().filter(|dependency| dependency.name.is_some());
+        let needed = named.flat_map(|dependency| dependency.places(self.key.namespace()));
         needed.chain(self.process_guid.iter().map(|guid| Key::Desired(guid.as_str().into()))).collect()
     }
 }

@@ -83,6 +83,12 @@ pub(crate) fn read<T: Stored + Sound + DeserializeOwned>(key: &Key, bytes: &[u8]
     Ok(Decoded { record: record.into_record(), original: original.map(Arc::new) })
 }
 
+/// Reads a value again that [`read`] has passed.
+pub(super) fn trusted<T: Stored + DeserializeOwned>(bytes: &[u8]) -> Option<Record> {
+    let envelope: Envelope<T> = serde_json::from_str(std::str::from_utf8(bytes).ok()?).ok()?;
+    Some(envelope.record.into_record())
+}
+
 /// Writes `record`, keeping the fields of the value it `replaces` that this release does not know.
 pub fn encode(record: &Record, replaces: Option<&Decoded>) -> Vec<u8> {
     const PLAIN_DATA: &str = "records have only text keys, so they always encode";

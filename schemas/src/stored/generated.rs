@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::{Collection, Stored, encode};
+use super::{Collection, Packed, Slot, Stored, encode};
+use crate::{ActualLrp, ActualState};
 
 const CASES: u64 = 300;
 
@@ -102,6 +103,9 @@ pub(crate) fn check_encoding<T: Stored + JsonSchema + Serialize + DeserializeOwn
         let Ok(record) = T::deserialize(&given).map(T::into_record) else { continue };
         let stored: Value = serde_json::from_slice(&encode(&record, None)).unwrap();
         assert_eq!(T::deserialize(&stored["record"]).unwrap().into_record(), record, "seed {seed}, from {given}");
+        if let Some(packed) = Packed::of(&record.clone().into(), &encode(&record, None)) {
+            assert_eq!(packed.unpack(), record, "seed {seed}, from {given}");
+        }
         accepted += 1;
     }
     assert!(accepted * 2 > CASES, "only {accepted} of the values drawn for {:?} were records", T::COLLECTION);
@@ -110,4 +114,29 @@ pub(crate) fn check_encoding<T: Stored + JsonSchema + Serialize + DeserializeOwn
 #[test]
 fn every_built_in_record_survives_encoding() {
     Collection::ROWS.iter().for_each(|row| (row.check_encoding)());
+}
+
+/// Few whole slots that are drawn are plain, so this changes a plain one in two fields at a time.
+#[test]
+fn a_slot_is_packed_whole_or_not_at_all() {
+    let mut plain = ActualLrp::unclaimed("web", 3, "eu", 7.into(), crate::Timestamp::from_unix_nanos(9));
+    (plain.state, plain.host) = (ActualState::Running, Some("10.0.0.7".into()));
+    (plain.instance_guid, plain.cell_id) = (Some("k1".into()), Some("ash".into()));
+    let (schema, mut packed_count) = (schemars::schema_for!(ActualLrp).to_value(), 0);
+    let fields = Vec::from_iter(schema["properties"].as_object().unwrap());
+    for seed in 0..CASES * 10 {
+        let mut generator = Generator { definitions: &schema["$defs"], random: fastrand::Rng::with_seed(seed) };
+        let mut given = json!(plain);
+        for _ in 0..2 {
+            let (name, field) = fields[generator.random.usize(..fields.len())];
+            given[name] = generator.of(field);
+        }
+        let Ok(one) = serde_json::from_value(given) else { continue };
+        let record = Slot { records: vec![one] }.into_record();
+        if let Some(packed) = Packed::of(&record.clone().into(), b"") {
+            assert_eq!(packed.unpack(), record, "seed {seed}");
+            packed_count += 1;
+        }
+    }
+    assert!(packed_count > CASES, "only {packed_count} were packed");
 }

@@ -158,6 +158,15 @@ impl Key {
         !matches!(self, Self::Stray(_)) && self.collection() == Some(collection)
     }
 
+    /// An equal key, which shares the text of its process's guid with `neighbour` if it can.
+    #[must_use]
+    pub fn sharing_with(&self, neighbour: &Self) -> Self {
+        match (self, neighbour) {
+            (Self::Slot(guid, index), Self::Slot(same, _)) if guid == same => Self::Slot(same.clone(), *index),
+            _ => self.clone(),
+        }
+    }
+
     /// The ids in the key, in order.
     pub fn ids(&self) -> [Option<&Id>; 3] {
         self.parts().ids

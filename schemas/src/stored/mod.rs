@@ -6,6 +6,7 @@ mod generated;
 mod held_ports;
 mod key;
 pub(crate) mod macros;
+mod packed;
 mod records;
 mod slot;
 mod soundness;
@@ -18,6 +19,7 @@ pub use codec::{Decoded, decode, encode, foreign_format};
 pub(crate) use generated::check_encoding;
 pub(crate) use key::{Backups, FirstId, Part, Parts, Row, Texts};
 pub use key::{Id, TwoIds};
+pub use packed::{Packed, document_weight};
 pub use records::{
     Candidate, CellRecord, Contender, GuardValue, Identity, ImportCheckpoint, LostRoutes, Ping, Sequence, SharedPorts,
     Stored, Tombstone, Unrouted,

@@ -2,6 +2,12 @@ use trimtab::{DesiredLrp, PortMapping, json};
 
 use super::*;
 
+#[test]
+fn values_in_a_row_count_together() {
+    let part = format!("[{}]", vec!["0"; 600_000].join(","));
+    assert!(tree::parse(&part.repeat(2)).is_err_and(|fault| fault.cause.starts_with("is over a limit")));
+}
+
 const WEB: &str = "kind: DesiredLrp\nprocess_guid: web\nstack: linux\ninstances: 2\nannotation: \"é 😀\"\n\
                    ports:\n  - container_port: 80\nactions:\n  - run: {path: /bin/web, args: [no, 007]}\n";
 

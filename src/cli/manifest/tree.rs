@@ -11,6 +11,7 @@ use trimtab_schemas::check::NESTING_MAX;
 use crate::cli::text::{Fault, line_after};
 
 const VALUES_MAX: usize = 1_000_000;
+const DOCUMENTS_MAX: usize = 100_000;
 /// What a number that JSON cannot hold is read as, until its own text is known.
 const NOT_JSON: [&str; 3] = [".nan", ".inf", "-.inf"];
 const ALIASED_MAX: usize = 250_000;
@@ -37,6 +38,15 @@ impl Node {
             Content::Scalar(value) => value.clone(),
             Content::List(items) => items.iter().map(Self::to_value).collect(),
             Content::Map(fields) => fields.iter().map(|(name, node)| (name.clone(), node.to_value())).collect(),
+        }
+    }
+
+    /// How many values it is made of, with itself and its keys.
+    fn values(&self) -> usize {
+        1 + match &self.content {
+            Content::Scalar(_) => 0,
+            Content::List(items) => items.iter().map(Self::values).sum(),
+            Content::Map(fields) => fields.iter().map(|(_, node)| 1 + node.values()).sum(),
         }
     }
 
@@ -108,8 +118,12 @@ impl Node {
 
 /// The documents of a file, within limits on nesting and on what aliases may expand to.
 pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
-    let (mut documents, mut lines_before) = (Vec::new(), 0);
-    for part in json_values(text).unwrap_or_else(|| vec![text]) {
+    let (mut documents, mut lines_before, mut values) = (Vec::new(), 0, 0);
+    let parts = json_values(text).unwrap_or_else(|| vec![text]);
+    if parts.len() > DOCUMENTS_MAX {
+        return Err(over_a_limit(None));
+    }
+    for part in parts {
         let options = serde_saphyr::options! {
             // `no` and `on` are words, and `007` is not seven.
             strict_booleans: true,
@@ -121,7 +135,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
             budget: serde_saphyr::budget! {
                 // One level more, for a list of documents.
                 max_depth: NESTING_MAX + 1,
-                max_documents: 100_000,
+                max_documents: DOCUMENTS_MAX,
                 max_nodes: VALUES_MAX,
                 max_events: 2 * VALUES_MAX,
                 // Many documents may share one anchor; the totals above still bound the result.
@@ -134,6 +148,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
         })?;
         for mut document in parsed {
             document.locate(part, lines_before);
+            // The parser counts each part alone.
+            values += document.values();
+            if values > VALUES_MAX {
+                return Err(over_a_limit(Some(document.line)));
+            }
             documents.push(document);
         }
         lines_before += line_after(part.as_bytes()) - 1;
@@ -141,12 +160,16 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
     Ok(documents)
 }
 
+fn over_a_limit(line: Option<u64>) -> Fault {
+    let limits = format!("{DOCUMENTS_MAX} documents, {NESTING_MAX} levels of nesting, {VALUES_MAX} values");
+    Fault { line, cause: format!("is over a limit: {limits}, or {ALIASED_MAX} from aliases") }
+}
+
 fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     let message = error.render_with_formatter(&UserMessageFormatter);
     let line = error.location().map(|place| place.line());
     if message.contains("too large or too complex") || message.contains("recursion limit") {
-        let limits = format!("{NESTING_MAX} levels of nesting, {VALUES_MAX} values, or {ALIASED_MAX} from aliases");
-        return Fault { line, cause: format!("is over a limit: {limits}") };
+        return over_a_limit(line);
     }
     // The parser would quote the tag, which may be a password.
     if message.contains("unsupported tag") {
@@ -178,11 +201,12 @@ fn slip_in(line: &str) -> Option<&'static str> {
     }
 }
 
-/// Splits JSON values that follow one another, as `jq` prints them, which YAML does not allow.
+/// Splits JSON values that follow one another, as `jq` prints them, which YAML does not allow. It stops one
+/// past the limit.
 fn json_values(text: &str) -> Option<Vec<&str>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut parts, mut start) = (Vec::new(), 0);
-    while let Some(value) = values.next() {
+    while let Some(value) = values.next().filter(|_| parts.len() <= DOCUMENTS_MAX) {
         value.ok()?;
         parts.push(&text[start..values.byte_offset()]);
         start = values.byte_offset();

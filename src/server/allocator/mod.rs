@@ -1,6 +1,6 @@
 //! Agones's allocator service, over gRPC and REST on one listener.
 //!
-//! It has a server of its own because gRPC needs HTTP/2's trailers, which the API's server cannot send.
+//! It has a server of its own because it takes HTTP/2 without TLS, and client certificates in place of tokens.
 
 mod certificates;
 
@@ -8,12 +8,10 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use certificates::{ClientAuthorities, client_authorities};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN};
 use hyper::service::service_fn;
 use hyper::{Method, Request};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -28,9 +26,13 @@ use tonic::{Code, Status};
 use trimtab_schemas::check::quoted;
 
 use super::admission::Class;
+use super::callers::authorization;
+use super::connections::{
+    ACCEPT_PAUSE, HANDSHAKE_TIMEOUT, HEADERS_BYTES_MAX, IDLE_TIMEOUT, SHUTDOWN_TIMEOUT, STREAMS_MAX,
+};
 use super::guard::Guard;
 use super::tokens::{Caller, Role};
-use super::{HEADERS_BYTES_MAX, IDLE_CONNECTION_TIMEOUT, SHUTDOWN_TIMEOUT_S, STREAMS_MAX, State, intake, tls};
+use super::{State, intake, tls};
 use crate::agones::allocation::{Reader, response};
 use crate::agones::wire::{Form, Response, allocation as wire, http_status, must_be_uncompressed, status_of, too_long};
 
@@ -38,9 +40,6 @@ const ROUTE: &str = "agones_allocate";
 /// A list and annotations at their limits fit.
 const BODY_BYTES_MAX: usize = 320 * 1024;
 const CONNECTIONS_MAX: usize = 10_000;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Lets files come free after an `accept` that failed for lack of them.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Allocator {
     pub(super) state: Arc<State>,
@@ -86,15 +85,13 @@ impl Allocator {
                 },
             }
         }
-        let _ = timeout(Duration::from_secs(SHUTDOWN_TIMEOUT_S), connections.join_all()).await;
+        let _ = timeout(SHUTDOWN_TIMEOUT, connections.join_all()).await;
         Ok(())
     }
 
     fn acceptor(&self) -> Option<TlsAcceptor> {
         let verifier = self.authorities.as_ref().map(|authorities| authorities.borrow().0.clone());
-        let mut config = tls::config(self.identity.clone()?, verifier);
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Some(Arc::new(config).into())
+        Some(tls::acceptor(self.identity.clone()?, verifier))
     }
 
     async fn connect(
@@ -130,8 +127,8 @@ impl Allocator {
         mut authorities: Option<watch::Receiver<ClientAuthorities>>,
     ) {
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION_TIMEOUT);
-        builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_CONNECTION_TIMEOUT);
+        builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        builder.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
         builder.http2().max_concurrent_streams(STREAMS_MAX).max_header_list_size(HEADERS_BYTES_MAX);
         let (this, admitted) = (self.clone(), Notify::new());
         let service = service_fn(|request| {
@@ -140,7 +137,7 @@ impl Allocator {
         });
         // A stranger must not hold a connection for ever.
         let stranger = async {
-            if timeout(IDLE_CONNECTION_TIMEOUT, admitted.notified()).await.is_ok() {
+            if timeout(IDLE_TIMEOUT, admitted.notified()).await.is_ok() {
                 std::future::pending().await
             }
         };
@@ -160,7 +157,7 @@ impl Allocator {
         let answer = async { admission.map(|()| self.allocate(form, request))?.await }.await;
         let (code, error) = answer.as_ref().err().map_or((Code::Ok, None), |it| (it.code(), Some(it.message())));
         let status = http_status(code).as_u16();
-        self.state.metrics.note(ROUTE, status.try_into().unwrap_or_default(), started.elapsed());
+        self.state.metrics.note(ROUTE, http_status(code), started.elapsed());
         // Other refusals may quote the request.
         match status {
             500 => tracing::error!(route = ROUTE, peer = %peer.address, status, error, "failed"),
@@ -171,13 +168,10 @@ impl Allocator {
     }
 
     fn admit(&self, request: &Request<Incoming>, peer: Peer) -> Result<(), Status> {
-        let header = |name| request.headers().get(name).map(HeaderValue::as_bytes);
-        let text = |name| header(name).map(String::from_utf8_lossy);
-        let host = request.uri().authority().map(|authority| authority.as_str().into()).or_else(|| text(HOST));
-        self.guard.check_headers(host.as_deref(), text(ORIGIN).as_deref()).map_err(status_of)?;
+        self.guard.check(request.uri(), request.headers()).map_err(status_of)?;
         let caller = match (&self.state.tokens, &self.authorities) {
             _ if peer.is_certified => return Ok(()),
-            (Some(tokens), _) => tokens.borrow().caller(header(AUTHORIZATION)).map_err(status_of)?,
+            (Some(tokens), _) => tokens.borrow().caller(authorization(request.headers())).map_err(status_of)?,
             (None, Some(_)) => return Err(Status::unauthenticated("this server needs a client certificate")),
             (None, None) => Caller::ADMIN,
         };
@@ -198,9 +192,10 @@ impl Allocator {
         must_be_uncompressed(request.headers())?;
         // The body comes first, so that a slow sender holds no permit.
         let mut charge = self.state.admission.new_body();
-        let chunks = request.into_body().into_data_stream();
         let body =
-            intake::collect(chunks, BODY_BYTES_MAX, &mut charge).await.map_err(|problem| match problem.status() {
+            intake::collect(request.into_body(), BODY_BYTES_MAX, &mut charge).await.map_err(|problem| match problem
+                .status()
+            {
                 413 => too_long(BODY_BYTES_MAX),
                 _ => status_of(problem.error().clone()),
             })?;

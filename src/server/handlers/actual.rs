@@ -2,7 +2,7 @@
 
 use trimtab_schemas::input;
 
-use super::{Reply, no_content, ok};
+use super::{Reply, listed, no_content, ok};
 use crate::server::bodies::{ActualReport, EvacuationAnswer};
 use crate::server::call::Call;
 use crate::server::problem::Problem;
@@ -27,7 +27,7 @@ fn record_if_any(record: Option<ActualLrp>) -> Reply {
 }
 
 pub(in crate::server) async fn list(call: Call) -> Reply {
-    ok(call.store().lrps().get_all_actual_lrps(&call.query()?).await?)
+    listed(call, |store, query| async move { store.lrps().get_all_actual_lrps(&query).await }).await
 }
 
 pub(in crate::server) async fn claim(call: Call) -> Reply {
@@ -80,11 +80,11 @@ pub(in crate::server) async fn report_instance(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn list_ends(call: Call) -> Reply {
-    ok(call.store().lrps().list_instance_ends(&call.query()?).await?)
+    listed(call, |store, query| async move { store.lrps().list_instance_ends(&query).await }).await
 }
 
 pub(in crate::server) async fn list_stops(call: Call) -> Reply {
-    ok(call.store().lrps().get_all_stop_lrp_instances(&call.query()?).await?)
+    listed(call, |store, query| async move { store.lrps().get_all_stop_lrp_instances(&query).await }).await
 }
 
 pub(in crate::server) async fn request_stops(call: Call) -> Reply {

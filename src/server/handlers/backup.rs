@@ -2,28 +2,26 @@
 
 use std::pin::pin;
 
-use actix_web::HttpResponse;
-use actix_web::web::Bytes;
 use futures_util::{Stream, StreamExt};
+use hyper::body::Bytes;
 use trimtab_schemas::backup::ImportProgress;
 
 use super::{Reply, ok};
-use crate::server::admission::until_stalled;
 use crate::server::call::Call;
 use crate::server::callers::revoked;
+use crate::server::response::{self, Body};
 use crate::{Error, Result};
 
 pub(in crate::server) const MEDIA_TYPE: &str = "application/x-ndjson";
 
 /// A failure after the start breaks the connection, and leaves the backup without its checksum.
 pub(in crate::server) async fn export(call: Call) -> Reply {
-    let (export, permit) = (call.store().export().await?, call.permit);
+    let (export, revoked, permit) = (call.store().export().await?, revoked(&call), call.permit);
     let pieces = export.map(move |piece| {
         let _permit = &permit;
         piece.map(Bytes::from).inspect_err(|error| tracing::error!(%error, "an export broke off"))
     });
-    let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);
-    Ok(HttpResponse::Ok().content_type(MEDIA_TYPE).streaming(until_revoked(until_stalled(pieces), revoked)))
+    Ok(response::of(MEDIA_TYPE, Body::pieces(until_revoked(pieces, revoked))))
 }
 
 pub(super) fn until_revoked(

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::conditional::removed;
-use super::{Reply, no_content, ok};
+use super::{Reply, listed, no_content, ok};
 use crate::Domain;
-use crate::server::bodies::EndCellQuery;
+use crate::server::bodies::{Confirmed, EndCellQuery};
 use crate::server::call::Call;
 use crate::server::tokens::Role;
 
 const ID: &str = "cell_id";
 
 pub(in crate::server) async fn list(call: Call) -> Reply {
-    ok(call.store().cells().list(&call.query()?).await?)
+    listed(call, |store, query| async move { store.cells().list(&query).await }).await
 }
 
 pub(in crate::server) async fn get(call: Call) -> Reply {
@@ -22,6 +22,11 @@ pub(in crate::server) async fn get(call: Call) -> Reply {
 pub(in crate::server) async fn heartbeat(call: Call) -> Reply {
     let registration = call.record()?;
     ok(call.store().cells().heartbeat(&registration).await?)
+}
+
+pub(in crate::server) async fn confirm(call: Call) -> Reply {
+    let census = call.body()?;
+    ok(Confirmed { confirmed: call.store().cells().confirm(call.segment(ID), &census).await? })
 }
 
 pub(in crate::server) async fn end(call: Call) -> Reply {

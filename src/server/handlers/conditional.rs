@@ -1,17 +1,17 @@
 //! `ETag`, conditional requests, and the replies that say what a write did.
 
-use actix_web::HttpResponse;
-use actix_web::http::StatusCode;
-use actix_web::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
+use hyper::StatusCode;
+use hyper::header::{ETAG, HeaderName, IF_MATCH, IF_NONE_MATCH};
 use trimtab_schemas::Tagged;
 
 use super::Reply;
 use crate::server::call::Call;
 use crate::server::problem::Problem;
+use crate::server::response::{self, Body, Build, JSON};
 use crate::{Applied, Effect, Error, ErrorCode, Precondition, Result, Tag};
 
 /// Says whether a write created, changed or left the record.
-const EFFECT: &str = "trimtab-effect";
+const EFFECT: HeaderName = HeaderName::from_static("trimtab-effect");
 /// How often `If-Match: *`, which any version meets, is tried against other writers.
 const ATTEMPTS_MAX: usize = 8;
 
@@ -25,10 +25,12 @@ fn covers(header: &str, record: &impl Tagged) -> bool {
 }
 
 fn reply(record: &impl Tagged, status: StatusCode, effect: Option<Effect>) -> Reply {
-    let mut response = HttpResponse::build(status);
-    etag(record).map(|etag| response.insert_header((ETAG, etag)));
-    effect.map(|effect| response.insert_header((EFFECT, effect.as_str())));
-    Ok(if status == StatusCode::NOT_MODIFIED { response.finish() } else { response.json(record) })
+    let response = match status {
+        StatusCode::NOT_MODIFIED => response::empty(status),
+        _ => response::of(JSON, Body::json(record)).having_status(status),
+    };
+    let response = response.with_text(ETAG, etag(record));
+    Ok(effect.into_iter().fold(response, |response, effect| response.with(EFFECT, effect.as_str())))
 }
 
 /// The reply to a `GET`.
@@ -43,7 +45,7 @@ pub(super) fn applied(Applied { record, effect, .. }: Applied<impl Tagged>) -> R
 
 pub(super) fn removed(existed: bool) -> Reply {
     let effect = if existed { Effect::Changed } else { Effect::Unchanged };
-    Ok(HttpResponse::NoContent().insert_header((EFFECT, effect.as_str())).finish())
+    Ok(response::empty(StatusCode::NO_CONTENT).with(EFFECT, effect.as_str()))
 }
 
 fn failed_precondition(error: Error) -> Problem {
@@ -94,7 +96,7 @@ pub(super) async fn guarded<R: Tagged, T>(
     match (call.header(IF_MATCH), call.header(IF_NONE_MATCH)) {
         (None, None) => Ok(write(Precondition::None).await?),
         (Some(tags), None) => swap(&tags, read, write).await,
-        (None, Some(tags)) if tags.trim() == "*" && call.request.method() == "PUT" => {
+        (None, Some(tags)) if tags.trim() == "*" && call.request.method == "PUT" => {
             write(Precondition::Absent).await.map_err(failed_precondition)
         }
         _ => Err(Error::invalid("If-None-Match", "must be *, on a PUT, and without If-Match").into()),

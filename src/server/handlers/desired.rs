@@ -2,7 +2,7 @@
 
 use super::conditional::{applied, guarded};
 use super::resources::read;
-use super::{Reply, ok};
+use super::{Reply, listed, ok};
 use crate::DesiredLrp;
 use crate::server::bodies::{Move, Nothing, Scale, Undo};
 use crate::server::call::Call;
@@ -20,7 +20,8 @@ pub(in crate::server) async fn instances(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn versions(call: Call) -> Reply {
-    ok(call.store().lrps().list_lrp_versions(call.segment(GUID)).await?)
+    let as_text = |version| serde_json::value::to_raw_value(&version).expect("records have only text keys");
+    ok(call.store().lrps().list_versions_as(call.segment(GUID), as_text).await?)
 }
 
 pub(in crate::server) async fn version(call: Call) -> Reply {
@@ -38,7 +39,7 @@ pub(in crate::server) async fn restart(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn homes(call: Call) -> Reply {
-    ok(call.store().lrps().list_homes(&call.query()?).await?)
+    listed(call, |store, query| async move { store.lrps().list_homes(&query).await }).await
 }
 
 pub(in crate::server) async fn relocate(call: Call) -> Reply {

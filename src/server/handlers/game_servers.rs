@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Reply, no_content, ok};
+use super::{Reply, listed, no_content, ok};
 use crate::server::bodies::{Nothing, Ping, Release, Reservation};
 use crate::server::call::Call;
 
@@ -42,7 +42,7 @@ pub(in crate::server) async fn allocate(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn list_allocations(call: Call) -> Reply {
-    ok(call.store().game_servers().list_allocations(&call.query()?).await?)
+    listed(call, |store, query| async move { store.game_servers().list_allocations(&query).await }).await
 }
 
 pub(in crate::server) async fn get_allocation(call: Call) -> Reply {

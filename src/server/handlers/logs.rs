@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use actix_web::HttpResponse;
-use actix_web::http::Method;
-use actix_web::http::header::CACHE_CONTROL;
-use actix_web::web::Bytes;
 use futures_util::StreamExt;
+use hyper::body::Bytes;
 use tokio::time::timeout;
 
 use super::backup::{MEDIA_TYPE, until_revoked};
-use super::{Reply, ok};
-use crate::server::admission::until_stalled;
+use super::{Reply, live, ok};
 use crate::server::bodies::Taken;
 use crate::server::call::Call;
 use crate::server::callers::revoked;
@@ -30,22 +26,14 @@ fn piece_of(lines: Vec<Result<LogLine>>) -> Result<Bytes> {
 pub(in crate::server) async fn read(call: Call) -> Reply {
     let query: LogQuery = call.query()?;
     let lines = call.store().logs().read_at(call.segment("guid"), &query, call.state.advertised.clone()).await?;
-    let (mut lines, permit) = (lines.ready_chunks(LINES_PER_PIECE), call.permit);
+    let (mut lines, revoked, permit) = (lines.ready_chunks(LINES_PER_PIECE), revoked(&call), call.permit);
     let pieces = async_stream::try_stream! {
         let _permit = permit;
         while let Some(ready) = timeout(HEARTBEAT_INTERVAL, lines.next()).await.unwrap_or(Some(Vec::new())) {
             yield piece_of(ready)?;
         }
     };
-    // Nothing is written for a HEAD, so its stream would never learn that the client has left.
-    let pieces = until_stalled(pieces.take(if call.request.method() == Method::HEAD { 0 } else { usize::MAX }));
-    let revoked = revoked(call.state.tokens.clone(), call.request, call.caller);
-    let mut response = HttpResponse::Ok();
-    response
-        .content_type(MEDIA_TYPE)
-        .insert_header((CACHE_CONTROL, "no-store"))
-        .insert_header(("x-accel-buffering", "no"));
-    Ok(response.streaming(until_revoked(pieces, revoked)))
+    live(MEDIA_TYPE, until_revoked(pieces, revoked))
 }
 
 pub(in crate::server) async fn feed(call: Call) -> Reply {

@@ -15,17 +15,28 @@ pub(super) mod tasks;
 pub(super) mod traffic;
 pub(super) mod units;
 
-use actix_web::HttpResponse;
+use futures_util::Stream;
+use hyper::StatusCode;
+use hyper::body::Bytes;
+use hyper::header::{CACHE_CONTROL, HeaderName};
 use serde::Serialize;
 
+use super::listings::reply as listed;
 use super::problem::Problem;
+use super::response::{self, Body, Build, JSON, Response};
 
-pub(super) type Reply = Result<HttpResponse, Problem>;
+pub(super) type Reply = Result<Response, Problem>;
 
 fn ok(body: impl Serialize) -> Reply {
-    Ok(HttpResponse::Ok().json(body))
+    Ok(response::of(JSON, Body::json(&body)))
 }
 
 fn no_content((): ()) -> Reply {
-    Ok(HttpResponse::NoContent().finish())
+    Ok(response::empty(StatusCode::NO_CONTENT))
+}
+
+/// A reply that goes on as things happen, so that a proxy must not hold any of it back.
+pub(super) fn live(media_type: &'static str, pieces: impl Stream<Item = crate::Result<Bytes>> + 'static) -> Reply {
+    let response = response::of(media_type, Body::pieces(pieces)).with(CACHE_CONTROL, "no-store");
+    Ok(response.with(HeaderName::from_static("x-accel-buffering"), "no"))
 }

@@ -7,7 +7,7 @@ use trimtab_schemas::check::quoted;
 use trimtab_schemas::{Applied, ObjectWrite};
 
 use super::conditional::{applied, current, guarded, removed};
-use super::{Reply, ok};
+use super::{Reply, listed, ok};
 use crate::agones::manifests::review;
 use crate::server::bodies::Replicas;
 use crate::server::call::Call;
@@ -44,7 +44,7 @@ fn fill_key(document: &mut Value, key: &ObjectKey) -> Result<()> {
 }
 
 pub(in crate::server) async fn list_interpreters(call: Call) -> Reply {
-    ok(call.store().objects().list_interpreters(&call.query()?).await?)
+    listed(call, |store, query| async move { store.objects().list_interpreters(&query).await }).await
 }
 
 pub(in crate::server) async fn get_interpreter(call: Call) -> Reply {
@@ -73,7 +73,7 @@ pub(in crate::server) async fn interpret(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn list(call: Call) -> Reply {
-    ok(call.store().objects().list(&call.query()?).await?)
+    listed(call, |store, query| async move { store.objects().list(&query).await }).await
 }
 
 pub(in crate::server) async fn get(call: Call) -> Reply {
@@ -86,7 +86,7 @@ pub(in crate::server) async fn put(call: Call) -> Reply {
         return Err(Error::invalid("body", "must be the record's document alone").into());
     }
     fill_key(&mut document, &key)?;
-    review::admit(call.store(), &key, &mut document, call.request.headers().contains_key("If-Match")).await?;
+    review::admit(call.store(), &key, &mut document, call.request.headers.contains_key("If-Match")).await?;
     applied(
         guarded(
             &call,

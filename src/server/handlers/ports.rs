@@ -1,6 +1,6 @@
 //! Pools of ports.
 
-use super::{Reply, ok};
+use super::{Reply, listed, ok};
 use crate::server::bodies::{PoolAnswer, PoolRequest};
 use crate::server::call::Call;
 use crate::server::problem::Problem;
@@ -39,5 +39,5 @@ pub(in crate::server) async fn release(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn list_holdings(call: Call) -> Reply {
-    ok(call.store().ports().list_holdings(&call.query()?).await?)
+    listed(call, |store, query| async move { store.ports().list_holdings(&query).await }).await
 }

@@ -5,7 +5,7 @@ use trimtab_actors::Served;
 use trimtab_schemas::{Manifest, input};
 
 use super::conditional::{applied, current, guarded, removed};
-use super::{Reply, ok};
+use super::{Reply, listed, ok};
 use crate::server::call::Call;
 use crate::server::tokens::Role;
 use crate::{Error, ErrorCode, Result};
@@ -19,7 +19,7 @@ pub(super) async fn read<T: Served>(call: &Call) -> Result<T> {
 }
 
 pub(in crate::server) async fn list<T: Served>(call: Call) -> Reply {
-    ok(T::list(call.store().families(), &call.query()?).await?)
+    listed(call, |store, query| async move { T::list(store.families(), &query).await }).await
 }
 
 pub(in crate::server) async fn get<T: Served>(call: Call) -> Reply {

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use actix_web::HttpResponse;
 use serde_json::Value;
 
 use super::{Reply, ok};
@@ -11,6 +10,7 @@ use crate::Error;
 use crate::server::bodies::{ConvergeQuery, Nothing, Placed, Probe};
 use crate::server::call::Call;
 use crate::server::openapi;
+use crate::server::response::{self, Body};
 
 /// A probe wants a quick no more than a late yes.
 const READY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ pub(in crate::server) async fn status(call: Call) -> Reply {
 
 pub(in crate::server) async fn metrics(call: Call) -> Reply {
     let text = call.store().metrics().await + &call.state.metrics.text();
-    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
+    Ok(response::of("text/plain; version=0.0.4; charset=utf-8", Body::Whole(text.into())))
 }
 
 pub(in crate::server) async fn healthy(_: Call) -> Reply {

@@ -1,6 +1,6 @@
 //! Tasks and secrets, beyond the routes that every described kind has.
 
-use actix_web::http::header::{CACHE_CONTROL, HeaderValue};
+use hyper::header::{CACHE_CONTROL, HeaderValue};
 
 use super::conditional::{applied, current};
 use super::{Reply, no_content, ok};

@@ -1,7 +1,7 @@
 //! Routes and rollouts.
 
 use super::conditional::{applied, removed};
-use super::{Reply, ok};
+use super::{Reply, listed, ok};
 use crate::server::bodies::{Nothing, Promotion, Resumed, RouterQuery, RuleChange, Weights};
 use crate::server::call::Call;
 use crate::server::tokens::Role;
@@ -15,7 +15,7 @@ pub(in crate::server) async fn traefik(call: Call) -> Reply {
     let (document, news) = traffic.fetch(router.as_deref()).await?;
     // The reply goes first, so a daemon that dies in between has not recorded a document that never arrived.
     if let Some((router, fetch)) = router.zip(news) {
-        actix_web::rt::spawn(async move {
+        tokio::task::spawn_local(async move {
             if let Err(error) = traffic.note_fetch(&router, fetch).await {
                 tracing::warn!(router, %error, "cannot record what a router has fetched");
             }
@@ -30,7 +30,7 @@ pub(in crate::server) async fn resume(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn list_routers(call: Call) -> Reply {
-    ok(call.store().traffic().list_routers(&call.query()?).await?)
+    listed(call, |store, query| async move { store.traffic().list_routers(&query).await }).await
 }
 
 pub(in crate::server) async fn delete_router(call: Call) -> Reply {

@@ -1,7 +1,7 @@
 //! Members, groups and their units.
 
 use super::conditional::applied;
-use super::{Reply, no_content, ok};
+use super::{Reply, listed, no_content, ok};
 use crate::server::bodies::{NewStatus, Nothing, ReplacesQuery};
 use crate::server::call::Call;
 use crate::{Group, Member, Result, SchedulingStatus, UnitKey};
@@ -9,13 +9,13 @@ use crate::{Group, Member, Result, SchedulingStatus, UnitKey};
 /// A unit's key is three segments, or one with its slashes escaped.
 fn unit_key(call: &Call) -> Result<UnitKey> {
     match call.named() {
-        ("", _) => call.segment("unit_key").replace("%2F", "/").replace("%2f", "/").parse(),
+        ("", _) => call.segment("unit_key").parse(),
         (namespace, name) => format!("{}/{namespace}/{name}", call.segment("kind")).parse(),
     }
 }
 
 pub(in crate::server) async fn list_units(call: Call) -> Reply {
-    ok(call.store().units().list_units(&call.query()?).await?)
+    listed(call, |store, query| async move { store.units().list_units(&query).await }).await
 }
 
 pub(in crate::server) async fn get_unit(call: Call) -> Reply {

@@ -1,14 +1,12 @@
 //! The live page's files. They hold no data, so they need no token; the page asks for one.
 
-use actix_web::HttpResponse;
-use actix_web::http::StatusCode;
-use actix_web::http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
-};
+use hyper::StatusCode;
+use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 
 use super::call::Call;
 use super::handlers::Reply;
 use super::problem::Problem;
+use super::response::{self, Body, Build};
 use crate::Error;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -30,13 +28,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       require-trusted-types-for 'script'; trusted-types 'none'";
 
 fn reply(media_type: &'static str, text: &'static str) -> Reply {
-    Ok(HttpResponse::Ok()
-        .content_type(media_type)
-        .insert_header((CONTENT_SECURITY_POLICY, POLICY))
-        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"))
-        .insert_header((REFERRER_POLICY, "no-referrer"))
-        .insert_header((CACHE_CONTROL, "no-cache"))
-        .body(text))
+    Ok(response::of(media_type, Body::Whole(text.into()))
+        .with(CONTENT_SECURITY_POLICY, POLICY)
+        .with(X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .with(REFERRER_POLICY, "no-referrer")
+        .with(CACHE_CONTROL, "no-cache"))
 }
 
 pub(super) async fn index(_: Call) -> Reply {
@@ -45,7 +41,7 @@ pub(super) async fn index(_: Call) -> Reply {
 
 /// The page's links are relative, so that it works below a proxy's path. They count from `/ui`, with no slash.
 pub(super) async fn redirect(_: Call) -> Reply {
-    Ok(HttpResponse::TemporaryRedirect().insert_header((LOCATION, "../ui")).finish())
+    Ok(response::empty(StatusCode::TEMPORARY_REDIRECT).with(LOCATION, "../ui"))
 }
 
 pub(super) async fn file(call: Call) -> Reply {

@@ -1,6 +1,6 @@
 //! The routes of ports, game servers and allocations.
 
-use actix_web::http::Method;
+use hyper::Method;
 
 use super::{Route, resources, route};
 use crate::server::admission::Class;

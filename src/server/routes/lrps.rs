@@ -1,6 +1,6 @@
 //! The routes of LRPs, stop requests, cells and domains.
 
-use actix_web::http::Method;
+use hyper::Method;
 
 use super::{Route, resources, route};
 use crate::server::admission::Class;
@@ -135,6 +135,12 @@ fn cell_routes() -> Vec<Route> {
             .class(Class::Vital)
             .takes::<CellRegistration>()
             .gives::<Cell>(200),
+        route(Method::POST, "/v1/cells/{cell_id}/confirm", cells::confirm)
+            .is("confirm_cell", "Check in one step that the store lists what a cell runs")
+            .also(&[Role::Cell])
+            .class(Class::Read)
+            .takes::<crate::Census>()
+            .gives::<crate::server::bodies::Confirmed>(200),
         route(Method::DELETE, CELL, cells::end)
             .is("end_cell_presence", "Make a cell absent")
             .also(&[Role::Cell])

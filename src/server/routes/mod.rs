@@ -10,9 +10,9 @@ mod units;
 
 use std::sync::{Arc, LazyLock};
 
-use actix_web::http::Method;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use hyper::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use trimtab_schemas::backup::{ImportProgress, ImportStep};
 

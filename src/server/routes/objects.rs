@@ -1,6 +1,6 @@
 //! The routes of interpreters and users' objects.
 
-use actix_web::http::Method;
+use hyper::Method;
 use serde_json::{Map, Value};
 
 use super::{Route, route};

@@ -1,6 +1,6 @@
 //! The four routes of each described kind. A family's table may give any of them other terms, or its own handler.
 
-use actix_web::http::Method;
+use hyper::Method;
 use serde_json::{Map, Value};
 use trimtab_actors::Served;
 use trimtab_schemas::{Preview, ResourceKind, with_type};

@@ -1,6 +1,6 @@
 //! The routes of tasks, secrets and logs.
 
-use actix_web::http::Method;
+use hyper::Method;
 use trimtab_schemas::LogBatch;
 
 use super::{Route, resources, route};

@@ -1,6 +1,6 @@
 //! The API's routes for rollouts, and for the routes that they steer.
 
-use actix_web::http::Method;
+use hyper::Method;
 use serde_json::{Map, Value};
 
 use super::{Route, resources, route};

@@ -1,6 +1,6 @@
 //! The routes of members, groups and their units.
 
-use actix_web::http::Method;
+use hyper::Method;
 
 use super::{Route, resources, route};
 use crate::server::bodies::{NewStatus, ReplacesQuery};

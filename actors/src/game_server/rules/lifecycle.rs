@@ -53,7 +53,7 @@ pub(super) fn settle(tx: &mut Tx<'_>, server: &mut GameServer) -> Next {
     if server.status.workload.is_none() {
         server.status.waiting = placement::place(tx, server).err().map(|error| error.to_string());
         if server.status.waiting.is_some() {
-            return Next::Poll;
+            return Next::Never;
         }
         let mut workload = Workload::default();
         workload.image = main_image(server);

@@ -74,35 +74,21 @@ fn serve(picker: &mut Picker<'_>, ports: &[ServerPort], sources: &[Source]) -> R
 }
 
 /// The present cells that will do, best first: the one that the server names, or else any with no taint.
-fn cells<'a>(snapshot: &'a Snapshot, server: &GameServer) -> Vec<&'a Id> {
+fn cells<'a>(snapshot: &'a Snapshot, server: &GameServer) -> Box<dyn Iterator<Item = &'a Id> + 'a> {
     if let Some(cell) = &server.spec.cell_id {
-        let key = Key::Presence(cell.as_str().into());
-        return snapshot
-            .from(key.clone())
-            .take(1)
-            .filter(|(found, _)| **found == key)
-            .filter_map(|(key, _)| key.id())
-            .collect();
+        let presence = snapshot.key_and_entry(&Key::Presence(cell.as_str().into()));
+        return Box::new(presence.and_then(|(key, _)| key.id()).into_iter());
     }
     let untainted = |cell: &&Id| {
-        snapshot
-            .get::<CellRecord>(&Key::Cell((*cell).clone()))
-            .ok()
-            .flatten()
-            .is_some_and(|cell| cell.taints.is_empty() && cell.registration.withdrawn.is_none())
+        let record = snapshot.get::<CellRecord>(&Key::Cell((*cell).clone())).ok().flatten();
+        record.is_some_and(|cell| cell.taints.is_empty() && cell.registration.withdrawn.is_none())
     };
-    let mut cells: Vec<&Id> =
-        snapshot.scan(Collection::Presence).filter_map(|(key, _)| key.id()).filter(untainted).collect();
+    let index = snapshot.index::<ServerIndex>();
     match server.spec.scheduling {
-        Some(Scheduling::MostAllocated) => {
-            cells.sort_by_cached_key(|cell| -snapshot.index::<ServerIndex>().load(cell).servers)
-        }
-        Some(Scheduling::LeastAllocated) => {
-            cells.sort_by_cached_key(|cell| snapshot.index::<ServerIndex>().load(cell).servers)
-        }
-        _ => {}
+        Some(Scheduling::MostAllocated) => Box::new(index.by_servers(true).filter(untainted)),
+        Some(Scheduling::LeastAllocated) => Box::new(index.by_servers(false).filter(untainted)),
+        _ => Box::new(snapshot.scan(Collection::Presence).filter_map(|(key, _)| key.id()).filter(untainted)),
     }
-    cells
 }
 
 /// A server that needs no host port and names no cell is left for its runtime to place. A failure changes nothing.

@@ -143,8 +143,14 @@ pub(super) fn allowed_dip(lrp: &DesiredLrp, status: &UpdateStatus, instances: u3
 pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, lrp: &DesiredLrp) -> (BTreeMap<u32, Order>, Findings<'s>) {
     let mut survey = Survey::default();
     let Some(status) = lrp.updating() else {
-        let mut wanted = world.snapshot.records(guid, 0).take_while(|record| lrp.wants(record.index));
-        survey.findings.has_outdated = lrp.rolls() && wanted.any(|record| lrp.outdates(record));
+        let is_outdated = |stretch: Stretch<'_>| match stretch {
+            Stretch::Settled { version, .. } => version != lrp.version_number(),
+            Stretch::One(index, entry) => {
+                lrp.wants(index)
+                    && entry.read::<Slot>().is_some_and(|slot| slot.records.iter().any(|it| lrp.outdates(it)))
+            }
+        };
+        survey.findings.has_outdated = lrp.rolls() && stretches(world.snapshot, guid, lrp.instances).any(is_outdated);
         return (survey.orders, survey.findings);
     };
     for stretch in stretches(world.snapshot, guid, lrp.instances) {

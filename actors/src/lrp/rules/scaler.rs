@@ -7,10 +7,12 @@ use trimtab_schemas::stored::{Id, Key};
 use trimtab_schemas::{DesiredLrp, ScaledBy};
 
 use super::desired::save;
+use crate::lrp::index::Scaled;
+use crate::marks::Mark;
 
 /// The keys of the processes whose counts are owned by records of one kind.
 pub(crate) fn scaled_by(snapshot: &Snapshot, by: ScaledBy) -> impl Iterator<Item = Key> {
-    let scaled = snapshot.all::<DesiredLrp>().filter(move |process| process.scaled_by == Some(by));
+    let scaled = Scaled::records::<DesiredLrp>(snapshot).filter(move |process| process.scaled_by == Some(by));
     scaled.map(|process| Key::Desired(process.process_guid.as_str().into()))
 }
 

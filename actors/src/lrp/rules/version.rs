@@ -10,9 +10,10 @@ use std::sync::Arc;
 use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::check::json_bytes;
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{ActualLrp, DesiredLrp, Error, ErrorCode, ProcessVersion, Result};
+use trimtab_schemas::{ActualLrp, DesiredLrp, Error, ErrorCode, ProcessVersion, Result, Tag};
 
 use crate::lrp::Writes;
+use crate::lrp::versions::{Outline, VersionIndex, digest_of};
 use crate::reads::Reads;
 
 /// The current one included.
@@ -26,30 +27,23 @@ fn key_of(lrp: &DesiredLrp, number: u32) -> Key {
 }
 
 /// A process that was deleted and made again does not inherit the first one's versions.
-fn belongs_to(version: &ProcessVersion, lrp: &DesiredLrp) -> bool {
-    version.process.tag.map(|tag| tag.epoch) == lrp.tag.map(|tag| tag.epoch)
-}
-
-fn stored<'s>(snapshot: &'s Snapshot, guid: &Id) -> impl Iterator<Item = (&'s Key, Option<&'s Arc<ProcessVersion>>)> {
-    let is_its = move |key: &Key| matches!(key, Key::Version(owner, _) if owner == guid);
-    let entries = snapshot.from(Key::Version(guid.clone(), 0)).take_while(move |(key, _)| is_its(key));
-    entries.map(|(key, entry)| (key, entry.record_as()))
+fn belongs_to(tag: Option<Tag>, lrp: &DesiredLrp) -> bool {
+    tag.map(|tag| tag.epoch) == lrp.tag.map(|tag| tag.epoch)
 }
 
 /// The versions that are kept besides the current one, from the one that was replaced last.
 ///
 /// They change only together with the desired LRP, so a guard on that covers them.
-pub(in crate::lrp) fn earlier<'s>(snapshot: &'s Snapshot, lrp: &DesiredLrp) -> Vec<&'s ProcessVersion> {
-    let guid = Id::from(lrp.process_guid.as_str());
-    let all = stored(snapshot, &guid).filter_map(|(_, version)| Some(&**version?));
-    let mut versions = Vec::from_iter(all.filter(|it| belongs_to(it, lrp) && it.version != lrp.version_number()));
-    versions.sort_by_key(|it| Reverse((it.process.tag.map(|tag| tag.counter), it.version)));
+pub(in crate::lrp) fn earlier(snapshot: &Snapshot, lrp: &DesiredLrp) -> Vec<Outline> {
+    let all = snapshot.index::<VersionIndex>().of(&lrp.process_guid.as_str().into());
+    let mut versions = Vec::from_iter(all.filter(|it| belongs_to(it.tag, lrp) && it.version != lrp.version_number()));
+    versions.sort_by_key(|it| Reverse((it.tag.map(|tag| tag.counter), it.version)));
     versions
 }
 
-pub(in crate::lrp) fn find<'s>(snapshot: &'s Snapshot, lrp: &DesiredLrp, number: u32) -> Option<&'s ProcessVersion> {
-    let version = snapshot.get::<ProcessVersion>(&key_of(lrp, number)).ok()??;
-    belongs_to(version, lrp).then_some(version)
+pub(in crate::lrp) fn find(snapshot: &Snapshot, lrp: &DesiredLrp, number: u32) -> Option<Arc<ProcessVersion>> {
+    let version = snapshot.read::<ProcessVersion>(&key_of(lrp, number)).ok()??;
+    belongs_to(version.process.tag, lrp).then_some(version)
 }
 
 /// The process under one of its versions, or as it is if that one is not kept.
@@ -74,14 +68,19 @@ pub(super) fn number(snapshot: &Snapshot, old: Option<&DesiredLrp>, new: &mut De
     let Some(old) = old else {
         // Instances of a deleted process of this name must not pass for the new one's.
         let guid = Id::from(new.process_guid.as_str());
-        let last = snapshot.records(&guid, 0).filter_map(|record| record.version).max();
+        let last = snapshot.each_record(&guid, 0).filter_map(|record| record.version).max();
         new.version = Some(last.map_or(1, |last| last.saturating_add(1)));
         return;
     };
     let is_same = |it: &DesiredLrp| it.changed_fields(new).is_empty() && it.secret_versions == new.secret_versions;
+    let same = || {
+        let digest = digest_of(new);
+        let alike = earlier(snapshot, old).into_iter().filter(|it| it.digest == digest);
+        alike.filter_map(|it| find(snapshot, old, it.version)).find(|it| is_same(&it.process))
+    };
     if old.changed_fields(new).is_empty() {
         new.version = old.version;
-    } else if let Some(same) = earlier(snapshot, old).iter().find(|it| is_same(&it.process)) {
+    } else if let Some(same) = same() {
         (new.version, new.template_id) = (Some(same.version), same.process.template_id);
     } else {
         new.version = Some(next_number(snapshot, old));
@@ -104,7 +103,7 @@ pub(super) fn keep(tx: &mut Tx<'_>, old: &DesiredLrp, new: &DesiredLrp, failure:
     others.retain(|version| surplus > 0 && !needed.contains(&Some(version.version)));
     let guid = Id::from(old.process_guid.as_str());
     let is_run =
-        |number: u32| tx.unguarded().records(&guid, 0).any(|it| it.is_serving() && it.version_number() == number);
+        |number: u32| tx.unguarded().each_record(&guid, 0).any(|it| it.is_serving() && it.version_number() == number);
     others.reverse();
     others.sort_by_cached_key(|version| is_run(version.version));
     others.iter().take(surplus).for_each(|version| tx.delete(key_of(old, version.version)));
@@ -114,16 +113,20 @@ pub(super) fn keep(tx: &mut Tx<'_>, old: &DesiredLrp, new: &DesiredLrp, failure:
 pub(in crate::lrp) fn tidy(tx: &mut Tx<'_>, guid: &Id) {
     let (snapshot, key) = (tx.unguarded(), Key::Desired(guid.clone()));
     let is_large = snapshot.entry(&key).is_some_and(|entry| entry.bytes as usize > LARGE_BYTES);
-    if !is_large && stored(snapshot, guid).next().is_none() {
+    let keys = snapshot.from(Key::Version(guid.clone(), 0)).map(|(key, _)| key);
+    let mut keys = keys.take_while(|key| matches!(key, Key::Version(owner, _) if owner == guid)).peekable();
+    if !is_large && keys.peek().is_none() {
         return;
     }
     let Ok(lrp) = tx.get::<DesiredLrp>(&key) else { return };
-    for (key, version) in stored(snapshot, guid) {
-        if lrp.as_ref().is_none_or(|lrp| version.is_some_and(|version| !belongs_to(version, lrp))) {
-            tx.delete(key.clone());
-        }
+    let outlines = Vec::from_iter(snapshot.index::<VersionIndex>().of(guid));
+    let is_ours = |lrp: &DesiredLrp, number: Option<u32>| {
+        outlines.iter().find(|it| Some(it.version) == number).map(|it| belongs_to(it.tag, lrp))
+    };
+    for key in keys.filter(|key| lrp.as_ref().is_none_or(|lrp| is_ours(lrp, key.index()) == Some(false))) {
+        tx.delete(key.clone());
     }
-    if let Some(lrp) = lrp.filter(|lrp| is_large && find(snapshot, lrp, lrp.version_number()).is_none()) {
+    if let Some(lrp) = lrp.filter(|lrp| is_large && is_ours(lrp, Some(lrp.version_number())) != Some(true)) {
         let mut version = ProcessVersion::of(&lrp);
         version.replaced_at = Some(tx.now());
         tx.put(key_of(&lrp, version.version), version);
@@ -136,10 +139,11 @@ pub(in crate::lrp) fn missing(lrp: &DesiredLrp, number: u32) -> Error {
 }
 
 /// The version to go back to: the last good one, or else the last that was different and did not fail.
-pub(super) fn previous<'s>(snapshot: &'s Snapshot, lrp: &DesiredLrp) -> Result<&'s ProcessVersion> {
+pub(super) fn previous(snapshot: &Snapshot, lrp: &DesiredLrp) -> Result<Arc<ProcessVersion>> {
     let good = lrp.updating().and_then(|status| find(snapshot, lrp, status.good_version?));
-    let is_other = |it: &&ProcessVersion| it.failure.is_none() && !it.process.changed_fields(lrp).is_empty();
-    good.or_else(|| earlier(snapshot, lrp).into_iter().find(is_other)).ok_or_else(|| {
+    let is_other = |it: &Arc<ProcessVersion>| !it.process.changed_fields(lrp).is_empty();
+    let sound = earlier(snapshot, lrp).into_iter().filter(|it| !it.has_failed);
+    good.or_else(|| sound.filter_map(|it| find(snapshot, lrp, it.version)).find(is_other)).ok_or_else(|| {
         let cause = format!("{} has no earlier version that is different and has not failed", lrp.process_guid);
         Error::new(ErrorCode::Conflict, cause)
     })

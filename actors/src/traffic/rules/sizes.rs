@@ -37,10 +37,11 @@ pub(super) fn observe(tx: &mut Tx<'_>, rollout: &Rollout, guid: &str) -> Observe
     let (snapshot, id) = (tx.unguarded(), Id::from(guid));
     let mut serving = Vec::from_iter(serving(snapshot, &id).map(|record| record.index));
     serving.dedup();
-    let trouble = snapshot.records(&id, 0).filter(|record| record.state != ActualState::Running).find_map(|record| {
-        let crash = record.crash_reason.as_ref().map(|reason| format!("one {reason}"));
-        crash.or_else(|| Some(format!("one cannot be placed: {}", record.placement_error.as_ref()?)))
-    });
+    let trouble =
+        snapshot.each_record(&id, 0).filter(|record| record.state != ActualState::Running).find_map(|record| {
+            let crash = record.crash_reason.as_ref().map(|reason| format!("one {reason}"));
+            crash.or_else(|| Some(format!("one cannot be placed: {}", record.placement_error.as_ref()?)))
+        });
     Observed { serving, obstacle: scalable(tx, rollout, guid).err(), trouble }
 }
 

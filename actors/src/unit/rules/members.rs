@@ -127,7 +127,7 @@ pub(in crate::unit) fn update(
 }
 
 /// Says whether there was a member. An unreadable one is removed, and the next full pass puts its unit's counts right.
-pub(crate) fn delete(tx: &mut Tx<'_>, uid: &str) -> Result<bool> {
+pub(in crate::unit) fn delete(tx: &mut Tx<'_>, uid: &str) -> Result<bool> {
     let (mut units, key) = (Units::default(), member_key(uid)?);
     if tx.get::<MemberRecord>(&key).is_err() {
         tx.delete(key);
@@ -137,6 +137,23 @@ pub(crate) fn delete(tx: &mut Tx<'_>, uid: &str) -> Result<bool> {
     units.replace(tx, &key, None)?;
     units.save(tx, &format!("the member {} was deleted", old.name));
     Ok(true)
+}
+
+/// Deletes members in one write, which must have room for them and their unit. Absent ones are fine.
+pub(crate) fn delete_all(tx: &mut Tx<'_>, uids: &[String]) -> Result<()> {
+    let (mut units, mut names) = (Units::default(), Vec::new());
+    for uid in uids {
+        let key = member_key(uid)?;
+        if let Some(old) = units.stored(tx, &key)? {
+            units.replace(tx, &key, None)?;
+            names.push(old.name.clone());
+        }
+    }
+    match &names[..] {
+        [only] => units.save(tx, &format!("the member {only} was deleted")),
+        all => units.save(tx, &format!("{} members were deleted", all.len())),
+    }
+    Ok(())
 }
 
 /// Fails unless `given` can be assumed, whatever is stored.

@@ -14,6 +14,7 @@ use super::tables::{self, Writer};
 use crate::backend::{Batch, Committed, Fault, Lease, LeaseId, Page, Range, Txn, Update};
 
 pub(super) const FILE_NAME: &str = "trimtab.redb";
+const DRAFT_NAME: &str = "trimtab.redb.new";
 /// The cache holds every record, so the file's own cache can be small.
 const CACHE_BYTES: usize = 16 * 1024 * 1024;
 /// A process that is shutting down lets go of the file within this time.
@@ -186,12 +187,29 @@ impl Engine {
     }
 }
 
+/// A file that redb has only begun never opens, so it gets its name once it is whole.
+fn create_if_absent(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    // Two processes may start at once.
+    #[cfg(unix)]
+    let _turn = std::fs::File::open(folder).and_then(|folder| folder.lock().map(|()| folder))?;
+    let (path, draft) = (folder.join(FILE_NAME), folder.join(DRAFT_NAME));
+    if path.try_exists()? {
+        return Ok(());
+    }
+    // An earlier start may have left one.
+    std::fs::File::create(&draft)?;
+    let made = Database::builder().create(&draft).map_err(redb::Error::from).and_then(|db| tables::create(&db));
+    made.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
+    Ok(std::fs::rename(draft, path)?)
+}
+
 fn open_file(folder: &Path) -> Result<Database, Box<dyn std::error::Error>> {
     let mut folders = std::fs::DirBuilder::new();
     // Actions often hold secrets.
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
     folders.recursive(true).create(folder)?;
+    create_if_absent(folder)?;
 
     let started = std::time::Instant::now();
     let db = loop {
