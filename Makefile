@@ -71,7 +71,11 @@ check-release:
 	scripts/check-release
 	$(CARGO) test --locked --test integration -- --include-ignored engine::release engine::formats first_release
 
-# ROWS picks rows by a part of their names.
+# ROWS picks rows by a part of their names. With RUNS=3 it ends with each row's median and range.
 bench:
 	$(CARGO) build --locked --release --workspace --bins
-	$(TARGET)/release/trimtab-bench $(ROWS)
+	rm -f target/bench/run-*.json
+	for run in $$(seq $(or $(RUNS),1)); do \
+		$(TARGET)/release/trimtab-bench $(ROWS) && cp target/bench/results.json target/bench/run-$$run.json || exit; \
+	done
+	$(if $(RUNS),$(TARGET)/release/trimtab-bench --summary target/bench/run-*.json)

@@ -27,7 +27,7 @@ fn bar(position: usize, row: &Row) -> String {
 
 /// As SVG. The rows' names are our own, so nothing is escaped.
 pub fn draw(rows: &[Row]) -> String {
-    let rows = Vec::from_iter(rows.iter().filter(|row| PEERS.contains(&row.beside)));
+    let rows = Vec::from_iter(rows.iter().filter(|row| PEERS.contains(&row.beside.as_str())));
     let bottom = 40 + rows.len() * ROW_HEIGHT;
     let line = |times: f64| {
         let (x, y) = (x(times), bottom + 14);

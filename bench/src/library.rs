@@ -53,9 +53,9 @@ const ROWS: &[(&str, Work, usize, Unit, Target)] = &[
     // First, since what other rows have freed would hide growth.
     ("Lua memory after 100,000 calls", Work::ScriptMemory, 1, Unit::KiB, AtMost(1.05)),
     ("guarded writes, 256 callers", Work::Write, 256, Unit::Calls, AtLeast(2.5)),
-    ("guarded writes, at the limit", Work::WriteBatched, 256, Unit::Calls, Unset),
+    ("guarded writes, at the limit", Work::WriteBatched, 256, Unit::Calls, AtLeast(0.8)),
     ("guarded writes, 1 caller", Work::Write, 1, Unit::Median, AtMost(1.3)),
-    ("linearizable reads, 64 callers", Work::Read, 64, Unit::Calls, AtLeast(6.0)),
+    ("linearizable reads, 64 callers", Work::Read, 64, Unit::Calls, AtLeast(8.0)),
     ("linearizable reads, 1 caller", Work::Read, 1, Unit::Median, Unset),
     ("events to 1,000 subscribers", Work::FanOut, FAN_OUT_WRITERS, Unit::Events, AtLeast(15.0)),
     ("typed writes, 256 callers", Work::TypedWrite, 256, Unit::Calls, AtLeast(0.67)),

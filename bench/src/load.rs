@@ -29,9 +29,13 @@ impl<F: FnMut() -> Call + Send + 'static, Call: Future<Output = Result<()>> + Se
 /// Every round of a row, for us and for the peer.
 pub type Rounds = (Vec<Sample>, Vec<Sample>);
 
-pub async fn rounds(mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
+pub async fn rounds(round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
+    so_many_rounds(ROUNDS, round).await
+}
+
+pub async fn so_many_rounds(count: usize, mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
     let mut all = Rounds::default();
-    for _ in 0..ROUNDS {
+    for _ in 0..count {
         all.extend([round().await?]);
     }
     Ok(all)
@@ -51,12 +55,15 @@ impl Sample {
         Self { figure, p50_ms: 0.0, p99_ms: 0.0 }
     }
 
+    pub fn lasting(time: Duration) -> Self {
+        Tally { latencies: vec![time], elapsed: time }.sample()
+    }
+
     /// The time that one piece of work takes.
     pub async fn time(work: impl Future<Output = Result<()>>) -> Result<Self> {
         let started = Instant::now();
         work.await?;
-        let elapsed = started.elapsed();
-        Ok(Tally { latencies: vec![elapsed], elapsed }.sample())
+        Ok(Self::lasting(started.elapsed()))
     }
 
     /// A process's resident memory.

@@ -1,6 +1,7 @@
 //! Measures Trimtab beside etcd-client, kube-apiserver, Nomad or itself, in one run.
 //!
-//! Arguments pick rows by a part of their names. `docs/performance.md` describes the method.
+//! Arguments pick rows by a part of their names, and `--summary` with some runs' files gives their medians and
+//! ranges. `docs/performance.md` describes the method.
 
 mod allocation;
 #[path = "support/api_server.rs"]
@@ -8,6 +9,7 @@ mod api_server;
 #[path = "support/authority.rs"]
 mod authority;
 mod batcher;
+mod bounds;
 #[path = "support/browser.rs"]
 mod browser;
 mod cells;
@@ -35,6 +37,7 @@ mod program;
 mod replacement;
 mod report;
 mod scale;
+mod summary;
 mod traefik;
 mod typed;
 mod updates;
@@ -55,6 +58,9 @@ async fn main() -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let wanted: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(("--summary", files)) = wanted.split_first().map(|(first, rest)| (first.as_str(), rest)) {
+        return summary::print(files);
+    }
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
     if let missing @ [_, ..] = &needs::check(is_wanted)[..] {
         eprintln!("Nothing was measured. Provide these, or pick other rows with ROWS:\n  {}", missing.join("\n  "));
@@ -62,9 +68,11 @@ async fn main() -> Result<()> {
     }
     let report = &mut Report::start();
     library::measure(report, is_wanted).await?;
-    if is_wanted("http") {
-        http::measure(report).await?;
+    http::measure(report, is_wanted).await?;
+    if is_wanted("cluster") {
+        http::measure_cluster(report).await?;
     }
+    bounds::measure(report, is_wanted).await?;
     if is_wanted("agones: gRPC") {
         http::measure_allocator(report).await?;
     }

@@ -31,10 +31,11 @@ pub fn check(is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
         true => Ok(()),
         false => Err("the trimtab binary is not beside this one; run make bench".into()),
     };
-    let checks: [(Option<&str>, Check); 6] = [
+    let checks: [(Option<&str>, Check); 7] = [
         (None, built),
         (None, || fetch("scripts/fetch-etcd").map(drop)),
         (Some("http"), || fetch("scripts/fetch-routers").map(drop)),
+        (Some("cluster"), || fetch("scripts/fetch-routers").map(drop)),
         (Some("page"), || on_path(&std::env::var("TRIMTAB_TEST_CHROMEDRIVER").unwrap_or("chromedriver".to_owned()))),
         (Some("cells"), cells::check_needs),
         (Some("workloads"), workloads::check_needs),

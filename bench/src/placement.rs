@@ -7,7 +7,7 @@ use trimtab::{CellRegistration, DesiredLrp, PortMapping, Store, json};
 
 use crate::Result;
 use crate::etcd::Etcd;
-use crate::load::Sample;
+use crate::load::{Sample, for_each};
 
 const CELLS: u32 = 1_000;
 const COPIES_OF_EACH: u32 = 100;
@@ -23,10 +23,12 @@ pub async fn fill(store: &Store, cell_count: u32, copies: u32) -> Result<Sample>
     let (cells, lrps) = (store.cells(), store.lrps());
     let registrations: Vec<CellRegistration> = (0..cell_count).map(cell).collect();
     try_join_all(registrations.iter().map(|cell| cells.heartbeat(cell))).await?;
-    for n in 0..copies / COPIES_OF_EACH {
+    let desire = async |n: u32| {
         let lrp = DesiredLrp::new(format!("process-{n:04}"), "linux").action(json!({"run": {"path": "./server"}}));
-        lrps.desire_lrp(&lrp.instances(COPIES_OF_EACH).memory_mb(128).ports([PortMapping::new(8080)])).await?;
-    }
+        let lrp = lrp.instances(COPIES_OF_EACH).memory_mb(128).ports([PortMapping::new(8080)]);
+        Ok(lrps.desire_lrp(&lrp).await.map(drop)?)
+    };
+    for_each(0..copies / COPIES_OF_EACH, desire).await?;
     Sample::time(async {
         let placed = store.place().await?;
         if placed == u64::from(copies) { Ok(()) } else { Err(format!("only {placed} were placed").into()) }

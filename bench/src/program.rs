@@ -44,12 +44,17 @@ pub struct Daemon {
 impl Daemon {
     /// Blocks until it has loaded the store.
     pub fn start(etcd: &str, authority: &Authority) -> Result<Self> {
+        Self::start_on("127.0.0.1:0", etcd, authority)
+    }
+
+    pub fn start_on(address: &str, etcd: &str, authority: &Authority) -> Result<Self> {
         let ((cert, key), tokens) = (authority.issue("127.0.0.1"), authority.write("tokens", format!("admin {TOKEN}")));
         let files = [("tls-cert", cert), ("tls-key", key), ("token-file", tokens)];
         let [cert, key, tokens] = files.map(|(flag, path)| format!("--{flag}={}", path.display()));
         let mut program = Program::start(&[
             "serve",
-            "--listen=127.0.0.1:0",
+            "--listen",
+            address,
             "--agones-allocator=127.0.0.1:0",
             "--log-level=warn",
             "--etcd",

@@ -1,8 +1,8 @@
 //! Prints the rows, and after each saves them all as JSON and as a chart.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::load::{Rounds, Sample};
 use crate::{Result, chart};
@@ -13,7 +13,7 @@ pub enum Unit {
     Calls,
     Events,
     KiB,
-    Writes,
+    Count,
     /// Of one core.
     Percent,
     /// Of a call's time.
@@ -29,14 +29,14 @@ pub enum Target {
     AtMost(f64),
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row {
-    pub name: &'static str,
-    ours: f64,
-    peer: f64,
+    pub name: String,
+    pub ours: f64,
+    pub peer: f64,
     /// What `peer` measures.
-    pub beside: &'static str,
-    unit: &'static str,
+    pub beside: String,
+    pub unit: String,
     pub ratio: f64,
     pub target: Option<f64>,
     pub met: Option<bool>,
@@ -57,6 +57,13 @@ fn print_line([name, ours, peer, unit, beside, ratio, target]: [&str; 7]) {
     println!("{name:<40}{ours:>30}{peer:>30}  {unit:<9}{beside:<20}{ratio:>9}  {target}");
 }
 
+/// Where results go.
+pub fn folder() -> Result<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/bench");
+    std::fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
 pub struct Report(Vec<Row>);
 
 impl Report {
@@ -71,7 +78,7 @@ impl Report {
             Unit::Calls => ("calls/s", |sample| sample.figure),
             Unit::Events => ("events/s", |sample| sample.figure),
             Unit::KiB => ("KiB", |sample| sample.figure),
-            Unit::Writes => ("writes", |sample| sample.figure),
+            Unit::Count => ("in all", |sample| sample.figure),
             Unit::Percent => ("%", |sample| sample.figure),
             Unit::Median => ("ms", |sample| sample.p50_ms),
             Unit::P99 => ("ms", |sample| sample.p99_ms),
@@ -92,11 +99,11 @@ impl Report {
         print_line([name, &sides[0], &sides[1], unit, beside, &format!("{ratio:.3}"), &verdict.unwrap_or_default()]);
         let (target, met) = judged.map(|(_, target, met)| (target, met)).unzip();
         self.0.push(Row {
-            name,
+            name: name.to_owned(),
             ours,
             peer,
-            beside,
-            unit,
+            beside: beside.to_owned(),
+            unit: unit.to_owned(),
             ratio,
             target,
             met,
@@ -109,8 +116,7 @@ impl Report {
     }
 
     fn save(&self) -> Result<()> {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/bench");
-        std::fs::create_dir_all(&folder)?;
+        let folder = folder()?;
         std::fs::write(folder.join("results.json"), serde_json::to_vec_pretty(&self.0)?)?;
         Ok(std::fs::write(folder.join("chart.svg"), chart::draw(&self.0))?)
     }

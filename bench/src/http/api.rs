@@ -1,6 +1,7 @@
 //! The same calls on either server, through one kind of client, over TLS and with a bearer token.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
@@ -33,7 +34,9 @@ pub enum Protocol {
 /// A record is a desired LRP in a domain, or a custom resource in a namespace. Here both are in a *group*.
 pub struct Api {
     pub side: Side,
-    url: String,
+    /// Calls take turns on the servers.
+    urls: Vec<String>,
+    turn: AtomicUsize,
     protocol: Protocol,
     connector: HttpsConnector<HttpConnector>,
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
@@ -50,7 +53,7 @@ pub fn text_after<'a>(bytes: &'a [u8], mark: &str) -> Option<&'a str> {
 }
 
 impl Api {
-    pub fn new(side: Side, url: String, authority: &Authority, protocol: Protocol) -> Arc<Self> {
+    pub fn new(side: Side, urls: &[String], authority: &Authority, protocol: Protocol) -> Arc<Self> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -58,18 +61,22 @@ impl Api {
             Protocol::Http1 => authority.connector().enable_http1().wrap_connector(tcp),
             Protocol::Http2 => authority.connector().enable_http2().wrap_connector(tcp),
         };
-        Self::with(side, url, protocol, connector)
+        Self::with(side, urls.to_vec(), protocol, connector)
     }
 
-    fn with(side: Side, url: String, protocol: Protocol, connector: HttpsConnector<HttpConnector>) -> Arc<Self> {
+    fn with(side: Side, urls: Vec<String>, protocol: Protocol, connector: HttpsConnector<HttpConnector>) -> Arc<Self> {
         let client =
             Client::builder(TokioExecutor::new()).http2_only(protocol == Protocol::Http2).build(connector.clone());
-        Arc::new(Self { side, url, protocol, connector, client })
+        Arc::new(Self { side, urls, turn: AtomicUsize::new(0), protocol, connector, client })
     }
 
     /// A client like this one, with connections of its own.
     pub fn another(&self) -> Arc<Self> {
-        Self::with(self.side, self.url.clone(), self.protocol, self.connector.clone())
+        Self::with(self.side, self.urls.clone(), self.protocol, self.connector.clone())
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.urls[self.turn.fetch_add(1, Ordering::Relaxed) % self.urls.len()])
     }
 
     async fn send(
@@ -79,7 +86,7 @@ impl Api {
         header: Option<(HeaderName, &str)>,
         body: String,
     ) -> Result<Response<Incoming>> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request = Request::builder().method(method).uri(self.url(path));
         let request = request.header(AUTHORIZATION, format!("Bearer {TOKEN}")).header(CONTENT_TYPE, "application/json");
         let request = header.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         let response = self.client.request(request.body(body.into())?).await?;
@@ -102,7 +109,7 @@ impl Api {
 
     /// One gRPC call. `message` has its frame already.
     pub async fn grpc(&self, path: &str, message: &'static [u8]) -> Result<()> {
-        let request = Request::post(format!("{}{path}", self.url)).header(AUTHORIZATION, format!("Bearer {TOKEN}"));
+        let request = Request::post(self.url(path)).header(AUTHORIZATION, format!("Bearer {TOKEN}"));
         let request = request.header(CONTENT_TYPE, "application/grpc").header("te", "trailers");
         let (head, body) = self.client.request(request.body(message.into())?).await?.into_parts();
         let is_ok = body.collect().await?.trailers().and_then(|it| it.get("grpc-status")).is_some_and(|it| it == "0");
@@ -147,6 +154,13 @@ impl Api {
         let listing: Value = serde_json::from_slice(&self.get(&resources(group)).await?)?;
         let version = listing["metadata"]["resourceVersion"].as_str().ok_or("no resourceVersion")?;
         Ok(format!("{}?watch=true&resourceVersion={version}", resources(group)))
+    }
+
+    /// Reads a reply to its end, and keeps none of it.
+    pub async fn drain(&self, path: &str) -> Result<()> {
+        let mut body = self.open(path).await?;
+        while body.frame().await.transpose()?.is_some() {}
+        Ok(())
     }
 
     pub async fn open(&self, path: &str) -> Result<Incoming> {

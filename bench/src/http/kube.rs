@@ -20,7 +20,7 @@ const LIMITS_LIFTED: [&str; 4] = [
 /// It holds each create back while a definition is newer than 5 seconds.
 const DEFINITION_SETTLE_TIME: Duration = Duration::from_secs(7);
 
-/// Gives its URL once it serves the resource.
+/// Gives its URL once it is ready.
 pub async fn start(etcd: &str, authority: &Authority) -> Result<(Process, String)> {
     let (port, programs, (cert, key)) = (free_port(), fetched("scripts/fetch-routers"), authority.issue("127.0.0.1"));
     let process = Process::start_in(|folder| {
@@ -29,14 +29,18 @@ pub async fn start(etcd: &str, authority: &Authority) -> Result<(Process, String
         command
     });
     let url = format!("https://127.0.0.1:{port}");
-    let api = Api::new(Side::Kube, url.clone(), authority, Protocol::Http1);
+    let api = Api::new(Side::Kube, std::slice::from_ref(&url), authority, Protocol::Http1);
     let ready = async {
         while api.get("/readyz").await.is_err() {
             sleep(Duration::from_millis(100)).await;
         }
     };
     timeout(Duration::from_secs(60), ready).await.map_err(|_| "kube-apiserver did not start")?;
+    Ok((process, url))
+}
 
+/// Returns once every server has the resource.
+pub async fn define(api: &Api) -> Result<()> {
     let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
     let definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
@@ -49,5 +53,5 @@ pub async fn start(etcd: &str, authority: &Authority) -> Result<(Process, String
     api.call(Method::POST, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", None, definition.to_string())
         .await?;
     sleep(DEFINITION_SETTLE_TIME).await;
-    Ok((process, url))
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The built daemon beside kube-apiserver, on one etcd.
+//! The built daemon beside kube-apiserver, on the same etcd.
 
 mod api;
 mod kube;
@@ -21,7 +21,8 @@ use crate::Result;
 use crate::allocation::Fleet;
 use crate::authority::Authority;
 use crate::etcd::Etcd;
-use crate::load::{Caller, Sample, Tally, closed_loop, for_each, rounds};
+use crate::load::{Caller, Rounds, Sample, Tally, closed_loop, for_each, rounds};
+use crate::process::Process;
 use crate::program::Daemon;
 use crate::report::Target::{AtLeast, AtMost, Unset};
 use crate::report::{Report, Unit};
@@ -34,54 +35,119 @@ const MATCHMAKERS: usize = 40;
 /// Our leader looks at each new record a second later, which must not slow the peer's round.
 const SETTLE_TIME: Duration = Duration::from_millis(1_500);
 
-pub async fn measure(report: &mut Report) -> Result<()> {
-    let (etcd, authority) = (Etcd::start(), Authority::new());
-    let (kube_process, kube_url) = kube::start(&etcd.url, &authority).await?;
-    let daemon = Daemon::start(&etcd.url, &authority)?;
-    let both = |protocol| {
-        [(Side::Ours, &daemon.url), (Side::Kube, &kube_url)]
-            .map(|(side, url)| Api::new(side, url.clone(), &authority, protocol))
-    };
-    let ([ours, kube], [ours_1, kube_1]) = (both(Protocol::Http2), both(Protocol::Http1));
+/// As many daemons as kube-apiservers, each on a member of its own.
+struct Site {
+    daemons: Vec<Daemon>,
+    kubes: Vec<(Process, String)>,
+    authority: Authority,
+    etcd: Vec<Etcd>,
+}
 
-    // The peer goes first, and so has the longer to collect its garbage.
-    for api in [&kube, &ours] {
-        fill(api).await?;
+impl Site {
+    async fn start(etcd: Vec<Etcd>, servers: usize) -> Result<Self> {
+        let mut site = Self { daemons: Vec::new(), kubes: Vec::new(), authority: Authority::new(), etcd };
+        for member in &site.etcd[..servers] {
+            site.kubes.push(kube::start(&member.url, &site.authority).await?);
+            site.daemons.push(Daemon::start(&member.url, &site.authority)?);
+        }
+        kube::define(&site.both(Protocol::Http1)[1]).await?;
+        Ok(site)
     }
-    sleep(SETTLE_TIME).await;
-    let memory = (vec![Sample::resident_kib(daemon.pid())?], vec![Sample::resident_kib(kube_process.child.id())?]);
-    report.add("http: memory at 20,000 records", Unit::KiB, PEER, AtMost(0.125), &memory);
-    let read = rounds(async || Ok((reads(&ours).await?, reads(&kube).await?))).await?;
-    report.add("http: consistent reads, 64 callers", Unit::Calls, PEER, AtLeast(10.0), &read);
-    let read = rounds(async || Ok((reads(&ours_1).await?, reads(&kube_1).await?))).await?;
-    report.add("http: consistent reads, HTTP/1.1", Unit::Calls, PEER, Unset, &read);
 
-    let (our_side, their_side) = (Watched::new(&ours, "near").await?, Watched::new(&kube, "near").await?);
-    let delay = rounds(async || Ok((our_side.paced().await?, their_side.paced().await?))).await?;
-    report.add("http: 1,000 watchers, p99 at 100/s", Unit::P99, PEER, AtMost(0.1), &delay);
-    let events = rounds(async || Ok((our_side.flat_out().await?, their_side.flat_out().await?))).await?;
-    report.add("http: 1,000 watchers, events", Unit::Events, PEER, AtLeast(5.0), &events);
-    let (our_side, their_side) = (Watched::new(&ours_1, "far").await?, Watched::new(&kube_1, "far").await?);
-    let events = rounds(async || Ok((our_side.flat_out().await?, their_side.flat_out().await?))).await?;
-    report.add("http: 1,000 watchers, HTTP/1.1", Unit::Events, PEER, Unset, &events);
+    fn both(&self, protocol: Protocol) -> [Arc<Api>; 2] {
+        let ours = Vec::from_iter(self.daemons.iter().map(|daemon| daemon.url.clone()));
+        let theirs = Vec::from_iter(self.kubes.iter().map(|(_, url)| url.clone()));
+        [(Side::Ours, ours), (Side::Kube, theirs)].map(|(side, urls)| Api::new(side, &urls, &self.authority, protocol))
+    }
 
-    Fleet::under(&etcd.url, "/trimtab", SERVERS).await?.store.shutdown().await;
-    let server = json!(daemon.client.list_game_servers(&Query::all().limit(1)).await?.items[0]).to_string();
-    let fields = move |stamp: &str| format!(r#"{{"server":{server},"match":"{stamp}"}}"#);
-    let updater = Updater::new(&kube, "arena", SERVERS, fields).await?;
-    let updates = async || closed_loop(vec![updater.clone(); MATCHMAKERS]).await;
-    let allocated =
-        rounds(async || Ok((allocations(over_http(&ours), &daemon.client).await?, updates().await?))).await?;
-    report.add("http: allocations, to its updates", Unit::Calls, PEER, AtLeast(10.0), &allocated);
-
-    let next = Arc::new(AtomicUsize::new(RECORDS));
-    let round = async |api: &Arc<Api>| {
+    /// The peer goes first, and so has the longer to collect its garbage.
+    async fn fill(&self) -> Result<()> {
+        for api in self.both(Protocol::Http2).iter().rev() {
+            fill(api).await?;
+        }
         sleep(SETTLE_TIME).await;
-        creates(api, &next, usize::MAX).await
-    };
-    let created = rounds(async || Ok((round(&ours).await?, round(&kube).await?))).await?;
-    report.add("http: creates, 64 callers", Unit::Calls, PEER, AtLeast(10.0), &created);
+        Ok(())
+    }
+
+    async fn reads(&self, protocol: Protocol) -> Result<Rounds> {
+        let [ours, kube] = self.both(protocol);
+        rounds(async || Ok((reads(&ours).await?, reads(&kube).await?))).await
+    }
+
+    /// The events of writers who run flat out, and the delays of paced ones.
+    async fn watches(&self, protocol: Protocol, group: &'static str) -> Result<[Rounds; 2]> {
+        let [ours, kube] = self.both(protocol);
+        let (ours, kube) = (Watched::new(&ours, group).await?, Watched::new(&kube, group).await?);
+        let delays = rounds(async || Ok((ours.paced().await?, kube.paced().await?))).await?;
+        Ok([rounds(async || Ok((ours.flat_out().await?, kube.flat_out().await?))).await?, delays])
+    }
+
+    async fn allocations(&self) -> Result<Rounds> {
+        let ([ours, kube], client) = (self.both(Protocol::Http2), &self.daemons[0].client);
+        Fleet::under(&self.etcd[0].url, "/trimtab", SERVERS).await?.store.shutdown().await;
+        let server = json!(client.list_game_servers(&Query::all().limit(1)).await?.items[0]).to_string();
+        let fields = move |stamp: &str| format!(r#"{{"server":{server},"match":"{stamp}"}}"#);
+        let updater = Updater::new(&kube, "arena", SERVERS, fields).await?;
+        let updates = async || closed_loop(vec![updater.clone(); MATCHMAKERS]).await;
+        rounds(async || Ok((allocations(over_http(&ours), client).await?, updates().await?))).await
+    }
+
+    async fn creates(&self) -> Result<Rounds> {
+        let ([ours, kube], next) = (self.both(Protocol::Http2), Arc::new(AtomicUsize::new(RECORDS)));
+        let round = async |api: &Arc<Api>| {
+            sleep(SETTLE_TIME).await;
+            creates(api, &next, usize::MAX).await
+        };
+        rounds(async || Ok((round(&ours).await?, round(&kube).await?))).await
+    }
+}
+
+pub async fn measure(report: &mut Report, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    use Protocol::{Http1, Http2};
+    let parts = ["http: memory and reads", "http: watchers", "http: allocations", "http: creates"].map(is_wanted);
+    if !parts.contains(&true) {
+        return Ok(());
+    }
+    let site = Site::start(vec![Etcd::start()], 1).await?;
+    if parts[0] {
+        site.fill().await?;
+        let [ours, kube] = [site.daemons[0].pid(), site.kubes[0].0.child.id()].map(Sample::resident_kib);
+        report.add("http: memory at 20,000 records", Unit::KiB, PEER, AtMost(0.08), &(vec![ours?], vec![kube?]));
+        report.add("http: consistent reads, 64 callers", Unit::Calls, PEER, AtLeast(12.0), &site.reads(Http2).await?);
+        report.add("http: consistent reads, HTTP/1.1", Unit::Calls, PEER, Unset, &site.reads(Http1).await?);
+    }
+    if parts[1] {
+        let [events, delays] = site.watches(Http2, "near").await?;
+        report.add("http: 1,000 watchers, p99 at 100/s", Unit::P99, PEER, AtMost(0.1), &delays);
+        report.add("http: 1,000 watchers, events", Unit::Events, PEER, AtLeast(10.0), &events);
+        let [events, delays] = site.watches(Http1, "far").await?;
+        report.add("http: 1,000 watchers, HTTP/1.1, p99", Unit::P99, PEER, Unset, &delays);
+        report.add("http: 1,000 watchers, HTTP/1.1", Unit::Events, PEER, AtLeast(10.0), &events);
+    }
+    if parts[2] {
+        report.add("http: allocations, to its updates", Unit::Calls, PEER, AtLeast(10.0), &site.allocations().await?);
+    }
+    if parts[3] {
+        report.add("http: creates, 64 callers", Unit::Calls, PEER, AtLeast(12.0), &site.creates().await?);
+    }
     Ok(())
+}
+
+/// Two daemons beside two kube-apiservers, on three members.
+pub async fn measure_cluster(report: &mut Report) -> Result<()> {
+    let site = Site::start(Etcd::cluster().into(), 2).await?;
+    site.fill().await?;
+    report.add("cluster: consistent reads", Unit::Calls, PEER, Unset, &site.reads(Protocol::Http2).await?);
+    let [events, delays] = site.watches(Protocol::Http2, "near").await?;
+    report.add("cluster: 1,000 watchers, p99 at 100/s", Unit::P99, PEER, Unset, &delays);
+    report.add("cluster: 1,000 watchers, events", Unit::Events, PEER, Unset, &events);
+    report.add("cluster: creates", Unit::Calls, PEER, Unset, &site.creates().await?);
+    Ok(())
+}
+
+/// A client of one daemon that decodes nothing.
+pub fn plain_api(url: &str, authority: &Authority) -> Arc<Api> {
+    Api::new(Side::Ours, &[url.to_owned()], authority, Protocol::Http1)
 }
 
 async fn fill(api: &Arc<Api>) -> Result<()> {
@@ -124,8 +190,8 @@ pub async fn measure_allocator(report: &mut Report) -> Result<()> {
     let (etcd, authority) = (Etcd::start(), Authority::new());
     Fleet::under(&etcd.url, "/trimtab", SERVERS).await?.store.shutdown().await;
     let daemon = Daemon::start(&etcd.url, &authority)?;
-    let [grpc, http] =
-        [&daemon.allocator_url, &daemon.url].map(|url| Api::new(Side::Ours, url.clone(), &authority, Protocol::Http2));
+    let [grpc, http] = [&daemon.allocator_url, &daemon.url]
+        .map(|url| Api::new(Side::Ours, std::slice::from_ref(url), &authority, Protocol::Http2));
     let over_grpc = move || {
         let api = grpc.clone();
         async move { api.grpc("/allocation.AllocationService/Allocate", REQUEST).await }
