@@ -3,7 +3,7 @@
 use trimtab_engine::{Core, Entries, Entry, Snapshot};
 use trimtab_schemas::cursor::{Position, Within};
 use trimtab_schemas::stored::{Collection, Id, Key, Record};
-use trimtab_schemas::{Cursor, Epoch, Error, Listing, Query, Result};
+use trimtab_schemas::{Cursor, Epoch, Error, Listing, Progress, Query, Result};
 
 use crate::reads::{CellIndex, Reads};
 
@@ -54,29 +54,35 @@ pub(crate) fn passes<T: PartialEq>(filter: Option<T>, value: impl Into<Option<T>
 pub(crate) async fn list<T: Listed>(core: &Core, query: &Query) -> Result<Listing<T>> {
     query.validate_for(T::FILTERS, T::STATES)?;
     let resume = query.next.as_deref().map(|token| Token::parse(token, T::SOURCE)).transpose()?;
-    let snapshot = match &resume {
-        Some(token) => core.pinned(token.epoch, token.revision).await?,
-        None if query.stale => core.cache.latest(),
-        None => core.current().await?,
+    let Progress { records, rest } =
+        query.pieces.as_ref().map(|pieces| std::mem::take(&mut *pieces.progress())).unwrap_or_default();
+    let snapshot = match (rest.and_then(|rest| rest.downcast().ok()), &resume) {
+        (Some(snapshot), _) => snapshot,
+        (_, Some(token)) => core.pinned(token.epoch, token.revision).await?,
+        _ if query.stale => core.cache.latest(),
+        _ => core.current().await?,
     };
 
-    let limit = query.limit.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(query.sent.unwrap_or(0)));
+    let limit = query.limit.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(records));
     let (mut items, mut next, mut weight) = (Vec::new(), None, 0);
     for (key, entry) in candidates::<T>(&snapshot, query, resume.as_ref().map(|token| &token.key)) {
-        let (first, is_spent) = (items.len(), query.sent.is_some() && weight > PIECE_WEIGHT_MAX);
+        let (first, spent) = (items.len(), query.pieces.as_ref().filter(|_| weight > PIECE_WEIGHT_MAX));
         let done = resume.as_ref().filter(|token| token.key == *key).map_or(0, |token| token.rows_done);
-        if !is_spent {
+        if let Some(pieces) = spent {
+            *pieces.progress() = Progress { records: records + items.len(), rest: Some(snapshot.clone()) };
+        } else {
             weight += entry.weight as usize;
             T::rows(&snapshot, &entry.value().record, query, &mut items);
             items.drain(first..(first + done).min(items.len()));
-        }
-        if is_spent || items.len() > limit {
+            if items.len() <= limit {
+                continue;
+            }
             items.truncate(limit);
             core.pin(&snapshot);
-            let within = Within::At(key.clone(), u16::try_from(done + items.len() - first).unwrap_or(u16::MAX));
-            next = Some(Cursor::new(snapshot.epoch(), Position { revision: snapshot.revision, within }).to_string());
-            break;
         }
+        let within = Within::At(key.clone(), u16::try_from(done + items.len() - first).unwrap_or(u16::MAX));
+        next = Some(Cursor::new(snapshot.epoch(), Position { revision: snapshot.revision, within }).to_string());
+        break;
     }
     let unreadable = snapshot
         .unreadable(|key| resume.is_none() && key.collection() == Some(T::COLLECTION) && T::may_hide(key, query));

@@ -1,5 +1,8 @@
 //! Listings, and the queries that ask for them.
 
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -96,12 +99,44 @@ pub struct Query {
     /// Answer from this process's memory, which may be behind, without asking the backend.
     #[serde(skip_serializing_if = "is_default")]
     pub stale: bool,
-    /// Set by a server that sends a long page in pieces: how many of the page's records it has sent. The listing then
-    /// ends after a bounded amount of work, with a `next` even if it has no records.
+    /// Set by a server that sends a long page in pieces.
     #[doc(hidden)]
     #[serde(skip)]
-    pub sent: Option<usize>,
+    pub pieces: Option<Pieces>,
 }
+
+/// How far a page that is made in pieces has come. Each listing with it ends after a bounded amount of work, and notes here
+/// whether the page goes on from its `next`. Clones share it.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct Pieces(Arc<Mutex<Progress>>);
+
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// How many records the pieces have had.
+    pub records: usize,
+    /// The snapshot that the rest is to come from, if the page goes on.
+    pub rest: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Pieces {
+    pub fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn goes_on(&self) -> bool {
+        self.progress().rest.is_some()
+    }
+}
+
+impl PartialEq for Pieces {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Pieces {}
 
 impl Query {
     /// Every record, current, in one page.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use trimtab_schemas::stored::Key;
+
 use super::custody::{NO_TRACE, stopped};
 use super::launch::Launch;
 use super::stage::{Directive, Stage, Status};
@@ -69,7 +71,15 @@ impl Life {
             // A shim that has not answered yet may be another store's.
             None => self.status.is_some() || self.is_listed,
         };
-        record.as_ref().map_or(store.is_some() && is_its_store, |record| record.stopping && record.unrouting.is_none())
+        let is_unlisted = || store.is_some() && is_its_store && !self.may_be_unreadable();
+        record.as_ref().map_or_else(is_unlisted, |record| record.stopping && record.unrouting.is_none())
+    }
+
+    /// Whether a value that the store cannot read may be the instance's record.
+    fn may_be_unreadable(&self) -> bool {
+        let Some(launch) = &self.launch else { return false };
+        let (guid, index) = (launch.instance.process_guid.as_str().into(), launch.instance.index);
+        self.orders.unreadable.contains(&if self.is_task() { Key::Task(guid) } else { Key::Slot(guid, index) })
     }
 
     /// The launch, if a store other than the one that it names lists the instance now.

@@ -1,7 +1,9 @@
 //! What the store says of this cell, as its events have told it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use trimtab_schemas::stored::Key;
 
 use super::mark::Tag;
 use crate::{ActualLrp, ActualState, Change, DRAINING_TAINT, Epoch, Event, EventKind, GameServer, Task, WatchOptions};
@@ -15,6 +17,8 @@ pub(super) struct Orders {
     pub(super) server: Option<Arc<GameServer>>,
     /// The task, if the instance is an attempt at one. Its record is then made up from that.
     pub(super) task: Option<Arc<Task>>,
+    /// The keys whose values the store cannot read. It says nothing of the instances that those were of.
+    pub(super) unreadable: Arc<HashSet<Key>>,
     pub(super) is_draining: bool,
     /// The cell is ending, and its instances with it.
     pub(super) is_closing: bool,
@@ -36,6 +40,16 @@ fn as_record(task: &Task) -> Option<Arc<ActualLrp>> {
     Some(Arc::new(record))
 }
 
+/// The key of a value that has been removed or replaced, if it may have been unreadable.
+fn now_readable(change: &Change) -> Option<Key> {
+    match change {
+        Change::Corrupt { key, removed: true, .. } => Some(Key::parse(key)),
+        Change::ActualCreated { after, .. } => Some(Key::Slot(after.process_guid.as_str().into(), after.index)),
+        Change::TaskCreated { after, .. } => Some(Key::Task(after.task_guid.as_str().into())),
+        _ => None,
+    }
+}
+
 #[derive(Default)]
 pub(super) struct View {
     cell_id: String,
@@ -45,6 +59,7 @@ pub(super) struct View {
     records: HashMap<Tag, Arc<ActualLrp>>,
     servers: HashMap<Tag, Arc<GameServer>>,
     tasks: HashMap<Tag, Arc<Task>>,
+    unreadable: Arc<HashSet<Key>>,
     is_draining: bool,
 }
 
@@ -83,6 +98,7 @@ impl View {
             record,
             server,
             task: self.tasks.get(&instance).cloned(),
+            unreadable: self.unreadable.clone(),
             is_draining: self.is_draining,
             is_closing: false,
         })
@@ -90,6 +106,9 @@ impl View {
 
     /// Returns the instances that the event concerns, or none if it concerns them all.
     pub(super) fn note(&mut self, event: &Event) -> Option<Vec<Tag>> {
+        if let Some(key) = now_readable(&event.change).filter(|key| self.unreadable.contains(key)) {
+            Arc::make_mut(&mut self.unreadable).remove(&key);
+        }
         match &event.change {
             Change::ActualCreated { after, .. } => return Some(self.swap(None, Some(after))),
             Change::ActualChanged { before, after, .. } => return Some(self.swap(Some(before), Some(after))),
@@ -108,6 +127,11 @@ impl View {
             Change::TaskCreated { after, .. } => return Some(self.swap_task(None, Some(after))),
             Change::TaskChanged { before, after, .. } => return Some(self.swap_task(Some(before), Some(after))),
             Change::TaskRemoved { before, .. } => return Some(self.swap_task(Some(before), None)),
+            Change::Corrupt { key, removed: false, .. } => {
+                Arc::make_mut(&mut self.unreadable).insert(Key::parse(key));
+                return Some(Vec::new());
+            }
+            Change::Corrupt { .. } => {}
             Change::Reset { .. } => *self = Self::new(&self.cell_id),
             Change::Synced { .. } => self.store = Some(event.cursor.epoch.unwrap_or_default()),
             Change::CellTainted { taints, .. } => {

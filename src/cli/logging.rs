@@ -1,8 +1,10 @@
 //! Logs, on standard error.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, mpsc};
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use tracing::Level;
@@ -17,6 +19,8 @@ use super::output::complain;
 
 /// How many lines may wait for standard error before more are dropped.
 const WAITING_LINES_MAX: usize = 4096;
+/// A log that nobody reads delays an exit by this much.
+const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
@@ -76,6 +80,10 @@ impl Logging {
         DROPPED.get_or_init(|| writer.error_counter());
         WRITER.lock().into_iter().zip([guard]).for_each(|(mut slot, guard)| *slot = Some(guard));
         self.start_on(BoxMakeWriter::new(writer));
+        std::panic::set_hook(Box::new(|panic| {
+            let backtrace = Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
+            tracing::error!(backtrace = backtrace.map(tracing::field::display), "{panic}");
+        }));
     }
 
     /// Logs our own messages from the level up, and other crates' warnings.
@@ -92,10 +100,26 @@ impl Logging {
     }
 }
 
-/// Ends the log, and says why the command has failed if it has, without breaking a stream of JSON.
-pub(super) fn finish(failures: &[String]) {
-    let is_json = IS_JSON.load(Ordering::Relaxed);
-    failures.iter().filter(|_| is_json).for_each(|message| tracing::error!("{message}"));
-    drop(WRITER.lock().map(|mut writer| writer.take()));
-    failures.iter().filter(|_| !is_json).for_each(|message| complain("error", message));
+/// Ends the log when it is dropped, even by a panic, and says why the command has failed if it has.
+#[derive(Default)]
+pub(super) struct Finish(pub(super) Vec<String>);
+
+impl Drop for Finish {
+    fn drop(&mut self) {
+        let (mut failures, writer) = (std::mem::take(&mut self.0), WRITER.lock().ok().and_then(|mut it| it.take()));
+        // Plain text would break a stream of JSON.
+        if IS_JSON.load(Ordering::Relaxed) {
+            failures.drain(..).for_each(|message| tracing::error!("{message}"));
+        }
+        let say_why = move || failures.iter().for_each(|message| complain("error", message));
+        let Some(writer) = writer else { return say_why() };
+        let (running, ended) = mpsc::channel::<()>();
+        let last_words = move || {
+            drop(writer);
+            say_why();
+            drop(running);
+        };
+        drop(std::thread::Builder::new().spawn(last_words));
+        let _ = ended.recv_timeout(LAST_WORDS_TIMEOUT);
+    }
 }

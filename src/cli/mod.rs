@@ -57,9 +57,10 @@ struct Context {
 
 /// Runs a command, and reports its failure.
 pub async fn run(arguments: Arguments, shims: Shims) -> ExitCode {
-    let failure = dispatch(arguments, shims).await.err();
-    logging::finish(failure.as_ref().map_or(&[], |failure| &failure.messages));
-    failure.map_or(ExitCode::SUCCESS, |failure| ExitCode::from(failure.exit.code()))
+    let mut finish = logging::Finish::default();
+    let Err(failure) = dispatch(arguments, shims).await else { return ExitCode::SUCCESS };
+    finish.0.extend(failure.messages);
+    ExitCode::from(failure.exit.code())
 }
 
 async fn dispatch(Arguments { command, server, credentials, output }: Arguments, shims: Shims) -> Outcome {

@@ -1,11 +1,12 @@
 //! Accepts connections, deals them out to a thread for each core, and speaks HTTP on them.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use hyper::body::Incoming;
@@ -33,6 +34,7 @@ pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// For each HTTP/2 connection, so that replies which nobody reads cannot pile up.
 pub(super) const STREAMS_MAX: u32 = 250;
 pub(super) const HEADERS_BYTES_MAX: u32 = 64 * 1024;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const CONNECTIONS_MAX: usize = 50_000;
 /// Of one HTTP/2 stream, beyond the piece that is being sent.
 const UNSENT_BYTES_MAX: usize = 32 * 1024;
@@ -83,11 +85,19 @@ async fn accept(
     socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(2 * super::stall::STALL_LIMIT))?;
     let (listener, permits) = (TcpListener::from_std(listener)?, Arc::new(Semaphore::new(CONNECTIONS_MAX)));
     let deal_out = async {
+        let mut warned: Option<Instant> = None;
         for thread in threads.iter().cycle() {
             let Ok(permit) = permits.clone().acquire_owned().await else { return };
             match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer, permit))) {
                 Ok(accepted) => drop(thread.send(accepted)),
-                Err(_) => sleep(ACCEPT_PAUSE).await,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
+                        tracing::error!(%error, "cannot accept a connection");
+                        warned = Some(Instant::now());
+                    }
+                    sleep(ACCEPT_PAUSE).await;
+                }
             }
         }
     };
@@ -171,8 +181,9 @@ async fn speak_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
     peer: SocketAddr,
 ) -> io::Result<()> {
-    let shared = state.clone();
-    let service = service_fn(move |request: hyper::Request<Incoming>| {
+    let (shared, has_asked) = (state.clone(), Cell::new(false));
+    let service = service_fn(|request: hyper::Request<Incoming>| {
+        has_asked.set(true);
         let (state, is_read) = (shared.clone(), request.method().is_safe());
         let reply = Box::pin(async move { dispatch::respond(&state, request, peer).await });
         // A write goes on, and is logged, even if its client cancels the stream.
@@ -188,7 +199,12 @@ async fn speak_http2(
     builder.max_pending_accept_reset_streams(STREAMS_MAX as usize);
     corked::drive(stream, async |stream| {
         let connection = builder.serve_connection(TokioIo::new(stream), service);
-        until_ended(state, pin!(connection), http2::Connection::graceful_shutdown).await;
+        let mut connection = pin!(connection);
+        let mut ended = pin!(until_ended(state, connection.as_mut(), http2::Connection::graceful_shutdown));
+        // Pings, which find a client that has gone, begin only after its preface.
+        if timeout(IDLE_TIMEOUT, &mut ended).await.is_err() && has_asked.get() {
+            ended.await;
+        }
     })
     .await
 }

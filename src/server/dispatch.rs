@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
+use hyper::header::CONNECTION;
 use hyper::http::request::Parts;
-use hyper::{Method, Request};
+use hyper::{Method, Request, Version};
 use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
 use trimtab_schemas::check::{cut, may_act_on};
@@ -46,7 +47,8 @@ fn span_of(method: &Method, path: &str, peer: SocketAddr, route: &str) -> Span {
 
 pub(super) async fn respond(state: &Arc<State>, request: Request<Incoming>, peer: SocketAddr) -> Response {
     let (request, payload) = request.into_parts();
-    let (method, uri) = (request.method.clone(), request.uri.clone());
+    let (method, uri, version) = (request.method.clone(), request.uri.clone(), request.version);
+    let mut unread = Some(payload).filter(|payload| !payload.is_end_stream());
     let (routes, segments) = router::find(uri.path());
     let route = routes.iter().find(|route| route.method == if is_read(&request) { &Method::GET } else { &method });
     let (started, name) = (Instant::now(), route.map_or("none", |route| route.name));
@@ -54,11 +56,15 @@ pub(super) async fn respond(state: &Arc<State>, request: Request<Incoming>, peer
     let (is_logged, span) = (route.is_some_and(Route::is_logged), || span_of(&method, uri.path(), peer, name));
     let early = (is_logged || tracing::enabled!(Level::DEBUG)).then(span);
     let mut caller = None;
-    let handling = handle(route.ok_or(routes), state, (request, segments, payload), &mut caller);
+    let handling = handle(route.ok_or(routes), state, (request, segments, &mut unread), &mut caller);
     let reply = handling.instrument(early.clone().unwrap_or_else(Span::none)).await;
 
     let error = reply.as_ref().err().map(|problem| problem.error().clone());
-    let (response, took) = (reply.unwrap_or_else(Problem::into_response), started.elapsed());
+    let (mut response, took) = (reply.unwrap_or_else(Problem::into_response), started.elapsed());
+    if unread.is_some() && version < Version::HTTP_2 {
+        // The connection is of no more use, and a client that is not told would lose its next request on it.
+        response = response.with(CONNECTION, "close");
+    }
     state.metrics.note(name, response.status(), took);
     let status = response.status().as_u16();
     let is_notable = matches!(status, 401 | 403 | 500 | 503 | 507);
@@ -84,7 +90,7 @@ pub(super) async fn respond(state: &Arc<State>, request: Request<Incoming>, peer
 async fn handle(
     route: Result<&Route, &[Route]>,
     state: &Arc<State>,
-    (request, segments, payload): (Parts, Segments, Incoming),
+    (request, segments, unread): (Parts, Segments, &mut Option<Incoming>),
     known: &mut Option<Caller>,
 ) -> Result<Response, Problem> {
     state.guard.check(&request.uri, &request.headers)?;
@@ -107,8 +113,11 @@ async fn handle(
     }
     // The body comes first, so that a slow sender holds no permit.
     let mut charge = state.admission.new_body();
-    let body =
-        if is_read { Vec::new() } else { intake::read(&request, payload, route.body_bytes_max, &mut charge).await? };
+    let body = match unread.as_mut().filter(|_| !is_read) {
+        Some(payload) => intake::read(&request, payload, route.body_bytes_max, &mut charge).await?,
+        None => Vec::new(),
+    };
+    unread.take_if(|_| !is_read);
     let _decoding = state.admission.decoding(&body)?;
     let own_store = caller.cell_id.clone().map(|cell_id| state.store.as_cell(cell_id));
     let call = Call {

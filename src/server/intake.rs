@@ -21,7 +21,7 @@ fn refusal(status: StatusCode, cause: impl Into<String>) -> Problem {
 
 pub(super) async fn read(
     request: &Parts,
-    payload: Incoming,
+    payload: &mut Incoming,
     limit: usize,
     charge: &mut Charge,
 ) -> Result<Vec<u8>, Problem> {
@@ -38,7 +38,7 @@ fn too_large(limit: usize) -> Problem {
     refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("must be at most {limit} bytes"))
 }
 
-pub(super) async fn collect(mut payload: Incoming, limit: usize, charge: &mut Charge) -> Result<Vec<u8>, Problem> {
+pub(super) async fn collect(payload: &mut Incoming, limit: usize, charge: &mut Charge) -> Result<Vec<u8>, Problem> {
     // A body that there is no room for is read all the same. Closing on a client who is still sending could lose the refusal.
     let read = async {
         let (mut body, mut length) = (Ok(Vec::new()), 0);

@@ -12,6 +12,7 @@ use hyper::body::Bytes;
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use trimtab_schemas::Pieces;
 
 use super::admission::Class;
 use super::call::Call;
@@ -49,22 +50,12 @@ impl Lister {
     }
 }
 
-/// Whether a piece ended only because it had done enough work.
-fn goes_on<T>(piece: &Listing<T>, query: &Query) -> bool {
-    let sent = query.sent.unwrap_or(0) + piece.items.len();
-    piece.next.is_some() && query.limit.is_none_or(|limit| sent < limit as usize)
-}
-
-/// Adds a piece's records to `text`, and moves `query` past them. Says whether more pieces follow.
-fn encode<T: Serialize>(piece: Listing<T>, query: &mut Query, text: &mut Vec<u8>) -> bool {
-    let (goes_on, sent) = (goes_on(&piece, query), query.sent.get_or_insert(0));
-    for item in piece.items {
-        text.extend((*sent > 0).then_some(b','));
-        serde_json::to_writer(&mut *text, &item).expect("records have only text keys");
-        *sent += 1;
+/// Adds records to `text`, each after a comma unless it is the first of all.
+fn encode(items: &[impl Serialize], has_begun: &mut bool, text: &mut Vec<u8>) {
+    for item in items {
+        text.extend(std::mem::replace(has_begun, true).then_some(b','));
+        serde_json::to_writer(&mut *text, item).expect("records have only text keys");
     }
-    query.next = piece.next;
-    goes_on
 }
 
 /// Answers a request for a listing. A failure after the start breaks the connection.
@@ -73,24 +64,28 @@ pub(super) async fn reply<T: Serialize + Send + 'static, F: Future<Output = Resu
     list: impl Fn(Store, Query) -> F + Send + 'static,
 ) -> Reply {
     let (store, mut query): (_, Query) = (call.store().clone(), call.query()?);
-    query.sent = Some(0);
-    let first = list(store.clone(), query.clone()).await?;
-    if !goes_on(&first, &query) {
-        return Ok(response::of(JSON, Body::json(&first)));
+    let page = query.pieces.insert(Pieces::default()).clone();
+    let mut piece = list(store.clone(), query.clone()).await?;
+    if !page.goes_on() {
+        return Ok(response::of(JSON, Body::json(&piece)));
     }
-    let (permit, unreadable) = (call.state.admission.permit(Class::Listing)?, json!(first.unreadable));
-    let mut text = format!(r#"{{"revision":{},"items":["#, first.revision).into_bytes();
-    let mut goes_on = encode(first, &mut query, &mut text);
+    let (permit, unreadable) = (call.state.admission.permit(Class::Listing)?, json!(piece.unreadable));
     let pieces = async_stream::try_stream! {
-        let _permit = permit;
-        while goes_on {
+        let (_permit, mut has_begun) = (permit, false);
+        let mut text = format!(r#"{{"revision":{},"items":["#, piece.revision).into_bytes();
+        loop {
+            encode(&std::mem::take(&mut piece.items), &mut has_begun, &mut text);
+            query.next = piece.next;
+            if !page.goes_on() {
+                break;
+            }
             // To HTTP an empty piece is the end.
             if !text.is_empty() {
                 yield std::mem::take(&mut text).into();
             }
             tokio::task::yield_now().await;
-            let piece = list(store.clone(), query.clone()).await?;
-            goes_on = encode(piece, &mut query, &mut text);
+            let listed = list(store.clone(), query.clone()).await;
+            piece = listed.inspect_err(|error| tracing::error!(%error, "a listing broke off"))?;
         }
         text.extend(format!(r#"],"unreadable":{unreadable},"next":{}}}"#, json!(query.next)).bytes());
         yield text.into();

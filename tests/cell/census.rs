@@ -85,4 +85,13 @@ async fn a_real_cell_confirms_what_it_runs_and_reads_the_store_again_if_that_is_
     seen.denies.store(true, Ordering::SeqCst);
     until("it reads again", async || seen.watches.load(Ordering::SeqCst) > watches).await;
     assert_eq!(cell.processes(), processes);
+
+    // A value that cannot be read is no sign that its instance is unwanted.
+    seen.denies.store(false, Ordering::SeqCst);
+    platform.site.set("actual/web/0000000001", Some("damaged")).await;
+    for counter in [&seen.watches, &seen.confirmations, &seen.confirmations] {
+        let before = counter.load(Ordering::SeqCst);
+        until("it has read the store again, and agrees", async || counter.load(Ordering::SeqCst) > before).await;
+    }
+    assert_eq!(cell.processes(), processes);
 }

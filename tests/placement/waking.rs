@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use trimtab::{
-    ActualState, Gang, Interpreter, ObjectKey, Operation, PortMapping, PortRange, Query, Scheduling, Store, Timing,
+    ActualState, Gang, Interpreter, ObjectKey, Operation, PortMapping, PortPolicy, PortRange, Query, Scheduling, ServerPort, Store, Timing,
     json,
 };
 
@@ -101,6 +101,14 @@ async fn servers_get_ports_from_a_wider_range_an_instance_or_a_server_that_has_g
     world.obey().await;
     waiting(9).await;
     world.servers().delete("eu", "s000").await.unwrap();
+    waiting(8).await;
+
+    // The second cannot share the first one's numbers, and is on another cell.
+    let wider = [ServerPort::new("game", PortPolicy::Dynamic).container_port_range(1..=2)];
+    world.put("first", spec("birch").shared_ports("arena")).await;
+    world.put("second", spec("cedar").shared_ports("arena").ports(wider)).await;
+    waiting(9).await;
+    world.servers().delete("eu", "first").await.unwrap();
     waiting(8).await;
 }
 

@@ -64,6 +64,8 @@ async fn a_listing_that_is_sent_in_pieces_is_the_same_as_its_pages() {
     assert_eq!((all.items.len(), &all.next), (3_003, &None));
     assert_eq!(list(Query::all().domain("us")).await.items, all.items[1_500..1_503]);
     assert_eq!(list(Query::all().domain("none")).await.items, []);
+    assert_eq!(list(Query::all().domain("us").limit(3)).await.next, None);
+    assert_eq!(daemon.client.instance_status("c").await.unwrap().items, all.items[1_503..]);
     for limit in [200, 1_501, 3_003] {
         let mut page = list(Query::all().limit(limit)).await;
         let mut pages = vec![page.items];
@@ -79,11 +81,14 @@ async fn a_listing_that_is_sent_in_pieces_is_the_same_as_its_pages() {
 async fn a_daemon_whose_log_nobody_reads_serves_and_counts_what_it_drops() {
     let (folder, (log, sink)) = (TempDir::new().unwrap(), std::io::pipe().unwrap());
     let flags = ["serve", "--listen=127.0.0.1:0", "--log-level=debug", "--data-dir", text(folder.path())];
-    let daemon = Daemon::spawn(trimtab(&flags).stderr(Stdio::from(sink))).await;
+    let mut daemon = Daemon::spawn(trimtab(&flags).stderr(Stdio::from(sink))).await;
     let (client, url) = (reqwest::Client::builder().no_proxy().build().unwrap(), format!("{}/healthz", daemon.url));
-    for _ in 0..6_000 {
-        assert_eq!(client.get(&url).timeout(PATIENCE).send().await.unwrap().status(), 200);
-    }
+    let fill_the_log = async || {
+        for _ in 0..6_000 {
+            assert_eq!(client.get(&url).timeout(PATIENCE).send().await.unwrap().status(), 200);
+        }
+    };
+    fill_the_log().await;
     daemon.client.desire_lrp(&process("web", 1)).await.unwrap();
     until("it has counted them", async || {
         let metrics = open(&daemon, "GET /metrics", &[], String::new()).await.text().await.unwrap();
@@ -94,6 +99,18 @@ async fn a_daemon_whose_log_nobody_reads_serves_and_counts_what_it_drops() {
     let mut lines = BufReader::new(tokio::net::unix::pipe::Receiver::from_owned_fd(log.into()).unwrap()).lines();
     let notice = async { while !lines.next_line().await.unwrap().unwrap().contains("dropped some of the log") {} };
     tokio::time::timeout(PATIENCE, notice).await.unwrap();
+
+    fill_the_log().await;
+    assert!(daemon.end("TERM").await.success());
+}
+
+#[tokio::test]
+async fn a_refusal_that_leaves_a_body_unread_says_that_its_connection_closes() {
+    let daemon = Daemon::local().await;
+    let unread = send(&daemon, "POST /v1/objects", "x".repeat(100_000)).await;
+    assert_eq!((unread.status, &unread.headers["connection"]), (405, &"close".parse().unwrap()));
+    let read = send(&daemon, "PUT /v1/desired-lrps/web", "x".repeat(100_000)).await;
+    assert_eq!((read.status, read.headers.get("connection")), (400, None));
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ pub fn capped(memory_mb: u32, arguments: &[&str]) -> Command {
     let script = format!(r#"ulimit -d {}; ulimit -t 120; ulimit -Sn 200; exec "$@""#, memory_mb * 1024);
     command.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_trimtab")]).args(arguments);
     // The cap is on address space, of which the allocator would reserve far more than it uses.
-    command.env("MIMALLOC_ARENA_RESERVE", "0");
+    command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
     command.kill_on_drop(true).stdout(std::process::Stdio::piped());
     command
 }

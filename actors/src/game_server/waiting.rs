@@ -68,10 +68,15 @@ impl WaitingIndex {
             Change::GameServerRemoved { before, .. } => queue_of(before),
             _ => None,
         };
-        let freed_on = if let Change::ActualChanged { before, .. } = change {
-            before.cell_id.as_deref()
-        } else {
-            change.cell_id()
+        let freed_on = match change {
+            Change::ActualChanged { before, .. } => before.cell_id.as_deref(),
+            // Its numbers bound those that share them, on every cell.
+            Change::GameServerChanged { before, .. } | Change::GameServerRemoved { before, .. }
+                if before.spec.shared_ports.is_some() =>
+            {
+                None
+            }
+            _ => change.cell_id(),
         };
         let is_concerned =
             |(cell, _): &Queue| cell.as_deref().zip(freed_on).is_none_or(|(named, freed)| named == freed);

@@ -269,7 +269,7 @@ impl Lrps {
 
     /// One record for each index: the running one if there is one, else the ordinary one, else the suspect.
     pub async fn instance_status(&self, process_guid: &str) -> Result<Listing<ActualLrp>> {
-        Ok(list::<Representative>(&self.core, &Query::all().process_guid(process_guid)).await?.map(|row| row.0))
+        self.list_representatives(&Query::all().process_guid(process_guid)).await
     }
 }
 
@@ -338,6 +338,10 @@ impl Lrps {
 
 #[doc(hidden)]
 impl Lrps {
+    pub async fn list_representatives(&self, query: &Query) -> Result<Listing<ActualLrp>> {
+        Ok(list::<Representative>(&self.core, query).await?.map(|row| row.0))
+    }
+
     /// Converts each version before it decodes the next.
     pub async fn list_versions_as<T>(&self, guid: &str, convert: fn(ProcessVersion) -> T) -> Result<Listing<T>> {
         let (snapshot, lrp) = self.with_snapshot(guid).await?;

@@ -193,7 +193,7 @@ impl Allocator {
         // The body comes first, so that a slow sender holds no permit.
         let mut charge = self.state.admission.new_body();
         let body =
-            intake::collect(request.into_body(), BODY_BYTES_MAX, &mut charge).await.map_err(|problem| match problem
+            intake::collect(&mut request.into_body(), BODY_BYTES_MAX, &mut charge).await.map_err(|problem| match problem
                 .status()
             {
                 413 => too_long(BODY_BYTES_MAX),

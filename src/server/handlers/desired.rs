@@ -16,7 +16,12 @@ pub(in crate::server) async fn scale(call: Call) -> Reply {
 }
 
 pub(in crate::server) async fn instances(call: Call) -> Reply {
-    ok(call.store().lrps().instance_status(call.segment(GUID)).await?)
+    let guid = call.segment(GUID).to_owned();
+    listed(call, move |store, query| {
+        let query = query.process_guid(&guid);
+        async move { store.lrps().list_representatives(&query).await }
+    })
+    .await
 }
 
 pub(in crate::server) async fn versions(call: Call) -> Reply {

@@ -11,6 +11,7 @@
 //!
 //! All else is read from the records on each pass, so a new leader goes on where the last one stopped.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_engine::{Snapshot, Tx, World};
@@ -25,8 +26,8 @@ use crate::room;
 /// The update that takes a process to `new`, if it needs one. `old` is what that replaces in this same write.
 pub(super) fn begin(world: World<'_>, old: Option<&DesiredLrp>, new: &DesiredLrp) -> Option<Box<UpdateStatus>> {
     let guid = Id::from(new.process_guid.as_str());
-    let live = || world.snapshot.records(&guid, 0).filter(|record| !record.stopping && new.wants(record.index));
-    let serving = || live().filter(|record| record.is_serving() && !record.trial).map(ActualLrp::version_number);
+    let live = || world.snapshot.each_record(&guid, 0).filter(|record| !record.stopping && new.wants(record.index));
+    let serving = || live().filter(|record| record.is_serving() && !record.trial).map(|record| record.version_number());
     let latest = old.unwrap_or(new);
     let unproved = latest.updating().filter(|status| !status.is_proved());
     let good = unproved
@@ -34,7 +35,7 @@ pub(super) fn begin(world: World<'_>, old: Option<&DesiredLrp>, new: &DesiredLrp
         .or_else(|| serving().find(|number| *number == latest.version_number()))
         .or_else(|| serving().filter(|number| version::find(world.snapshot, latest, *number).is_some()).max());
     let needs_proof = good.is_some_and(|good| good != new.version_number());
-    if !needs_proof && !live().any(|record| new.outdates(record)) {
+    if !needs_proof && !live().any(|record| new.outdates(&record)) {
         return None;
     }
     let mut status = UpdateStatus::new(if needs_proof { Proving } else { Rolling }, world.now);
@@ -44,7 +45,7 @@ pub(super) fn begin(world: World<'_>, old: Option<&DesiredLrp>, new: &DesiredLrp
 }
 
 /// What stickiness or a lack of room will do to an update.
-fn cost<'s>(world: World<'s>, lrp: &DesiredLrp, outdated: impl Iterator<Item = &'s ActualLrp>) -> Option<String> {
+fn cost(world: World<'_>, lrp: &DesiredLrp, outdated: impl Iterator<Item = Arc<ActualLrp>>) -> Option<String> {
     let (mut outdated, policy) = (outdated.peekable(), lrp.policy());
     if lrp.sticky && outdated.peek().is_some() {
         let effect = match outdated.find(|record| !room::fits_instead_of(world.snapshot, lrp, record)) {
@@ -56,7 +57,7 @@ fn cost<'s>(world: World<'s>, lrp: &DesiredLrp, outdated: impl Iterator<Item = &
     if outdated.peek().is_none() || policy.surge(lrp.instances) == 0 || room::fits_anywhere(world.snapshot, lrp) {
         return None;
     }
-    let effect = match outdated.any(|record| room::fits_instead_of(world.snapshot, lrp, record)) {
+    let effect = match outdated.any(|record| room::fits_instead_of(world.snapshot, lrp, &record)) {
         false => "nor in place of one, so the update will wait for room until its deadline",
         true if policy.may_make_room() => "so each old instance is stopped before its replacement starts",
         true => "and max_unavailable is 0, so the update will wait for room until its deadline",

@@ -14,6 +14,7 @@ use super::tables::{self, Writer};
 use crate::backend::{Batch, Committed, Fault, Lease, LeaseId, Page, Range, Txn, Update};
 
 pub(super) const FILE_NAME: &str = "trimtab.redb";
+const TURN_NAME: &str = "trimtab.redb.lock";
 const DRAFT_NAME: &str = "trimtab.redb.new";
 /// The cache holds every record, so the file's own cache can be small.
 const CACHE_BYTES: usize = 16 * 1024 * 1024;
@@ -189,10 +190,13 @@ impl Engine {
 
 /// A file that redb has only begun never opens, so it gets its name once it is whole.
 fn create_if_absent(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    // Two processes may start at once.
-    #[cfg(unix)]
-    let _turn = std::fs::File::open(folder).and_then(|folder| folder.lock().map(|()| folder))?;
     let (path, draft) = (folder.join(FILE_NAME), folder.join(DRAFT_NAME));
+    if path.try_exists()? {
+        return Ok(());
+    }
+    // Two processes may start at once.
+    let turn = std::fs::File::create(folder.join(TURN_NAME))?;
+    turn.lock()?;
     if path.try_exists()? {
         return Ok(());
     }
@@ -200,7 +204,8 @@ fn create_if_absent(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
     std::fs::File::create(&draft)?;
     let made = Database::builder().create(&draft).map_err(redb::Error::from).and_then(|db| tables::create(&db));
     made.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
-    Ok(std::fs::rename(draft, path)?)
+    std::fs::rename(draft, path)?;
+    Ok(std::fs::remove_file(folder.join(TURN_NAME))?)
 }
 
 fn open_file(folder: &Path) -> Result<Database, Box<dyn std::error::Error>> {
