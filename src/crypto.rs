@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::NamedGroup;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::{self, PemObject};
@@ -13,7 +14,10 @@ use trimtab_schemas::{Error, Result};
     reason = "ring lacks post-quantum key exchange, but our etcd and OpenShift clients build it anyway"
 )]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A client sends a share for its first group, and this is the one that a daemon takes.
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// Every item of one type, of which there must be some. An error shows neither the text nor the path, since either may be a key.

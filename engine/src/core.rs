@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
@@ -257,6 +258,12 @@ impl Core {
     /// The current revision, which proves that the backend answers and the cache follows it.
     pub async fn revision(&self) -> Result<u64> {
         Ok(self.current().await?.revision)
+    }
+
+    /// The same proof, unless a read has given it within `age`.
+    pub async fn must_be_in_touch(&self, age: Duration) -> Result<()> {
+        let is_recent = self.metrics.current_at.lock().elapsed() < age;
+        if is_recent { self.cache.latest().must_be_whole() } else { self.current().await.map(drop) }
     }
 
     /// Opens a stream of events.

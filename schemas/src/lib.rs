@@ -64,9 +64,9 @@ pub use home::Home;
 pub use instance_report::{InstancePhase, InstanceReport, ReportReceipt, SdkAction, SdkCall};
 pub use kinds::*;
 pub use labels::Labels;
+pub use listing::{Listing, Query, Unreadable};
 #[doc(hidden)]
 pub use listing::{Pieces, Progress};
-pub use listing::{Listing, Query, Unreadable};
 pub use logs::{LogBatch, LogLine, LogPosition, LogQuery, LogRequest};
 pub use manifest::Preview;
 pub use object::*;

@@ -18,11 +18,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{State, corked, dispatch, threads};
+use super::{State, corked, dispatch, threads, tls};
 
 /// It also covers a request's head. A pool may open a connection and not use it at once.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
@@ -56,7 +56,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
 pub(super) async fn serve(
     state: &Arc<State>,
     listener: std::net::TcpListener,
-    acceptor: Option<TlsAcceptor>,
+    acceptor: Option<tls::Acceptor>,
     stop: &CancellationToken,
 ) -> io::Result<()> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -111,7 +111,7 @@ async fn accept(
 
 async fn attend(
     state: &Arc<State>,
-    acceptor: Option<TlsAcceptor>,
+    acceptor: Option<tls::Acceptor>,
     mut accepted: mpsc::UnboundedReceiver<Accepted>,
 ) -> io::Result<()> {
     let connections = TaskTracker::new();
@@ -133,7 +133,7 @@ async fn connect(
     state: &Arc<State>,
     stream: std::net::TcpStream,
     peer: SocketAddr,
-    acceptor: Option<TlsAcceptor>,
+    acceptor: Option<tls::Acceptor>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let stream = TcpStream::from_std(stream)?;

@@ -16,14 +16,16 @@ use super::bodies::EventsQuery;
 use super::call::Call;
 use super::callers::revoked;
 use super::handlers::{Reply, live};
-use super::pace;
 use super::problem::Problem;
 use super::tokens::Role;
+use super::{frames, pace};
 use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// Thousands of streams share one proof that the backend answers.
+const PROOF_AGE_MAX: Duration = Duration::from_millis(250);
 /// Events that are ready go out together, up to about this size.
-const CHUNK_BYTES: usize = 32 * 1024;
+const CHUNK_BYTES: usize = 64 * 1024;
 
 /// What a watch gave when it was last polled; none if it had nothing ready.
 type Polled = Option<Option<Result<Arc<Event>>>>;
@@ -62,11 +64,15 @@ fn chunks(
         let mut revoked = pin!(revoked);
         let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut chunk = heartbeat(&start);
+        yield heartbeat(&start);
         loop {
-            let (events, open) = drain(&mut watch, polled, &mut chunk);
-            let gathering = pace::note(events).filter(|_| chunk.len() < CHUNK_BYTES);
-            yield Bytes::from(std::mem::take(&mut chunk));
+            let (events, farewell) = drain(&mut watch, polled);
+            let (gathering, chunk) = (pace::note(events.len()), frames::join(events));
+            let (gathering, open) = (gathering.filter(|_| chunk.len() < CHUNK_BYTES), farewell.is_none());
+            // To HTTP an empty piece is the end.
+            for piece in [chunk].into_iter().chain(farewell).filter(|piece| !piece.is_empty()) {
+                yield piece;
+            }
             if !open {
                 break;
             }
@@ -78,25 +84,22 @@ fn chunks(
                 error = &mut revoked => Some(Some(Err(error))),
                 next = watch.next() => Some(next),
                 // A server cut off from the backend must not look like a quiet store.
-                _ = ticks.tick() => match store.revision().await {
-                    Ok(_) => {
-                        chunk = heartbeat(watch.cursor());
-                        None
-                    }
-                    Err(error) => Some(Some(Err(error))),
-                },
+                _ = ticks.tick() => store.core().must_be_in_touch(PROOF_AGE_MAX).await.err().map(|error| Some(Err(error))),
             };
+            if polled.is_none() {
+                yield heartbeat(watch.cursor());
+            }
         }
     }
 }
 
 /// Moves a client's `Last-Event-ID` without being an event.
-fn heartbeat(cursor: &Cursor) -> String {
-    format!(": heartbeat\nid: {cursor}\n\n")
+fn heartbeat(cursor: &Cursor) -> Bytes {
+    format!(": heartbeat\nid: {cursor}\n\n").into()
 }
 
-/// Adds what was polled, and whatever else is ready. Says how many events that was, and whether the stream goes on.
-fn drain(watch: &mut Watch, mut polled: Polled, chunk: &mut String) -> (usize, bool) {
+/// What was polled and whatever else is ready, and the stream's last words if it ends there.
+fn drain(watch: &mut Watch, mut polled: Polled) -> (Vec<Arc<Event>>, Option<Bytes>) {
     let (mut events, mut bytes) = (Vec::new(), 0);
     let farewell = loop {
         match polled {
@@ -105,14 +108,12 @@ fn drain(watch: &mut Watch, mut polled: Polled, chunk: &mut String) -> (usize, b
                 events.push(event);
             }
             Some(Some(Err(error))) => {
-                break Some(format!("event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error))));
+                break Some(format!("event: error\ndata: {}\n\n", serde_json::json!(Problem::from(error))).into());
             }
             Some(None) => break Some(heartbeat(watch.cursor())),
             None => break None,
         }
         polled = (bytes < CHUNK_BYTES).then(|| watch.next().now_or_never()).flatten();
     };
-    chunk.reserve_exact(bytes);
-    chunk.extend(events.iter().map(|event| event.frame()).chain(farewell.as_deref()));
-    (events.len(), farewell.is_none())
+    (events, farewell)
 }

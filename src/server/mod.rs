@@ -20,6 +20,7 @@ mod connections;
 mod corked;
 mod dispatch;
 mod events;
+mod frames;
 mod guard;
 mod handlers;
 mod intake;
@@ -95,6 +96,6 @@ pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io:
         let guard = guard_of(listener.local_addr()?);
         Allocator { state: shared, guard, identity, authorities: client_authorities }.serve(listener.try_clone()?).await
     };
-    let acceptor = tls.map(|identity| tls::acceptor(identity, None));
+    let acceptor = tls.map(|identity| tls::Acceptor::new(identity, None));
     tokio::try_join!(connections::serve(&state, listener, acceptor, &stop), allocating).map(drop)
 }

@@ -1,15 +1,18 @@
 //! The server's certificate and key, which can be replaced while it serves.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
+use rustls::{NamedGroup, ServerConfig};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use crate::{Error, Result, crypto};
 
@@ -36,15 +39,36 @@ impl ResolvesServerCert for Latest {
 }
 
 /// TLS 1.2 and 1.3, for HTTP/2 and HTTP/1.1.
-pub(super) fn acceptor(
-    identity: watch::Receiver<Identity>,
-    clients: Option<Arc<dyn ClientCertVerifier>>,
-) -> TlsAcceptor {
-    let mut config = ServerConfig::builder_with_provider(crypto::provider())
-        .with_safe_default_protocol_versions()
-        .expect("ring has the default versions")
-        .with_client_cert_verifier(clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
-        .with_cert_resolver(Arc::new(Latest(identity)));
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Arc::new(config).into()
+///
+/// rustls would exchange keys on P-384 with any client that can, at several times the cost of X25519. All of a site's cells
+/// shake hands at once when their daemon goes, so the other curves are only for a client that lacks X25519.
+#[derive(Clone)]
+pub(super) struct Acceptor {
+    on_x25519: Arc<ServerConfig>,
+    on_any_curve: Arc<ServerConfig>,
+}
+
+impl Acceptor {
+    pub(super) fn new(identity: watch::Receiver<Identity>, clients: Option<Arc<dyn ClientCertVerifier>>) -> Self {
+        let (clients, identity) =
+            (clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth), Arc::new(Latest(identity)));
+        let config = |is_wanted: fn(NamedGroup) -> bool| {
+            let mut provider = Arc::unwrap_or_clone(crypto::provider());
+            provider.kx_groups.retain(|group| is_wanted(group.name()));
+            let mut config = ServerConfig::builder_with_provider(provider.into())
+                .with_safe_default_protocol_versions()
+                .expect("ring has the default versions")
+                .with_client_cert_verifier(clients.clone())
+                .with_cert_resolver(identity.clone());
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Arc::new(config)
+        };
+        Self { on_x25519: config(|group| group == NamedGroup::X25519), on_any_curve: config(|_| true) }
+    }
+
+    pub(super) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
+        let has_x25519 = start.client_hello().named_groups().is_some_and(|all| all.contains(&NamedGroup::X25519));
+        start.into_stream(if has_x25519 { &self.on_x25519 } else { &self.on_any_curve }.clone()).await
+    }
 }

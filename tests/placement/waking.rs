@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use trimtab::{
-    ActualState, Gang, Interpreter, ObjectKey, Operation, PortMapping, PortPolicy, PortRange, Query, Scheduling, ServerPort, Store, Timing,
-    json,
+    ActualState, Gang, Interpreter, ObjectKey, Operation, PortMapping, PortPolicy, PortRange, Query, Scheduling,
+    ServerPort, Store, Timing, json,
 };
 
 use crate::support::servers::spec;

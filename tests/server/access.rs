@@ -383,6 +383,22 @@ async fn a_cell_can_touch_nothing_of_another_cell() {
 }
 
 #[tokio::test]
+async fn keys_are_exchanged_on_the_cheap_curve_unless_a_client_lacks_it() {
+    let secured = Secured::start(true, TOKENS).await;
+    let address = secured.daemon.url.trim_start_matches("https://");
+    for version in ["-tls1_2", "-tls1_3"] {
+        for (offered, chosen) in [("P-384:X25519:P-256", "X25519"), ("P-384:P-256", "secp384r1")] {
+            let mut openssl = tokio::process::Command::new("openssl");
+            openssl
+                .args(["s_client", "-connect", address, version, "-groups", offered])
+                .stdin(std::process::Stdio::null());
+            let said = String::from_utf8(openssl.output().await.unwrap().stdout).unwrap();
+            assert!(said.lines().any(|line| line.contains("Temp Key") && line.contains(chosen)), "{said}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_hang_up_replaces_tokens_and_the_certificate_and_a_bad_file_changes_nothing() {
     let secured = Secured::start(true, TOKENS).await;
     let [admin, reader] = ["admin", "read"].map(|role| secured.client(role));

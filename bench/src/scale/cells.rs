@@ -10,8 +10,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use trimtab::{
-    ActualLrp, ActualState, CellRegistration, Census, Change, Client, EventKind, Instance, RunReport, Watch,
-    WatchOptions,
+    ActualLrp, ActualState, CellRegistration, Census, Change, Client, Error, ErrorCode, EventKind, Instance, RunReport,
+    Watch, WatchOptions,
 };
 
 use crate::{Result, placement};
@@ -43,6 +43,10 @@ struct Cell {
     client: Client,
     running: Mutex<HashSet<Instance>>,
     lateness: Arc<Mutex<Lateness>>,
+}
+
+fn is_passing(error: Error) -> bool {
+    matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Overloaded)
 }
 
 impl Cell {
@@ -88,7 +92,9 @@ impl Cell {
         loop {
             let event = events.next().await.ok_or("the events ended")??;
             if let Some((instance, report)) = self.note(&event.change).map(report_of).transpose()? {
-                self.client.report_actual_lrp_as_running(&instance, &report).await?;
+                while self.client.report_actual_lrp_as_running(&instance, &report).await.is_err_and(is_passing) {
+                    sleep(RETRY_PAUSE).await;
+                }
                 started.send(Ok(())).map_err(|_| "the run has ended")?;
             }
         }

@@ -78,11 +78,9 @@ impl Logged {
     /// Exact if the event is decoded.
     pub(super) fn may_pass(&self, options: &WatchOptions, wanted_bits: u64) -> bool {
         match &self.event {
+            _ if self.topics & wanted_bits != wanted_bits => false,
             Some(event) => options.admits(&event.change),
-            None => {
-                self.kind == EventKind::Corrupt
-                    || (self.topics & wanted_bits == wanted_bits && options.wants(self.kind))
-            }
+            None => self.kind == EventKind::Corrupt || options.wants(self.kind),
         }
     }
 

@@ -21,7 +21,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+
 use tonic::{Code, Status};
 use trimtab_schemas::check::quoted;
 
@@ -89,16 +89,16 @@ impl Allocator {
         Ok(())
     }
 
-    fn acceptor(&self) -> Option<TlsAcceptor> {
+    fn acceptor(&self) -> Option<tls::Acceptor> {
         let verifier = self.authorities.as_ref().map(|authorities| authorities.borrow().0.clone());
-        Some(tls::acceptor(self.identity.clone()?, verifier))
+        Some(tls::Acceptor::new(self.identity.clone()?, verifier))
     }
 
     async fn connect(
         self: Arc<Self>,
         stream: TcpStream,
         address: SocketAddr,
-        acceptor: Option<TlsAcceptor>,
+        acceptor: Option<tls::Acceptor>,
         authorities: Option<watch::Receiver<ClientAuthorities>>,
     ) {
         if stream.set_nodelay(true).is_err() {
@@ -192,13 +192,12 @@ impl Allocator {
         must_be_uncompressed(request.headers())?;
         // The body comes first, so that a slow sender holds no permit.
         let mut charge = self.state.admission.new_body();
-        let body =
-            intake::collect(&mut request.into_body(), BODY_BYTES_MAX, &mut charge).await.map_err(|problem| match problem
-                .status()
-            {
+        let body = intake::collect(&mut request.into_body(), BODY_BYTES_MAX, &mut charge).await.map_err(|problem| {
+            match problem.status() {
                 413 => too_long(BODY_BYTES_MAX),
                 _ => status_of(problem.error().clone()),
-            })?;
+            }
+        })?;
         let _permit = self.state.admission.permit(Class::Write).map_err(status_of)?;
         let mut reader = Reader::default();
         let request = reader.request(form.read(body.into()).await?).map_err(status_of)?;
