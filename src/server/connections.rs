@@ -39,7 +39,7 @@ const CONNECTIONS_MAX: usize = 50_000;
 /// Of one HTTP/2 stream, beyond the piece that is being sent.
 const UNSENT_BYTES_MAX: usize = 32 * 1024;
 /// Closing on a client who is still sending could lose our refusal, so what it sends is thrown away for this long.
-const LINGER: Duration = Duration::from_secs(1);
+pub(super) const LINGER: Duration = Duration::from_secs(1);
 
 type Accepted = (std::net::TcpStream, SocketAddr, OwnedSemaphorePermit);
 

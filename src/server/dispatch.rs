@@ -61,9 +61,12 @@ pub(super) async fn respond(state: &Arc<State>, request: Request<Incoming>, peer
 
     let error = reply.as_ref().err().map(|problem| problem.error().clone());
     let (mut response, took) = (reply.unwrap_or_else(Problem::into_response), started.elapsed());
-    if unread.is_some() && version < Version::HTTP_2 {
+    match unread {
+        // Some clients lose a reply that comes before they have sent all.
+        Some(payload) if version == Version::HTTP_2 => intake::discard(payload).await,
         // The connection is of no more use, and a client that is not told would lose its next request on it.
-        response = response.with(CONNECTION, "close");
+        Some(_) => response = response.with(CONNECTION, "close"),
+        None => {}
     }
     state.metrics.note(name, response.status(), took);
     let status = response.status().as_u16();

@@ -1,5 +1,6 @@
 //! The event stream, as server-sent events.
 
+use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use hyper::body::Bytes;
 use hyper::header::HeaderName;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 use trimtab_schemas::event::streams;
 
 use super::bodies::EventsQuery;
@@ -18,17 +19,26 @@ use super::callers::revoked;
 use super::handlers::{Reply, live};
 use super::problem::Problem;
 use super::tokens::Role;
-use super::{frames, pace};
+use super::{State, frames, pace};
 use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Thousands of streams share one proof that the backend answers.
 const PROOF_AGE_MAX: Duration = Duration::from_millis(250);
+/// How long a stream that was behind waits for more, before it looks to its heartbeats again.
+const CATCH_UP_WAIT: Duration = Duration::from_millis(10);
 /// Events that are ready go out together, up to about this size.
 const CHUNK_BYTES: usize = 64 * 1024;
 
 /// What a watch gave when it was last polled; none if it had nothing ready.
 type Polled = Option<Option<Result<Arc<Event>>>>;
+
+/// Events as text, and the stream's last words if it ends with them.
+struct Batch {
+    events: usize,
+    frames: Bytes,
+    farewell: Option<Bytes>,
+}
 
 pub(super) async fn follow(call: Call) -> Reply {
     let mut options = call.query::<EventsQuery>()?.into_options()?;
@@ -47,17 +57,18 @@ pub(super) async fn follow(call: Call) -> Reply {
         Some(Some(Err(error))) => return Err(error.into()),
         polled => polled,
     };
-    let (store, revoked) = (call.store().clone(), revoked(&call));
-    live("text/event-stream", chunks(store, call.permit, revoked, watch, start, first).map(Ok))
+    let (state, store, revoked) = (call.state.clone(), call.store().clone(), revoked(&call));
+    let first = drain(&mut watch, first);
+    live("text/event-stream", chunks((state, store), call.permit, revoked, watch, start, first).map(Ok))
 }
 
 fn chunks(
-    store: Store,
+    (state, store): (Arc<State>, Store),
     permit: OwnedSemaphorePermit,
     revoked: impl Future<Output = Error>,
     mut watch: Watch,
     start: Cursor,
-    mut polled: Polled,
+    mut batch: Batch,
 ) -> impl Stream<Item = Bytes> {
     stream! {
         let _permit = permit;
@@ -66,31 +77,52 @@ fn chunks(
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         yield heartbeat(&start);
         loop {
-            let (events, farewell) = drain(&mut watch, polled);
-            let (gathering, chunk) = (pace::note(events.len()), frames::join(events));
-            let (gathering, open) = (gathering.filter(|_| chunk.len() < CHUNK_BYTES), farewell.is_none());
+            let Batch { events, frames, farewell } = batch;
+            let is_behind = frames.len() >= CHUNK_BYTES || *watch.cursor() == Cursor::nowhere();
+            let gathering = pace::note(events).filter(|_| !is_behind);
             // To HTTP an empty piece is the end.
-            for piece in [chunk].into_iter().chain(farewell).filter(|piece| !piece.is_empty()) {
-                yield piece;
+            if !frames.is_empty() {
+                yield frames;
             }
-            if !open {
+            if let Some(farewell) = farewell {
+                yield farewell;
                 break;
             }
             if let Some(until) = gathering {
                 sleep_until(until).await;
             }
-            polled = tokio::select! {
+            let mut is_quiet = false;
+            let polled = tokio::select! {
                 biased;
                 error = &mut revoked => Some(Some(Err(error))),
-                next = watch.next() => Some(next),
+                next = watch.next(), if !is_behind => Some(next),
                 // A server cut off from the backend must not look like a quiet store.
-                _ = ticks.tick() => store.core().must_be_in_touch(PROOF_AGE_MAX).await.err().map(|error| Some(Err(error))),
+                _ = ticks.tick() => {
+                    let proof = store.core().must_be_in_touch(PROOF_AGE_MAX).await;
+                    is_quiet = proof.is_ok();
+                    proof.err().map(|error| Some(Err(error)))
+                }
+                () = ready(()), if is_behind => None,
             };
-            if polled.is_none() {
+            if is_quiet {
                 yield heartbeat(watch.cursor());
             }
+            batch = if is_behind && polled.is_none() {
+                let Some(done) = state.lister.call(catch_up(watch)).await else { break };
+                watch = done.0;
+                done.1
+            } else {
+                drain(&mut watch, polled)
+            };
         }
     }
+}
+
+/// A snapshot or a backlog is decoded for its subscriber alone, which is no work for a thread that serves heartbeats.
+async fn catch_up(mut watch: Watch) -> (Watch, Batch) {
+    let polled = timeout(CATCH_UP_WAIT, watch.next()).await.ok();
+    let batch = drain(&mut watch, polled);
+    (watch, batch)
 }
 
 /// Moves a client's `Last-Event-ID` without being an event.
@@ -98,8 +130,8 @@ fn heartbeat(cursor: &Cursor) -> Bytes {
     format!(": heartbeat\nid: {cursor}\n\n").into()
 }
 
-/// What was polled and whatever else is ready, and the stream's last words if it ends there.
-fn drain(watch: &mut Watch, mut polled: Polled) -> (Vec<Arc<Event>>, Option<Bytes>) {
+/// What was polled and whatever else is ready. It leaves nothing decoded, since the client may be slow to take it.
+fn drain(watch: &mut Watch, mut polled: Polled) -> Batch {
     let (mut events, mut bytes) = (Vec::new(), 0);
     let farewell = loop {
         match polled {
@@ -113,7 +145,7 @@ fn drain(watch: &mut Watch, mut polled: Polled) -> (Vec<Arc<Event>>, Option<Byte
             Some(None) => break Some(heartbeat(watch.cursor())),
             None => break None,
         }
-        polled = (bytes < CHUNK_BYTES).then(|| watch.next().now_or_never()).flatten();
+        polled = (bytes < CHUNK_BYTES || watch.holds_events()).then(|| watch.next().now_or_never()).flatten();
     };
-    (events, farewell)
+    Batch { events: events.len(), frames: frames::join(events), farewell }
 }

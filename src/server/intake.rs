@@ -10,6 +10,7 @@ use hyper::http::request::Parts;
 
 use super::admission::Charge;
 use super::call::header;
+use super::connections::LINGER;
 use super::problem::Problem;
 use crate::Error;
 
@@ -32,6 +33,11 @@ pub(super) async fn read(
         return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "must not be compressed"));
     }
     collect(payload, limit, charge).await
+}
+
+/// Throws away what comes of a body within a moment.
+pub(super) async fn discard(mut payload: Incoming) {
+    let _ = tokio::time::timeout(LINGER, async { while let Some(Ok(_)) = payload.frame().await {} }).await;
 }
 
 fn too_large(limit: usize) -> Problem {

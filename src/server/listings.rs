@@ -10,7 +10,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt};
 use hyper::body::Bytes;
 use serde::Serialize;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use trimtab_schemas::Pieces;
 
@@ -36,6 +36,13 @@ impl Lister {
         threads::run("trimtab-lister", stop, work).map(|_| Self(sender))
     }
 
+    /// Runs `work` on the thread, unless that has gone.
+    pub(super) async fn call<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let (sender, result) = oneshot::channel();
+        self.0.send(async move { drop(sender.send(work.await)) }.boxed()).ok()?;
+        result.await.ok()
+    }
+
     /// Polls `source` on the thread, one piece ahead of the reader.
     fn run(&self, mut source: BoxStream<'static, Result<Bytes>>) -> impl Stream<Item = Result<Bytes>> + use<> {
         let (sender, mut pieces) = mpsc::channel(1);
@@ -50,12 +57,13 @@ impl Lister {
     }
 }
 
-/// Adds records to `text`, each after a comma unless it is the first of all.
-fn encode(items: &[impl Serialize], has_begun: &mut bool, text: &mut Vec<u8>) {
-    for item in items {
+/// Adds a piece's records to `text`, each after a comma unless it is the first of all, and gives its `next`.
+fn encode(piece: Listing<impl Serialize>, has_begun: &mut bool, text: &mut Vec<u8>) -> Option<String> {
+    for item in &piece.items {
         text.extend(std::mem::replace(has_begun, true).then_some(b','));
         serde_json::to_writer(&mut *text, item).expect("records have only text keys");
     }
+    piece.next
 }
 
 /// Answers a request for a listing. A failure after the start breaks the connection.
@@ -65,27 +73,24 @@ pub(super) async fn reply<T: Serialize + Send + 'static, F: Future<Output = Resu
 ) -> Reply {
     let (store, mut query): (_, Query) = (call.store().clone(), call.query()?);
     let page = query.pieces.insert(Pieces::default()).clone();
-    let mut piece = list(store.clone(), query.clone()).await?;
+    let piece = list(store.clone(), query.clone()).await?;
     if !page.goes_on() {
         return Ok(response::of(JSON, Body::json(&piece)));
     }
     let (permit, unreadable) = (call.state.admission.permit(Class::Listing)?, json!(piece.unreadable));
+    let (mut text, mut has_begun) = (format!(r#"{{"revision":{},"items":["#, piece.revision).into_bytes(), false);
+    query.next = encode(piece, &mut has_begun, &mut text);
     let pieces = async_stream::try_stream! {
-        let (_permit, mut has_begun) = (permit, false);
-        let mut text = format!(r#"{{"revision":{},"items":["#, piece.revision).into_bytes();
-        loop {
-            encode(&std::mem::take(&mut piece.items), &mut has_begun, &mut text);
-            query.next = piece.next;
-            if !page.goes_on() {
-                break;
-            }
+        let _permit = permit;
+        while page.goes_on() {
             // To HTTP an empty piece is the end.
             if !text.is_empty() {
                 yield std::mem::take(&mut text).into();
             }
             tokio::task::yield_now().await;
             let listed = list(store.clone(), query.clone()).await;
-            piece = listed.inspect_err(|error| tracing::error!(%error, "a listing broke off"))?;
+            let piece = listed.inspect_err(|error| tracing::error!(%error, "a listing broke off"))?;
+            query.next = encode(piece, &mut has_begun, &mut text);
         }
         text.extend(format!(r#"],"unreadable":{unreadable},"next":{}}}"#, json!(query.next)).bytes());
         yield text.into();

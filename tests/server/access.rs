@@ -383,6 +383,18 @@ async fn a_cell_can_touch_nothing_of_another_cell() {
 }
 
 #[tokio::test]
+async fn curl_gets_a_refusal_over_http2_while_it_is_still_sending() {
+    let secured = Secured::start(true, TOKENS).await;
+    let body = secured.authority.write("body", "x".repeat(500_000));
+    for _ in 0..5 {
+        let mut curl = tokio::process::Command::new("curl");
+        curl.args(["-s", "--noproxy", "*", "--cacert", text(&secured.authority.ca_file), "-T", text(&body)]);
+        let output = curl.arg(format!("{}/v1/desired-lrps/web", secured.daemon.url)).output().await.unwrap();
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("401"), "{output:?}");
+    }
+}
+
+#[tokio::test]
 async fn keys_are_exchanged_on_the_cheap_curve_unless_a_client_lacks_it() {
     let secured = Secured::start(true, TOKENS).await;
     let address = secured.daemon.url.trim_start_matches("https://");

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -46,9 +47,34 @@ async fn documents_and_their_history_take_little_more_than_their_text() {
     for turn in 0..3 {
         assert_eq!(json!(next_item(&mut history).await.unwrap().unwrap())["after"]["document"]["spec"][0], turn);
     }
+    assert_small(&daemon);
+}
+
+#[track_caller]
+fn assert_small(daemon: &Daemon) {
     let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
     let peak_kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()).unwrap();
     assert!(peak_kib.parse::<u32>().unwrap() < 300 * 1024, "{peak_kib} KiB");
+}
+
+#[tokio::test]
+async fn streams_and_listings_that_wait_for_their_clients_keep_no_document_decoded() {
+    let folder = TempDir::new().unwrap();
+    let daemon = capped_daemon(&["--data-dir", text(folder.path())]).await;
+    for name in ["a", "b"] {
+        let document = json!({"apiVersion": "v1", "kind": "Big", "metadata": {"name": name}, "spec": small_objects(0)});
+        daemon.client.put_object(&document).await.unwrap();
+    }
+    let read = async |line: &str, bytes: usize| {
+        let (mut reply, mut count) = (open(&daemon, line, &[], String::new()).await, 0);
+        while count < bytes {
+            count += reply.chunk().await.unwrap().unwrap().len();
+        }
+        reply
+    };
+    let _streams = join_all((0..40).map(|_| read("GET /v1/events?snapshot=true", 190_000))).await;
+    join_all((0..30).map(|_| read("GET /v1/objects", 190_000))).await;
+    assert_small(&daemon);
 }
 
 #[tokio::test]

@@ -23,14 +23,23 @@ pub struct Delivery {
 /// A store's streams also end, with no error, when it shuts down.
 pub struct Watch {
     source: Fuse<BoxStream<'static, Result<Delivery>>>,
-    current: Delivery,
-    handed_out: usize,
+    /// The rest of the latest delivery. An event is let go as it is handed out, since it may be large.
+    in_hand: std::vec::IntoIter<Arc<Event>>,
+    /// The event before those, while there are any.
+    last: Option<Arc<Event>>,
+    reached: Cursor,
 }
 
 impl Watch {
     #[doc(hidden)]
     pub fn new(start: Cursor, source: impl Stream<Item = Result<Delivery>> + Send + 'static) -> Self {
-        Self { source: source.boxed().fuse(), current: Delivery { events: Vec::new(), reached: start }, handed_out: 0 }
+        Self { source: source.boxed().fuse(), in_hand: Vec::new().into_iter(), last: None, reached: start }
+    }
+
+    /// Whether it holds events that it has not handed out.
+    #[doc(hidden)]
+    pub fn holds_events(&self) -> bool {
+        self.in_hand.len() > 0
     }
 
     /// Where to resume, on any process of the store, to get exactly the events not yet handed out.
@@ -38,10 +47,7 @@ impl Watch {
     /// While the stream is polled this also moves past events that were filtered out, every few seconds,
     /// so it stays usable for longer than the last event's own cursor.
     pub fn cursor(&self) -> &Cursor {
-        match self.current.events.len() {
-            all if all == self.handed_out => &self.current.reached,
-            _ => &self.current.events[self.handed_out - 1].cursor,
-        }
+        self.last.as_ref().map_or(&self.reached, |event| &event.cursor)
     }
 }
 
@@ -50,12 +56,12 @@ impl Stream for Watch {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            if let Some(event) = self.current.events.get(self.handed_out).cloned() {
-                self.handed_out += 1;
+            if let Some(event) = self.in_hand.next() {
+                self.last = self.holds_events().then(|| event.clone());
                 return Poll::Ready(Some(Ok(event)));
             }
             match ready!(self.source.poll_next_unpin(cx)) {
-                Some(Ok(delivery)) => (self.current, self.handed_out) = (delivery, 0),
+                Some(Ok(delivery)) => (self.in_hand, self.reached) = (delivery.events.into_iter(), delivery.reached),
                 Some(Err(error)) => return Poll::Ready(Some(Err(error))),
                 None => return Poll::Ready(None),
             }
