@@ -144,7 +144,7 @@ async fn each_role_may_call_just_its_own_routes() {
     assert_eq!(named(&allocator, false), "allocate_server release_server reserve_game_server unreserve_game_server");
     assert_eq!(
         named(&cell, false),
-        "allocate_ports allocate_server claim_actual_lrp crash_actual_lrp end_cell_presence \
+        "allocate_ports allocate_server claim_actual_lrp confirm_cell crash_actual_lrp end_cell_presence \
          evacuate_actual_lrp feed_logs heartbeat_cell ping_game_server release_ports release_server remove_actual_lrp report_instance \
          report_task report_workload reserve_game_server resolve_stop_request run_actual_lrp set_ports_used start_task unreserve_game_server \
          update_game_server"
