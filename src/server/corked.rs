@@ -1,4 +1,4 @@
-//! Holds back what a connection writes until its task has nothing more to do.
+//! Holds back what a connection writes until the other tasks that are ready have had their turn.
 //!
 //! HTTP/2 flushes after each frame of data, which makes a TLS record and a system call of every reply and event, on
 //! both ends. Corked, all the streams that are ready share a few.
@@ -9,8 +9,12 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::{JoinHandle, spawn_local, yield_now};
 
+/// So much is sent at once, so that the client can work on it while we make the rest.
+const WORTH_SENDING_BYTES: usize = 8 * 1024;
 /// Past this, a write waits for the connection.
 const HELD_BYTES_MAX: usize = 60 * 1024;
 
@@ -41,9 +45,16 @@ pub(super) struct Corked<S>(Rc<RefCell<Shared<S>>>);
 pub(super) async fn drive<S: AsyncWrite + Unpin>(stream: S, connection: impl AsyncFnOnce(Corked<S>)) -> io::Result<()> {
     let shared = Rc::new(RefCell::new(Shared { stream, held: Vec::new(), written: 0 }));
     let mut connection = pin!(connection(Corked(shared.clone())));
+    // The store wakes many streams at once, but the first of them would wake the connection ahead of the rest. The
+    // pause is a task of its own, so that their wake-ups cannot end it early.
+    let mut pause: Option<JoinHandle<()>> = None;
     std::future::poll_fn(|context| {
         let polled = connection.as_mut().poll(context);
         let shared = &mut *shared.borrow_mut();
+        if polled.is_pending() && (1..WORTH_SENDING_BYTES).contains(&shared.held.len()) {
+            drop(ready!(pause.get_or_insert_with(|| spawn_local(yield_now())).poll_unpin(context)));
+        }
+        pause = None;
         if shared.poll_drain(context)?.is_ready() {
             // An idle connection keeps no buffer.
             shared.held = Vec::new();
@@ -89,5 +100,36 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         let shared = &mut *self.0.borrow_mut();
         ready!(shared.poll_drain(context))?;
         Pin::new(&mut shared.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    /// Each reply is made only once the connection has had the one before.
+    fn reply_in_turn(replies: mpsc::UnboundedSender<u8>, left: u8) {
+        if left > 0 && replies.send(left).is_ok() {
+            spawn_local(async move { reply_in_turn(replies, left - 1) });
+        }
+    }
+
+    #[tokio::test]
+    async fn replies_that_are_ready_together_are_sent_together() {
+        let test = async {
+            let ((ours, mut theirs), (sender, mut replies)) = (duplex(1024), mpsc::unbounded_channel());
+            spawn_local(drive(ours, async move |mut stream| {
+                while let Some(reply) = replies.recv().await {
+                    stream.write_u8(reply).await.unwrap();
+                }
+            }));
+            let first_read = spawn_local(async move { theirs.read(&mut [0; 64]).await.unwrap() });
+            reply_in_turn(sender.clone(), 10);
+            assert_eq!(first_read.await.unwrap(), 10);
+        };
+        tokio::task::LocalSet::new().run_until(test).await;
     }
 }
