@@ -1,16 +1,14 @@
 //! The event stream, as server-sent events.
 
-use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_stream::stream;
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use hyper::body::Bytes;
 use hyper::header::HeaderName;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until, timeout};
 use trimtab_schemas::event::streams;
 
 use super::bodies::EventsQuery;
@@ -20,7 +18,7 @@ use super::handlers::{Reply, live};
 use super::problem::Problem;
 use super::tokens::Role;
 use super::{State, frames, pace};
-use crate::{Cursor, Error, ErrorCode, Event, Result, Store, Watch};
+use crate::{Cursor, Error, ErrorCode, Event, Result, Watch};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Thousands of streams share one proof that the backend answers.
@@ -34,10 +32,20 @@ const CHUNK_BYTES: usize = 64 * 1024;
 type Polled = Option<Option<Result<Arc<Event>>>>;
 
 /// Events as text, and the stream's last words if it ends with them.
+#[derive(Default)]
 struct Batch {
     events: usize,
     frames: Bytes,
     farewell: Option<Bytes>,
+    /// More is likely to be ready: the rest of a snapshot, or of a backlog.
+    is_behind: bool,
+}
+
+/// What ended a stream's wait.
+enum Woken {
+    By(Option<Result<Arc<Event>>>),
+    ForHeartbeat,
+    ToCatchUp,
 }
 
 pub(super) async fn follow(call: Call) -> Reply {
@@ -57,28 +65,25 @@ pub(super) async fn follow(call: Call) -> Reply {
         Some(Some(Err(error))) => return Err(error.into()),
         polled => polled,
     };
-    let (state, store, revoked) = (call.state.clone(), call.store().clone(), revoked(&call));
-    let first = drain(&mut watch, first);
-    live("text/event-stream", chunks((state, store), call.permit, revoked, watch, start, first).map(Ok))
+    let (first, revoked) = (drain(&mut watch, first), revoked(&call));
+    let rest = chunks(call.state, call.permit, revoked, watch, first);
+    live("text/event-stream", stream::iter([heartbeat(&start)]).chain(rest).map(Ok))
 }
 
 fn chunks(
-    (state, store): (Arc<State>, Store),
+    state: Arc<State>,
     permit: OwnedSemaphorePermit,
     revoked: impl Future<Output = Error>,
     mut watch: Watch,
-    start: Cursor,
     mut batch: Batch,
 ) -> impl Stream<Item = Bytes> {
-    stream! {
+    async_stream::stream! {
         let _permit = permit;
         let mut revoked = pin!(revoked);
         let mut ticks = interval_at(Instant::now() + HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        yield heartbeat(&start);
         loop {
-            let Batch { events, frames, farewell } = batch;
-            let is_behind = frames.len() >= CHUNK_BYTES || *watch.cursor() == Cursor::nowhere();
+            let Batch { events, frames, farewell, is_behind } = batch;
             let gathering = pace::note(events).filter(|_| !is_behind);
             // To HTTP an empty piece is the end.
             if !frames.is_empty() {
@@ -91,30 +96,36 @@ fn chunks(
             if let Some(until) = gathering {
                 sleep_until(until).await;
             }
-            let mut is_quiet = false;
-            let polled = tokio::select! {
-                biased;
-                error = &mut revoked => Some(Some(Err(error))),
-                next = watch.next(), if !is_behind => Some(next),
-                // A server cut off from the backend must not look like a quiet store.
-                _ = ticks.tick() => {
-                    let proof = store.core().must_be_in_touch(PROOF_AGE_MAX).await;
-                    is_quiet = proof.is_ok();
-                    proof.err().map(|error| Some(Err(error)))
+            batch = match wait(&state, &mut revoked, &mut ticks, &mut watch, is_behind).await {
+                Woken::By(next) => drain(&mut watch, Some(next)),
+                Woken::ForHeartbeat => Batch { frames: heartbeat(watch.cursor()), is_behind, ..Batch::default() },
+                Woken::ToCatchUp => {
+                    let Some(done) = state.lister.call(catch_up(watch)).await else { break };
+                    watch = done.0;
+                    done.1
                 }
-                () = ready(()), if is_behind => None,
-            };
-            if is_quiet {
-                yield heartbeat(watch.cursor());
-            }
-            batch = if is_behind && polled.is_none() {
-                let Some(done) = state.lister.call(catch_up(watch)).await else { break };
-                watch = done.0;
-                done.1
-            } else {
-                drain(&mut watch, polled)
             };
         }
+    }
+}
+
+async fn wait(
+    state: &State,
+    revoked: impl Future<Output = Error>,
+    ticks: &mut Interval,
+    watch: &mut Watch,
+    is_behind: bool,
+) -> Woken {
+    let for_events = async { if is_behind { Woken::ToCatchUp } else { Woken::By(watch.next().await) } };
+    tokio::select! {
+        biased;
+        error = revoked => Woken::By(Some(Err(error))),
+        // A server cut off from the backend must not look like a quiet store.
+        _ = ticks.tick() => match state.store.core().must_be_in_touch(PROOF_AGE_MAX).await {
+            Ok(()) => Woken::ForHeartbeat,
+            Err(error) => Woken::By(Some(Err(error))),
+        },
+        woken = for_events => woken,
     }
 }
 
@@ -147,5 +158,6 @@ fn drain(watch: &mut Watch, mut polled: Polled) -> Batch {
         }
         polled = (bytes < CHUNK_BYTES || watch.holds_events()).then(|| watch.next().now_or_never()).flatten();
     };
-    Batch { events: events.len(), frames: frames::join(events), farewell }
+    let is_behind = bytes >= CHUNK_BYTES || *watch.cursor() == Cursor::nowhere();
+    Batch { events: events.len(), frames: frames::join(events), farewell, is_behind }
 }

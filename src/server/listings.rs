@@ -1,61 +1,17 @@
 //! Sends a listing of any length in pieces of bounded work, which all come from one revision.
 //!
-//! The first piece is made like any other reply, and is usually all there is. The others are made on one thread of their
-//! own, as the client takes them, so that no number of them delays a heartbeat or fills memory.
+//! The first piece is made like any other reply, and is usually all there is. The lister makes the others as the client
+//! takes them, so that they cannot fill memory.
 
-use std::io;
-
-use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, Stream, StreamExt};
-use hyper::body::Bytes;
+use futures_util::StreamExt;
 use serde::Serialize;
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
 use trimtab_schemas::Pieces;
 
 use super::admission::Class;
 use super::call::Call;
 use super::handlers::Reply;
 use super::response::{self, Body, JSON};
-use super::threads;
-use crate::{Error, Listing, Query, Result, Store, json};
-
-/// Hands work to the thread.
-pub(super) struct Lister(mpsc::UnboundedSender<BoxFuture<'static, ()>>);
-
-impl Lister {
-    pub(super) fn start(stop: CancellationToken) -> io::Result<Self> {
-        let (sender, mut tasks) = mpsc::unbounded_channel();
-        let work = async move || {
-            while let Some(task) = tasks.recv().await {
-                tokio::spawn(task);
-            }
-            Ok(())
-        };
-        threads::run("trimtab-lister", stop, work).map(|_| Self(sender))
-    }
-
-    /// Runs `work` on the thread, unless that has gone.
-    pub(super) async fn call<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
-        let (sender, result) = oneshot::channel();
-        self.0.send(async move { drop(sender.send(work.await)) }.boxed()).ok()?;
-        result.await.ok()
-    }
-
-    /// Polls `source` on the thread, one piece ahead of the reader.
-    fn run(&self, mut source: BoxStream<'static, Result<Bytes>>) -> impl Stream<Item = Result<Bytes>> + use<> {
-        let (sender, mut pieces) = mpsc::channel(1);
-        let task = async move { while sender.send(source.next().await).await.is_ok() {} };
-        // If the thread has gone, so has the sender.
-        let _ = self.0.send(task.boxed());
-        async_stream::try_stream! {
-            while let Some(piece) = pieces.recv().await.ok_or_else(|| Error::unavailable("the listing broke off"))? {
-                yield piece?;
-            }
-        }
-    }
-}
+use crate::{Listing, Query, Result, Store, json};
 
 /// Adds a piece's records to `text`, each after a comma unless it is the first of all, and gives its `next`.
 fn encode(piece: Listing<impl Serialize>, has_begun: &mut bool, text: &mut Vec<u8>) -> Option<String> {

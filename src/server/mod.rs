@@ -24,6 +24,7 @@ mod frames;
 mod guard;
 mod handlers;
 mod intake;
+mod lister;
 mod listings;
 mod metrics;
 mod openapi;
@@ -49,7 +50,7 @@ use allocator::Allocator;
 #[doc(hidden)]
 pub use allocator::{ClientAuthorities, client_authorities};
 use guard::Guard;
-use listings::Lister;
+use lister::Lister;
 use metrics::Metrics;
 pub use options::Options;
 #[doc(hidden)]

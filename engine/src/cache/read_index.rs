@@ -110,9 +110,8 @@ pub(crate) async fn run(shared: Arc<Shared>) {
         let Some(round) = shared.read_index.take() else { continue };
         let asked = Instant::now();
         let revision = retry(timeout, || read_revision(&shared)).await;
-        let is_shown = revision.as_ref().is_ok_and(|revision| *revision <= shared.cache.revision());
         let shared = shared.clone();
-        let answer = async move {
+        tokio::spawn(async move {
             let reach = async {
                 let snapshot = shared.cache.reach(revision?).await;
                 let mut current_at = shared.metrics.current_at.lock();
@@ -120,8 +119,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
                 Ok(snapshot)
             };
             round.answer(shared.within_deadline(reach).await);
-        };
-        if is_shown { answer.await } else { drop(tokio::spawn(answer)) }
+        });
     }
 }
 
