@@ -43,6 +43,20 @@ pub(super) enum Class {
     Listing,
 }
 
+impl Class {
+    fn plural(self) -> &'static str {
+        match self {
+            Self::Read | Self::Instant => "reads",
+            Self::Write => "writes",
+            Self::Vital => "heartbeats and renewals",
+            Self::Stream => "event streams",
+            Self::Export => "exports",
+            Self::Log => "readings of logs",
+            Self::Listing => "long listings",
+        }
+    }
+}
+
 pub(super) struct Admission {
     /// By class.
     permits: [(usize, Arc<Semaphore>); 8],
@@ -106,7 +120,8 @@ impl Admission {
 
     pub(super) fn permit(&self, class: Class) -> Result<OwnedSemaphorePermit> {
         let (limit, permits) = &self.permits[class as usize];
-        permits.clone().try_acquire_owned().map_err(|_| overloaded(format_args!("{limit} such requests are under way")))
+        let refusal = |_| overloaded(format_args!("{limit} {} are under way", class.plural()));
+        permits.clone().try_acquire_owned().map_err(refusal)
     }
 
     pub(super) fn new_body(&self) -> Charge {

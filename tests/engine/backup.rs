@@ -201,7 +201,8 @@ async fn an_import_through_a_daemon_is_resumed_after_that_is_killed() {
     daemon.end("KILL").await;
 
     let daemon = Daemon::start(&flags).await;
-    assert_eq!(send(&daemon, "GET /readyz", "").await.status, 503);
+    let unready = send(&daemon, "GET /readyz", "").await;
+    assert_eq!((unready.status, &unready.body["detail"]), (503, &json!("an import has not finished")));
     daemon.cli("get").await.fails(5, "an import has written 1000 of 2101 records");
     let resumed = daemon.cli_with("import -", std::str::from_utf8(&file).unwrap()).await;
     assert_eq!(resumed.err, "note: resuming after 1000 of 2101 records\n");

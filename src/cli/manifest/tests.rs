@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn values_in_a_row_count_together() {
     let part = format!("[{}]", vec!["0"; 600_000].join(","));
-    assert!(tree::parse(&part.repeat(2)).is_err_and(|fault| fault.cause.starts_with("is over a limit")));
+    assert!(tree::parse(&part.repeat(2)).is_err_and(|fault| fault.cause == "is over a limit: 1000000 values"));
 }
 
 const WEB: &str = "kind: DesiredLrp\nprocess_guid: web\nstack: linux\ninstances: 2\nannotation: \"é 😀\"\n\
@@ -113,11 +113,11 @@ fn deep_nesting_and_alias_bombs_are_refused() {
     for level in 1..12 {
         bomb += &format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 10].join(", "));
     }
-    for text in
-        [bomb, "[".repeat(100_000), format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "- ".repeat(100_000)]
-    {
+    let deep = ["[".repeat(100_000), format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "- ".repeat(100_000)];
+    let cases = deep.map(|text| (text, "32 levels of nesting")).into_iter();
+    for (text, limit) in cases.chain([(bomb, "250000 values from aliases")]) {
         let messages = read(&text).unwrap_err();
-        assert!(messages[0].contains("is over a limit"), "{messages:?}");
+        assert!(messages[0].ends_with(&format!("is over a limit: {limit}")), "{messages:?}");
     }
 }
 

@@ -121,7 +121,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
     let (mut documents, mut lines_before, mut values) = (Vec::new(), 0, 0);
     let parts = json_values(text).unwrap_or_else(|| vec![text]);
     if parts.len() > DOCUMENTS_MAX {
-        return Err(over_a_limit(None));
+        return Err(over_a_limit(None, DOCUMENTS_MAX, "documents"));
     }
     for part in parts {
         let options = serde_saphyr::options! {
@@ -151,7 +151,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
             // The parser counts each part alone.
             values += document.values();
             if values > VALUES_MAX {
-                return Err(over_a_limit(Some(document.line)));
+                return Err(over_a_limit(Some(document.line), VALUES_MAX, "values"));
             }
             documents.push(document);
         }
@@ -160,16 +160,23 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
     Ok(documents)
 }
 
-fn over_a_limit(line: Option<u64>) -> Fault {
-    let limits = format!("{DOCUMENTS_MAX} documents, {NESTING_MAX} levels of nesting, {VALUES_MAX} values");
-    Fault { line, cause: format!("is over a limit: {limits}, or {ALIASED_MAX} from aliases") }
+fn over_a_limit(line: Option<u64>, limit: usize, of: &str) -> Fault {
+    Fault { line, cause: format!("is over a limit: {limit} {of}") }
 }
 
 fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
     let message = error.render_with_formatter(&UserMessageFormatter);
     let line = error.location().map(|place| place.line());
     if message.contains("too large or too complex") || message.contains("recursion limit") {
-        return over_a_limit(line);
+        let limits = [
+            (["Depth", "recursion"], NESTING_MAX, "levels of nesting"),
+            (["Documents"; 2], DOCUMENTS_MAX, "documents"),
+            (["Nodes", "Events"], VALUES_MAX, "values"),
+            (["total_replayed_events"; 2], ALIASED_MAX, "values from aliases"),
+        ];
+        if let Some((_, limit, of)) = limits.iter().find(|(signs, ..)| signs.iter().any(|it| message.contains(it))) {
+            return over_a_limit(line, *limit, of);
+        }
     }
     // The parser would quote the tag, which may be a password.
     if message.contains("unsupported tag") {

@@ -46,11 +46,12 @@ pub(in crate::server) async fn healthy(_: Call) -> Reply {
 }
 
 pub(in crate::server) async fn ready(call: Call) -> Reply {
-    let is_current = tokio::time::timeout(READY_TIMEOUT, call.store().revision()).await;
+    let current = tokio::time::timeout(READY_TIMEOUT, call.store().core().current_or_partial()).await;
     // Anyone may ask, so the answer names nothing of the backend.
-    is_current.ok().and_then(Result::ok).ok_or_else(|| {
+    let snapshot = current.ok().and_then(Result::ok).ok_or_else(|| {
         Error::unavailable(format!("no current read was possible within {READY_TIMEOUT:?}; `trimtab status` says why"))
     })?;
+    snapshot.must_be_whole().map_err(|_| Error::unavailable("an import has not finished"))?;
     ok(Probe { status: "ok" })
 }
 
