@@ -111,6 +111,13 @@ impl Seats {
         (view.is_synced() && self.has_taken_over()).then(|| running.filter_map(|it| it.record?.holder()).collect())
     }
 
+    /// Whether an instance may be running only because its record is unreadable. If that is mended to name another
+    /// cell, no event tells this one.
+    fn has_unreadable(&self) -> bool {
+        let is_unsure = |orders: &Orders| orders.record.is_none() && !orders.unreadable.is_empty();
+        self.orders.values().any(|seat| !seat.is_closed() && is_unsure(&seat.borrow()))
+    }
+
     pub(super) async fn follow(&mut self, announce: impl FnOnce()) -> Infallible {
         let (cell, mut announce) = (self.cell.clone(), Some(announce));
         let (mut view, mut search) = (View::new(cell.id()), Fuse::terminated());
@@ -141,6 +148,9 @@ impl Seats {
                         _ => break,
                     },
                     Some(question) = questions.recv() => {
+                        if self.has_unreadable() {
+                            break;
+                        }
                         self.census(&view).map(|census| question.send(census));
                         continue;
                     }

@@ -106,9 +106,14 @@ impl View {
 
     /// Returns the instances that the event concerns, or none if it concerns them all.
     pub(super) fn note(&mut self, event: &Event) -> Option<Vec<Tag>> {
-        if let Some(key) = now_readable(&event.change).filter(|key| self.unreadable.contains(key)) {
-            Arc::make_mut(&mut self.unreadable).remove(&key);
+        let mended = now_readable(&event.change).filter(|key| self.unreadable.contains(key));
+        if let Some(key) = &mended {
+            Arc::make_mut(&mut self.unreadable).remove(key);
         }
+        self.apply(event).filter(|_| mended.is_none())
+    }
+
+    fn apply(&mut self, event: &Event) -> Option<Vec<Tag>> {
         match &event.change {
             Change::ActualCreated { after, .. } => return Some(self.swap(None, Some(after))),
             Change::ActualChanged { before, after, .. } => return Some(self.swap(Some(before), Some(after))),
@@ -131,7 +136,6 @@ impl View {
                 Arc::make_mut(&mut self.unreadable).insert(Key::parse(key));
                 return Some(Vec::new());
             }
-            Change::Corrupt { .. } => {}
             Change::Reset { .. } => *self = Self::new(&self.cell_id),
             Change::Synced { .. } => self.store = Some(event.cursor.epoch.unwrap_or_default()),
             Change::CellTainted { taints, .. } => {

@@ -88,10 +88,15 @@ async fn a_real_cell_confirms_what_it_runs_and_reads_the_store_again_if_that_is_
 
     // A value that cannot be read is no sign that its instance is unwanted.
     seen.denies.store(false, Ordering::SeqCst);
+    let sound = String::from_utf8(platform.site.get("actual/web/0000000001").await.unwrap().bytes).unwrap();
     platform.site.set("actual/web/0000000001", Some("damaged")).await;
-    for counter in [&seen.watches, &seen.confirmations, &seen.confirmations] {
-        let before = counter.load(Ordering::SeqCst);
-        until("it has read the store again, and agrees", async || counter.load(Ordering::SeqCst) > before).await;
+    for _ in 0..2 {
+        let watches = seen.watches.load(Ordering::SeqCst);
+        until("it has read the store again", async || seen.watches.load(Ordering::SeqCst) > watches).await;
     }
     assert_eq!(cell.processes(), processes);
+
+    // Once it is mended to name another cell, which no event says here, the instance is unwanted.
+    platform.site.set("actual/web/0000000001", Some(&sound.replace("cedar", "elsewhere"))).await;
+    until("one has ended", async || processes.iter().any(|process| !cell.processes().contains(process))).await;
 }
