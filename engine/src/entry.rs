@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
+use std::num::NonZero;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -23,7 +24,8 @@ const READS_MASK: u32 = 0xff;
 pub struct Entry {
     /// When it was last written.
     pub revision: u64,
-    pub lease: Option<LeaseId>,
+    /// No backend has a lease 0, and a word less puts each entry in a smaller size class of the heap.
+    lease: Option<NonZero<LeaseId>>,
     /// Its encoded size.
     pub bytes: u32,
     /// About the memory that it takes when decoded.
@@ -45,7 +47,7 @@ impl Entry {
         let size = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
         let entry = Self {
             revision: stored.revision,
-            lease: stored.lease,
+            lease: stored.lease.and_then(NonZero::new),
             bytes: size(stored.bytes.len()),
             weight: size(value.weight(&stored.bytes)),
             checksum: checksum(&stored.bytes),
@@ -69,6 +71,10 @@ impl Entry {
     pub(crate) fn repacked(&self) -> Option<Self> {
         let packed = self.decoded.get().and(self.packed.clone())?;
         Some(Self { reads: 0.into(), decoded: OnceLock::new(), packed: Some(packed), ..*self })
+    }
+
+    pub fn lease(&self) -> Option<LeaseId> {
+        self.lease.map(NonZero::get)
     }
 
     pub(crate) fn packed(&self) -> Option<&Packed> {
@@ -95,11 +101,14 @@ impl Entry {
     }
 
     fn keep(&self, decode: impl FnOnce() -> Decoded) -> &Decoded {
-        self.decoded.get_or_init(|| {
-            let value = decode();
-            self.packed.iter().for_each(|(_, ledger)| ledger.charge(&value.record, self.weight));
-            value
-        })
+        let mut is_new = false;
+        let value = self.decoded.get_or_init(|| {
+            is_new = true;
+            decode()
+        });
+        // Only now, or a sweep could come before there is anything to pack.
+        self.packed.iter().filter(|_| is_new).for_each(|(_, ledger)| ledger.charge(&value.record, self.weight));
+        value
     }
 
     /// The value. A packed one is decoded for the caller alone, unless it is in demand. This is the way to go

@@ -48,15 +48,17 @@ impl WaitingIndex {
     /// The servers that may find room after `change`.
     pub(super) fn woken_by(&self, change: &Change) -> Vec<Key> {
         let ports_of = |record: &ActualLrp| (record.cell_id.clone(), record.assigned_ports.clone());
+        let shares = |server: &GameServer| server.spec.shared_ports.is_some();
         let may_free_ports = match change {
             _ if self.0.is_empty() => return Vec::new(),
             Change::ActualChanged { before, after, .. } => {
                 !before.assigned_ports.is_empty() && ports_of(before) != ports_of(after)
             }
             Change::ActualRemoved { before, .. } => !before.assigned_ports.is_empty(),
-            Change::GameServerCreated { .. } => false,
+            // Those that share its ports may now take its numbers.
+            Change::GameServerCreated { after, .. } => shares(after) && !after.status.ports.is_empty(),
             Change::GameServerChanged { before, after, .. } => {
-                !before.status.ports.is_empty() && before.status.ports != after.status.ports
+                (shares(after) || !before.status.ports.is_empty()) && before.status.ports != after.status.ports
             }
             Change::GameServerRemoved { before, .. } => !before.status.ports.is_empty(),
             _ => true,
@@ -71,8 +73,10 @@ impl WaitingIndex {
         let freed_on = match change {
             Change::ActualChanged { before, .. } => before.cell_id.as_deref(),
             // Its numbers bound those that share them, on every cell.
-            Change::GameServerChanged { before, .. } | Change::GameServerRemoved { before, .. }
-                if before.spec.shared_ports.is_some() =>
+            Change::GameServerCreated { after: server, .. }
+            | Change::GameServerChanged { before: server, .. }
+            | Change::GameServerRemoved { before: server, .. }
+                if shares(server) =>
             {
                 None
             }

@@ -28,7 +28,7 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
         Some(ttl) => {
             let snapshot = core.current().await?;
             core.must_lead_in(&snapshot)?;
-            let stored = snapshot.entry(&key).and_then(|entry| Some((entry.record_as::<R>()?.clone(), entry.lease)));
+            let stored = snapshot.entry(&key).and_then(|entry| Some((entry.record_as::<R>()?.clone(), entry.lease())));
             current = Some(snapshot);
             // A caller who is refused must not keep the lease alive.
             stored.iter().try_for_each(|(stored, _)| may_replace(stored, &record))?;
@@ -41,7 +41,7 @@ pub(super) async fn renew<R: Owned + Clone + PartialEq + Send + 'static, T: Send
         let stored = tx.get::<R>(&key).ok().flatten();
         stored.iter().try_for_each(|stored| may_replace(stored, &record))?;
         let unchanged = stored.as_deref() == Some(&record);
-        if !unchanged || tx.unguarded().entry(&key).is_some_and(|entry| entry.lease != lease) {
+        if !unchanged || tx.unguarded().entry(&key).is_some_and(|entry| entry.lease() != lease) {
             tx.put_for(key.clone(), record.clone(), lease.map_or(Lifetime::Durable, Lifetime::Lease));
         }
         also(tx)

@@ -64,8 +64,8 @@ struct Planner<'a> {
     random: fastrand::Rng,
     /// A pass over single processes does not go looking for records on absent cells.
     present: Option<HashSet<&'a str>>,
-    /// The processes that have records on such cells. Only those have anything to find in a settled slot.
-    stranded: HashSet<&'a str>,
+    /// The processes that have records on such cells, if that is known. Only those have anything to find in a settled slot.
+    stranded: Option<HashSet<&'a str>>,
     absent: BTreeSet<String>,
     stale_domains: BTreeSet<String>,
     /// The routers to give up on, each with a revision that it has not fetched.
@@ -79,9 +79,12 @@ pub(super) fn plan(world: World<'_>, scope: &Scope, seed: u64) -> Plan {
         (!matches!(scope, Scope::Processes(_))).then(|| ids(Collection::Presence).map(|id| &**id).collect());
     let absent = present.iter().flat_map(|present| world.snapshot.cells().filter(|cell| !present.contains(&***cell)));
     let held = absent.flat_map(|cell| world.snapshot.on_cell(cell.clone(), Collection::Slot));
+    // A pass for one cell must not walk the slots of every other that is absent.
+    let stranded =
+        (!matches!(scope, Scope::Cells(_))).then(|| held.filter_map(|(key, _)| Some(&**key.id()?)).collect());
     let mut planner = Planner {
         world,
-        stranded: held.filter_map(|(key, _)| Some(&**key.id()?)).collect(),
+        stranded,
         random: fastrand::Rng::with_seed(seed),
         present,
         absent: BTreeSet::new(),
@@ -169,7 +172,8 @@ impl<'a> Planner<'a> {
         let (status, next_scaling) = scaling.map(|scaling| (Box::new(scaling.status), scaling.next_look)).unzip();
         let next_step = desired.and_then(|lrp| findings.next_look(world, lrp));
         let (mut unseen, mut first_due) = (0, next_step.into_iter().chain(next_scaling.flatten()).min());
-        for stretch in stretches(snapshot, guid, if self.stranded.contains(&**guid) { 0 } else { dense }) {
+        let may_be_stranded = self.stranded.as_ref().is_none_or(|stranded| stranded.contains(&**guid));
+        for stretch in stretches(snapshot, guid, if may_be_stranded { 0 } else { dense }) {
             let (index, last) = match &stretch {
                 Stretch::Settled { indices, .. } => (*indices.start(), *indices.end()),
                 Stretch::One(index, _) => (*index, *index),

@@ -79,6 +79,7 @@ impl<'a> Need<'a> {
         let mut lrp = DesiredLrp::new("", &self.lrp.stack);
         [lrp.memory_mb, lrp.disk_mb, lrp.cpu_millis] = room::size_of(&self.lrp);
         lrp.constraints.clone_from(&self.lrp.constraints);
+        lrp.actions.extend(self.lrp.runs_as_its_cell().then(|| serde_json::json!({"run": {}})));
         Need {
             lrp: Cow::Owned(lrp),
             may_take_saved_room: true,

@@ -138,7 +138,7 @@ impl Campaign {
         };
         candidates
             .filter(|(_, entry)| entry.revision <= cache.first_revision)
-            .filter_map(|(_, entry)| entry.lease)
+            .filter_map(|(_, entry)| entry.lease())
             .collect()
     }
 

@@ -38,7 +38,7 @@ type Candidates<'s> = Box<dyn Iterator<Item = (&'s Key, &'s Entry)> + 's>;
 
 /// A key with no lease would lead for ever, so it does not count.
 fn oldest_of<'s>(keys: impl Iterator<Item = (&'s Key, &'s Entry)>) -> Option<(&'s Key, &'s Entry)> {
-    keys.filter(|(_, entry)| entry.lease.is_some()).min_by_key(|(_, entry)| entry.revision)
+    keys.filter(|(_, entry)| entry.lease().is_some()).min_by_key(|(_, entry)| entry.revision)
 }
 
 /// The oldest candidate under `leader/`, who leads convergence.
@@ -117,7 +117,7 @@ impl Duty {
 /// be able to do a duty which nobody leads, and will try only once it is the oldest.
 pub(super) fn should_give_way(snapshot: &Snapshot, key: &Key, duties: &[Duty]) -> bool {
     let is_of_first_release = |entry: &Entry| {
-        entry.lease.is_some() && entry.record_as::<Candidate>().is_some_and(|candidate| candidate.duties.is_none())
+        entry.lease().is_some() && entry.record_as::<Candidate>().is_some_and(|candidate| candidate.duties.is_none())
     };
     oldest(snapshot).is_some_and(|(oldest, _)| oldest == key)
         && snapshot.scan(Collection::Leader).any(|(_, entry)| is_of_first_release(entry))
