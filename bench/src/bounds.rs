@@ -11,7 +11,7 @@ use trimtab::{
 use crate::authority::Authority;
 use crate::cells::tree::cpu_time;
 use crate::etcd::Etcd;
-use crate::load::{Sample, for_each, rounds, so_many_rounds};
+use crate::load::{Sample, for_each, rounds};
 use crate::program::Daemon;
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{Report, Unit};
@@ -114,7 +114,7 @@ async fn deletions(report: &mut Report) -> Result<()> {
         waits.extend([(gang[1], plain[1])]);
         Ok((gang[0], plain[0]))
     };
-    let times = so_many_rounds(3, round).await?;
+    let times = rounds(round).await?;
     report.add("bounds: deleting a gang of 10,000", Unit::Median, "a plain process", AtMost(3.0), &times);
     report.add("bounds: placing another meanwhile", Unit::Median, "a plain process", Unset, &waits);
     Ok(())
@@ -215,7 +215,7 @@ async fn second_pages(instances: u32) -> Result<Sample> {
 
 pub async fn measure(report: &mut Report, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
     if is_wanted("bounds: pages") {
-        let both = so_many_rounds(3, async || Ok((second_pages(40_000).await?, second_pages(4_000).await?))).await?;
+        let both = rounds(async || Ok((second_pages(40_000).await?, second_pages(4_000).await?))).await?;
         report.add("bounds: CPU for pages of 40,000", Unit::Median, "4,000 instances", AtMost(1.5), &both);
     }
     if is_wanted("bounds: deletions") {

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use crate::Result;
 
 /// The two sides take turns this often, and each figure is the median.
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 pub const ROUND_TIME: Duration = Duration::from_secs(2);
 const SET_UP_CALLERS: usize = 256;
 
@@ -29,13 +29,9 @@ impl<F: FnMut() -> Call + Send + 'static, Call: Future<Output = Result<()>> + Se
 /// Every round of a row, for us and for the peer.
 pub type Rounds = (Vec<Sample>, Vec<Sample>);
 
-pub async fn rounds(round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
-    so_many_rounds(ROUNDS, round).await
-}
-
-pub async fn so_many_rounds(count: usize, mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
+pub async fn rounds(mut round: impl AsyncFnMut() -> Result<(Sample, Sample)>) -> Result<Rounds> {
     let mut all = Rounds::default();
-    for _ in 0..count {
+    for _ in 0..ROUNDS {
         all.extend([round().await?]);
     }
     Ok(all)

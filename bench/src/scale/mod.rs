@@ -13,7 +13,7 @@ use trimtab::{DesiredLrp, json};
 
 use crate::Result;
 use crate::cells::tree::cpu_time;
-use crate::load::{Rounds, Sample, Tally, closed_loop, rounds, so_many_rounds};
+use crate::load::{Rounds, Sample, Tally, closed_loop, rounds};
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{Report, Unit};
 
@@ -79,7 +79,7 @@ async fn changes_of_leader(report: &mut Report, site: &mut Site, cells: &mut Cel
         cells.observe(AFTERMATH).await?;
         Ok((started, listed))
     };
-    let starts = so_many_rounds(3, round).await?;
+    let starts = rounds(round).await?;
     report.add("scale: cold start", Unit::Median, LISTING, AtMost(1.2), &starts);
     report.add("scale: change of leader", Unit::Median, LISTING, AtMost(1.2), &(changes, starts.1));
     site.cold_start().await?;
