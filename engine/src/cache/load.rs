@@ -14,6 +14,8 @@ use crate::snapshot::{Snapshot, known_key};
 const PAGE_BYTES: usize = 16 * 1024 * 1024;
 const PAGE_KEYS_FIRST: usize = 256;
 const PAGE_KEYS_MAX: usize = 20_000;
+/// Other tasks get the thread after this many keys.
+const KEYS_PER_TURN: usize = 256;
 /// A listing starts again when compaction overtakes it, or the store's identity changes under it.
 const LISTINGS_MAX: usize = 8;
 
@@ -108,11 +110,14 @@ pub fn after(page: &Page, prefix: &[u8]) -> Option<Range> {
 }
 
 async fn absorb(snapshot: &mut Snapshot, page: Page) {
-    for (position, (key, value)) in page.items.into_iter().enumerate() {
-        if let Some(key) = known_key(&key) {
-            snapshot.set(&key, Some((super::echoes::read(&key, &value.bytes), &value)));
+    for turn in page.items.chunks(KEYS_PER_TURN) {
+        // Keys that come in order would leave every node of the tree half empty. So every other one comes late, and fills it.
+        for (key, value) in turn.iter().step_by(2).chain(turn.iter().skip(1).step_by(2)) {
+            if let Some(key) = known_key(key) {
+                snapshot.set(&key, Some((super::echoes::read(&key, &value.bytes), value)));
+            }
         }
-        if position % 256 == 255 {
+        if turn.len() == KEYS_PER_TURN {
             tokio::task::yield_now().await;
         }
     }
