@@ -116,16 +116,16 @@ async fn wait(
     watch: &mut Watch,
     is_behind: bool,
 ) -> Woken {
-    let for_events = async { if is_behind { Woken::ToCatchUp } else { Woken::By(watch.next().await) } };
     tokio::select! {
         biased;
         error = revoked => Woken::By(Some(Err(error))),
+        next = watch.next(), if !is_behind => Woken::By(next),
         // A server cut off from the backend must not look like a quiet store.
         _ = ticks.tick() => match state.store.core().must_be_in_touch(PROOF_AGE_MAX).await {
             Ok(()) => Woken::ForHeartbeat,
             Err(error) => Woken::By(Some(Err(error))),
         },
-        woken = for_events => woken,
+        () = std::future::ready(()), if is_behind => Woken::ToCatchUp,
     }
 }
 
