@@ -125,6 +125,10 @@ impl<'a> Custody<'a> {
                 None if is_listed => None,
                 None => Some("its shim and its files are gone"),
                 Some(launch) if launch.boot != machine::boot() => Some("its machine restarted"),
+                // A shim starts nothing until its cell has greeted it, and ends if the cell ends before that.
+                Some(launch) if !is_listed && self.status.borrow().is_none() && launch.started().is_none() => {
+                    Some("its cell ended while starting it, or its shim was killed")
+                }
                 Some(_) => Some("its shim was killed"),
             };
             self.stand_in(loss, orders).await;

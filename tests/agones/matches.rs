@@ -54,7 +54,9 @@ async fn take(allocator: &str, request: &wire::AllocationRequest) -> AllocationR
 }
 
 /// Plays a match on a server of `arena`, which has 4 rooms and 8 seats, and restarts everything else in the middle.
-async fn play(platform: &mut Platform, allocator: &str, label: &str) -> AllocationResponse {
+///
+/// `servers` is the fleet's size once one is allocated.
+async fn play(platform: &mut Platform, allocator: &str, label: &str, servers: usize) -> AllocationResponse {
     let mut request = wire::AllocationRequest::of("default", label, "arena");
     request.lists.insert("players".into(), wire::ListAction { add: vec!["kim".into()], ..Default::default() });
     let game = take(allocator, &request).await;
@@ -72,6 +74,8 @@ async fn play(platform: &mut Platform, allocator: &str, label: &str) -> Allocati
         assert!(said.contains(answer), "{command}: {said}");
     }
 
+    // A start that the end of its cell cuts short is a failure, and the match is to have none.
+    platform.running("arena", servers).await;
     platform.daemon.end("KILL").await;
     for cell in &mut platform.cells {
         cell.end("KILL").await;
@@ -106,7 +110,8 @@ async fn finish(platform: &Platform, game: &AllocationResponse) {
     say(game, "EXIT").await;
     let its_end = async || platform.ends("arena").await.into_iter().find(|end| end.instance.instance_guid == game.name);
     assert_eq!(eventually("the match ends", its_end).await.ending.cause, EndCause::Finished);
-    assert!(platform.ends("arena").await.iter().all(|end| !end.ending.cause.is_failure()));
+    let ends = platform.ends("arena").await;
+    assert!(ends.iter().all(|end| !end.ending.cause.is_failure()), "{ends:#?}");
 }
 
 #[tokio::test]
@@ -125,7 +130,7 @@ async fn a_plain_process_plays_a_whole_match_and_fails_if_its_pings_stop() {
                 .stop_grace(seconds(1)),
         )
         .await;
-    let game = play(&mut platform, &allocator, "fleet").await;
+    let game = play(&mut platform, &allocator, "fleet", 1).await;
     assert_eq!(say(&game, "ARGS").await, format!("-port={}", say(&game, "ENV AGONES_SDK_HTTP_PORT").await));
     finish(&platform, &game).await;
 
@@ -148,7 +153,7 @@ async fn the_example_fleet_and_its_autoscaler_run_containers_that_play_a_whole_m
     let applied = platform.daemon.cli_with("apply --strict -f -", &manifest).await.ok();
     assert_eq!(applied.matches("created").count(), 2);
     platform.daemon.status_with("fleet/arena", json!({"readyReplicas": 2})).await;
-    let game = play(&mut platform, &allocator, "agones.dev/fleet").await;
+    let game = play(&mut platform, &allocator, "agones.dev/fleet", 3).await;
     platform
         .daemon
         .status_with("fleet/arena", json!({"replicas": 3, "readyReplicas": 2, "allocatedReplicas": 1}))

@@ -9,7 +9,9 @@ use trimtab::{ActualState, DesiredLrp, EndCause, PortMapping, Query, Readiness, 
 
 use crate::support::cell::{Cell, Platform, shell};
 use crate::support::daemon::text;
+use crate::support::etcd::process::signal;
 use crate::support::game::fleet;
+use crate::support::table::{row, shim_of, try_signal};
 use crate::support::{eventually, seconds, until};
 
 async fn until_backed_off(platform: &Platform, guid: &str) -> trimtab::ActualLrp {
@@ -44,6 +46,30 @@ async fn a_slow_start_is_ruled_by_its_own_timeout_and_not_by_the_claims() {
     assert_eq!(never.crash_count, 3);
     assert_eq!(never.crash_reason.unwrap(), "did not call /ready within 300ms; see readiness.timeout_ms");
     leader.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_start_that_the_end_of_its_cell_cuts_short_says_so_and_is_made_again() {
+    let mut platform = Platform::start("", "").await;
+    platform.daemon.cli("drain birch").await.ok();
+    platform.desire(shell("first", 1, "sleep 600")).await;
+    let shim = shim_of(platform.pid(&platform.running("first", 1).await[0])).unwrap();
+    let spawner = row(shim).unwrap().parent;
+    signal(spawner, "STOP");
+
+    platform.desire(shell("web", 1, "sleep 600")).await;
+    let claimed = eventually("it is placed", async || platform.copies("web").await.pop()?.instance_guid).await;
+    let launch = platform.cells[0].folder.path().join("instances").join(&claimed).join("launch.json");
+    until("its start has begun", async || launch.exists()).await;
+    platform.cells[0].end("KILL").await;
+    try_signal(spawner, "CONT");
+    platform.cells[0].restart().await;
+
+    platform.running_as("web", 1, |copy| copy.instance_guid.as_ref() != Some(&claimed)).await;
+    let ending = platform.ends("web").await.remove(0).ending;
+    let reason = "was lost: its cell ended while starting it, or its shim was killed";
+    assert_eq!((ending.cause, &*ending.reason), (EndCause::Lost, reason));
+    assert_eq!(platform.logs("web").await.matches(" starts").count(), 1);
 }
 
 #[tokio::test]
