@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use trimtab_schemas::check::{NAME_BYTES_MAX, cut, root_cause};
 
-use super::PAUSE_MAX;
 use super::mark::{Mark, Tag};
+use super::{PAUSE_MAX, machine};
 
 /// A container's mark is in these two labels.
 const CELL_LABEL: &str = "trimtab.mark.cell";
@@ -33,6 +33,12 @@ pub(super) fn connect(socket: &Path) -> Result<Docker, Error> {
 /// The status with which the engine refused a call. With none, it gave no answer.
 pub(super) fn status(error: &Error) -> Option<u16> {
     if let Error::DockerResponseServerError { status_code, .. } = error { Some(*status_code) } else { None }
+}
+
+/// Whether the call failed because this process lacked files or memory, which says nothing of the engine.
+pub(super) fn is_shortage(error: &Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(machine::is_shortage))
 }
 
 pub(super) fn labels(mark: Mark) -> [(String, String); 2] {
@@ -98,9 +104,14 @@ impl Engine {
     pub(super) async fn reach(&self) -> Result<&Path, String> {
         let socket = self.socket.as_deref().ok_or("this cell has no container engine")?;
         let answer = timeout(PING_TIMEOUT, async { connect(socket)?.ping().await }).await;
-        let answer = answer.unwrap_or(Err(Error::RequestTimeoutError)).map_err(|error| {
-            format!("the container engine at {} does not answer: {}", socket.display(), root_cause(&error))
-        });
+        let answer = match answer.unwrap_or(Err(Error::RequestTimeoutError)) {
+            Err(error) if is_shortage(&error) => {
+                return Err(format!("its cell cannot call the container engine: {}", root_cause(&error)));
+            }
+            answer => answer.map_err(|error| {
+                format!("the container engine at {} does not answer: {}", socket.display(), root_cause(&error))
+            }),
+        };
         if *self.is_up.borrow() != answer.is_ok() {
             self.loss.send_replace(answer.as_ref().err().map(|why| cut(why, NAME_BYTES_MAX).to_owned()));
             self.is_up.send_replace(answer.is_ok());

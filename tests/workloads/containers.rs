@@ -12,6 +12,7 @@ use crate::support::cell::{Cell, Platform};
 use crate::support::daemon::text;
 use crate::support::docker::{self, PASSWORD, Registry, USERNAME, sh};
 use crate::support::etcd::process::signal;
+use crate::support::table::limit_files;
 use crate::support::{eventually, seconds, until};
 
 const SERVES: &str = "trap 'echo saving; exit 0' TERM; echo up; httpd -f -p 8080 -h / & wait";
@@ -308,4 +309,20 @@ async fn an_engine_that_restarts_costs_its_containers_and_nothing_else() {
     platform.running("web", 3).await;
     engine.stop();
     platform.running_as("web", 3, |record| record.cell_id.as_deref() == Some("cedar")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a Docker engine"]
+async fn a_cell_that_is_out_of_files_does_not_take_its_engine_for_gone() {
+    let (registry, platform) = (Registry::start(false), Platform::start("", "--ttl 10m").await);
+    let image = registry.publish("web");
+    platform.cells.iter().for_each(|cell| limit_files(cell.pid(), 3));
+    platform.desire(boxed("web", &image, SERVES, json!({}))).await;
+    // Two pings of the engine fail meanwhile.
+    tokio::time::sleep(seconds(5)).await;
+    let cells = platform.daemon.client.list_cells(&Query::all()).await.unwrap();
+    assert!(!format!("{cells:?}").contains("does not answer"), "{cells:?}");
+    platform.cells.iter().for_each(|cell| limit_files(cell.pid(), 1_024));
+    platform.running("web", 1).await;
+    assert!(platform.ends("web").await.iter().all(|end| end.ending.cause == EndCause::CellFault));
 }

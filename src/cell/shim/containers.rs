@@ -12,7 +12,7 @@ use trimtab_schemas::check::root_cause;
 
 use super::runtime::{self, Runtime, exited};
 use super::{Shim, creation, image};
-use crate::cell::engine::{self, status};
+use crate::cell::engine::{self, is_shortage, status};
 use crate::cell::machine;
 use crate::cell::start::{cell_fault, start_failed};
 use crate::cell::work::Container;
@@ -42,12 +42,6 @@ struct Containers<'s> {
     docker: Docker,
     current: Option<Current>,
     started: usize,
-}
-
-/// Whether the call failed because this shim lacked files or memory.
-fn is_shortage(error: &Error) -> bool {
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    causes.any(|cause| cause.downcast_ref().is_some_and(machine::is_shortage))
 }
 
 /// A busy engine is not one that has gone.
