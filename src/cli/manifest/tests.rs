@@ -115,7 +115,9 @@ fn deep_nesting_and_alias_bombs_are_refused() {
     }
     let deep = ["[".repeat(100_000), format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "- ".repeat(100_000)];
     let cases = deep.map(|text| (text, "32 levels of nesting")).into_iter();
-    for (text, limit) in cases.chain([(bomb, "250000 values from aliases")]) {
+    let long = format!("a: &a {}\nb: [{}]\n", "x".repeat(100_000), ["*a"; 3_000].join(", "));
+    let aliases = [(bomb, "250000 values from aliases"), (long, "67108864 bytes of text, counting each alias")];
+    for (text, limit) in cases.chain(aliases) {
         let messages = read(&text).unwrap_err();
         assert!(messages[0].ends_with(&format!("is over a limit: {limit}")), "{messages:?}");
     }

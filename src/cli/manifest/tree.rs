@@ -15,6 +15,7 @@ const DOCUMENTS_MAX: usize = 100_000;
 /// What a number that JSON cannot hold is read as, until its own text is known.
 const NOT_JSON: [&str; 3] = [".nan", ".inf", "-.inf"];
 const ALIASED_MAX: usize = 250_000;
+const TEXT_BYTES_MAX: usize = 64 << 20;
 
 /// A value, and the line that it, or the key that names it, is on.
 pub(super) struct Node {
@@ -138,6 +139,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
                 max_documents: DOCUMENTS_MAX,
                 max_nodes: VALUES_MAX,
                 max_events: 2 * VALUES_MAX,
+                max_total_scalar_bytes: TEXT_BYTES_MAX,
                 // Many documents may share one anchor; the totals above still bound the result.
                 enforce_alias_anchor_ratio: false,
             },
@@ -173,6 +175,7 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
             (["Documents"; 2], DOCUMENTS_MAX, "documents"),
             (["Nodes", "Events"], VALUES_MAX, "values"),
             (["total_replayed_events"; 2], ALIASED_MAX, "values from aliases"),
+            (["ScalarBytes"; 2], TEXT_BYTES_MAX, "bytes of text, counting each alias"),
         ];
         if let Some((_, limit, of)) = limits.iter().find(|(signs, ..)| signs.iter().any(|it| message.contains(it))) {
             return over_a_limit(line, *limit, of);
