@@ -136,6 +136,7 @@ impl View {
                 Arc::make_mut(&mut self.unreadable).insert(Key::parse(key));
                 return Some(Vec::new());
             }
+            Change::Corrupt { key, removed: true, .. } => self.forget(&Key::parse(key)),
             Change::Reset { .. } => *self = Self::new(&self.cell_id),
             Change::Synced { .. } => self.store = Some(event.cursor.epoch.unwrap_or_default()),
             Change::CellTainted { taints, .. } => {
@@ -145,6 +146,15 @@ impl View {
             _ => return Some(Vec::new()),
         }
         None
+    }
+
+    /// Forgets what a value said before it became unreadable. No event names the records that went with it.
+    fn forget(&mut self, key: &Key) {
+        self.records.retain(|instance, record| {
+            let guid = record.process_guid.as_str().into();
+            *key != if self.tasks.contains_key(instance) { Key::Task(guid) } else { Key::Slot(guid, record.index) }
+        });
+        self.tasks.retain(|instance, _| self.records.contains_key(instance));
     }
 
     fn swap_task(&mut self, before: Option<&Arc<Task>>, after: Option<&Arc<Task>>) -> Vec<Tag> {

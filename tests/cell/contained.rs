@@ -281,6 +281,18 @@ async fn an_instance_gets_its_grace_when_its_shim_is_signalled_or_killed() {
 }
 
 #[tokio::test]
+async fn an_instance_is_stopped_when_its_unreadable_record_is_cleared() {
+    // So long a time to live leaves it to the event, since the cell confirms nothing before the test's patience ends.
+    let platform = Platform::start("", "--ttl 10m").await;
+    platform.desire(shell("web", 2, "exec sleep 600")).await;
+    let pids = Vec::from_iter(platform.running("web", 2).await.iter().map(|copy| platform.pid(copy)));
+    platform.site.set("actual/web/0000000001", Some("damaged")).await;
+    platform.daemon.cli("stop web 1").await.ok();
+    until("it has been stopped", async || !is_alive(pids[1])).await;
+    assert_eq!(platform.pid(&platform.running("web", 2).await[0]), pids[0]);
+}
+
+#[tokio::test]
 async fn a_second_agent_with_a_live_id_is_refused_until_the_first_has_lapsed() {
     let (mut platform, marker) = (Platform::start("", "--ttl 5s").await, marker());
     platform.cells[1].end("TERM").await;

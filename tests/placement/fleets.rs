@@ -19,6 +19,7 @@ on_both_backends!(
     a_full_cluster_gives_up_one_old_server_at_a_time,
     only_a_forced_stop_ends_a_match,
     a_gate_protects_as_a_match_does,
+    a_server_ends_with_its_record_however_that_goes,
     a_match_on_a_lost_cell_keeps_its_record_and_ports,
     servers_that_go_missing_in_an_outage_get_time_to_return,
     no_server_is_both_allocated_and_stopped,
@@ -202,6 +203,28 @@ async fn a_full_cluster_gives_up_one_old_server_at_a_time(on: On) {
 
     world.desire(arena(4).memory_mb(9_000)).await;
     assert_eq!(world.fleet().await, ["Idle"; 4].join(", "), "a template that fits nowhere costs nothing");
+}
+
+async fn a_server_ends_with_its_record_however_that_goes(on: On) {
+    let world = with(on, arena(3)).await;
+    let held = world.allocate(request("m1")).await.unwrap();
+    let (busy, mut idle) = (world.copy_of(&held).await, world.copies("lobby").await);
+    idle.retain(|copy| copy.index != busy.index);
+    let key = |copy: &ActualLrp| format!("actual/lobby/{:010}", copy.index);
+    let state = async |copy: &ActualLrp| world.state(copy.instance_guid.as_ref().unwrap()).await;
+
+    world.site.set(&key(&idle[0]), None).await;
+    world.site.set(&key(&idle[1]), Some("damaged")).await;
+    world.site.set(&key(&busy), Some("damaged")).await;
+    world.pass().await;
+    assert_eq!([state(&idle[0]).await, state(&idle[1]).await], ["Failed workload_vanished", "Running"]);
+    world.lrps.retire_actual_lrp("lobby", idle[1].index).await.unwrap();
+    assert_eq!(state(&idle[1]).await, "Failed workload_vanished");
+
+    assert_eq!(code(world.site.writes_nothing(world.lrps.retire_actual_lrp("lobby", busy.index)).await), Refused);
+    world.servers().release_server("eu", &held.name, &held.request_key).await.unwrap();
+    world.lrps.retire_actual_lrp("lobby", busy.index).await.unwrap();
+    assert_eq!(code(world.allocate(request("m2")).await), NoServerAvailable);
 }
 
 async fn only_a_forced_stop_ends_a_match(on: On) {

@@ -37,10 +37,11 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, timing: &Timing) {
         CellDisappeared,
         CellTainted,
         CellForgotten,
+        ActualRemoved,
+        Corrupt,
         // These matter only to servers that wait.
         CellChanged,
         ActualChanged,
-        ActualRemoved,
         PortRangeCreated,
         PortRangeChanged,
         PortRangeRemoved,
@@ -84,6 +85,10 @@ impl Reconciler for ServerFamily {
                 let on_cell =
                     change.cell_id().into_iter().flat_map(|cell| snapshot.on_cell(cell.into(), Collection::Server));
                 triggers.now(on_cell.map(|(key, _)| key.clone()));
+            }
+            Change::ActualRemoved { before, .. } => triggers.now(fleet::server_key(before)),
+            Change::Corrupt { key, removed: true, .. } => {
+                triggers.now(fleet::following(snapshot, &Key::parse(key)).map(|(key, _)| key.clone()));
             }
             _ => {}
         }

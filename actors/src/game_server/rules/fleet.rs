@@ -1,13 +1,13 @@
 //! A fleet's game servers, each of which follows the holder of an actual LRP in the same write.
 
 use trimtab_engine::{Snapshot, Tx};
-use trimtab_schemas::stored::{Collection, Key};
+use trimtab_schemas::stored::{Collection, Id, Key, Slot};
 use trimtab_schemas::{
     ActualLrp, ActualState, Availability, ConstraintCause, DesiredLrp, EndCause, Ending, Error, ErrorCode, GameServer,
     Ingress, LeaveCause, Result, ServerState, StateReason, Workload, WorkloadPhase,
 };
 
-use super::{edit, key_of, lifecycle, placement, save};
+use super::{edit, key_of, lifecycle, placement, refuse, save};
 
 /// The readiness gate that keeps matches off a server until it has proved itself.
 const TRIAL_GATE: &str = "trimtab/proved";
@@ -163,14 +163,59 @@ pub(crate) fn carry_on(tx: &mut Tx<'_>, record: &ActualLrp) {
 
 /// Ends the server of a holder that has left its record. The ports go with the holder, as any instance's do.
 pub(crate) fn end(tx: &mut Tx<'_>, holder: &ActualLrp, ending: &Ending, is_reported: bool) {
-    edit_server(tx, holder, |tx, server| {
-        if ending.cause == EndCause::Lost && !is_reported {
-            set_phase(server, WorkloadPhase::Gone);
-            server.status.ending = Some(Box::new(ending.clone()));
-        } else {
-            set_phase(server, phase_after(ending.cause));
-            conclude(tx, server, ending);
-        }
-        placement::vacate(tx, server);
-    });
+    edit_server(tx, holder, |tx, server| end_server(tx, server, ending, is_reported));
+}
+
+fn end_server(tx: &mut Tx<'_>, server: &mut GameServer, ending: &Ending, is_reported: bool) {
+    if ending.cause == EndCause::Lost && !is_reported {
+        set_phase(server, WorkloadPhase::Gone);
+        server.status.ending = Some(Box::new(ending.clone()));
+    } else {
+        set_phase(server, phase_after(ending.cause));
+        conclude(tx, server, ending);
+    }
+    placement::vacate(tx, server);
+}
+
+/// The key of the record that a fleet's server follows, until its holder has left that.
+fn followed(server: &GameServer) -> Option<Key> {
+    let holder = server.status.instance.as_ref().filter(|_| lifecycle::may_be_listening(server))?;
+    Some(Key::Slot(holder.process_guid.as_str().into(), holder.index))
+}
+
+/// The servers that follow the record at `slot`. It looks at every server, so it is only for a record that cannot be read.
+pub(crate) fn following<'s>(snapshot: &'s Snapshot, slot: &Key) -> impl Iterator<Item = (&'s Key, &'s GameServer)> {
+    let servers = snapshot.scan(Collection::Server);
+    let servers = servers.filter_map(|(key, entry)| Some((key, &**entry.record_as::<GameServer>()?)));
+    servers.filter(move |(_, server)| followed(server).as_ref() == Some(slot))
+}
+
+fn lose(tx: &mut Tx<'_>, server: &mut GameServer) {
+    end_server(tx, server, &Ending::new(EndCause::Lost, "was lost: its instance's record was deleted"), false);
+}
+
+/// Ends a server whose holder has left its record by no rule of ours, as when somebody deletes that in etcd.
+pub(super) fn end_if_unlisted(tx: &mut Tx<'_>, server: &mut GameServer) {
+    let (Some(key), Some(holder)) = (followed(server), &server.status.instance) else { return };
+    let lists = |slot: &Slot| slot.records.iter().any(|record| holder.holds(record));
+    if tx.unguarded().get::<Slot>(&key).is_ok_and(|slot| !slot.is_some_and(|slot| lists(slot))) {
+        tx.rely_on(&key);
+        lose(tx, server);
+    }
+}
+
+/// Ends the servers of an unreadable record that is to be deleted. It cannot drain, so a match refuses that.
+pub(crate) fn end_all_of(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<()> {
+    let slot = Key::Slot(guid.clone(), index);
+    for key in Vec::from_iter(following(tx.unguarded(), &slot).map(|(key, _)| key.clone())) {
+        edit(tx, &key, |tx, server| {
+            if server.status.availability != Availability::Idle && !server.is_being_deleted() {
+                let why = format!("is {}, and clearing its unreadable record would end it", server.status.availability);
+                return Err(refuse(server, &format!("{why}; release or delete the server first")));
+            }
+            lose(tx, server);
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

@@ -76,7 +76,7 @@ fn collection_time(tx: &Tx<'_>, server: &GameServer) -> Option<Timestamp> {
     is_over.then(|| server.status.since.plus(tx.timing().ended_server_ttl))
 }
 
-fn may_be_listening(server: &GameServer) -> bool {
+pub(super) fn may_be_listening(server: &GameServer) -> bool {
     let phase = server.status.workload.as_ref().and_then(|workload| workload.phase);
     matches!(phase, Some(WorkloadPhase::Pending | WorkloadPhase::Running | WorkloadPhase::Unknown))
 }

@@ -91,6 +91,7 @@ fn edit_on(
 pub(super) fn reconcile(tx: &mut Tx<'_>, key: &Key) -> Result<Next> {
     let Some(before) = tx.get::<GameServer>(key)? else { return Ok(Next::Never) };
     let mut server = (*before).clone();
+    fleet::end_if_unlisted(tx, &mut server);
     let next = lifecycle::settle(tx, &mut server);
     let next = lifecycle::judge_health(tx, &mut server, next);
     save(tx, key, Some(&before), server);

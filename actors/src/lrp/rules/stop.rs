@@ -118,7 +118,10 @@ pub(crate) fn retire_slot(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<()> 
     match SlotEdit::open(tx, guid, index) {
         Ok(slot) if slot.records.is_empty() => return Err(missing(guid, index)),
         Ok(slot) => retire_all(tx, slot),
-        Err(_unreadable) => tx.delete(Key::Slot(guid.clone(), index)),
+        Err(_unreadable) => {
+            fleet::end_all_of(tx, guid, index)?;
+            tx.delete(Key::Slot(guid.clone(), index));
+        }
     }
     Ok(())
 }
