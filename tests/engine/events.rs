@@ -18,6 +18,7 @@ on_both_backends!(
     every_cursor_resumes_exactly_in_memory_and_from_the_backend,
     a_burst_larger_than_the_history_loses_nothing,
     too_many_catching_up_are_told_to_resume_later,
+    catching_up_never_overtakes_the_cache,
     catching_up_never_crosses_into_another_history,
     filters_match_either_side,
     a_waiting_subscriber_is_woken_by_its_own_events_and_no_others,
@@ -65,6 +66,26 @@ async fn a_burst_larger_than_the_history_loses_nothing(on: On) {
     let (events, again) = tokio::join!(take(&mut first, 10_001), take(&mut second, 10_001));
     assert_eq!(events.iter().filter(|event| event.kind() == EventKind::ActualCreated).count(), 10_000);
     assert!(events == again && take(&mut fallen_off, 10_001).await == events);
+}
+
+async fn catching_up_never_overtakes_the_cache(on: On) {
+    let mut world = World::new(on).await;
+    let after = WatchOptions::new().after(world.store.revision().await.unwrap());
+    world.lrps.desire_lrp(&lobby(0)).await.unwrap();
+    let (later, link) = world.site.open(Store::builder()).await;
+    let (mut watch, cached) = (later.watch(after).await.unwrap(), later.revision().await.unwrap());
+    link.set_deaf(true);
+    world.lrps.remove_desired_lrp("lobby").await.unwrap();
+    let all = world.events().await;
+
+    let mut heard = Vec::new();
+    while let Ok(event) = tokio::time::timeout(std::time::Duration::from_millis(500), watch.next()).await {
+        heard.push(event.unwrap().unwrap());
+    }
+    assert!(heard.iter().all(|event| event.cursor.position.revision <= cached), "{heard:?}");
+    link.set_deaf(false);
+    let rest = take(&mut watch, all.len() - heard.len()).await;
+    assert_eq!(rest.last().unwrap().cursor, all.last().unwrap().cursor);
 }
 
 async fn too_many_catching_up_are_told_to_resume_later(on: On) {

@@ -26,7 +26,7 @@ enum Mishap {
 #[derive(Clone, Copy, Default)]
 struct Link {
     down: bool,
-    /// Watches stay open but deliver nothing.
+    /// The cache's watch stays open but delivers nothing. Those that catch up still do.
     deaf: bool,
     /// Rises to break every open watch.
     breaks: u32,
@@ -208,7 +208,7 @@ impl Backend for Faulty {
                     update = feed.next() => Some(update),
                     _ = link.wait_for(|link| link.breaks != breaks) => None,
                 };
-                let broken = link.wait_for(|link| !link.deaf || link.breaks != breaks).await.unwrap().breaks != breaks;
+                let broken = link.wait_for(|link| !link.deaf || with_before || link.breaks != breaks).await.unwrap().breaks != breaks;
                 yield update.filter(|_| !broken).unwrap_or(Err(Fault::Interrupted("the link broke".into())));
             }
         };

@@ -78,7 +78,8 @@ fn changes<C: Controller>(
             let mut is_open = true;
             while is_open {
                 let first = events.next().await;
-                // The cache publishes events and their snapshot in one step of this thread, so this holds them all.
+                // The cache publishes events and their snapshot in one step of this thread, and older events wait for it.
+                // So this holds them all.
                 let (snapshot, mut triggers) = (core.cache.latest(), Triggers(Vec::new()));
                 let ready = std::iter::from_fn(|| events.next().now_or_never());
                 let mut panic = None;

@@ -117,6 +117,11 @@ async fn fetch(shared: &Shared, mut after: u64, sender: &mpsc::Sender<Result<Upd
         .await?;
         loop {
             after = update.through;
+            // The backend may be ahead of the cache, and whoever hears of a change must find it there.
+            let newest = update.changes.iter().map(|change| change.revision).max().unwrap_or(0);
+            if tokio::time::timeout(timeout, shared.cache.see(newest)).await.is_err() {
+                return Ok(());
+            }
             if sender.send_timeout(Ok(update), IDLE_LIMIT).await.is_err() {
                 return Ok(());
             }
