@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use trimtab::{ActualState, EndCause, Ending, Presence, ServerState};
 
 use super::faults::Fault::{self, *};
-use super::history::{History, Hit, Life, Note, Time};
+use super::history::{History, Hit, Life, Note, Sample, Time};
 use crate::checks::{Verdict, graceful, objections};
 use crate::replay::Replay;
 
@@ -181,10 +181,21 @@ fn truthful(history: &History) -> Verdict {
     Ok(())
 }
 
+/// Whether an instance's first run had gone, and its folder with it, before its second. A task has no such excuse.
+fn left_no_trace(history: &History, first: &Note, second: &Note) -> bool {
+    let Some(life) = history.lives.get(&first.instance).filter(|life| life.record.placed) else { return false };
+    let is_between = |hit: &&Hit| *hit.during.end() >= first.at && *hit.during.start() <= second.at;
+    let mut hits = history.hits.iter().filter(|hit| hit.cell == life.record.cell_id).filter(is_between);
+    let runs = |sample: &Sample, note: &Note| sample.processes.contains(&(note.instance.clone(), note.pid));
+    hits.any(|hit| matches!(hit.fault, DeleteFolder | KillCellAndDeleteFolder))
+        && !history.samples.iter().any(|sample| runs(sample, first) && runs(sample, second))
+}
+
 fn exclusive(history: &History) -> Verdict {
-    let mut started = BTreeSet::new();
+    let mut started = BTreeMap::new();
     for note in history.notes.iter().filter(|note| note.what == "started") {
-        require!(started.insert(&note.instance), "{} ran twice", note.instance);
+        let first = started.insert(&note.instance, note);
+        require!(first.is_none_or(|first| left_no_trace(history, first, note)), "{} ran twice", note.instance);
     }
     let firsts = BTreeSet::from_iter(history.notes.iter().map(|note| (note.instance.clone(), note.pid)));
     for sample in &history.samples {

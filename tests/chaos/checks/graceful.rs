@@ -60,10 +60,12 @@ fn starts_a_good_version(step: &Step, record: &ActualLrp) -> Verdict {
 
 fn spares_a_match(step: &Step, record: &ActualLrp) -> Verdict {
     let key = record.server_namespace.as_ref().zip(record.instance_guid.as_ref());
-    let server =
-        key.and_then(|(namespace, name)| step.before.get::<GameServer>(&Collection::Server.named(namespace, name)));
-    let is_in_use = server.is_some_and(|it| it.status.availability != Availability::Idle && !it.is_being_deleted());
-    require!(!is_in_use, "was stopped in a match");
+    let Some(key) = key.map(|(namespace, name)| Collection::Server.named(namespace, name)) else { return Ok(()) };
+    let is_taken = |server: &GameServer| server.status.availability != Availability::Idle;
+    let is_in_use = step.before.get::<GameServer>(&key).is_some_and(|it| is_taken(it) && !it.is_being_deleted());
+    // A release, and the stop that it allows, may land at one revision.
+    let is_released = step.after.get::<GameServer>(&key).is_some_and(|it| !is_taken(it));
+    require!(!is_in_use || is_released, "was stopped in a match");
     Ok(())
 }
 
