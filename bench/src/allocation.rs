@@ -103,7 +103,7 @@ fn arena() -> Result<ServerSelector> {
 
 /// Joins into shared servers, and priorities, through the library.
 pub async fn measure(report: &mut Report) -> Result<()> {
-    let etcd = Etcd::start();
+    let etcd = Etcd::roomy();
     let fullest = || [Priority::new(TallyKind::Counter, "players")];
     let mut plain = Fleet::new(&etcd.url, 4_000).await?;
     let mut shared = Fleet::with_players(&etcd.url, "/shared", 4_000, |_| Some(Counter::new(0, PLACES as u64))).await?;

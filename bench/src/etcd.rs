@@ -18,7 +18,12 @@ impl Etcd {
         Self::start_with(&[])
     }
 
-    pub fn start_with(flags: &[String]) -> Self {
+    /// For rows that write more than the default quota of 2 GiB.
+    pub fn roomy() -> Self {
+        Self::start_with(&["--quota-backend-bytes=8589934592".to_owned()])
+    }
+
+    fn start_with(flags: &[String]) -> Self {
         Self::member(&free_url(), flags)
     }
 

@@ -21,8 +21,6 @@ use crate::{Result, placement};
 pub const INSTANCES_OF_CELL: u32 = 250;
 /// etcd lists no faster with larger pages.
 const PAGE_KEYS: i64 = 10_000;
-/// A million instances, each written three times, do not fit in the default.
-const QUOTA: &str = "--quota-backend-bytes=8589934592";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Site {
@@ -38,7 +36,7 @@ pub struct Site {
 
 impl Site {
     pub async fn start(cell_count: u32) -> Result<Self> {
-        let (etcd, authority) = (Etcd::start_with(&[QUOTA.to_owned()]), Arc::new(Authority::new()));
+        let (etcd, authority) = (Etcd::roomy(), Arc::new(Authority::new()));
         let store = crate::ours::open(&etcd.url, "/trimtab").await?;
         placement::fill(&store, cell_count, cell_count * INSTANCES_OF_CELL).await?;
         let lrps = store.lrps();
