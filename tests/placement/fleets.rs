@@ -254,6 +254,10 @@ async fn a_gate_protects_as_a_match_does(on: On) {
     world.update(&world.live().await[0].name, ServerUpdate::new().condition(Condition::new("empty", true))).await;
     world.settle().await;
     assert_eq!(world.copies("lobby").await, []);
+
+    world.desire(gated(1)).await;
+    world.site.set("actual/lobby/0000000000", Some("damaged")).await;
+    assert_eq!(code(world.site.writes_nothing(world.lrps.retire_actual_lrp("lobby", 0)).await), Refused);
 }
 
 async fn a_match_on_a_lost_cell_keeps_its_record_and_ports(on: On) {

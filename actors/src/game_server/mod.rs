@@ -88,7 +88,9 @@ impl Reconciler for ServerFamily {
             }
             Change::ActualRemoved { before, .. } => triggers.now(fleet::server_key(before)),
             Change::Corrupt { key, removed: true, .. } => {
-                triggers.now(fleet::following(snapshot, &Key::parse(key)).map(|(key, _)| key.clone()));
+                if let slot @ Key::Slot(..) = Key::parse(key) {
+                    triggers.now(fleet::following(snapshot, &slot).map(|(key, _)| key.clone()));
+                }
             }
             _ => {}
         }

@@ -49,16 +49,21 @@ pub(crate) fn is_marked_outdated(snapshot: &Snapshot, record: &ActualLrp) -> Opt
     Some(server_of(snapshot, record)?.annotations.contains_key(GameServer::OUTDATED))
 }
 
+/// Gates protect only a server that runs.
+fn usage_of(server: &GameServer, is_running: bool) -> Usage {
+    match server.status.availability {
+        _ if server.is_being_deleted() => Usage::Ended,
+        Availability::Idle if is_running && !server.is_deletable() => Usage::Gated,
+        Availability::Idle => Usage::Free,
+        _ => Usage::Busy,
+    }
+}
+
 pub(crate) fn usage_on(snapshot: &Snapshot, record: &ActualLrp) -> Usage {
     match server_key(record).map(|key| snapshot.get::<GameServer>(&key)) {
         None => Usage::Free,
         Some(Err(_)) => Usage::Busy,
-        Some(Ok(server)) => match server.filter(|server| !server.is_being_deleted()) {
-            None => Usage::Ended,
-            Some(server) if server.status.availability != Availability::Idle => Usage::Busy,
-            Some(server) if record.state == ActualState::Running && !server.is_deletable() => Usage::Gated,
-            Some(_) => Usage::Free,
-        },
+        Some(Ok(server)) => server.map_or(Usage::Ended, |it| usage_of(it, record.state == ActualState::Running)),
     }
 }
 
@@ -204,17 +209,21 @@ pub(super) fn end_if_unlisted(tx: &mut Tx<'_>, server: &mut GameServer) {
     }
 }
 
-/// Ends the servers of an unreadable record that is to be deleted. It cannot drain, so a match refuses that.
+/// Ends the servers of an unreadable record that is to be deleted. It cannot drain, so a match or a gate refuses that.
 pub(crate) fn end_all_of(tx: &mut Tx<'_>, guid: &Id, index: u32) -> Result<()> {
     let slot = Key::Slot(guid.clone(), index);
     for key in Vec::from_iter(following(tx.unguarded(), &slot).map(|(key, _)| key.clone())) {
         edit(tx, &key, |tx, server| {
-            if server.status.availability != Availability::Idle && !server.is_being_deleted() {
-                let why = format!("is {}, and clearing its unreadable record would end it", server.status.availability);
-                return Err(refuse(server, &format!("{why}; release or delete the server first")));
-            }
-            lose(tx, server);
-            Ok(())
+            let (condition, remedy) = match usage_of(server, !server.is_before_running()) {
+                Usage::Busy => (server.status.availability.to_string(), "release or delete the server"),
+                Usage::Gated => ("not deletable".to_owned(), "let its gates pass, or delete the server,"),
+                Usage::Free | Usage::Ended => {
+                    lose(tx, server);
+                    return Ok(());
+                }
+            };
+            let why = format!("is {condition}, and clearing its unreadable record would end it; {remedy} first");
+            Err(refuse(server, &why))
         })?;
     }
     Ok(())
