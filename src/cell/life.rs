@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use trimtab_schemas::stored::Key;
-
 use super::custody::{NO_TRACE, stopped};
 use super::launch::Launch;
 use super::stage::{Directive, Stage, Status};
-use super::view::Orders;
+use super::view::{Orders, listing_key};
 use crate::{
     EndCause, Ending, Epoch, ErrorCode, GameServer, InstancePhase, InstanceReport, ReportReceipt, RunReport, Tag,
 };
@@ -78,8 +76,8 @@ impl Life {
     /// Whether a value that the store cannot read may be the instance's record.
     fn may_be_unreadable(&self) -> bool {
         let Some(launch) = &self.launch else { return false };
-        let (guid, index) = (launch.instance.process_guid.as_str().into(), launch.instance.index);
-        self.orders.unreadable.contains(&if self.is_task() { Key::Task(guid) } else { Key::Slot(guid, index) })
+        let key = listing_key(&launch.instance.process_guid, launch.instance.index, self.is_task());
+        self.orders.unreadable.contains(&key)
     }
 
     /// The launch, if a store other than the one that it names lists the instance now.

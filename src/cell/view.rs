@@ -40,6 +40,11 @@ fn as_record(task: &Task) -> Option<Arc<ActualLrp>> {
     Some(Arc::new(record))
 }
 
+/// The key of the value that lists an instance, or an attempt at the task `guid`.
+pub(super) fn listing_key(guid: &str, index: u32, is_task: bool) -> Key {
+    if is_task { Key::Task(guid.into()) } else { Key::Slot(guid.into(), index) }
+}
+
 /// The key of a value that has been removed or replaced, if it may have been unreadable.
 fn now_readable(change: &Change) -> Option<Key> {
     match change {
@@ -151,8 +156,7 @@ impl View {
     /// Forgets what a value said before it became unreadable. No event names the records that went with it.
     fn forget(&mut self, key: &Key) {
         self.records.retain(|instance, record| {
-            let guid = record.process_guid.as_str().into();
-            *key != if self.tasks.contains_key(instance) { Key::Task(guid) } else { Key::Slot(guid, record.index) }
+            *key != listing_key(&record.process_guid, record.index, self.tasks.contains_key(instance))
         });
         self.tasks.retain(|instance, _| self.records.contains_key(instance));
     }
