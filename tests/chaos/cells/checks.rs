@@ -181,14 +181,16 @@ fn truthful(history: &History) -> Verdict {
     Ok(())
 }
 
-/// Whether an instance's first run had gone, and its folder with it, before its second. A task has no such excuse.
+/// Whether an instance's first run had gone, and its folder with it, before its second began or the store had heard of it.
+/// A task has no such excuse.
 fn left_no_trace(history: &History, first: &Note, second: &Note) -> bool {
     let Some(life) = history.lives.get(&first.instance).filter(|life| life.record.placed) else { return false };
     let is_between = |hit: &&Hit| *hit.during.end() >= first.at && *hit.during.start() <= second.at;
     let mut hits = history.hits.iter().filter(|hit| hit.cell == life.record.cell_id).filter(is_between);
     let runs = |sample: &Sample, note: &Note| sample.processes.contains(&(note.instance.clone(), note.pid));
+    let was_known = |sample: &Sample| life.begun.is_some_and(|begun| begun <= sample.revision);
     hits.any(|hit| matches!(hit.fault, DeleteFolder | KillCellAndDeleteFolder))
-        && !history.samples.iter().any(|sample| runs(sample, first) && runs(sample, second))
+        && !history.samples.iter().any(|sample| runs(sample, first) && (runs(sample, second) || was_known(sample)))
 }
 
 fn exclusive(history: &History) -> Verdict {

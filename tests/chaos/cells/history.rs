@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use trimtab::{ActualLrp, Ending, Epoch, GameServer, Presence, Task, TaskAttempt};
+use trimtab::{ActualLrp, ActualState, Ending, Epoch, GameServer, Presence, Task, TaskAttempt};
 use trimtab_engine::backend::KeyChange;
 use trimtab_schemas::stored::{Key, Record, decode};
 
@@ -44,6 +44,8 @@ pub struct Life {
     /// Its last record.
     pub record: Arc<ActualLrp>,
     pub claimed: u64,
+    /// When the store heard that it had begun.
+    pub begun: Option<u64>,
     /// When it became stopping or suspect, or lost its record.
     pub set_aside: Option<u64>,
     pub removed: Option<u64>,
@@ -120,12 +122,15 @@ pub fn lives(changes: &[KeyChange]) -> BTreeMap<String, Life> {
             let life = lives.entry(name.clone()).or_insert_with(|| Life {
                 record: record.clone(),
                 claimed: *revision,
+                begun: None,
                 set_aside: None,
                 removed: None,
                 was_cell_absent: false,
                 end: None,
                 servers: Vec::new(),
             });
+            let has_begun = record.starting || record.state == ActualState::Running;
+            life.begun = life.begun.or(has_begun.then_some(*revision));
             let is_aside = record.stopping || record.presence != Presence::Ordinary;
             life.set_aside = life.set_aside.or(is_aside.then_some(*revision));
             life.record = record.clone();

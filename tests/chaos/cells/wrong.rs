@@ -5,7 +5,8 @@ use std::sync::Arc;
 use trimtab::{Availability, EndCause, Ending, GameServer};
 
 use super::checks::judge;
-use super::history::{History, Life, Note, Sample};
+use super::faults::Fault;
+use super::history::{History, Hit, Life, Note, Sample};
 use crate::checks::graceful;
 
 /// A game server that ran after the faults, with them forgotten, so that nothing excuses it.
@@ -48,7 +49,7 @@ fn add_twin(history: &mut History, name: &str, life: &Life, change: fn(&mut trim
 type Spoiler = fn(&mut History, &str, &mut Life);
 
 pub fn each_checker_rejects_a_spoiled(sound: &History) {
-    let cases: [(&str, &str, Spoiler); 21] = [
+    let cases: [(&str, &str, Spoiler); 22] = [
         ("contained", "was never listed", |history, _, _| see(history, &[("stranger", 1)])),
         ("contained", "had no leave to start", |history, _, _| note(history, "attempt", 1, "started")),
         ("contained", "outlived its record", |history, name, _| see(history, &[(name, 1)])),
@@ -68,6 +69,12 @@ pub fn each_checker_rejects_a_spoiled(sound: &History) {
             Arc::make_mut(candidate).status.availability = Availability::Idle;
         }),
         ("exclusive", "ran twice", |history, name, _| see(history, &[(name, 1), (name, 2)])),
+        ("exclusive", "ran twice", |history, name, life| {
+            history.notes.retain(|note| note.what != "started");
+            let cell = life.record.cell_id.clone();
+            history.hits.push(Hit { fault: Fault::DeleteFolder, cell, instance: None, during: 0..=0 });
+            [1, 2].into_iter().for_each(|pid| see(history, &[(name, pid)]));
+        }),
         ("exclusive", "as one index", |history, name, life| {
             (life.set_aside, life.removed) = (None, None);
             add_twin(history, name, life, |record| record.assigned_ports.clear());
