@@ -257,7 +257,8 @@ async fn a_gate_protects_as_a_match_does(on: On) {
 
     world.desire(gated(1)).await;
     world.site.set("actual/lobby/0000000000", Some("damaged")).await;
-    assert_eq!(code(world.site.writes_nothing(world.lrps.retire_actual_lrp("lobby", 0)).await), Refused);
+    assert_eq!(code(world.lrps.retire_actual_lrp("lobby", 0).await), Refused);
+    assert_eq!(world.live().await.len(), 1);
 }
 
 async fn a_match_on_a_lost_cell_keeps_its_record_and_ports(on: On) {
