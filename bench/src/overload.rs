@@ -1,8 +1,10 @@
 //! The built daemon, offered ten times the writes that it can serve, beside the same at its capacity.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 use trimtab::{CellRegistration, Client, DesiredLrp, ErrorCode, json};
@@ -19,6 +21,8 @@ const LOAD_TIME: Duration = Duration::from_secs(15);
 const CALLERS: usize = 64;
 /// Each write is this much work, so that one thread can offer ten times as many as are served.
 const INSTANCES: u32 = 50;
+/// Each call under way holds a connection. This is far more than a daemon admits, and leaves us files to spare.
+const CALLS_UNDER_WAY: usize = 4096;
 
 /// One daemon's time under load.
 struct Trial {
@@ -46,13 +50,18 @@ async fn keep_calling(pause: Duration, call: impl AsyncFn(usize) -> trimtab::Res
     Ok(latencies)
 }
 
-/// Sends at `rate` whatever the answers. A call's time counts from when it was due.
+/// Sends at `rate` whatever the answers. A call's time counts from when it was due, even if it had to wait its turn.
 async fn flood(client: &Client, rate: f64) -> Result<[Vec<Duration>; 2]> {
     let (started, mut calls) = (tokio::time::Instant::now(), JoinSet::new());
+    let turns = Arc::new(Semaphore::new(CALLS_UNDER_WAY));
     for number in 0..(rate * LOAD_TIME.as_secs_f64()) as usize {
         let (client, due) = (client.clone(), started + Duration::from_secs_f64(number as f64 / rate));
         sleep_until(due).await;
-        calls.spawn(async move { (create(&client, format!("p{number}")).await, due.elapsed()) });
+        let turn = turns.clone().acquire_owned().await?;
+        calls.spawn(async move {
+            let _turn = turn;
+            (create(&client, format!("p{number}")).await, due.elapsed())
+        });
     }
     let (mut served, mut refused) = (Vec::new(), Vec::new());
     for (result, latency) in calls.join_all().await {
