@@ -15,13 +15,14 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::occupancy::{Place, WARNING_INTERVAL};
 use super::{State, corked, dispatch, threads, tls};
 
 /// It also covers a request's head. A pool may open a connection and not use it at once.
@@ -34,14 +35,12 @@ pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// For each HTTP/2 connection, so that replies which nobody reads cannot pile up.
 pub(super) const STREAMS_MAX: u32 = 250;
 pub(super) const HEADERS_BYTES_MAX: u32 = 64 * 1024;
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-const CONNECTIONS_MAX: usize = 50_000;
 /// Of one HTTP/2 stream, beyond the piece that is being sent.
 const UNSENT_BYTES_MAX: usize = 32 * 1024;
 /// Closing on a client who is still sending could lose our refusal, so what it sends is thrown away for this long.
 pub(super) const LINGER: Duration = Duration::from_secs(1);
 
-type Accepted = (std::net::TcpStream, SocketAddr, OwnedSemaphorePermit);
+type Accepted = (std::net::TcpStream, SocketAddr, Place);
 
 #[derive(Clone, Copy)]
 struct ThisThread;
@@ -83,13 +82,13 @@ async fn accept(
     // Connections inherit this, so one whose client has stopped reading is closed after its reply has been dropped.
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(2 * super::stall::STALL_LIMIT))?;
-    let (listener, permits) = (TcpListener::from_std(listener)?, Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+    let listener = TcpListener::from_std(listener)?;
     let deal_out = async {
         let mut warned: Option<Instant> = None;
         for thread in threads.iter().cycle() {
-            let Ok(permit) = permits.clone().acquire_owned().await else { return };
-            match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer, permit))) {
-                Ok(accepted) => drop(thread.send(accepted)),
+            state.occupancy.until_vacant().await;
+            match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                Ok((stream, peer)) => drop(thread.send((stream, peer, state.occupancy.enter()))),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
@@ -115,12 +114,12 @@ async fn attend(
     mut accepted: mpsc::UnboundedReceiver<Accepted>,
 ) -> io::Result<()> {
     let connections = TaskTracker::new();
-    while let Some((stream, peer, permit)) = accepted.recv().await {
+    while let Some((stream, peer, place)) = accepted.recv().await {
         let (state, acceptor) = (state.clone(), acceptor.clone());
         connections.spawn_local(async move {
             // Whatever goes wrong with one connection is its client's to report.
             let _ = connect(&state, stream, peer, acceptor).await;
-            drop(permit);
+            drop(place);
         });
     }
     connections.close();

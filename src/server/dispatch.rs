@@ -13,6 +13,7 @@ use tracing::field::Empty;
 use tracing::{Instrument, Level, Span};
 use trimtab_schemas::check::{cut, may_act_on};
 
+use super::admission::Class;
 use super::call::Call;
 use super::callers::authorization;
 use super::problem::Problem;
@@ -67,6 +68,9 @@ pub(super) async fn respond(state: &Arc<State>, request: Request<Incoming>, peer
         // The connection is of no more use, and a client that is not told would lose its next request on it.
         Some(_) => response = response.with(CONNECTION, "close"),
         None => {}
+    }
+    if !route.is_some_and(|route| matches!(route.class, Class::Vital)) {
+        state.occupancy.close_if_crowded(version, response.headers_mut());
     }
     state.metrics.note(name, response.status(), took);
     let status = response.status().as_u16();

@@ -27,6 +27,7 @@ mod intake;
 mod lister;
 mod listings;
 mod metrics;
+mod occupancy;
 mod openapi;
 mod options;
 mod pace;
@@ -52,6 +53,7 @@ pub use allocator::{ClientAuthorities, client_authorities};
 use guard::Guard;
 use lister::Lister;
 use metrics::Metrics;
+use occupancy::Occupancy;
 pub use options::Options;
 #[doc(hidden)]
 pub use tokens::Tokens;
@@ -67,6 +69,7 @@ struct State {
     tokens: Option<watch::Receiver<Tokens>>,
     /// Where cells reach this server.
     advertised: Option<String>,
+    occupancy: Arc<Occupancy>,
     admission: Admission,
     lister: Lister,
     metrics: Metrics,
@@ -90,7 +93,16 @@ pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io:
     let _stop_when_dropped = stop.clone().drop_guard();
     let (admission, lister, metrics) =
         (Admission::new(requests_max), Lister::start(stop.clone())?, Metrics::new(dropped_lines));
-    let state = Arc::new(State { store: store.clone(), guard, tokens, advertised, admission, lister, metrics });
+    let state = Arc::new(State {
+        store: store.clone(),
+        guard,
+        tokens,
+        advertised,
+        occupancy: Arc::default(),
+        admission,
+        lister,
+        metrics,
+    });
     let (shared, identity) = (state.clone(), tls.clone());
     let allocating = async {
         let Some(listener) = allocator else { return Ok(()) };

@@ -13,8 +13,9 @@ use trimtab::{CellRegistration, ErrorCode, Query};
 use crate::support::daemon::{Daemon, run};
 use crate::support::etcd::{SHARED, fresh_prefix};
 use crate::support::http::{open, send};
+use crate::support::table::limit_files;
 use crate::support::world::Site;
-use crate::support::{code, process, seconds, until};
+use crate::support::{PATIENCE, code, process, seconds, until};
 
 /// The built binary, which dies if it takes more memory or processor time than this.
 pub fn capped(memory_mb: u32, arguments: &[&str]) -> Command {
@@ -204,4 +205,29 @@ async fn a_connection_that_a_pool_opened_early_still_serves() {
     tokio::time::sleep(seconds(7)).await;
     stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
     assert_eq!(status_of(&mut stream).await, "200");
+}
+
+#[tokio::test]
+async fn more_callers_than_a_daemon_has_files_for_take_turns() {
+    let folder = TempDir::new().unwrap();
+    let (log, data) = (folder.path().join("log"), folder.path().join("data"));
+    let daemon = Daemon::logging_to(&log, &["--data-dir", data.to_str().unwrap()]).await;
+    limit_files(daemon.pid(), 320);
+    // Each keeps its connection unless it is told that it may not.
+    let call = async |_| {
+        let mut stream = begin(&daemon, b"HEAD /v1/desired-lrps/absent HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
+        assert_eq!(status_of(&mut stream).await, "404");
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(stream.read_u8().await.unwrap());
+        }
+        (!String::from_utf8(head).unwrap().contains("connection: close")).then_some(stream)
+    };
+    let callers = tokio::time::timeout(PATIENCE, join_all((0..400).map(call))).await.expect("some got no answer");
+    assert!(callers.iter().flatten().count() <= 210);
+    daemon.client.heartbeat_cell(&CellRegistration::new("ash", "linux")).await.unwrap();
+    until("it warns", async || std::fs::read_to_string(&log).unwrap().contains("raise the limit on open files")).await;
+
+    drop(callers);
+    until("connections are kept again", async || call(0).await.is_some()).await;
 }

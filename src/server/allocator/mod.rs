@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use certificates::{ClientAuthorities, client_authorities};
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
@@ -77,9 +78,11 @@ impl Allocator {
                 // A new acceptor also forgets the sessions that the old authorities let in.
                 () = replaced(&mut authorities) => acceptor = this.acceptor(),
                 Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => match accepted {
+                accepted = this.state.occupancy.until_vacant().then(|()| listener.accept()), if connections.len() < CONNECTIONS_MAX => match accepted {
                     Ok((stream, address)) => {
-                        connections.spawn(this.clone().connect(stream, address, acceptor.clone(), authorities.clone()));
+                        let place = this.state.occupancy.enter();
+                        let served = this.clone().connect(stream, address, acceptor.clone(), authorities.clone());
+                        connections.spawn(served.map(move |()| drop(place)));
                     }
                     Err(_) => sleep(ACCEPT_PAUSE).await,
                 },
@@ -153,7 +156,7 @@ impl Allocator {
     }
 
     async fn respond(&self, request: Request<Incoming>, admission: Result<(), Status>, peer: Peer) -> Response {
-        let (form, started) = (Form::of(request.headers()), Instant::now());
+        let (form, version, started) = (Form::of(request.headers()), request.version(), Instant::now());
         let answer = async { admission.map(|()| self.allocate(form, request))?.await }.await;
         let (code, error) = answer.as_ref().err().map_or((Code::Ok, None), |it| (it.code(), Some(it.message())));
         let status = http_status(code).as_u16();
@@ -164,7 +167,9 @@ impl Allocator {
             401 | 403 | 503 => tracing::info!(route = ROUTE, peer = %peer.address, status, error, "refused"),
             _ => tracing::debug!(route = ROUTE, peer = %peer.address, status, "answered"),
         }
-        answer.map_or_else(|status| form.refuse(status), |reply| form.reply(reply))
+        let mut response = answer.map_or_else(|status| form.refuse(status), |reply| form.reply(reply));
+        self.state.occupancy.close_if_crowded(version, response.headers_mut());
+        response
     }
 
     fn admit(&self, request: &Request<Incoming>, peer: Peer) -> Result<(), Status> {
