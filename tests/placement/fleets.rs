@@ -218,6 +218,8 @@ async fn a_server_ends_with_its_record_however_that_goes(on: On) {
     world.site.set(&key(&busy), Some("damaged")).await;
     world.pass().await;
     assert_eq!([state(&idle[0]).await, state(&idle[1]).await], ["Failed workload_vanished", "Running"]);
+    let refusal = world.allocate(request("m2")).await.unwrap_err();
+    assert!(refusal.detail().contains("1 with an instance whose record is unreadable"), "{refusal}");
     world.lrps.retire_actual_lrp("lobby", idle[1].index).await.unwrap();
     assert_eq!(state(&idle[1]).await, "Failed workload_vanished");
 

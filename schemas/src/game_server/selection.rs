@@ -229,6 +229,8 @@ pub enum Misfit<'a> {
     OutOfService,
     /// Its cell is absent, or about to be removed.
     Cell,
+    /// Its instance's record cannot be read, so its cell could not report its end.
+    Unreadable,
     Lacks(TallyKind, &'a str),
     Value(&'a str, &'a str),
     Bound(TallyKind, &'a str, &'static str),
@@ -247,6 +249,7 @@ impl fmt::Display for Misfit<'_> {
             Self::Gate(gate) => write!(f, "failing the gate {gate}"),
             Self::OutOfService => write!(f, "draining"),
             Self::Cell => write!(f, "on a cell that is absent or about to be removed"),
+            Self::Unreadable => write!(f, "with an instance whose record is unreadable"),
             Self::Lacks(kind, name) => write!(f, "with no {kind} {name}"),
             Self::Value(name, value) => write!(f, "without {} in the list {name}", quoted(value)),
             Self::Bound(kind, name, bound) => write!(f, "with {bound} in the {kind} {name}"),

@@ -7,6 +7,7 @@ use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{CellRecord, Id, Key};
 use trimtab_schemas::{AllocationOrder, AllocationRequest, Availability, GameServer, Misfit, Priority, ServerSelector};
 
+use super::fleet::follows_unreadable;
 use super::lifecycle::is_doomed;
 use crate::game_server::matches::{Search, rooms};
 use crate::game_server::{ServerIndex, Steering};
@@ -87,7 +88,10 @@ pub(super) fn misfit<'a>(
             && !snapshot.get::<CellRecord>(&Key::Cell(cell)).ok().flatten().is_some_and(|cell| is_doomed(cell))
     };
     let of_cell = || (!server.status.cell_id.as_deref().map(Id::from).is_some_and(is_sound)).then_some(Misfit::Cell);
-    request.misfit(selector, server).or_else(of_cell)
+    request
+        .misfit(selector, server)
+        .or_else(of_cell)
+        .or_else(|| follows_unreadable(snapshot, server).then_some(Misfit::Unreadable))
 }
 
 impl<'a> Chooser<'a, '_> {

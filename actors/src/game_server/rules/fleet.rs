@@ -188,6 +188,12 @@ fn followed(server: &GameServer) -> Option<Key> {
     Some(Key::Slot(holder.process_guid.as_str().into(), holder.index))
 }
 
+/// Whether the record that a server follows cannot be read. Its state then says nothing of its process.
+pub(super) fn follows_unreadable(snapshot: &Snapshot, server: &GameServer) -> bool {
+    snapshot.unreadable_keys().next().is_some()
+        && followed(server).is_some_and(|key| snapshot.get::<Slot>(&key).is_err())
+}
+
 /// The servers that follow the record at `slot`. It looks at every server, so it is only for a record that cannot be read.
 pub(crate) fn following<'s>(snapshot: &'s Snapshot, slot: &Key) -> impl Iterator<Item = (&'s Key, &'s GameServer)> {
     let servers = snapshot.scan(Collection::Server);
