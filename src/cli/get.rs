@@ -1,9 +1,10 @@
 //! `trimtab get`.
 
+use std::collections::BTreeSet;
 use std::slice;
 
 use serde::Serialize;
-use trimtab::{Error, Listing, Query, UnitKey};
+use trimtab::{ActualLrp, Client, DesiredLrp, Error, Listing, Query, UnitKey};
 use trimtab_schemas::{Described, ResourceKind, with_type};
 
 use super::arguments::{Format, Get, namespaced};
@@ -12,6 +13,9 @@ use super::kind::Kind;
 use super::output::complain;
 use super::tables::Tabular;
 use super::{Context, objects, tables};
+
+/// Up to so many processes are asked for one by one, since a listing of all may be far longer.
+const LOOKUPS_MAX: usize = 32;
 
 /// Narrows a query to the records that go by `name`.
 fn narrow(query: &mut Query, kind: Kind, name: &str) {
@@ -69,10 +73,9 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
         }
         Kind::Units => show(context, &client.list_units(&query).await?, tables::units),
         Kind::ActualLrps => {
-            let (actual, mut owners) = (client.get_all_actual_lrps(&query).await?, Query::all());
-            (owners.process_guid, owners.domain) = (query.process_guid, query.domain);
+            let actual = client.get_all_actual_lrps(&query).await?;
             let is_table = context.format == Format::Table;
-            let desired = if is_table { client.get_all_desired_lrps(&owners).await?.items } else { Vec::new() };
+            let desired = if is_table { processes_of(client, &actual.items, query.domain).await? } else { Vec::new() };
             show(context, &actual, |actual| tables::actual(actual, &desired))
         }
         Kind::InstanceEnds => show(context, &client.list_instance_ends(&query).await?, tables::ends),
@@ -90,6 +93,23 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
         },
         Kind::PortHoldings => show(context, &client.list_port_holdings(&query).await?, tables::holdings),
     }
+}
+
+/// It may also give others of the domain.
+async fn processes_of(
+    client: &Client,
+    actual: &[ActualLrp],
+    domain: Option<String>,
+) -> trimtab::Result<Vec<DesiredLrp>> {
+    let guids = BTreeSet::from_iter(actual.iter().map(|record| record.process_guid.clone()));
+    let wanted = if guids.len() <= LOOKUPS_MAX { Vec::from_iter(guids.into_iter().map(Some)) } else { vec![None] };
+    let mut processes = Vec::new();
+    for guid in wanted {
+        let mut query = Query::all();
+        (query.process_guid, query.domain) = (guid, domain.clone());
+        processes.extend(client.get_all_desired_lrps(&query).await?.items);
+    }
+    Ok(processes)
 }
 
 async fn described<T: Described + Tabular>(context: &Context, query: &Query, name: Option<String>) -> Outcome {
