@@ -180,6 +180,8 @@ async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() 
     let restart = platform.daemon.cli("restart db").await;
     assert!(restart.err.contains("each old instance is stopped before its replacement starts"), "{restart:?}");
     platform.until_shown("logs db", &format!("start 2 on {home}")).await;
+    // If it were lost before it had proved itself, the update would start the index twice more.
+    platform.daemon.cli("wait db --for updated").await.ok();
 
     // The store forgets the instance while its cell is away, so only the cell knows that it still runs.
     platform.cell_of(&first).end("KILL").await;
