@@ -1,6 +1,6 @@
 //! A fleet's game servers, each of which follows the holder of an actual LRP in the same write.
 
-use trimtab_engine::{Snapshot, Tx};
+use trimtab_engine::{Entry, Snapshot, Tx};
 use trimtab_schemas::stored::{Collection, Id, Key, Slot};
 use trimtab_schemas::{
     ActualLrp, ActualState, Availability, ConstraintCause, DesiredLrp, EndCause, Ending, Error, ErrorCode, GameServer,
@@ -191,7 +191,7 @@ fn followed(server: &GameServer) -> Option<Key> {
 /// Whether the record that a server follows cannot be read. Its state then says nothing of its process.
 pub(super) fn follows_unreadable(snapshot: &Snapshot, server: &GameServer) -> bool {
     snapshot.unreadable_keys().next().is_some()
-        && followed(server).is_some_and(|key| snapshot.get::<Slot>(&key).is_err())
+        && followed(server).and_then(|key| snapshot.entry(&key)).is_some_and(Entry::is_unreadable)
 }
 
 /// The servers that follow the record at `slot`. It looks at every server, so it is only for a record that cannot be read.
