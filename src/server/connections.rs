@@ -6,7 +6,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use hyper::body::Incoming;
@@ -22,7 +22,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::occupancy::{Place, WARNING_INTERVAL};
+use super::occupancy::Place;
+use super::throttle::Throttle;
 use super::{State, corked, dispatch, threads, tls};
 
 /// It also covers a request's head. A pool may open a connection and not use it at once.
@@ -84,16 +85,15 @@ async fn accept(
     socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(2 * super::stall::STALL_LIMIT))?;
     let listener = TcpListener::from_std(listener)?;
     let deal_out = async {
-        let mut warned: Option<Instant> = None;
+        let mut errors = Throttle::default();
         for thread in threads.iter().cycle() {
             state.occupancy.until_vacant().await;
             match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
                 Ok((stream, peer)) => drop(thread.send((stream, peer, state.occupancy.enter()))),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
+                    if errors.admits() {
                         tracing::error!(%error, "cannot accept a connection");
-                        warned = Some(Instant::now());
                     }
                     sleep(ACCEPT_PAUSE).await;
                 }

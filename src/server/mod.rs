@@ -38,6 +38,7 @@ mod router;
 mod routes;
 mod stall;
 mod threads;
+mod throttle;
 #[doc(hidden)]
 pub mod tls;
 mod tokens;

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{HeaderMap, Version};
 use tokio::sync::watch;
 
+use super::throttle::Throttle;
+
 const CONNECTIONS_MAX: u64 = 50_000;
 /// For the store, its connections to etcd, and whatever else the program opens.
 const SPARE_FILES_MAX: u64 = 2048;
-pub(super) const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// It reads the limit each time, since the program or an operator may raise that while we serve.
 fn capacity() -> u64 {
@@ -25,7 +25,7 @@ fn capacity() -> u64 {
 #[derive(Default)]
 struct Count {
     open: u64,
-    warned: Option<Instant>,
+    warnings: Throttle,
 }
 
 #[derive(Default)]
@@ -54,8 +54,7 @@ impl Occupancy {
             count.open = count.open.saturating_add_signed(change);
             let is_crowded = count.open > capacity - capacity / 8;
             self.is_crowded.store(is_crowded, Ordering::Relaxed);
-            if is_crowded && count.warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL) {
-                count.warned = Some(Instant::now());
+            if is_crowded && count.warnings.admits() {
                 let remedy = match capacity {
                     CONNECTIONS_MAX => "add a daemon",
                     _ => "raise the limit on open files",
