@@ -18,6 +18,7 @@ test:
 test-all: test
 	@scripts/fetch-routers >/dev/null
 	@scripts/fetch-registry >/dev/null
+	@scripts/fetch-python >/dev/null
 	$(CARGO) test --locked --tests -- --ignored
 
 # The long form of tests/chaos. SEED is the first seed, and the first round's. STAGE picks stages by a part of their names.
@@ -51,6 +52,7 @@ lint-features:
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features server -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features lua -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features openshift -- -D warnings
+	K8S_OPENAPI_ENABLED_VERSION=1.34 $(CARGO) clippy --locked --package trimtab --no-default-features --features openshift-unversioned -- -D warnings
 	$(CARGO) clippy --locked --package trimtab --no-default-features --features etcd --example runner_pool -- -D warnings
 
 # Writes schemas/json again from the types.

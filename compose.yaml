@@ -22,12 +22,9 @@ x-etcd-settings: &etcd-settings
   ETCD_PEER_KEY_FILE: /run/secrets/key
   ETCD_PEER_TRUSTED_CA_FILE: /run/secrets/ca
   ETCD_PEER_CLIENT_CERT_AUTH: "true"
-  # A peer is known by its certificate alone, since a container's address changes.
-  ETCD_EXPERIMENTAL_PEER_SKIP_CLIENT_SAN_VERIFICATION: "true"
 
 x-daemon: &daemon
   build: .
-  # A daemon that starts before etcd has a leader exits.
   restart: unless-stopped
   depends_on: [etcd-1, etcd-2, etcd-3]
   read_only: true

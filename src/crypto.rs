@@ -24,12 +24,12 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 pub(crate) fn items<T: PemObject>(field: &str, path: &Path, what: &str) -> Result<Vec<T>> {
     let bytes = std::fs::read(path)
         .map_err(|error| Error::invalid(field, format!("names no file that can be read: {error}")))?;
-    // Files joined with `cat` may have a byte order mark at the start of each part.
-    let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+    // What stands between the items is a comment, and may be in any encoding.
+    let (Ok(text) | Err(text)) = trimtab_schemas::text::decode_joined(&bytes);
     let cause = match T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<T>, pem::Error>>() {
         Ok(items) if !items.is_empty() => return Ok(items),
         _ if text.contains("ENCRYPTED") => "holds an encrypted key; decrypt it with `openssl pkey`".to_owned(),
-        Ok(_) => format!("holds no {what} in PEM form, as ASCII text"),
+        Ok(_) => format!("holds no {what} in PEM form"),
         Err(_) => "is cut short or damaged".to_owned(),
     };
     Err(Error::invalid(field, cause))

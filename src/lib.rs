@@ -81,6 +81,7 @@
 //! | `etcd` | yes | The etcd backend. Building it needs `protoc` |
 //! | `lua` | yes | `LuaPool`, and interpreters' scripts. Building it needs a C++ compiler |
 //! | `openshift` | yes | `Openshift`, the router for a cluster's Routes |
+//! | `openshift-unversioned` | yes | The same router, for a program that chooses a version of `k8s-openapi` itself |
 //! | `client` | yes | `Client`, for a daemon's HTTP API |
 //! | `http` | yes | `server::serve`: the HTTP API, the live page and Agones's allocator; and `StoreBuilder::agones` |
 //! | `cell` | yes | `cell::run`: runs instances as processes or containers, on Linux |
@@ -101,8 +102,11 @@ mod connection;
 #[cfg(any(feature = "client", feature = "http"))]
 #[doc(hidden)]
 pub mod crypto;
+#[cfg(feature = "http")]
+#[doc(hidden)]
+pub mod describe;
 mod families;
-#[cfg(feature = "openshift")]
+#[cfg(feature = "openshift-unversioned")]
 mod openshift;
 #[cfg(feature = "http")]
 pub mod server;
@@ -119,7 +123,7 @@ pub use families::{game_server, lrp, object, ports, secret, task, traffic, unit}
 pub use families::{game_server::*, lrp::*, object::*, ports::*, secret::*, task::*, traffic::*, unit::*};
 #[doc(no_inline)]
 pub use futures_util::{Stream, StreamExt};
-#[cfg(feature = "openshift")]
+#[cfg(feature = "openshift-unversioned")]
 pub use openshift::Openshift;
 #[doc(no_inline)]
 pub use serde_json::{Value, json};

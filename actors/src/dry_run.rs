@@ -1,6 +1,7 @@
 //! A dry run of a manifest: the real calls, made in order on a private copy of the store.
 
 use std::any::Any;
+use std::cell::LazyCell;
 use std::time::Instant;
 
 use serde_json::json;
@@ -9,11 +10,13 @@ use trimtab_schemas::stored::Key;
 use trimtab_schemas::template::ServiceRef;
 use trimtab_schemas::{
     Applied, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result,
-    Task, with_record,
+    Task, type_id, with_record,
 };
 
 use crate::lrp::rules::secrets::version_of;
 use crate::lrp::webhooks::Webhooks;
+use crate::object::served_kinds;
+use crate::traffic::Obstacles;
 use crate::{Families, Served};
 
 impl Families {
@@ -36,6 +39,8 @@ impl Families {
         }
         // A service may come later in the manifest than its users.
         let snapshot = copy.core.current().await?;
+        let (mut obstacles, mut served) =
+            (LazyCell::new(|| Obstacles::new(&snapshot)), LazyCell::new(|| served_kinds(&snapshot)));
         for (document, preview) in documents.iter().zip(&mut previews) {
             let services = match document {
                 Manifest::DesiredLrp(lrp) => {
@@ -43,6 +48,15 @@ impl Families {
                     lrp.services_used()
                 }
                 Manifest::Task(task) => task.as_process().services_used(),
+                Manifest::Route(route) => {
+                    preview.warnings.extend(obstacles.of(&route.key()));
+                    continue;
+                }
+                // Each kind is warned of once.
+                Manifest::Object(object) if served.insert(type_id(object.key.api_version(), object.key.kind())) => {
+                    preview.warnings.push(object.key.only_stored());
+                    continue;
+                }
                 _ => continue,
             };
             preview.warnings.extend(services.iter().filter_map(|service| lack_of(&snapshot, service)));
@@ -53,11 +67,9 @@ impl Families {
 
 /// Why a service will have no address.
 fn lack_of(snapshot: &Snapshot, ServiceRef { name, port }: &ServiceRef) -> Option<String> {
-    let has_port = |lrp: &DesiredLrp| lrp.ports.iter().any(|it| port.is_none_or(|port| port == it.container_port));
     let cause = match snapshot.get::<DesiredLrp>(&Key::Desired(name.as_str().into())).ok()? {
         None => "no process has that name".to_owned(),
-        Some(lrp) if has_port(lrp) => return None,
-        Some(_) => port.map_or("it has no port".to_owned(), |port| format!("it has no container port {port}")),
+        Some(lrp) => lrp.lack_of_port(port.map(u64::from))?,
     };
     Some(format!("the service {name} will have no address, since {cause}"))
 }

@@ -16,6 +16,7 @@ mod lrp;
 mod marks;
 mod metrics;
 mod object;
+mod overview;
 mod owners;
 mod placement;
 mod ports;

@@ -33,6 +33,11 @@ fn size_held(record: &ActualLrp) -> Size {
 }
 
 impl Usage {
+    /// The memory, disk and CPU that are taken.
+    pub(crate) fn size(self) -> Size {
+        [self.memory_mb, self.disk_mb, self.cpu_millis].map(|sum| u64::try_from(sum).unwrap_or(u64::MAX))
+    }
+
     /// Adds a holder, or with a `sign` of -1 takes it out.
     pub(crate) fn add(&mut self, [memory_mb, disk_mb, cpu_millis]: Size, sign: i8) {
         self.instances += i64::from(sign);

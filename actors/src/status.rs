@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::{Collection, Id};
+use trimtab_schemas::words::counted;
 use trimtab_schemas::{
     CellRegistration, DesiredLrp, Object, Result, Rollout, Status, Task, TaskState, Timestamp, UpdatePhase,
 };
@@ -114,7 +115,10 @@ impl Families {
         warnings.extend(failed_schedules(&snapshot));
         if let Some(pass) = status.last_pass.as_ref().filter(|pass| pass.held_back > 0) {
             let (count, domains) = (pass.held_back, pass.stale_domains.join(", "));
-            warnings.push(format!("unwanted instances left running: {count}; these domains are not fresh: {domains}"));
+            warnings.push(format!(
+                "convergence leaves {} running, since these domains are not marked as complete: {domains}",
+                counted(count, "unwanted instance")
+            ));
         }
         warnings.extend(stuck_deletions(&snapshot, self.core.settings.clock.now()));
         warnings.extend(failed_updates(&snapshot, self.core.settings.clock.now()));

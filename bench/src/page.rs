@@ -1,4 +1,4 @@
-//! The live page in Chromium, with 10,000 running instances and with 1,000.
+//! The live page in Chromium, with 100,000 running instances and with 1,000.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::report::{Report, Target, Unit};
 const INSTANCES_OF_A_PROCESS: u32 = 100;
 const CELLS: u32 = 100;
 /// Longer than the page rests after drawing.
-const REST: Duration = Duration::from_secs(1);
+const REST: Duration = Duration::from_secs(3);
 
 struct Site {
     url: String,
@@ -49,7 +49,10 @@ impl Site {
     /// The time to open the page, and then that from a call to its change showing.
     async fn round(&self, browser: &Browser) -> Result<[Sample; 2]> {
         let until_running = async |count: u32| {
-            browser.until(&format!("document.querySelectorAll('.grid .running').length == {count}")).await;
+            let shown = "parseInt(document.querySelector('#totals .running + span')?.innerText.replaceAll(',', ''))";
+            browser
+                .until(&format!("{shown} == {count} && document.querySelectorAll('.grid .running').length > 0"))
+                .await;
             browser.evaluate("new Promise(painted => requestAnimationFrame(() => setTimeout(painted)))").await;
             Ok(())
         };
@@ -76,8 +79,8 @@ async fn run(client: &Client, number: u32) -> Result<()> {
 }
 
 pub async fn measure(report: &mut Report) -> Result<()> {
-    let (large, small, browser) = (Site::start(10_000).await?, Site::start(1_000).await?, Browser::start().await);
-    for (position, name) in ["page opens, 10,000 instances", "page shows a change, 10,000"].into_iter().enumerate() {
+    let (large, small, browser) = (Site::start(100_000).await?, Site::start(1_000).await?, Browser::start().await);
+    for (position, name) in ["page opens, 100,000 instances", "page shows a change, 100,000"].into_iter().enumerate() {
         let both = async || Ok((large.round(&browser).await?[position], small.round(&browser).await?[position]));
         report.add(name, Unit::Median, "1,000 instances", Target::Unset, &rounds(both).await?);
     }

@@ -364,6 +364,11 @@ impl Core {
 
     /// Forgets history before `revision`.
     pub async fn compact(&self, revision: u64) -> Result<()> {
+        self.compact_unless_refused(revision).await?.map_err(Error::unavailable)
+    }
+
+    /// The inner error is the backend's refusal, which lasts until someone changes the set-up.
+    pub(crate) async fn compact_unless_refused(&self, revision: u64) -> Result<Result<(), String>> {
         let snapshot = self.current_or_partial().await?;
         self.must_lead_in(&snapshot)?;
         if revision > snapshot.revision {
@@ -372,9 +377,13 @@ impl Core {
                 format!("is ahead of the store, which is at {}", snapshot.revision),
             ));
         }
-        self.ask(move |backend| async move { backend.compact(revision.max(1)).await }).await?;
-        self.log.compact(revision);
-        Ok(())
+        let compact = move |backend: Arc<dyn Backend>| async move {
+            match backend.compact(revision.max(1)).await {
+                Err(Fault::Rejected(cause)) => Ok(Err(cause)),
+                result => result.map(Ok),
+            }
+        };
+        Ok(self.ask(compact).await?.inspect(|()| self.log.compact(revision)))
     }
 }
 

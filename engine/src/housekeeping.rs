@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use trimtab_schemas::Result;
-use trimtab_schemas::stored::{Collection, Sequence};
+use trimtab_schemas::stored::{Collection, CompactionRefusal, Key, Sequence, Stored};
 
 use crate::backend::{Backend, Txn};
 use crate::blueprint::Blueprint;
@@ -14,6 +14,8 @@ use crate::controller::{Controller, Outcome, Spec, Work};
 use crate::core::Core;
 use crate::election::{Duty, Term};
 use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::tx::{Lifetime, Tx};
 
 pub(crate) const COMPACTION: &str = "compaction";
 /// History outlives its retention by up to one such part of it.
@@ -34,9 +36,26 @@ pub(crate) fn add_to(blueprint: &mut Blueprint, settings: &Settings, backend: &d
 
 #[derive(Default)]
 struct Compactor {
-    /// The revision at each round, back to the start of the retention.
+    /// The revision at each round, back to the newest that is older than the retention.
     seen: Mutex<VecDeque<(Instant, u64)>>,
     compacted: Mutex<u64>,
+}
+
+impl Compactor {
+    /// The newest revision that is older than the retention.
+    fn due(&self, retention: Duration, newest: u64) -> Option<u64> {
+        let mut seen = self.seen.lock();
+        seen.push_back((Instant::now(), newest));
+        while seen.get(1).is_some_and(|(at, _)| at.elapsed() >= retention) {
+            seen.pop_front();
+        }
+        seen.front().filter(|(at, _)| at.elapsed() >= retention).map(|(_, revision)| *revision)
+    }
+}
+
+/// Why the backend does not let the leader compact, if it does not.
+pub(crate) fn refusal(snapshot: &Snapshot) -> Option<&str> {
+    Some(&snapshot.get::<CompactionRefusal>(&Key::CompactionRefusal).ok()??.cause)
 }
 
 impl Controller for Compactor {
@@ -44,18 +63,26 @@ impl Controller for Compactor {
     type Report = ();
 
     async fn run(&self, core: &Core, _: Work<()>) -> Result<Outcome<Self>> {
-        let (retention, newest) = (core.settings.timing.history_retention, core.cache.revision());
-        let old = {
-            let mut seen = self.seen.lock();
-            seen.push_back((Instant::now(), newest));
-            std::iter::from_fn(|| seen.pop_front_if(|(at, _)| at.elapsed() >= retention)).last()
-        };
+        let newest = core.cache.revision();
+        // Compacting up to the first revision drops nothing, and shows at once whether a shared backend allows it.
+        let trial = (!core.backend.traits().exclusive).then_some(1);
+        let due = self.due(core.settings.timing.history_retention, newest).or(trial);
         // A restore may have taken the store back to before that revision.
-        if let Some((_, revision)) =
-            old.filter(|(_, revision)| *revision <= newest && *revision != *self.compacted.lock())
-        {
-            core.compact(revision).await?;
-            *self.compacted.lock() = revision;
+        let Some(revision) = due.filter(|revision| *revision <= newest && *revision != *self.compacted.lock()) else {
+            return Ok(Outcome::default());
+        };
+        let cause = core.compact_unless_refused(revision).await?.err();
+        match &cause {
+            Some(cause) => tracing::warn!(cause, "cannot compact history"),
+            None => *self.compacted.lock() = revision,
+        }
+        if cause.as_deref() != refusal(&core.cache.latest()) {
+            let put = cause.map(|cause| (CompactionRefusal { cause }.into_record(), Lifetime::Durable));
+            let record = move |tx: &mut Tx<'_>| {
+                tx.write(Key::CompactionRefusal, put.clone());
+                Ok(())
+            };
+            core.submit::<Collector, ()>(core.admit()?, record).await?;
         }
         Ok(Outcome::default())
     }

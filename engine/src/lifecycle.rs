@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use trimtab_schemas::check::Validate;
 use trimtab_schemas::{Error, ErrorCode, Result};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, retry};
 use crate::backoff::Backoff;
 use crate::blueprint::Blueprint;
 use crate::cache::{Cache, follow, load, read_index};
@@ -63,7 +63,9 @@ async fn run(
         if !settings.create {
             load::must_exist(&*backend, open_timeout).await?;
         }
-        load::current(&*backend, &blank, open_timeout, None).await
+        let check = async { Ok(retry(open_timeout, || backend.check()).await?) };
+        tokio::try_join!(biased; load::current(&*backend, &blank, open_timeout, None), check)
+            .map(|(snapshot, ())| snapshot)
     };
     let loaded = tokio::select! {
         loaded = load => loaded,

@@ -1,5 +1,6 @@
 //! The engine's part of the store's account of itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use trimtab_schemas::{ControllerStatus, Result, Status};
 use crate::backend::{Fault, Range};
 use crate::core::Core;
 use crate::election::{self, CONVERGENCE};
-use crate::housekeeping::COMPACTION;
+use crate::housekeeping::{self, COMPACTION};
 use crate::metrics::Catalogue;
 use crate::snapshot::Snapshot;
 use crate::time::Timeout;
@@ -25,6 +26,11 @@ fn warning_of(controller: &ControllerStatus) -> Option<String> {
         0 | 1 => format!("the controller {name} fails, and keeps trying: {error}"),
         count => format!("the controller {name} fails for {count} keys, and keeps trying: {error}"),
     })
+}
+
+/// A refusal that no process is trying to get past any more is of no account.
+fn compaction_refusal<'s>(snapshot: &'s Snapshot, duties: &BTreeMap<String, Option<String>>) -> Option<&'s str> {
+    housekeeping::refusal(snapshot).filter(|_| duties.get(COMPACTION).is_some_and(Option::is_some))
 }
 
 impl Core {
@@ -60,7 +66,12 @@ impl Core {
         let is_compacted = leader.is_some_and(|leader| leader.compacts)
             || status.duties.get(COMPACTION).is_some_and(Option::is_some)
             || (self.settings.compacts(&*self.backend) && self.backend.traits().exclusive);
-        if !is_compacted && !self.ever_compacted().await? {
+        if let Some(cause) = compaction_refusal(&snapshot, &status.duties) {
+            warnings.push(format!(
+                "--compact is refused ({cause}), so the database may fill; etcd lets only root compact, so serve \
+                 without the flag and turn on etcd's auto-compaction"
+            ));
+        } else if !is_compacted && !self.ever_compacted().await? {
             warnings.push(
                 "nobody has compacted history, so the database will fill: serve with --compact, or turn on \
                  etcd's auto-compaction"
@@ -107,6 +118,8 @@ impl Core {
         let (duties, controllers) = (election::leaders(&snapshot, self.actors.duties()), self.actors.statuses());
         let led = duties.iter().map(|(duty, leader)| ([duty.as_str()], f64::from(leader.is_some())));
         all.gauges("duty_has_leader", "Whether some process leads the duty", ["duty"], led);
+        let is_refused = compaction_refusal(&snapshot, &duties).is_some();
+        all.gauge("compaction_refused", "Whether etcd refused the leader's last try to compact", f64::from(is_refused));
         let failing = controllers.iter().map(|one| ([one.name.as_str()], one.failing as f64));
         all.gauges("controller_failing_keys", "Keys that failed, and will be tried again", ["controller"], failing);
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use dashmap::DashMap;
 use mlua::chunk::Compiler;
 use trimtab_schemas::check::cut;
-use trimtab_schemas::{Error, ErrorCode, Result};
+use trimtab_schemas::{Error, ErrorCode, Result, text};
 
 use crate::rewrite::{with_marked_tables, with_plain_tables};
 use crate::tokens::tokens;
@@ -53,7 +53,8 @@ fn compile(source: &str, bytes_max: usize) -> Result<Vec<u8>> {
     if let Some(offset) = source.find('\0') {
         return Err(refused(line_at(source, offset), "a NUL byte must be written \\0"));
     }
-    let source = source.trim_start_matches('\u{feff}');
+    // A script that was pasted from a file may start with that file's byte order mark.
+    let source = &*text::decode(source.as_bytes()).unwrap_or(source.into());
     let attempt = |text: &str| compiler().compile(text).map_err(|error| explain(source, &error));
     // As it stands first, so that errors are in the author's terms and the wrapping cannot be closed early.
     attempt(source)?;

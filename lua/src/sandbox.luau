@@ -11,6 +11,8 @@ local TEXT_BYTES_MAX: number = 1000000
 local SEARCH_COST_MAX: number = 1e8
 -- Under this product Luau's own plain search is over at once.
 local SHORT_SEARCH_COST: number = 1e5
+-- Up to this length Go sorts by insertion.
+local SHORT_LIST_MAX: number = 12
 local PRINTS_MAX: number = 20
 
 local prints: number = 0
@@ -79,7 +81,7 @@ function strings.find(text: any, pattern: any, init: any, plain: any): ...any
 	return nil
 end
 
--- Go's verbs: %s, %v and %t take any value.
+-- Go's verbs: %s, %v and %t take any value, and no verb raises for a value of the wrong type.
 function strings.format(template: any, ...: any): string
 	length(template)
 	local values, position = table.pack(...), 0
@@ -88,13 +90,19 @@ function strings.format(template: any, ...: any): string
 			return nil
 		end
 		position += 1
+		local value = values[position]
 		if verb == "s" or verb == "v" or verb == "t" then
-			values[position] = tostring(values[position])
+			values[position] = tostring(value)
 			return flags .. "s"
+		elseif verb == "q" then
+			values[position] = tostring(value)
+		elseif string.find(verb, "[cdeEfgGiouxX]") and tonumber(value or "") == nil then
+			values[position] = tostring(value)
+			return "%s"
 		end
 		return nil
 	end)
-	return string.format(adapted, table.unpack(values, 1, values.n))
+	return string.format(adapted, table.unpack(values, 1, math.max(values.n, position)))
 end
 
 local tables = picked(table, "getn insert maxn remove")
@@ -107,11 +115,22 @@ local function ascending(a: any, b: any): boolean
 	return a < b
 end
 
--- Only a comparator written in Lua lets the deadline in.
-function tables.sort(list: Table, before: Function?)
-	table.sort(list, if before == nil then ascending else function(a: any, b: any): boolean
-		return before(a, b)
-	end)
+-- A short list is sorted as Go sorts it, so that its ties come out in Karmada's order. For a long one, only a
+-- comparator written in Lua lets the deadline in, and Luau's sort raises if that puts a value before its equal.
+function tables.sort(list: Table, comparator: Function?)
+	local before: Function, count: number = comparator or ascending, table.getn(list)
+	if count > SHORT_LIST_MAX then
+		return table.sort(list, function(a: any, b: any): boolean
+			return before(a, b) and not (comparator and before(b, a))
+		end)
+	end
+	for last = 2, count do
+		local at = last
+		while at > 1 and before(list[at], list[at - 1]) do
+			list[at], list[at - 1] = list[at - 1], list[at]
+			at -= 1
+		end
+	end
 end
 
 local maths = picked(
@@ -125,6 +144,20 @@ end
 function maths.randomseed(seed: number)
 	wasSeeded = true
 	math.randomseed(seed)
+end
+
+-- Karmada knows %F and %P, and leaves as it is whatever it does not know.
+local function date(template: any, time: any): any
+	local zone = if type(template) == "string" and string.sub(template, 1, 1) == "!" then "!" else ""
+	local adapted = string.gsub(template or "%c", "%%(.?)", function(letter: string): string?
+		if letter == "F" then
+			return "%Y-%m-%d"
+		elseif letter == "P" then
+			return string.lower(os.date(zone .. "%p", time))
+		end
+		return if string.find(letter, "[aAbBcdHIjmMpSUwWxXyYzZ%%]") then nil else "%%" .. letter
+	end)
+	return os.date(adapted, time)
 end
 
 local kube = {}
@@ -143,7 +176,7 @@ local modules: { [string]: Table } = {
 	string = table.freeze(strings),
 	table = table.freeze(tables),
 	math = table.freeze(maths),
-	os = table.freeze({ time = os.time, date = limited(os.date) }),
+	os = table.freeze({ time = os.time, date = limited(date) }),
 }
 getmetatable("").__index = strings
 table.freeze(getmetatable(""))

@@ -6,7 +6,10 @@ use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
 use crate::check::{Checks, NESTING_MAX, Validate, cut, nests_deeper_than};
-use crate::{Error, Result};
+use crate::{Error, Result, text};
+
+/// The cause for a field that a record does not have.
+pub const UNKNOWN_FIELD: &str = "is not a known field";
 
 /// A record that users write.
 pub trait Input: Serialize + DeserializeOwned + Validate {
@@ -17,11 +20,11 @@ pub trait Input: Serialize + DeserializeOwned + Validate {
     fn stand_in() -> Self;
 }
 
-/// Parses JSON text within the nesting limit. A byte order mark is allowed.
+/// Parses JSON text within the nesting limit.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let text = text::decode(bytes).map_err(|_| Error::invalid("body", "is not JSON: it is not UTF-8"))?;
     let too_deep = || Error::invalid("body", format!("must nest at most {NESTING_MAX} levels deep"));
-    match serde_json::from_slice(bytes) {
+    match serde_json::from_str(&text) {
         Ok(value) if nests_deeper_than(&value, NESTING_MAX) => Err(too_deep()),
         Ok(value) => Ok(value),
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
@@ -45,7 +48,7 @@ pub fn decode<T: Input>(value: Value) -> Result<T> {
         {
             Ok(record) => {
                 for field in unknown.into_iter().filter(|_| !T::TOLERANT) {
-                    checks.fail(cut(&field, 128).escape_debug(), "is not a known field");
+                    checks.fail(cut(&field, 128).escape_debug(), UNKNOWN_FIELD);
                 }
                 return checks.include(&record).finish().map(|()| record);
             }

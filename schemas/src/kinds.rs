@@ -91,6 +91,8 @@ collections! {
     Home(guid: Id, index: u32) = "home", Home, Process, BackedUp, silent();
     /// `log-request/<cell>/<feed>`
     LogRequest(cell: Id, feed: Id) = "log-request", LogRequest, Cell, NotBackedUp, by(derive::of_log_request, LogRequested);
+    /// `compaction-refusal`
+    CompactionRefusal = "compaction-refusal", CompactionRefusal, Other, NotBackedUp, silent();
 }
 
 // A `plain` row declares the three events of a record that is simply created, changed and removed. Any other row is

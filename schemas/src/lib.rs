@@ -39,9 +39,11 @@ pub mod stored;
 mod tag;
 mod task;
 pub mod template;
+pub mod text;
 mod time;
 mod traffic;
 mod unit;
+pub mod words;
 
 pub use actual::{
     ActualLrp, ActualState, Evacuation, Instance, LeaveCause, Presence, RunReport, UNHEALTHY, Unrouting, cut_reason,

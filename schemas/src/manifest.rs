@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::check::cut;
+use crate::words::{closest, is_same_word, offer};
 use crate::*;
 
 /// What applying one document would do, once those before it had been applied.
@@ -29,7 +30,23 @@ pub(crate) fn document_alone<S: serde::Serializer>(object: &Object, serializer: 
 }
 
 fn kind_named(kind: &Value) -> Option<ResourceKind> {
-    ResourceKind::ALL.iter().copied().find(|ours| kind == ours.descriptor().name)
+    ResourceKind::of_manifest(kind.as_str()?)
+}
+
+impl ResourceKind {
+    /// The kind that a document's `kind` names, in any case.
+    pub fn of_manifest(kind: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|ours| is_same_word(kind, ours.descriptor().name))
+    }
+}
+
+/// Offers the kind that a word is close to, or that the command line knows by that word.
+fn kind_meant(kind: &Value) -> String {
+    let names = ResourceKind::ALL
+        .iter()
+        .map(|kind| kind.descriptor())
+        .flat_map(|kind| [&kind.name].into_iter().chain(kind.aliases).map(|word| (*word, kind.name)));
+    offer(kind.as_str().and_then(|typed| closest(typed, names, |(word, _)| word)).map(|(_, name)| name))
 }
 
 fn kinds_in_words() -> String {
@@ -90,7 +107,8 @@ impl Manifest {
             }
             (_, None) => format!("is required: {}", kinds_in_words()),
             (_, Some(kind)) => {
-                format!("must be {}, or come with an apiVersion, not {}", kinds_in_words(), cut(&kind.to_string(), 64))
+                let (all, typed, meant) = (kinds_in_words(), kind.to_string(), kind_meant(&kind));
+                format!("must be {all}, or come with an apiVersion, not {}{meant}", cut(&typed, 64))
             }
         };
         Err(Error::invalid("kind", cause))

@@ -2,17 +2,33 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_schemas::check::{Checks, Validate, cut, quoted};
 use trimtab_schemas::input::{self, Input};
 use trimtab_schemas::template;
+use trimtab_schemas::words::suggestion;
 
 use super::volumes::Origin;
 use crate::{DesiredLrp, FieldError};
 
+/// An action that a cell knows, for its schema alone.
+#[derive(JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+#[expect(dead_code, reason = "no value of it is made")]
+enum Action {
+    Run(Run),
+    Container(Container),
+}
+
+/// The schema of the actions that a cell knows.
+pub fn action_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    generator.subschema_for::<Action>()
+}
+
 /// A `run` action. YAML makes numbers of some arguments, so those are taken too.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub(super) struct Run {
     pub(super) path: String,
     #[serde(default)]
@@ -24,7 +40,7 @@ pub(super) struct Run {
 }
 
 /// A `container` action.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub(super) struct Container {
     pub(super) image: String,
     /// Takes the place of the image's entry point: a program, or a list of words.
@@ -42,14 +58,14 @@ pub(super) struct Container {
 }
 
 /// What a container is held to, where that is not what placement counts. Zero is no limit.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "an object such as {memory_mb: 512, cpu_millis: 0}")]
 pub(super) struct OwnLimits {
     pub(super) memory_mb: Option<u64>,
     pub(super) cpu_millis: Option<u64>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(expecting = "an object such as {source: /srv/assets, target: /assets, read_only: true}")]
 pub(super) struct Mount {
     pub(super) source: String,
@@ -200,11 +216,15 @@ pub(super) fn read(lrp: &DesiredLrp) -> Result<Actions, Vec<FieldError>> {
             }
             Some([(kind, _)]) => faults.push(FieldError::new(
                 at,
-                format!("the action {} is unknown; a cell knows only run and container", quoted(kind)),
+                format!(
+                    "the action {} is unknown; a cell knows only run and container{}",
+                    quoted(kind),
+                    suggestion(kind, ["run", "container"])
+                ),
             )),
             _ => faults.push(FieldError::new(
                 at,
-                "is an unknown action; a cell knows only {run: {path, args, env, dir}} and {container: {image, ...}}",
+                "is an unknown action; a cell knows only {run: {path, args, ...}} and {container: {image, ...}}",
             )),
         }
     }

@@ -154,7 +154,7 @@ impl Life {
             Some(_) if self.has_ended() => (InstancePhase::Ended, true),
             Some(_) => (InstancePhase::Ending, !self.directive.may_signal),
             None if self.waiting.is_some() => (InstancePhase::Starting, self.waiting != self.told_waiting),
-            // The store has known that it runs since it gave leave to start it.
+            // The store has known that it runs since it gave permission to start it.
             None if self.is_task() => (InstancePhase::Starting, false),
             None if self.is_ready => (InstancePhase::Running, !self.orders.is_running()),
             None => (InstancePhase::Starting, self.is_slow && self.status.is_some() && !is_timed),

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use trimtab::agones::manifests::{AgonesKind, are_carried_out};
+use trimtab::describe::layout::joined;
 use trimtab::{Applied, ErrorCode, Object, ObjectKey, Precondition, Value, json};
 
 use super::Context;
 use super::change::Done;
 use super::failure::{Exit, Failure, Outcome};
 use super::manifest::generated_name;
-use super::output::{complain, joined};
+use super::output::complain;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_PAUSE: Duration = Duration::from_millis(20);

@@ -67,8 +67,8 @@ fn warn(files: &Files, warnings: Vec<String>) -> Outcome {
 }
 
 /// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
-async fn load(files: &Files) -> Outcome<Vec<(usize, Document)>> {
-    let documents = manifest::load(&files.files)?;
+async fn load(context: &Context, files: &Files) -> Outcome<Vec<(usize, Document)>> {
+    let documents = manifest::load(&files.files, &context.namespace)?;
     warn(files, documents.iter().flat_map(|document| document.warnings.clone()).collect())?;
     for Document { record, place, .. } in &documents {
         if let Manifest::Interpreter(interpreter) = record {
@@ -132,7 +132,7 @@ async fn as_stored(context: &Context, documents: &[&Manifest]) -> trimtab::Resul
 
 /// Reads and checks every file, against the store too, before anything is written.
 async fn compare(context: &Context, files: &Files) -> Outcome<Vec<Comparison>> {
-    let documents = load(files).await?;
+    let documents = load(context, files).await?;
     let records = Vec::from_iter(documents.iter().map(|(_, document)| &document.record));
     let previews = match dry_run(context, &records).await {
         Err(error) if error.fields().iter().any(|bad| bad.field == "path") => as_stored(context, &records).await,
@@ -204,7 +204,7 @@ pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
 }
 
 pub(super) async fn delete(context: &Context, files: &[PathBuf], force: bool) -> Outcome {
-    let mut documents = manifest::load(files)?;
+    let mut documents = manifest::load(files, &context.namespace)?;
     if let Some(document) = documents.iter().find(|document| document.has_generated_name) {
         let cause = "metadata.generateName: names nothing to delete; use the name that `apply` printed";
         return Err(Failure::new(Exit::BadInput, cause).at(&document.place));

@@ -8,8 +8,9 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+pub(super) use trimtab::describe::namespaced;
 use trimtab::{Availability, Cursor, EventKind, Selector, UnitKey};
-use trimtab_schemas::DEFAULT_NAMESPACE;
+use trimtab_schemas::ResourceKind;
 pub(super) use trimtab_schemas::parse_duration;
 
 use super::access::Credentials;
@@ -19,7 +20,7 @@ use super::drain::Drain;
 use super::game_servers::{Allocate, ServerCommand};
 use super::gangs::GangCommand;
 use super::interpret::Interpret;
-use super::kind::Kind;
+use super::kind::{AnyKind, Kind};
 use super::logs::Logs;
 use super::objects::Report;
 use super::ports::PortsCommand;
@@ -54,6 +55,10 @@ pub struct Arguments {
 
     #[command(flatten)]
     pub(super) credentials: Credentials,
+
+    /// The namespace of the names and the manifests that give none. Listings show only this one
+    #[arg(short, long, global = true, help_heading = "Client options")]
+    pub(super) namespace: Option<String>,
 
     /// How to print results
     #[arg(short, long, global = true, value_enum, default_value_t, help_heading = "Client options")]
@@ -124,10 +129,10 @@ pub(super) enum Command {
     Diff(Files),
     /// List records
     Get(Get),
-    /// Explain a process, a task, a cell, a game server, a group, an object or a rollout
+    /// Explain a process, a task, a cell, a game server, a group, a route, a rollout or an object
     #[command(override_usage = "trimtab describe [OPTIONS] [KIND] <NAME>")]
     Describe {
-        /// A process's guid, or a kind and a name, as in `cell ash` or `game-server eu/arena-1`
+        /// A process's guid, or a kind and a name, as in `cell ash`, `game-server eu/arena-1` or `fleet/arena`
         #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
         target: Vec<String>,
     },
@@ -177,8 +182,8 @@ pub(super) enum Command {
         /// A process's guid, or a kind and a name, as in `domain eu`
         #[arg(num_args = 1..=2, value_name = "NAME", required_unless_present = "files")]
         target: Vec<String>,
-        /// Remove the records in this manifest
-        #[arg(short, long = "file", value_name = "FILE", conflicts_with = "target")]
+        /// Remove the records in these manifests, or in the manifests of these folders
+        #[arg(short, long = "file", num_args = 1.., value_name = "FILE", conflicts_with = "target")]
         files: Vec<PathBuf>,
         /// Remove an object without waiting for its finalizers, so that their clean-up never happens
         #[arg(long)]
@@ -274,10 +279,34 @@ pub(super) enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// The one record that the command acts on, where its arguments say that without a look at the store.
+    pub(super) fn subject(&self) -> Option<(Kind, String)> {
+        let (kind, name) = match self {
+            Self::Scale { process_guid: name, .. } if name.contains('/') => (Kind::Objects, name),
+            Self::Scale { process_guid, .. }
+            | Self::History { process_guid }
+            | Self::Undo { process_guid, .. }
+            | Self::Restart { process_guid }
+            | Self::Stop { process_guid, .. }
+            | Self::Move { process_guid, .. }
+            | Self::Logs(Logs { name: process_guid, .. }) => (Kind::PROCESSES, process_guid),
+            Self::Cancel { task_guid } => (Kind::Described(ResourceKind::Task), task_guid),
+            Self::Taint { cell_id, .. } | Self::Drain(Drain { cell_id, .. }) => (Kind::Cells, cell_id),
+            Self::GameServer(command) => (Kind::Described(ResourceKind::GameServer), command.server()),
+            Self::Rollout(command) => (Kind::Described(ResourceKind::Rollout), command.rollout()),
+            Self::Gang(GangCommand::Bind { group, .. }) => (Kind::Described(ResourceKind::Group), group),
+            Self::Report(Report { object, .. }) => (Kind::Objects, object),
+            _ => return None,
+        };
+        Some((kind, name.clone()))
+    }
+}
+
 #[derive(Args)]
 pub(super) struct Files {
-    /// A YAML or JSON manifest, or - for standard input. Repeat it for more
-    #[arg(short, long = "file", value_name = "FILE", required = true)]
+    /// YAML or JSON manifests, folders of them, or - for standard input
+    #[arg(short, long = "file", num_args = 1.., value_name = "FILE", required = true)]
     pub(super) files: Vec<PathBuf>,
     /// Refuse what would only be warned of, such as an action that a cell cannot run
     #[arg(long)]
@@ -292,16 +321,13 @@ pub(super) struct Filters {
     /// Only this cell
     #[arg(long, value_name = "ID")]
     pub(super) cell: Option<String>,
-    /// Only this namespace
-    #[arg(short, long)]
-    pub(super) namespace: Option<String>,
 }
 
 #[derive(Args)]
 pub(super) struct Get {
-    /// What to list
-    #[arg(value_enum, ignore_case = true, default_value = "desired-lrps")]
-    pub(super) kind: Kind,
+    /// What to list: one of these, `fleets`, or a kind of your own
+    #[arg(value_parser = AnyKind, default_value = "desired-lrps")]
+    pub(super) kind: String,
     /// Only the record of this name, or of this NAMESPACE/NAME. Members go by their group's, and objects by KIND[/[NAMESPACE/]NAME]
     pub(super) name: Option<String>,
     #[command(flatten)]
@@ -384,11 +410,6 @@ pub(super) fn any_case<T: FromStr<Err = trimtab::Error>>(
 pub(super) fn pair<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
     let (key, value) = text.split_once('=').ok_or("it has no =")?;
     Ok((key.to_owned(), value.parse().map_err(|error: T::Err| error.to_string())?))
-}
-
-/// Reads `NAMESPACE/NAME`, or a name in the default namespace.
-pub(super) fn namespaced(text: &str) -> (&str, &str) {
-    text.split_once('/').unwrap_or((DEFAULT_NAMESPACE, text))
 }
 
 /// Reads a unit's key, or a group's `[NAMESPACE/]NAME`.

@@ -6,11 +6,13 @@ use std::path::Path;
 use clap::{Arg, Args};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
+use trimtab::describe::layout::age;
 use trimtab::{Backup, Client, Error, ErrorCode, Store, StoreBuilder, StreamExt};
+use trimtab_schemas::words::counted;
 
 use super::arguments::Format;
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{age, complain};
+use super::output::complain;
 use super::serve::stop_signal;
 use super::storage::Storage;
 use super::text;
@@ -99,7 +101,7 @@ pub(super) async fn import(
     let summary = json!({"records": records, "revision": revision, "taken_at": backup.taken_at(), "dry_run": dry_run});
     let verb = if dry_run { "checked the file, and no store:" } else { "imported" };
     format.show(&summary, |_| {
-        format!("{verb} {records} records, taken {} ago at revision {revision}", age(backup.taken_at()))
+        format!("{verb} {}, taken {} ago at revision {revision}", counted(records, "record"), age(backup.taken_at()))
     })
 }
 

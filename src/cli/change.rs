@@ -1,14 +1,16 @@
 //! The commands that change one thing: `scale`, `stop`, `taint` and `delete`.
 
 use serde::Serialize;
+use trimtab::describe::layout::table;
 use trimtab::{Error, Query, StopRequest, Taint};
 use trimtab_schemas::{ResourceKind, with_type};
 
 use super::arguments::namespaced;
 use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
-use super::output::{complain, table};
-use super::{Context, found, objects, routers, tables};
+use super::output::complain;
+use super::target::Target;
+use super::{Context, found, objects, routers, suggest, tables};
 
 /// What a command did to one record.
 #[derive(Serialize)]
@@ -73,11 +75,11 @@ pub(super) async fn stop(
     let listing = context.client.instance_status(process_guid).await?;
     let present: Vec<u32> = listing.items.iter().map(|lrp| lrp.index).collect();
     if all && present.is_empty() {
-        return Err(Failure::new(Exit::NotFound, format_args!("{process_guid} has no actual LRP")));
+        return Err(Failure::new(Exit::NotFound, format_args!("{process_guid} has no instance")));
     }
     // An unreadable slot is not listed, yet stopping it is how to delete it.
     if let Some(index) = indices.iter().find(|index| listing.unreadable.is_empty() && !present.contains(index)) {
-        return Err(Error::not_found(format_args!("the actual LRP {process_guid}/{index}")).into());
+        return Err(Error::not_found(format_args!("the instance {process_guid}/{index}")).into());
     }
     if all {
         indices = present;
@@ -146,12 +148,18 @@ pub(super) async fn taint(context: &Context, cell_id: &str, key: &str, value: Op
     context.format.show(&cell, |cell| tables::cells(std::slice::from_ref(cell)))
 }
 
-pub(super) async fn delete(context: &Context, (kind, name): (Kind, &str), force: bool) -> Outcome {
+pub(super) async fn delete(context: &Context, words: &[String], force: bool) -> Outcome {
+    let Target { kind, name } = &Target::read(context, words).await?;
+    let (kind, name) = (*kind, name.as_str());
     if force && kind != Kind::Objects {
         complain("warning", "--force is only for objects, and does nothing here");
     }
     let done = remove(context, kind, name, force).await?;
-    if kind == Kind::Described(ResourceKind::DesiredLrp) {
+    if done.effect == "absent" {
+        let meant = suggest::for_name(context, kind, name).await;
+        (!meant.is_empty()).then(|| complain("warning", &format!("nothing is named {name}{meant}")));
+    }
+    if kind == Kind::PROCESSES {
         routers::warn_of_routes_to(context, &[name], "is deleted").await;
         if done.effect == "absent" && context.client.get_task(name).await.is_ok() {
             complain("warning", &format!("{name} is a task; `trimtab delete task {name}` deletes that"));

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use trimtab::describe::layout::joined;
 use trimtab::{ActualLrp, Cell, Client, DRAINING_TAINT, Home, Presence, Query, Taint, Task, json};
 
 use super::arguments::{Format, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{complain, joined, print};
+use super::output::{complain, print};
 use super::{Context, if_served};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
@@ -16,7 +17,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 #[derive(Args)]
 pub(super) struct Drain {
     /// The cell
-    cell_id: String,
+    pub(super) cell_id: String,
     /// How long to wait. The drain goes on afterwards
     #[arg(long, default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use trimtab::server::tls;
-use trimtab::{Error, Etcd, Result, crypto};
+use trimtab::{Error, ErrorCode, Etcd, Result, crypto};
 
 use super::access::read_text;
 use super::arguments::listed;
@@ -70,6 +70,12 @@ impl EtcdOptions {
         let etcd = self.etcd_quota_bytes.into_iter().fold(etcd, Etcd::quota_bytes);
         Ok(Some(self.etcd_max_txn_ops.into_iter().fold(etcd, Etcd::max_txn_ops)))
     }
+}
+
+/// Whether etcd may just not be up yet. A refusal, or a certificate that cannot be trusted, shows that it is.
+pub(super) fn may_pass(error: &Error) -> bool {
+    let lasting = ["cannot use ", "permission denied", "UnknownIssuer", "not valid for name", "InvalidContentType"];
+    error.code() == ErrorCode::Unavailable && !lasting.iter().any(|sign| error.detail().contains(sign))
 }
 
 /// Adds the flag that is the usual cure.

@@ -4,6 +4,7 @@ use std::slice;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use trimtab::describe::game_server::why_out_of_service;
 use trimtab::{
     AllocationOrder, AllocationRequest, Availability, Condition, ConditionStatus, Selector, ServerSelector,
     ServerUpdate, WorkloadPhase, WorkloadReport,
@@ -14,13 +15,10 @@ use super::arguments::{any_case, namespaced, pair, parse_duration};
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::complain;
-use super::{Context, describe, tables};
+use super::{Context, tables};
 
 #[derive(Args)]
 pub(super) struct Allocate {
-    /// Where to look
-    #[arg(short, long, default_value = DEFAULT_NAMESPACE)]
-    namespace: String,
     /// Labels to match, as in fleet=arena. Repeat it to fall back on others
     #[arg(short = 'l', long = "selector", value_name = "SELECTOR")]
     selectors: Vec<Selector>,
@@ -56,7 +54,9 @@ pub(super) struct Allocate {
 pub(super) async fn allocate(context: &Context, mut asked: Allocate) -> Outcome {
     // Made here, so that it can be shown if the outcome is unknown.
     let key = asked.key.unwrap_or_else(trimtab_engine::random_key);
-    let mut request = AllocationRequest::new(asked.namespace).order(asked.order).request_key(&key);
+    let mut request = AllocationRequest::new(context.namespace.get().unwrap_or(DEFAULT_NAMESPACE))
+        .order(asked.order)
+        .request_key(&key);
     asked.selectors.extend(asked.selectors.is_empty().then(Selector::default));
     for labels in asked.selectors {
         for availability in &asked.availability {
@@ -87,7 +87,8 @@ pub(super) async fn allocate(context: &Context, mut asked: Allocate) -> Outcome 
 }
 
 pub(super) async fn release(context: &Context, key: &str) -> Outcome {
-    let (namespace, key) = namespaced(key);
+    let key = context.namespace.qualify(key)?;
+    let (namespace, key) = namespaced(&key);
     let allocation = context.client.get_allocation(namespace, key).await?;
     context.client.release_server(namespace, &allocation.name, key).await?;
     change::show(context, vec![Done::new("GameServer", format_args!("{namespace}/{}", allocation.name), "released")])
@@ -206,14 +207,21 @@ impl Set {
     }
 }
 
+impl ServerCommand {
+    pub(super) fn server(&self) -> &String {
+        let (Self::Report { target, .. }
+        | Self::Ping(target)
+        | Self::Set(Set { target, .. })
+        | Self::Reserve { target, .. }
+        | Self::Unreserve(target)) = self;
+        &target.name
+    }
+}
+
 pub(super) async fn run(context: &Context, command: ServerCommand) -> Outcome {
     use ServerCommand::{Ping, Report, Reserve, Unreserve};
-    let (Report { target, .. }
-    | Ping(target)
-    | ServerCommand::Set(Set { target, .. })
-    | Reserve { target, .. }
-    | Unreserve(target)) = &command;
-    let (client, (namespace, name)) = (&context.client, namespaced(&target.name));
+    let server = context.namespace.qualify(command.server())?;
+    let (client, (namespace, name)) = (&context.client, namespaced(&server));
     let server = match &command {
         Report { phase, cell, address, image, server_ended, .. } => {
             let mut report = WorkloadReport::new(*phase).server_ended(*server_ended);
@@ -227,7 +235,7 @@ pub(super) async fn run(context: &Context, command: ServerCommand) -> Outcome {
     }?;
     if matches!(&command, ServerCommand::Set(Set { out_of_service: Some(false), .. })) {
         for constraint in server.spec.constraints.iter().filter(|constraint| constraint.is_out_of_service()) {
-            let why = describe::why_out_of_service(&server, constraint);
+            let why = why_out_of_service(&server, constraint);
             complain("warning", &format!("{server} stays out of service, since {why}"));
         }
     }

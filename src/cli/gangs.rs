@@ -66,12 +66,15 @@ pub(super) async fn run(context: &Context, command: GangCommand) -> Outcome {
     let client = &context.client;
     let unit = match command {
         GangCommand::Bind { group, members, uid } => {
+            let group = context.namespace.qualify(&group)?;
             let (namespace, name) = namespaced(&group);
             let mut binding = Binding::new(&client.get_group(namespace, name).await?, members);
             binding.uid = uid.unwrap_or(binding.uid);
             client.bind_gang(&binding).await?
         }
-        GangCommand::SetStatus { unit, status } => client.set_unit_scheduling_status(&unit_key(&unit)?, status).await?,
+        GangCommand::SetStatus { unit, status } => {
+            client.set_unit_scheduling_status(&unit_key(&context.namespace.qualify(&unit)?)?, status).await?
+        }
         GangCommand::Assume { uid, cell, scheduler_id } => {
             let member = client.assume_member(&client.get_member(&uid).await?.assumed_on(cell, scheduler_id)).await?;
             return context.format.show(&member, |member| tables::members(slice::from_ref(member)));

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::slice;
 
+use clap::ValueEnum;
 use serde::Serialize;
-use trimtab::{ActualLrp, Client, DesiredLrp, Error, Listing, Query, UnitKey};
+use trimtab::agones::manifests::AgonesKind;
+use trimtab::describe::process::counts;
+use trimtab::{ActualLrp, Client, DesiredLrp, Error, Listing, Query, ServerTemplate, UnitKey, json};
 use trimtab_schemas::{Described, ResourceKind, with_type};
 
 use super::arguments::{Format, Get, namespaced};
@@ -12,7 +15,8 @@ use super::failure::Outcome;
 use super::kind::Kind;
 use super::output::complain;
 use super::tables::Tabular;
-use super::{Context, objects, tables};
+use super::target::{Target, is_fleet, own_kind};
+use super::{Context, objects, suggest, tables};
 
 /// Up to so many processes are asked for one by one, since a listing of all may be far longer.
 const LOOKUPS_MAX: usize = 32;
@@ -46,10 +50,48 @@ fn narrow(query: &mut Query, kind: Kind, name: &str) {
 }
 
 pub(super) async fn run(context: &Context, Get { kind, name, filters, state, selector, availability }: Get) -> Outcome {
-    let client = &context.client;
     let mut query = Query::all();
     (query.domain, query.cell_id, query.state) = (filters.domain, filters.cell, state);
-    (query.namespace, query.labels, query.availability) = (filters.namespace, selector, availability);
+    (query.labels, query.availability) = (selector, availability);
+    let (word, name) = match kind.split_once('/') {
+        Some((word, name_in_word)) if name.is_none() => (word, Some(name_in_word)),
+        _ => (&*kind, name.as_deref()),
+    };
+    let (kind, name) = match (Kind::from_str(word, true), name) {
+        (Ok(kind), None) => (kind, None),
+        (Err(_), None) if is_fleet(word) => return fleets(context, query).await,
+        (Err(_), None) => (Kind::Objects, Some(own_kind(context, word).await?)),
+        (_, Some(name)) => Target::of_kind(context, word, name).await.map(|it| (it.kind, Some(it.name)))?,
+    };
+    query.namespace = kind.has_namespaces().then(|| context.namespace.get().map(str::to_owned)).flatten();
+    let listed = list(context, kind, name.clone(), query).await;
+    suggest::after(context, kind, name.as_deref().unwrap_or_default(), listed).await
+}
+
+/// The processes that are fleets. As data, Agones's Fleets stand for their processes.
+async fn fleets(context: &Context, query: Query) -> Outcome {
+    let (client, namespace) = (&context.client, context.namespace.get());
+    let mut listing = client.get_all_desired_lrps(&query).await?;
+    let is_wanted = |template: &ServerTemplate| namespace.is_none_or(|namespace| template.namespace == namespace);
+    listing.items.retain(|lrp| lrp.game_server.as_ref().is_some_and(|template| is_wanted(template)));
+    let (mut actual, mut documents) = (Vec::new(), Vec::new());
+    for lrp in &listing.items {
+        match &lrp.owned_by {
+            _ if context.format == Format::Table => {
+                actual.extend(client.get_all_actual_lrps(&Query::all().process_guid(&lrp.process_guid)).await?.items)
+            }
+            Some(owner) if AgonesKind::of(&owner.key).is_some() => {
+                documents.push(client.get_object(&owner.key).await?.document)
+            }
+            _ => documents.push(json!(lrp.clone().into_manifest())),
+        }
+    }
+    let table = tables::fleets(&listing.items, &counts(client, &listing.items, &actual).await?);
+    show(context, &Listing::new(listing.revision, documents, listing.unreadable, None), |_| table)
+}
+
+async fn list(context: &Context, kind: Kind, name: Option<String>, mut query: Query) -> Outcome {
+    let client = &context.client;
     name.iter().for_each(|name| narrow(&mut query, kind, name));
     match kind {
         Kind::Described(kind) => {
@@ -62,7 +104,7 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
         }
         Kind::Objects => match name {
             Some(name) if name.contains('/') => {
-                let object = objects::find(context, &name, query.namespace.as_deref()).await?;
+                let object = objects::find(context, &name).await?;
                 context.format.show(&object, |one| tables::objects(slice::from_ref(one)))
             }
             kind => show(context, &objects::of_kind(context, kind.as_deref(), query).await?, tables::objects),
@@ -120,13 +162,14 @@ async fn described<T: Described + Tabular>(context: &Context, query: &Query, nam
         query.namespace.as_ref().zip(query.name.as_ref()).map(|(namespace, name)| format!("{namespace}/{name}"));
     let wanted = full_name.or(name).and_then(|name| match T::KIND {
         ResourceKind::Member => None,
+        ResourceKind::DesiredLrp => Some(format!("the process {name}")),
         ResourceKind::Domain => Some(format!("a fresh domain {name}")),
         _ => Some(format!("the {} {name}", T::IS.noun)),
     });
     show_named(context, listing, wanted, |record| record.clone().into_manifest(), |_| table)
 }
 
-fn show<T: Serialize>(context: &Context, listing: &Listing<T>, table: impl FnOnce(&[T]) -> String) -> Outcome {
+fn show<T: Serialize, S: ToString>(context: &Context, listing: &Listing<T>, table: impl FnOnce(&[T]) -> S) -> Outcome {
     for value in &listing.unreadable {
         complain("warning", Error::corrupt(&value.key, &value.cause).detail());
     }
@@ -134,12 +177,12 @@ fn show<T: Serialize>(context: &Context, listing: &Listing<T>, table: impl FnOnc
 }
 
 /// Records print in the form that `apply` takes. One asked for by name must exist, and prints alone.
-fn show_named<T: Serialize, U: Serialize>(
+fn show_named<T: Serialize, U: Serialize, S: ToString>(
     context: &Context,
     listing: Listing<T>,
     wanted: Option<String>,
     as_manifest: impl Fn(&T) -> U,
-    table: impl FnOnce(&[T]) -> String,
+    table: impl FnOnce(&[T]) -> S,
 ) -> Outcome {
     match (wanted, listing.items.first(), listing.unreadable.first()) {
         (None, ..) => {

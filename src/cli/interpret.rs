@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::Value;
+use trimtab::describe::layout::joined;
 use trimtab::{InterpretRequest, Interpreter, InterpreterSet, LuaPool, Operation, StatusItem};
 use trimtab_schemas::Manifest;
 
 use super::arguments::Format;
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{joined, yaml};
+use super::namespace::Namespace;
+use super::output::yaml;
 use super::{manifest, objects, tables};
 
 #[derive(Args)]
@@ -51,9 +53,9 @@ fn items(path: &Path) -> Outcome<Vec<StatusItem>> {
     read.collect()
 }
 
-pub(super) async fn run(format: Format, asked: Interpret) -> Outcome {
+pub(super) async fn run(format: Format, asked: Interpret, namespace: &Namespace) -> Outcome {
     let (mut interpreters, mut candidates) = (Vec::<Interpreter>::new(), Vec::new());
-    for document in manifest::load(&asked.files)? {
+    for document in manifest::load(&asked.files, namespace)? {
         match document.record {
             Manifest::Interpreter(interpreter) => {
                 objects::check_scripts(&interpreter, &document.place).await?;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use clap::ValueEnum;
-use clap::builder::PossibleValue;
+use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use trimtab_schemas::ResourceKind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +39,26 @@ const OTHERS: [(Kind, &str, &[&str]); 11] = [
 ];
 
 impl Kind {
+    pub(super) const PROCESSES: Self = Self::Described(ResourceKind::DesiredLrp);
+
+    /// Every word that names a built-in kind.
+    pub(super) fn words() -> impl Iterator<Item = String> {
+        let values = Self::value_variants().iter().filter_map(Self::to_possible_value);
+        values.flat_map(|value| Vec::from_iter(value.get_name_and_aliases().map(str::to_owned)))
+    }
+
+    /// Whether a record goes by `[NAMESPACE/]NAME`.
+    pub(super) fn has_namespaced_names(self) -> bool {
+        match self {
+            Self::Described(kind) => kind.descriptor().ids.contains(&"namespace"),
+            other => matches!(other, Self::Allocations | Self::Units),
+        }
+    }
+
+    pub(super) fn has_namespaces(self) -> bool {
+        self.has_namespaced_names() || matches!(self, Self::Described(ResourceKind::Member) | Self::Objects)
+    }
+
     /// Release 0.1.0 took such a word, standing alone, for the name of a process.
     pub(super) fn may_name_a_process(self) -> bool {
         use ResourceKind::{Secret, Task};
@@ -62,5 +82,26 @@ impl ValueEnum for Kind {
             _ => OTHERS.iter().find(|(kind, ..)| kind == self).map(|(_, plural, aliases)| (*plural, *aliases, None))?,
         };
         Some(PossibleValue::new(plural).aliases(aliases).aliases(plural.strip_suffix('s')).aliases(in_manifests))
+    }
+}
+
+/// Takes any word, since it may be a user's own kind, and offers the built-in ones to help and completion.
+#[derive(Clone)]
+pub(super) struct AnyKind;
+
+impl TypedValueParser for AnyKind {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        word: &std::ffi::OsStr,
+    ) -> Result<String, clap::Error> {
+        StringValueParser::new().parse_ref(command, arg, word)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Kind::value_variants().iter().filter_map(Kind::to_possible_value)))
     }
 }

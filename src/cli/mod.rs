@@ -20,6 +20,7 @@ mod kind;
 mod logging;
 mod logs;
 mod manifest;
+mod namespace;
 mod objects;
 mod output;
 mod ports;
@@ -29,7 +30,9 @@ mod secrets;
 mod serve;
 mod status;
 mod storage;
+mod suggest;
 mod tables;
+mod target;
 mod tasks;
 mod text;
 mod versions;
@@ -37,22 +40,23 @@ mod wait;
 mod watch;
 
 use std::process::ExitCode;
+use std::rc::Rc;
 
 pub use arguments::Arguments;
 use arguments::{Command, Format, listed};
-use clap::{CommandFactory, ValueEnum};
-use failure::{Exit, Failure, Outcome};
-use kind::Kind;
+use clap::CommandFactory;
+use failure::Outcome;
 use logging::Logging;
+use namespace::Namespace;
+use trimtab::Client;
 use trimtab::cell::Shims;
-use trimtab::{Client, UnitKey};
-use trimtab_schemas::ResourceKind;
-use trimtab_schemas::check::quoted;
+use trimtab::describe::{found, if_served};
 
 /// What every client command has.
 struct Context {
     client: Client,
     format: Format,
+    namespace: Rc<Namespace>,
 }
 
 /// Runs a command, and reports its failure.
@@ -63,17 +67,23 @@ pub async fn run(arguments: Arguments, shims: Shims) -> ExitCode {
     ExitCode::from(failure.exit.code())
 }
 
-async fn dispatch(Arguments { command, server, credentials, output }: Arguments, shims: Shims) -> Outcome {
-    if !matches!(command, Command::Serve(_) | Command::Cell(_) | Command::Dev { .. }) {
-        Logging::start_for_command();
+async fn dispatch(Arguments { command, server, credentials, namespace, output }: Arguments, shims: Shims) -> Outcome {
+    let (namespace, subject) = (Rc::new(Namespace::new(namespace)?), command.subject());
+    match command {
+        Command::Serve(_) | Command::Cell(_) | Command::Dev { .. } => namespace.warn_if_unused(),
+        _ => Logging::start_for_command(),
     }
     let client = || credentials.client(listed(&server));
-    let context = || client().map(|client| Context { client, format: output });
-    match command {
+    let context = || client().map(|client| Context { client, format: output, namespace: namespace.clone() });
+    let outcome = match command {
         Command::Serve(options) => serve::run(*options).await,
         Command::Cell(options) => cell::run(client()?, *options, shims).await,
         Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials, shims).await,
-        Command::Logs(options) => logs::run(options, output, client).await,
+        Command::Logs(options) => {
+            // A game server's name is enough to find its log.
+            namespace.get();
+            logs::run(options, output, client).await
+        }
         Command::Run(options) => tasks::run(&context()?, *options).await,
         Command::Cancel { task_guid } => change::cancel(&context()?, &task_guid).await,
         Command::Secret(command) => secrets::run(&context()?, command).await,
@@ -84,7 +94,7 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
         Command::Apply(files) => apply::apply(&context()?, &files).await,
         Command::Diff(files) => apply::diff(&context()?, &files).await,
         Command::Get(options) => get::run(&context()?, options).await,
-        Command::Describe { target } => describe::run(&context()?, parse_target(&target)?).await,
+        Command::Describe { target } => describe::run(&context()?, &target).await,
         Command::Scale { process_guid: name, instances } if name.contains('/') => {
             objects::scale(&context()?, &name, instances).await
         }
@@ -97,7 +107,7 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
             change::stop(&context()?, &process_guid, indices, all, force).await
         }
         Command::Delete { target, files, force } if files.is_empty() => {
-            change::delete(&context()?, parse_target(&target)?, force).await
+            change::delete(&context()?, &target, force).await
         }
         Command::Delete { files, force, .. } => apply::delete(&context()?, &files, force).await,
         Command::Taint { cell_id, key, value, remove } => {
@@ -110,7 +120,7 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
         Command::Gang(command) => gangs::run(&context()?, command).await,
         Command::Rollout(command) => rollouts::run(&context()?, command).await,
         Command::Report(options) => objects::report(&context()?, options).await,
-        Command::Interpret(options) => interpret::run(output, options).await,
+        Command::Interpret(options) => interpret::run(output, options, &namespace).await,
         Command::Watch(options) => watch::run(&context()?, options).await,
         Command::Wait(options) => wait::run(&context()?, options).await,
         Command::Status => status::status(&context()?).await,
@@ -122,45 +132,15 @@ async fn dispatch(Arguments { command, server, credentials, output }: Arguments,
             clap_complete::generate(shell, &mut Arguments::command(), "trimtab", &mut script);
             output::write(&script)
         }
-    }
-}
-
-/// Reads `NAME`, which is a process, or `KIND NAME`.
-fn parse_target(words: &[String]) -> Outcome<(Kind, &str)> {
-    match words {
-        // As when a script's variable is empty.
-        [kind] if Kind::from_str(kind, true).is_ok_and(|kind| !kind.may_name_a_process()) => Err(Failure::new(
-            Exit::BadInput,
-            format_args!("{kind} is a kind, so give a name too; for a process of that name, say desired-lrp {kind}"),
-        )),
-        [key] if key.parse::<UnitKey>().is_ok() => Ok((Kind::Units, key)),
-        [name] if name.contains('/') => Err(Failure::new(
-            Exit::BadInput,
-            format_args!("{} is no process; put its kind first, such as object or game-server", quoted(name)),
-        )),
-        [name] => Ok((Kind::Described(ResourceKind::DesiredLrp), name)),
-        [kind, name] => Kind::from_str(kind, true).map(|kind| (kind, name.as_str())).map_err(|_| {
-            Failure::new(
-                Exit::BadInput,
-                format_args!("{} is not a kind; `trimtab get --help` lists them", quoted(kind)),
-            )
-        }),
-        _ => Err(Failure::new(Exit::BadInput, "give a name, or a kind and a name")),
-    }
-}
-
-/// The items of a listing, or none from a daemon of release 0.1.0, which has no such route.
-fn if_served<T>(listing: trimtab::Result<trimtab::Listing<T>>) -> trimtab::Result<Vec<T>> {
-    match listing {
-        Err(error) if error.fields().iter().any(|bad| bad.field == "path") => Ok(Vec::new()),
-        other => other.map(|listing| listing.items),
-    }
-}
-
-/// Turns `NotFound` into none.
-fn found<T>(result: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
-    match result {
-        Err(error) if error.code() == trimtab::ErrorCode::NotFound => Ok(None),
-        other => other.map(Some),
+    };
+    match (outcome, subject) {
+        (Ok(()), _) => {
+            namespace.warn_if_unused();
+            Ok(())
+        }
+        (failure, Some((kind, name))) if let Ok(context) = context() => {
+            suggest::after(&context, kind, &name, failure).await
+        }
+        (failure, _) => failure,
     }
 }

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::slice;
 
 use clap::{ArgGroup, Args};
+use trimtab::describe::layout::joined;
 use trimtab::{Applied, Effect, Error, Interpreter, Listing, LuaPool, Object, ObjectKey, Observation, Query};
 use trimtab_schemas::check::quoted;
-use trimtab_schemas::{DEFAULT_NAMESPACE, ObjectWrite, Precondition, type_id};
+use trimtab_schemas::{ObjectWrite, Precondition, type_id};
 
+use super::arguments::namespaced;
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{complain, joined};
+use super::output::complain;
 use super::{Context, found, manifest, tables};
 
 #[derive(Args)]
@@ -17,7 +19,7 @@ use super::{Context, found, manifest, tables};
 pub(super) struct Report {
     /// The object
     #[arg(value_name = "KIND/[NAMESPACE/]NAME")]
-    object: String,
+    pub(super) object: String,
     /// Who reports
     reporter: String,
     /// The reporter's copy of the object, with its status, or - for standard input
@@ -47,11 +49,12 @@ pub(super) async fn of_kind(context: &Context, kind: Option<&str>, query: Query)
 }
 
 /// Reads `KIND/[NAMESPACE/]NAME`. A kind without its version is looked up, and gives none if no such object exists.
-pub(super) async fn key(context: &Context, text: &str, namespace: Option<&str>) -> Outcome<Option<ObjectKey>> {
+pub(super) async fn key(context: &Context, text: &str) -> Outcome<Option<ObjectKey>> {
     let bad = |cause: String| Failure::new(Exit::BadInput, format_args!("{} {cause}", quoted(text)));
     let (kind, rest) =
         text.split_once('/').ok_or_else(|| bad("is not like KIND/NAME or KIND/NAMESPACE/NAME".to_owned()))?;
-    let (namespace, name) = rest.split_once('/').unwrap_or((namespace.unwrap_or(DEFAULT_NAMESPACE), rest));
+    let rest = context.namespace.qualify(rest)?;
+    let (namespace, name) = namespaced(&rest);
     if kind.contains('.') {
         return Ok(Some(format!("{kind}/{namespace}/{name}").parse()?));
     }
@@ -62,18 +65,18 @@ pub(super) async fn key(context: &Context, text: &str, namespace: Option<&str>) 
     }
 }
 
-async fn existing_key(context: &Context, text: &str, namespace: Option<&str>) -> Outcome<ObjectKey> {
-    key(context, text, namespace).await?.ok_or_else(|| Error::not_found(format_args!("the object {text}")).into())
+async fn existing_key(context: &Context, text: &str) -> Outcome<ObjectKey> {
+    key(context, text).await?.ok_or_else(|| Error::not_found(format_args!("the object {text}")).into())
 }
 
-pub(super) async fn find(context: &Context, text: &str, namespace: Option<&str>) -> Outcome<Object> {
-    Ok(context.client.get_object(&existing_key(context, text, namespace).await?).await?)
+pub(super) async fn find(context: &Context, text: &str) -> Outcome<Object> {
+    Ok(context.client.get_object(&existing_key(context, text).await?).await?)
 }
 
 /// Deletes an object, and says what became of it.
 pub(super) async fn delete(context: &Context, name: &str, force: bool) -> Outcome<&'static str> {
     let client = &context.client;
-    let Some(key) = key(context, name, None).await? else { return Ok("absent") };
+    let Some(key) = key(context, name).await? else { return Ok("absent") };
     if !client.delete_object(&key).await? {
         return Ok("absent");
     }
@@ -91,15 +94,6 @@ pub(super) async fn delete(context: &Context, name: &str, force: bool) -> Outcom
 
 pub(super) fn warn_of_errors(applied: Applied<Object>) -> Effect {
     applied.record.errors.iter().for_each(|error| complain("warning", &format!("{}: {error}", applied.record.key)));
-    let key = &applied.record.key;
-    if matches!(
-        (key.api_version(), key.kind()),
-        ("argoproj.io/v1alpha1", "Rollout") | ("route.openshift.io/v1", "Route")
-    ) {
-        let advice =
-            "a Route or Rollout of Trimtab's has its fields beside its kind, with no apiVersion, metadata or spec";
-        complain("warning", &format!("{key} is stored as an object, and moves no traffic: {advice}"));
-    }
     applied.effect
 }
 
@@ -110,7 +104,7 @@ fn show(context: &Context, applied: Applied<Object>) -> Outcome {
 }
 
 pub(super) async fn scale(context: &Context, name: &str, replicas: u32) -> Outcome {
-    let key = existing_key(context, name, None).await?;
+    let key = existing_key(context, name).await?;
     match super::agones::scale(context, &key, replicas).await? {
         Some(applied) => context.format.show(&applied.record, |_| format!("Object  {key}  scaled to {replicas}")),
         None => show(context, context.client.scale_object(&key, replicas).await?),
@@ -120,7 +114,7 @@ pub(super) async fn scale(context: &Context, name: &str, replicas: u32) -> Outco
 pub(super) async fn report(context: &Context, Report { object, reporter, file, failure, withdraw }: Report) -> Outcome {
     let mut observation = Observation::failed(&reporter, "");
     (observation.observed, observation.failure) = (file.as_deref().map(manifest::value).transpose()?, failure);
-    let (client, key) = (&context.client, existing_key(context, &object, None).await?);
+    let (client, key) = (&context.client, existing_key(context, &object).await?);
     show(
         context,
         if withdraw {

@@ -1,27 +1,12 @@
 //! Everything that the command line prints goes through here, so that users' text cannot steer a terminal.
 
 use std::io::{ErrorKind, Write};
-use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
-use tabwriter::TabWriter;
-use trimtab::Timestamp;
+use trimtab::describe::layout::printable;
 
 use super::arguments::Format;
 use super::failure::{Exit, Failure, Outcome};
-
-/// Spells out control characters, and those that reorder text. The escapes are valid inside JSON and YAML strings.
-pub(super) fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}
 
 /// Prints whole lines.
 pub(super) fn print(text: &str) -> Outcome {
@@ -57,55 +42,11 @@ fn json(value: &impl Serialize) -> Outcome<String> {
 
 impl Format {
     /// Prints `value` as data, or else what `for_people` makes of it.
-    pub(super) fn show<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Outcome {
+    pub(super) fn show<T: Serialize, S: ToString>(self, value: &T, for_people: impl FnOnce(&T) -> S) -> Outcome {
         print(&match self {
-            Self::Table => for_people(value),
+            Self::Table => for_people(value).to_string(),
             Self::Json => json(value)?,
             Self::Yaml => yaml(value)?,
         })
     }
-}
-
-/// Aligns rows into columns.
-pub(super) fn table<R: IntoIterator<Item = String>>(rows: impl IntoIterator<Item = R>) -> String {
-    let mut writer = TabWriter::new(Vec::new()).minwidth(0).padding(2);
-    for row in rows {
-        let cells: Vec<String> = row.into_iter().map(|cell| printable(&cell)).collect();
-        // Writing to memory cannot fail.
-        let _ = writeln!(writer, "{}", cells.join("\t"));
-    }
-    let aligned = writer.into_inner().unwrap_or_default();
-    String::from_utf8_lossy(&aligned).lines().map(|line| format!("{}\n", line.trim_end())).collect()
-}
-
-/// A table with a heading.
-pub(super) fn titled<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    table([heading.map(str::to_owned)].into_iter().chain(rows))
-}
-
-/// Labels beside their values. Empty values are left out.
-pub(super) fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    table(facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| [format!("{label}:"), value]))
-}
-
-pub(super) fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
-}
-
-pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-/// The time since `then`, in its largest sensible unit.
-pub(super) fn age(then: Timestamp) -> String {
-    match Timestamp::from(SystemTime::now()).since(then).as_secs() {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7_200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
-pub(super) fn millis(ms: u64) -> String {
-    humantime::format_duration(Duration::from_millis(ms)).to_string()
 }

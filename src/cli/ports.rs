@@ -1,11 +1,11 @@
 //! `trimtab ports`.
 
 use clap::{Args, Subcommand};
+use trimtab::describe::layout::titled;
 use trimtab::{PortPool, json};
 use trimtab_schemas::DEFAULT_RANGE;
 
 use super::failure::Outcome;
-use super::output::titled;
 use super::{Context, tables};
 
 #[derive(Args)]
@@ -80,7 +80,7 @@ pub(super) async fn run(context: &Context, command: PortsCommand) -> Outcome {
             client.release_ports(cell, range, owner, id).await.map(|()| Vec::new())?
         }
     };
-    context.format.show(&json!({"ports": ports}), |_| ports.iter().map(|port| format!("{port}\n")).collect())
+    context.format.show(&json!({"ports": ports}), |_| ports.iter().map(|port| format!("{port}\n")).collect::<String>())
 }
 
 fn render(PortPool { cell_id, range, free, held, .. }: &PortPool) -> String {

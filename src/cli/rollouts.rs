@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use clap::{ArgGroup, Subcommand, ValueEnum};
 use trimtab::{Applied, Client, Destination, Effect, ErrorCode, Rollout, RolloutPhase, Verdict};
 
+use self::RolloutCommand::{Abort, Judge, Promote, Retry, SetWeight, Status, Undo, Wait};
 use super::arguments::{namespaced, pair, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::complain;
@@ -101,17 +102,23 @@ pub(super) enum RolloutCommand {
     },
 }
 
+impl RolloutCommand {
+    pub(super) fn rollout(&self) -> &String {
+        let (Status { rollout }
+        | Promote { rollout, .. }
+        | Wait { rollout, .. }
+        | Undo { rollout }
+        | Abort { rollout }
+        | Retry { rollout }
+        | SetWeight { rollout, .. }
+        | Judge { rollout, .. }) = self;
+        rollout
+    }
+}
+
 pub(super) async fn run(context: &Context, command: RolloutCommand) -> Outcome {
-    use RolloutCommand::{Abort, Judge, Promote, Retry, SetWeight, Status, Undo, Wait};
-    let (Status { rollout }
-    | Promote { rollout, .. }
-    | Wait { rollout, .. }
-    | Undo { rollout }
-    | Abort { rollout }
-    | Retry { rollout }
-    | SetWeight { rollout, .. }
-    | Judge { rollout, .. }) = &command;
-    let (client, (namespace, name)) = (&context.client, namespaced(rollout));
+    let rollout = context.namespace.qualify(command.rollout())?;
+    let (client, (namespace, name)) = (&context.client, namespaced(&rollout));
     let rollout = match &command {
         Status { .. } => client.get_rollout(namespace, name).await?,
         Wait { goal, timeout, .. } => wait(client, namespace, name, *goal, *timeout).await?,
@@ -141,7 +148,7 @@ pub(super) async fn run(context: &Context, command: RolloutCommand) -> Outcome {
             client.judge_rollout(namespace, name, &verdict).await?.record
         }
     };
-    describe::rollout::show(context, &rollout).await
+    describe::show_rollout(context, &rollout).await
 }
 
 async fn wait(client: &Client, namespace: &str, name: &str, goal: Goal, timeout: Duration) -> Outcome<Rollout> {

@@ -1,10 +1,11 @@
 //! `trimtab resume-routing`, and the warnings of what a command does to routes.
 
+use trimtab::describe::layout::joined;
 use trimtab::{Query, Route, json};
 
 use super::Context;
 use super::failure::Outcome;
-use super::output::{complain, joined};
+use super::output::complain;
 
 pub(super) async fn resume(context: &Context) -> Outcome {
     let resumed = context.client.resume_routing().await?;
@@ -30,13 +31,4 @@ pub(super) async fn warn_of_routes_to(context: &Context, guids: &[&str], what_ha
             );
         }
     }
-}
-
-/// Says what waits for a blind router, if there is one.
-pub(super) async fn blindness(context: &Context) -> Option<String> {
-    let routers = context.client.list_routers(&Query::all()).await.ok()?.items;
-    let name = routers.into_iter().find(|router| router.blind_since.is_some())?.name;
-    Some(format!(
-        "the router {name} has stopped fetching routes, which pauses updates and delays stops; see `trimtab status`"
-    ))
 }

@@ -4,11 +4,12 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::Subcommand;
+use trimtab::describe::layout::joined;
 use trimtab::{Query, Secret, json};
 
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{complain, joined};
+use super::output::complain;
 use super::{Context, text};
 
 #[derive(Subcommand)]

@@ -18,6 +18,9 @@ use super::logging::Logging;
 use super::output::print;
 use super::storage::Storage;
 
+/// Each attempt to open a store tries for some seconds itself.
+const OPENING_PAUSE: Duration = Duration::from_millis(100);
+
 #[derive(Args)]
 pub(super) struct Serve {
     /// The address to listen on. Port 0 picks a free one
@@ -60,7 +63,7 @@ pub(super) struct Serve {
     #[arg(long, env = "TRIMTAB_ROUTER_LIMIT", value_parser = parse_duration, value_name = "TIME")]
     router_limit: Option<Duration>,
     /// Let rollouts steer the Routes of the cluster that $KUBECONFIG, ~/.kube/config or this pod's credentials name
-    #[cfg(feature = "openshift")]
+    #[cfg(feature = "openshift-unversioned")]
     #[arg(long, env = "TRIMTAB_OPENSHIFT", value_parser = BoolishValueParser::new())]
     openshift: bool,
     /// Carry out Agones's Fleets, FleetAutoscalers, GameServers and GameServerAllocations. `dev` always does
@@ -109,16 +112,8 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     let builder = secret_keys.into_iter().fold(builder, StoreBuilder::secret_keys);
     let builder = builder.webhook_hosts(listed(&options.allow_webhook_host));
     let builder = if options.agones { builder.agones() } else { builder };
-    let store = tokio::select! {
-        store = open(builder, options) => store?,
-        () = &mut stop => return Ok(()),
-    };
-    // A daemon whose output nobody reads serves all the same.
     let scheme = if tls.is_some() { "https" } else { "http" };
     let also = allocator.as_ref().map(|(_, address)| format!("\nAgones's allocator is on {scheme}://{address}"));
-    let _ = print(&format!("listening on {scheme}://{address}{}", also.unwrap_or_default()));
-    let nearby =
-        if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
     let serving = listed(&options.allow_host).fold(server::Options::default(), server::Options::allow_host);
     let serving = options.advertise.iter().fold(serving, server::Options::advertise);
     let serving = allocator.into_iter().fold(serving, |serving, (listener, _)| serving.agones_allocator(listener));
@@ -126,6 +121,14 @@ pub(super) async fn run_until(options: &Serve, work: impl AsyncFnOnce(String, Lo
     // The address has been checked, in the words of the flags.
     let serving = serving.secrets(tls, tokens).max_requests(options.max_requests).insecure(true);
     let serving = serving.dropped_lines(super::logging::dropped_lines);
+    let store = tokio::select! {
+        store = open(builder, options, &listener, &serving) => store?,
+        () = &mut stop => return Ok(()),
+    };
+    // A daemon whose output nobody reads serves all the same.
+    let _ = print(&format!("listening on {scheme}://{address}{}", also.unwrap_or_default()));
+    let nearby =
+        if address.ip().is_unspecified() { SocketAddr::from((Ipv4Addr::LOCALHOST, address.port())) } else { address };
     let reload = async {
         while hang_up.recv().await.is_some() {
             options.access.reload(&secrets, &store);
@@ -179,7 +182,7 @@ fn timing(options: &Serve) -> Timing {
 }
 
 /// A cluster that is down must not keep the daemon from all its other work.
-#[cfg(feature = "openshift")]
+#[cfg(feature = "openshift-unversioned")]
 async fn with_openshift(builder: StoreBuilder) -> StoreBuilder {
     let router = trimtab::Openshift::from_environment();
     if let Err(error) = trimtab::Router::init(&router).await {
@@ -188,10 +191,38 @@ async fn with_openshift(builder: StoreBuilder) -> StoreBuilder {
     builder.router(trimtab::OpenshiftTrafficRouting::KEY, router)
 }
 
-async fn open(builder: StoreBuilder, options: &Serve) -> trimtab::Result<Store> {
-    #[cfg(feature = "openshift")]
+/// Waits for as long as the backend is out of reach, and meanwhile tells callers so.
+async fn open(
+    builder: StoreBuilder,
+    options: &Serve,
+    listener: &TcpListener,
+    serving: &server::Options,
+) -> Outcome<Store> {
+    #[cfg(feature = "openshift-unversioned")]
     let builder = if options.openshift { with_openshift(builder).await } else { builder };
-    options.storage.open(if options.compact { builder.compact(true) } else { builder }).await
+    let builder = if options.compact { builder.compact(true) } else { builder };
+    let (cause, mut told) = watch::channel(String::new());
+    let opening = async {
+        loop {
+            match options.storage.open(builder.clone()).await {
+                Err(error) if options.storage.may_yet_open(&error) => {
+                    tracing::warn!(%error, "waiting for etcd");
+                    cause.send_replace(error.to_string());
+                    tokio::time::sleep(OPENING_PAUSE).await;
+                }
+                opened => return opened,
+            }
+        }
+    };
+    // Until an attempt has failed, callers just wait for their answers.
+    let answering = async {
+        let _ = told.changed().await;
+        server::answer_while_starting(listener, serving, told).await
+    };
+    tokio::select! {
+        store = opening => Ok(store?),
+        Err(error) = answering => Err(Failure::new(Exit::Other, error)),
+    }
 }
 
 pub(super) fn listen(kind: SignalKind) -> Outcome<Signal> {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use trimtab::describe::layout::{facts, joined};
 use trimtab::{ControllerStatus, ConvergenceReport, StateCounts, Status};
 
 use super::Context;
 use super::failure::Outcome;
-use super::output::{facts, joined};
 
 const NAMES_SHOWN_MAX: usize = 10;
 
@@ -65,7 +65,7 @@ pub(super) async fn converge(context: &Context, dry_run: bool) -> Outcome {
                 "Held back",
                 unless_zero(
                     report.held_back,
-                    format!(", by domains that are not fresh: {}", joined(&report.stale_domains)),
+                    format!(", since these domains are not marked as complete: {}", joined(&report.stale_domains)),
                 ),
             ),
             ("Long unclaimed", some_of(waiting.collect())),

@@ -31,6 +31,16 @@ impl Storage {
         self.data_dir.is_some()
     }
 
+    /// Whether a failure to open may pass with no change to the flags.
+    #[cfg_attr(not(feature = "etcd"), expect(unused_variables, reason = "a local store opens at once or not at all"))]
+    pub(super) fn may_yet_open(&self, error: &Error) -> bool {
+        #[cfg(feature = "etcd")]
+        if self.etcd.is_named() {
+            return super::etcd::may_pass(error);
+        }
+        false
+    }
+
     pub(super) async fn open(&self, builder: StoreBuilder) -> Result<Store> {
         #[cfg(feature = "etcd")]
         if let Some(etcd) = self.etcd.cluster()? {

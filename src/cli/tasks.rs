@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use trimtab::describe::layout::printable;
 use trimtab::{
     Change, Client, EndCause, ErrorCode, LogQuery, Precondition, Selector, StreamExt, Task, TaskState, Watch,
     WatchOptions, json,
@@ -15,7 +16,7 @@ use super::Context;
 use super::arguments::{pair, parse_duration};
 use super::failure::{Exit, Failure, Outcome};
 use super::logs::LINES_AT_ONCE;
-use super::output::{complain, printable, write};
+use super::output::{complain, write};
 use super::serve::stop_signal;
 
 /// What `run` exits with if its task has no status of its own to give, as `docker run` does.

@@ -46,27 +46,18 @@ pub(super) fn read(path: &Path) -> Result<String, Fault> {
     decode(&bytes)
 }
 
-/// UTF-8, or UTF-16 with a byte order mark, as Windows PowerShell writes it. Lines end up ending in LF.
+/// The text of a file, with LF at the end of each line.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = units.as_chunks::<2>();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| Fault::of_file("is damaged UTF-16; save it as UTF-8"))
+    let at = |text: &str, bad: char, cause: &str| {
+        Fault::at(line_after(text.split(bad).next().unwrap_or_default().as_bytes()), cause)
     };
-    let text = match bytes {
-        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes)?,
-        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let good = &bytes[..error.utf8_error().valid_up_to()];
-            Fault::at(line_after(good), "is not UTF-8; save the file as UTF-8")
-        })?,
-    };
+    let text = trimtab_schemas::text::decode_joined(bytes)
+        .map_err(|text| at(&text, char::REPLACEMENT_CHARACTER, "is not UTF-8; save the file as UTF-8"))?;
     // A parser may take a NUL for the end of the file, and drop the rest without a word.
-    if let Some(position) = text.find('\0') {
-        return Err(Fault::at(line_after(&text.as_bytes()[..position]), "holds a NUL byte; save the file as UTF-8"));
+    if text.contains('\0') {
+        return Err(at(&text, '\0', "holds a NUL byte; save the file as UTF-8"));
     }
-    // Files joined with `cat` have a mark at the start of each part.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The number of the line that goes on after `start`.

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use trimtab::describe::process::{blindness, explain};
+use trimtab::describe::versions;
 use trimtab::{
     ActualLrp, ActualState, Change, DesiredLrp, Epoch, LeaveCause, Presence, StreamExt, UpdatePhase, UpdateStatus,
     WatchOptions, json,
 };
+use trimtab_schemas::words::counted;
 
 use super::arguments::{Goal, Wait};
-use super::describe::explain;
 use super::failure::{Exit, Failure, Outcome};
+use super::kind::Kind;
 use super::output::complain;
-use super::{Context, routers, tasks, versions};
+use super::{Context, suggest, tasks};
 
 const REASONS_SHOWN_MAX: usize = 5;
 /// However short the time given, a server gets this long to show the process once.
@@ -105,17 +108,26 @@ impl Seen {
     fn caveat(&self) -> Option<String> {
         let desired = self.desired.as_deref()?;
         let (guid, outdated) = (&desired.process_guid, self.outdated(desired));
-        let updating = || Some(format!("outdated instances of {guid}: {outdated}; {}", versions::progress(desired)?));
+        let updating =
+            || Some(format!("{guid} has {}; {}", counted(outdated, "outdated instance"), versions::progress(desired)?));
         versions::left_outdated(desired, self.actual.values().map(|lrp| &**lrp))
             .or_else(|| updating().filter(|_| outdated > 0))
     }
 
-    fn shortfall(&self, goal: Goal) -> Vec<String> {
+    /// `absent` says that the process does not exist.
+    fn shortfall(&self, goal: Goal, absent: &str) -> Vec<String> {
         let summary = match (&self.desired, goal) {
-            (Some(_), Goal::Gone) => return vec!["it is still desired".to_owned()],
-            (None, Goal::Gone) => format!("instances left: {}", self.actual.len()),
-            (None, _) => return vec!["it is not desired".to_owned()],
-            (Some(desired), _) => format!("{} of {} got there", self.arrived(goal), desired.instances),
+            (Some(_), Goal::Gone) => return vec!["it has not been deleted".to_owned()],
+            (None, Goal::Gone) => format!("it still has {}", counted(self.actual.len(), "instance")),
+            (None, _) => return vec![absent.to_owned()],
+            (Some(desired), _) => {
+                format!(
+                    "it has {} of {} {}",
+                    self.arrived(goal),
+                    counted(desired.instances, "instance"),
+                    state_of(goal)
+                )
+            }
         };
         let mut lrps: Vec<_> = self.actual.values().collect();
         lrps.sort_by_key(|lrp| (lrp.index, lrp.presence));
@@ -124,6 +136,15 @@ impl Seen {
             .iter()
             .filter_map(|lrp| Some(format!("{}: {}", lrp.index, explain(lrp, self.desired.as_deref(), false)?)));
         [summary].into_iter().chain(self.caveat()).chain(reasons.take(REASONS_SHOWN_MAX)).collect()
+    }
+}
+
+fn state_of(goal: Goal) -> &'static str {
+    match goal {
+        Goal::Running => "running",
+        Goal::Updated => "updated",
+        Goal::Claimed => "claimed",
+        Goal::Gone | Goal::Succeeded => "gone",
     }
 }
 
@@ -143,8 +164,12 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
     }
     let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
     let mut events = context.client.watch(WatchOptions::new().snapshot(true).process_guid(&process_guid)).await?;
-    let mut seen = Seen::default();
+    let (mut seen, mut absent) = (Seen::default(), None);
     while !seen.has_reached(goal) {
+        if seen.synced && seen.desired.is_none() && goal != Goal::Gone && absent.is_none() {
+            let meant = suggest::for_name(context, Kind::PROCESSES, &process_guid).await;
+            complain("waiting", absent.insert(format!("there is no process named {process_guid}{meant}")));
+        }
         if let Some(failure) = seen.failure().filter(|_| goal == Goal::Updated) {
             return Err(Failure::new(Exit::No, format_args!("the update of {process_guid} is {failure}")));
         }
@@ -152,8 +177,8 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
             biased;
 
             () = &mut deadline, if seen.synced => {
-                let mut messages = seen.shortfall(goal);
-                messages.extend(tokio::time::timeout(LAST_LOOK_TIMEOUT, routers::blindness(context)).await.ok().flatten());
+                let mut messages = seen.shortfall(goal, absent.as_deref().unwrap_or("it was deleted"));
+                messages.extend(tokio::time::timeout(LAST_LOOK_TIMEOUT, blindness(&context.client)).await.ok().flatten());
                 messages[0] = format!("gave up on {process_guid} after {}: {}", humantime::format_duration(timeout), messages[0]);
                 return Err(Failure { exit: Exit::No, messages });
             }
@@ -164,12 +189,7 @@ async fn follow(context: &Context, Wait { process_guid, goal, timeout }: Wait) -
             next = events.next().now_or_never();
         }
     }
-    let state = match goal {
-        Goal::Running => "running",
-        Goal::Updated => "updated",
-        Goal::Claimed => "claimed",
-        Goal::Gone | Goal::Succeeded => "gone",
-    };
+    let state = state_of(goal);
     seen.caveat().into_iter().for_each(|caveat| complain("warning", &caveat));
     let text = match seen.desired.as_deref().filter(|desired| desired.instances == 0) {
         Some(idle) => {

@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::Value;
+use trimtab::describe::layout::{joined, printable};
 use trimtab::{ActualLrp, Change, Event, GameServer, StreamExt, Unit, WatchOptions};
 
 use super::arguments::{Format, Watch};
 use super::failure::Outcome;
-use super::output::{joined, print, printable, yaml};
+use super::output::{print, yaml};
 use super::{Context, tables};
 
 pub(super) async fn run(context: &Context, asked: Watch) -> Outcome {
     let mut options = WatchOptions::new().snapshot(asked.snapshot).kinds(asked.kinds);
     (options.after, options.process_guid) = (asked.after, asked.process_guid);
     (options.domain, options.cell_id) = (asked.filters.domain, asked.filters.cell);
-    (options.namespace, options.name) = (asked.filters.namespace, asked.name);
+    (options.namespace, options.name) = (context.namespace.get().map(str::to_owned), asked.name);
 
     (options.kind, options.labels) = (asked.object_kind, asked.selector);
     let mut events = context.client.watch(options).await?.take(asked.count.unwrap_or(usize::MAX));

@@ -22,7 +22,7 @@ impl Client {
         self.call(about::<Task>(Once, Method::POST, &[task_guid], &["place"])?.json(&json!({"cell_id": cell_id}))).await
     }
 
-    /// For a cell: asks for leave to start an attempt.
+    /// For a cell: asks for permission to start an attempt.
     pub async fn start_task(&self, start: &TaskStart) -> Result<()> {
         start.validate()?;
         self.call(Request::new(Harmless, Method::POST, &["task-starts"]).json(start)).await

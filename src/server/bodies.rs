@@ -35,6 +35,19 @@ macro_rules! plain_inputs {
 plain_inputs! {
     Nothing {}
 
+    OverviewQuery {
+        /// Only what has this text in its name.
+        #[serde(default)]
+        search: String,
+    }
+
+    DetailQuery {
+        /// What sort of thing it is.
+        kind: super::page::data::Subject,
+        /// Its name, after its namespace and a slash if it has one.
+        name: String,
+    }
+
     /// A rollout's new weights.
     Weights {
         /// The canary's.

@@ -44,7 +44,7 @@ pub(super) const LINGER: Duration = Duration::from_secs(1);
 type Accepted = (std::net::TcpStream, SocketAddr, Place);
 
 #[derive(Clone, Copy)]
-struct ThisThread;
+pub(super) struct ThisThread;
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
     fn execute(&self, task: F) {

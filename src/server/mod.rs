@@ -37,6 +37,7 @@ mod response;
 mod router;
 mod routes;
 mod stall;
+mod starting;
 mod threads;
 mod throttle;
 #[doc(hidden)]
@@ -56,6 +57,8 @@ use lister::Lister;
 use metrics::Metrics;
 use occupancy::Occupancy;
 pub use options::Options;
+#[doc(hidden)]
+pub use starting::answer_while_starting;
 #[doc(hidden)]
 pub use tokens::Tokens;
 use tokio::sync::watch;
@@ -85,12 +88,10 @@ pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io:
     let address = listener.local_addr()?;
     options.must_suit(address).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
     let advertised = options.url_for_cells(address);
-    let Options { allowed_hosts, tls, tokens, requests_max, allocator, client_authorities, dropped_lines, .. } =
-        options;
-    let own_name = advertised.as_deref().and_then(|url| url.rsplit("://").next()?.split('/').next());
-    let names = Vec::from_iter(allowed_hosts.iter().map(String::as_str).chain(own_name).map(str::to_owned));
-    let guard_of = |address: std::net::SocketAddr| Guard::new(address.ip(), names.iter().map(String::as_str));
-    let (guard, stop) = (guard_of(address), CancellationToken::new());
+    let (guard, stop) = (options.guard(address), CancellationToken::new());
+    let allocators_guard = options.allocator.as_ref().map(|it| it.local_addr()).transpose()?;
+    let allocators_guard = allocators_guard.map(|own| options.guard_on(own.ip(), address));
+    let Options { tls, tokens, requests_max, allocator, client_authorities, dropped_lines, .. } = options;
     let _stop_when_dropped = stop.clone().drop_guard();
     let (admission, lister, metrics) =
         (Admission::new(requests_max), Lister::start(stop.clone())?, Metrics::new(dropped_lines));
@@ -106,8 +107,7 @@ pub async fn serve(store: Store, listener: TcpListener, options: Options) -> io:
     });
     let (shared, identity) = (state.clone(), tls.clone());
     let allocating = async {
-        let Some(listener) = allocator else { return Ok(()) };
-        let guard = guard_of(listener.local_addr()?);
+        let Some((listener, guard)) = allocator.zip(allocators_guard) else { return Ok(()) };
         Allocator { state: shared, guard, identity, authorities: client_authorities }.serve(listener.try_clone()?).await
     };
     let acceptor = tls.map(|identity| tls::Acceptor::new(identity, None));

@@ -1,12 +1,13 @@
 //! How a listener is reached, and by whom.
 
 use std::fmt;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::guard::Guard;
 use super::{ClientAuthorities, Tokens, client_authorities, tls};
 use crate::{Error, Result};
 
@@ -14,7 +15,7 @@ use crate::{Error, Result};
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
-    pub(super) allowed_hosts: Vec<String>,
+    allowed_hosts: Vec<String>,
     pub(super) tls: Option<watch::Receiver<tls::Identity>>,
     pub(super) tokens: Option<watch::Receiver<Tokens>>,
     pub(super) requests_max: usize,
@@ -23,6 +24,20 @@ pub struct Options {
     pub(super) dropped_lines: Option<fn() -> u64>,
     advertised: Option<String>,
     is_insecure: bool,
+}
+
+impl Options {
+    /// Admits the host names of an API that listens on `address`.
+    pub(super) fn guard(&self, address: SocketAddr) -> Guard {
+        self.guard_on(address.ip(), address)
+    }
+
+    /// The same names, for another listener at `ip`.
+    pub(super) fn guard_on(&self, ip: IpAddr, address: SocketAddr) -> Guard {
+        let advertised = self.url_for_cells(address);
+        let own_name = advertised.as_deref().and_then(|url| url.rsplit("://").next()?.split('/').next());
+        Guard::new(ip, self.allowed_hosts.iter().map(String::as_str).chain(own_name))
+    }
 }
 
 impl Default for Options {

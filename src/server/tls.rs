@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
+use trimtab_schemas::words::OLD_CERTIFICATE;
 
 use crate::{Error, Result, crypto};
 
@@ -24,6 +25,9 @@ pub fn identity((cert_flag, cert_file): (&str, &Path), (key_flag, key_file): (&s
     let key = crypto::items::<PrivateKeyDer>(key_flag, key_file, "private key")?.swap_remove(0);
     CertifiedKey::from_der(chain, key, &crypto::provider()).map(Arc::new).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => Error::invalid(key_flag, "is not the key of the first certificate"),
+        rustls::Error::InvalidCertificate(cause) if cause.to_string().contains("UnsupportedCertVersion") => {
+            Error::invalid(cert_flag, OLD_CERTIFICATE)
+        }
         rustls::Error::InvalidCertificate(cause) => Error::invalid(cert_flag, format!("cannot be used: {cause}")),
         _ => Error::invalid(key_flag, "must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"),
     })

@@ -89,12 +89,14 @@ pub(crate) fn check<C: Controller>(controller: &C, checks: &mut Checks) {
 /// Must be called on the runtime where the controller is to run.
 pub(crate) fn add_to<C: Controller>(blueprint: &mut Blueprint, controller: Arc<C>) {
     let (name, most) = (controller.name(), controller.concurrency());
+    let type_id = type_id(C::Kind::API_VERSION, C::Kind::KIND);
     let spec = Spec::new(format!("{}/{name}", C::Kind::KIND), Duty::Users(name.into()), controller.resync_interval())
+        .serves(&type_id)
         .triggers(&[])
         // A resync leaves room for what changes meanwhile.
         .workers(Workers { in_all: most, for_rechecks: most.div_ceil(2) })
         .on_this_runtime();
-    let (type_id, timeout) = (type_id(C::Kind::API_VERSION, C::Kind::KIND).into(), Timeout::new(controller.timeout()));
+    let (type_id, timeout) = (type_id.into(), Timeout::new(controller.timeout()));
     blueprint.controller(Adapter { controller, type_id, timeout, has_missed_changes: AtomicBool::new(true) }, spec);
 }
 

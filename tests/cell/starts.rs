@@ -164,7 +164,7 @@ async fn apply_and_diff_warn_of_what_a_cell_would_refuse() {
         "{HEAD}- run:\n    path: x\n    envs: {{}}\n- run: {{path: x, env: [A=b]}}\n- download: {{}}\n- run: ls\n"
     );
     let faults = [
-        "<stdin>:8: actions[0].run.envs: is not a known field",
+        "<stdin>:8: actions[0].run.envs: is not a known field; did you mean env?",
         "<stdin>:9: actions[1].run.env: must be an object, not a list",
         r#"<stdin>:10: actions[2]: the action "download" is unknown; a cell knows only run and container"#,
         "<stdin>:11: actions[3].run: must be an object such as {path: ./web, args: [--port, 80]}",

@@ -146,7 +146,7 @@ async fn watch_prints_events_and_wait_follows_them() {
 
     let gave_up = daemon.cli("wait web --timeout 0").await;
     assert!(gave_up.err.contains("2: waiting for a scheduler"), "{gave_up:?}");
-    gave_up.fails(1, "0 of 3 got there");
+    gave_up.fails(1, "it has 0 of 3 instances running");
 
     let cells = async {
         until("wait is listening", async || daemon.client.status().await.unwrap().subscribers > 0).await;
@@ -156,7 +156,7 @@ async fn watch_prints_events_and_wait_follows_them() {
     };
     assert_eq!(tokio::join!(daemon.cli("wait web"), cells).0.ok(), "web is running\n");
     daemon.cli("delete web").await.ok();
-    daemon.cli("wait web --for gone --timeout 0").await.fails(1, "instances left: 3");
+    daemon.cli("wait web --for gone --timeout 0").await.fails(1, "it still has 3 instances");
     assert_eq!(daemon.cli("wait other --for gone").await.ok(), "other is gone\n");
 }
 
@@ -166,12 +166,12 @@ async fn exit_codes_tell_failures_apart() {
     for (line, code, says) in [
         ("frobnicate", 2, "unrecognized subcommand"),
         ("scale web 10001", 2, "instances: must be 0 to 10000"),
-        ("describe a/b", 2, "is no process; put its kind first"),
+        ("describe a/b", 2, "put the kind before \"a/b\""),
         ("get domains --state running", 2, "state: is not a filter"),
         ("--server ftp://127.0.0.1:1 status", 2, "server: "),
         ("delete cell", 2, "cell is a kind, so give a name too"),
         (&format!("--server {}/v1 diff -f examples/web.yaml", daemon.url), 2, "is no route"),
-        ("get desired ghost", 3, "the desired LRP ghost does not exist"),
+        ("get desired ghost", 3, "the process ghost does not exist"),
         ("describe ghost", 3, "the process ghost does not exist"),
         ("scale ghost 1", 3, "does not exist"),
         ("stop web 0 9", 3, "web/9 does not exist"),

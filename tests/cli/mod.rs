@@ -1,5 +1,6 @@
 //! The command line, and the packages that ship it.
 
+mod as_typed;
 mod commands;
 mod dry_run;
 mod packages;

@@ -1,4 +1,4 @@
-//! The tarball, the files that deploy it, and the README's trial.
+//! The tarball, the files that deploy it, and the manual's trial with TLS.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use tokio::process::Command;
 use crate::support::cell::fresh_host;
 use crate::support::daemon::{Daemon, run, text, trimtab};
 use crate::support::etcd::Cluster;
-use crate::support::etcd::process::{BINARY, free_port};
+use crate::support::etcd::process::{BINARY, fetched, free_port};
 
 async fn shell(script: &str, arguments: &[&str]) -> String {
     run(Command::new("sh").args(["-ec", script, "sh"]).args(arguments).stdout(std::process::Stdio::piped()), "")
@@ -77,15 +77,15 @@ async fn the_trial_secrets_serve_etcd_the_daemon_and_its_client() {
 }
 
 #[tokio::test]
-async fn the_readme_reaches_processes_on_etcd_with_tls_though_etcd_is_slow_to_fetch() {
+async fn the_manual_reaches_processes_on_etcd_with_tls_though_etcd_is_slow_to_fetch() {
     let folder = TempDir::new().unwrap();
     let (daemon, etcd) = (format!("127.0.0.1:{}", free_port()), format!("127.0.0.1:{}", free_port()));
-    let section = include_str!("../../README.md").split_once("## On etcd, with TLS").unwrap().1;
+    let section = include_str!("../../docs/installing.md").split_once("## On etcd, with TLS").unwrap().1;
     let block = section.split_once("```sh").unwrap().1.split_once("```").unwrap().0;
     let block =
         block.replace("127.0.0.1:2379", &etcd).replace("--id ash", &format!("--id ash --host {}", fresh_host()));
     let secrets = include_str!("../../scripts/make-secrets").replace("127.0.0.1:7460", &daemon);
-    // A checkout that is built, on ports of its own. The fetch outlasts a daemon's patience.
+    // A checkout that is built, on ports of its own. The fetch outlasts a daemon's first attempt.
     let fetch = format!("#!/bin/sh\nsleep 7; echo '{}'", BINARY.display());
     let checkout = r#"cp -R examples "$1"; cd "$1"; mkdir -p scripts target/debug; ln -s "$2" target/debug/trimtab
         echo build: >Makefile; printf %s "$3" >scripts/make-secrets; printf %s "$4" >scripts/fetch-etcd; chmod +x scripts/*"#;
@@ -97,4 +97,58 @@ async fn the_readme_reaches_processes_on_etcd_with_tls_though_etcd_is_slow_to_fe
     trial.env("TRIMTAB_LISTEN", &daemon).env("ETCD_LISTEN_PEER_URLS", format!("http://127.0.0.1:{}", free_port()));
     let said = run(trial.stdout(std::process::Stdio::piped()), "").await.ok();
     assert!(said.contains(&format!("https://{etcd}")) && said.contains("web is running"), "{said}");
+}
+
+#[tokio::test]
+#[ignore = "needs Python 3.13: make test-all"]
+async fn a_strict_client_accepts_the_trial_secrets() {
+    let folder = TempDir::new().unwrap();
+    let secrets = text(folder.path()).to_owned() + "/secrets";
+    shell(r#"scripts/make-secrets "$1""#, &[&secrets]).await;
+    let [cert, key] = ["cert", "key"].map(|name| format!("--tls-{name}={secrets}/{name}.pem"));
+    let daemon = Daemon::start(&["--data-dir", text(folder.path()), &cert, &key]).await;
+    let program = "import ssl, sys, urllib.request as web
+context = ssl.create_default_context(cafile=sys.argv[1])
+assert context.verify_flags & ssl.VERIFY_X509_STRICT
+print(web.build_opener(web.ProxyHandler({}), web.HTTPSHandler(context=context)).open(sys.argv[2]).status)";
+    let (python, url) = (fetched("scripts/fetch-python"), format!("{}/healthz", daemon.url));
+    assert_eq!(shell(r#""$1" -c "$2" "$3/ca.pem" "$4""#, &[text(&python), program, &secrets, &url]).await, "200\n");
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_refused_in_plain_words() {
+    let folder = TempDir::new().unwrap();
+    // OpenSSL makes version 1 unless it has an extension to add, or is 3.2 or later, where that takes a flag.
+    let issue = r#"cd "$1"; openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=old -keyout old.pem -out csr
+        openssl req -x509v1 -in csr -key old.pem -config /dev/null -out cert || openssl x509 -req -in csr -signkey old.pem -out cert
+        cat cert >>old.pem"#;
+    shell(issue, &[text(folder.path())]).await;
+    let old = folder.path().join("old.pem");
+    let flags = [
+        "serve",
+        "--listen=127.0.0.1:0",
+        "--etcd=https://127.0.0.1:1",
+        "--etcd-cert",
+        text(&old),
+        "--etcd-key",
+        text(&old),
+    ];
+    run(&mut trimtab(&flags), "").await.fails(2, "etcd-cert: is of X.509 version 1, and only version 3 is supported");
+    let etcd = trimtab::Etcd::new(["https://127.0.0.1:1"]).client_certificate(&old, &old);
+    let refusal = trimtab::Store::builder().open_etcd(etcd).await.unwrap_err();
+    assert!(refusal.detail().contains("the client certificate is of X.509 version 1"), "{refusal}");
+}
+
+/// etcd 3.7 has removed every experimental flag.
+#[tokio::test]
+async fn compose_gives_etcd_only_its_stable_flags() {
+    let help = shell(r#""$1" --help 2>&1"#, &[text(&BINARY)]).await;
+    let names = include_str!("../../compose.yaml")
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("ETCD_")?.split(':').next());
+    let flags = Vec::from_iter(names.map(|name| format!("--{} ", name.to_lowercase().replace('_', "-"))));
+    assert!(
+        flags.len() > 10 && flags.iter().all(|flag| help.contains(flag) && !flag.contains("experimental")),
+        "{flags:?}"
+    );
 }

@@ -143,6 +143,4 @@ async fn a_daemon_that_cannot_start_says_why() {
         run(serve().args(flags), "").await.fails(2, &format!("error: {flag}: must"));
     }
     run(serve().args(["--prefix", "/x"]), "").await.fails(2, "--etcd");
-    let nobody = format!("127.0.0.1:{}", crate::support::etcd::process::free_port());
-    run(serve().env("TRIMTAB_ETCD", &nobody), "").await.fails(5, &format!("cannot reach etcd at {nobody}"));
 }

@@ -30,7 +30,7 @@ fn large(guid: &str, bytes: usize) -> DesiredLrp {
 }
 
 /// The user `trimtab`, whose password is `secret`, may use `/ours`.
-async fn demand_users(mut admin: etcd_client::Client) {
+pub(super) async fn demand_users(mut admin: etcd_client::Client) {
     for name in ["root", "trimtab"] {
         admin.user_add(name, "secret", None).await.unwrap();
         admin.role_add(name).await.unwrap();
@@ -281,7 +281,6 @@ async fn the_daemon_reaches_an_etcd_that_demands_tls_a_certificate_and_a_passwor
             "UnknownIssuer; name the authority that signed it, with --etcd-ca-file"
         ),
         refused(1, &not_an_authority, 2, "etcd-ca-file: holds no certificate"),
-        refused(2, &[], 5, "cannot reach etcd"),
         refused(2, &swapped, 2, "etcd-key: is not the key"),
         refused(3, &[], 5, "permission denied"),
         refused(3, &guessing, 5, "authentication failed"),

@@ -6,6 +6,7 @@ mod cache;
 mod daemons;
 mod duties;
 mod etcd;
+mod etcd_setups;
 mod events;
 mod faults;
 mod formats;

@@ -5,6 +5,7 @@ use tempfile::TempDir;
 use trimtab::{CellRegistration, Client, DesiredLrp, Instance, PortMapping, Taint, UpdatePolicy, WorkloadPhase, json};
 
 use crate::support::browser::Browser;
+use crate::support::cell::{Platform, shell};
 use crate::support::daemon::{Daemon, text, trimtab};
 use crate::support::http::open;
 use crate::support::servers::{phase, request, server, spec};
@@ -25,15 +26,28 @@ impl Browser {
         self.until(&format!("document.querySelectorAll({}).length == {count}", json!(selector))).await;
     }
 
-    async fn type_into(&self, selector: &str, text: &str) {
+    async fn act_on(&self, selector: &str, action: &str, body: Value) {
+        self.until(&format!("!!document.querySelector({})", json!(selector))).await;
         let found = self.send("/element", json!({"using": "css selector", "value": selector})).await;
         let id = found.as_object().and_then(|found| found.values().next()).and_then(Value::as_str).unwrap();
-        self.send(&format!("/element/{id}/value"), json!({"text": text})).await;
+        self.send(&format!("/element/{id}/{action}"), body).await;
+    }
+
+    async fn type_into(&self, selector: &str, text: &str) {
+        self.act_on(selector, "value", json!({"text": text})).await;
+    }
+
+    /// Follows a link, and waits for its view.
+    async fn open(&self, link: &str) {
+        self.act_on(&format!("a[href='#/{link}']"), "click", json!({})).await;
+        let name = link.split_once('/').map_or("", |(_, name)| name.split('?').next().unwrap());
+        self.until(&format!("(document.querySelector('.heading b')?.innerText ?? '') == {}", json!(name))).await;
     }
 }
 
 async fn register(client: &Client, cell: &str, zone: &str) {
-    let registration = CellRegistration::new(cell, "linux").zone(zone).memory_mb(1_000).ttl(seconds(600));
+    let registration =
+        CellRegistration::new(cell, "linux").zone(zone).memory_mb(1_000).cpu_millis(2_000).ttl(seconds(600));
     client.heartbeat_cell(&registration).await.unwrap();
 }
 
@@ -47,7 +61,7 @@ async fn the_page_and_its_files_come_from_the_binary_under_a_strict_policy() {
         let name = text(file.file_name().unwrap().as_ref());
         let served = open(&daemon, &format!("GET /ui/{name}"), &[], String::new()).await;
         match name {
-            "mod.rs" | "index.html" => assert_eq!(served.status(), 404),
+            "mod.rs" | "data.rs" | "index.html" => assert_eq!(served.status(), 404),
             _ => assert_eq!(served.text().await.unwrap(), std::fs::read_to_string(&file).unwrap()),
         }
     }
@@ -61,7 +75,7 @@ async fn every_family_is_shown_live_and_markup_stays_text() {
     register(client, "ash", MARKUP).await;
     register(client, "birch", "b").await;
     client.end_cell_presence("birch").await.unwrap();
-    let web: DesiredLrp = lobby(4).memory_mb(100).ports([PortMapping::new(80)]).annotation(MARKUP);
+    let web: DesiredLrp = lobby(4).memory_mb(100).cpu_millis(250).ports([PortMapping::new(80)]).annotation(MARKUP);
     client.desire_lrp(&web).await.unwrap();
     client.report_actual_lrp_as_starting(&holder(0, "k0@ash")).await.unwrap();
     client.report_actual_lrp_as_running(&holder(0, "k0@ash"), &address()).await.unwrap();
@@ -70,7 +84,7 @@ async fn every_family_is_shown_live_and_markup_stays_text() {
     browser.go(&format!("{}/ui", daemon.url)).await;
     let squares = "[...document.querySelectorAll('#processes .grid i')].map(one => one.className).join()";
     browser.until(&format!("{squares} == 'running,claimed,unclaimed,unclaimed'")).await;
-    browser.until_shown("#cells tr", "2 200 / 1,000 MB 0 / 0 MB 2 / 10,001 default").await;
+    browser.until_shown("#cells tr", "2 200 / 1,000 MB 0.5 / 2 cores 0 / 0 MB 2 / 10,001 default").await;
     browser.until_shown("#cells tr", "birch b · linux absent").await;
 
     for attempt in ["k1@ash", "k2@ash", "k3@ash"] {
@@ -112,6 +126,18 @@ async fn every_family_is_shown_live_and_markup_stays_text() {
     client.converge_lrps().await.unwrap();
     browser.until_shown("#processes", "1 superseded").await;
     browser.until_shown("#processes", "update proving").await;
+
+    for (link, shows) in [
+        ("gang/lab/render", "Members 3 created, 0 assumed, 3 bound"),
+        ("rollout/shop/cart", "cart-new, weight 15 of 100"),
+        ("fleet/eu/arena", "eu/s2 Running"),
+        ("cell/birch", MARKUP),
+    ] {
+        browser.open(link).await;
+        browser.until_shown("#sections", shows).await;
+        assert_eq!(browser.evaluate("document.querySelectorAll('body img, body script').length").await, 0);
+        browser.open("").await;
+    }
     assert_eq!(browser.log().await, [""; 0]);
 }
 
@@ -133,11 +159,14 @@ async fn it_asks_for_a_token_and_outlives_a_restart() {
         [("needs a token", "wrong"), ("does not know", "for-allocator"), ("role is allocator", "for-read")]
     {
         browser.until_shown("#link", says).await;
-        browser.until_count("article", 0).await;
+        browser.until_count(".card", 0).await;
         browser.type_into("#token", &format!("{token}\n")).await;
     }
     browser.until_shown("#processes", "lobby").await;
     assert_eq!(browser.evaluate("location.href").await, format!("{}/ui", daemon.url));
+    browser.open("process/lobby").await;
+    browser.until_shown("#logs", "Logs need a token with the role deploy or admin").await;
+    browser.open("").await;
 
     daemon.end("KILL").await;
     browser.until_shown("body:not(.live) #link", "Reconnecting").await;
@@ -172,5 +201,54 @@ async fn of_ten_thousand_instances_a_change_touches_one_square() {
     }
     browser.until_shown("#processes h2", "(200 OF 251)").await;
     browser.type_into("#filter", "Small-24").await;
-    browser.until_count("article", 11).await;
+    browser.until_count(".card", 11).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: make test-all"]
+async fn a_record_opens_by_its_address_and_shows_why_it_waits_its_versions_ends_events_and_logs() {
+    let (platform, browser) = tokio::join!(Platform::start("", ""), Browser::start());
+    let (daemon, client) = (&platform.daemon, &platform.daemon.client);
+    let talker = |word: &str| {
+        let script = format!("cat <<'END'\n{MARKUP}\nEND\necho {word} from $TRIMTAB_INDEX; exec sleep 600");
+        shell("talker", 2, &script).update(UpdatePolicy::default().min_ready(seconds(0)))
+    };
+    browser.go(&format!("{}/ui#/process/talker", daemon.url)).await;
+    browser.until_shown("#notes", "the process talker does not exist").await;
+    client.desire_lrp(&talker("hello")).await.unwrap();
+    for line in [MARKUP, "hello from 0", "hello from 1"] {
+        browser.until_shown(".log", line).await;
+    }
+    client.desire_lrp(&talker("again")).await.unwrap();
+    browser.until_shown(".log", "again from 1").await;
+    browser.until_shown("#sections", "2 current 2 actions").await;
+    browser.until_shown("#sections", "LAST ENDS").await;
+    browser.until_shown("#feed", "desired_changed talker · 2 wanted").await;
+    daemon.cli("wait talker --for updated").await.ok();
+
+    // It shows whatever the command line does.
+    let described = daemon.cli("describe talker").await.ok();
+    for line in described.lines().take_while(|line| !line.is_empty()).filter(|line| !line.starts_with("Tag")) {
+        browser.until_shown(".facts", &Vec::from_iter(line.replacen(':', "", 1).split_whitespace()).join(" ")).await;
+    }
+    browser.open("process/talker?index=1").await;
+    browser.until("/again from 1/.test(logs.innerText) && !/from 0/.test(logs.innerText)").await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('body img, body script').length").await, 0);
+
+    client.desire_lrp(&shell("huge", 1, "true").memory_mb(1 << 40)).await.unwrap();
+    daemon.cli("run --name greet -- echo done-here").await.ok();
+    daemon.cli("apply -f examples/fleet.yaml").await.ok();
+    browser.type_into("#filter", "HUG").await;
+    browser.until_count(".card", 1).await;
+    browser.send("/refresh", json!({})).await;
+    assert_eq!(browser.evaluate("[location.hash, filter.value]").await, json!(["#/?search=HUG", "HUG"]));
+    for (link, place, shows) in [
+        ("process/huge", "#notes", "0: cannot be placed"),
+        ("task/greet", ".log", "done-here"),
+        ("process/arena", "#sections", "2 ready, 0 allocated"),
+    ] {
+        browser.open(link).await;
+        browser.until_shown(place, shows).await;
+        browser.open("").await;
+    }
 }

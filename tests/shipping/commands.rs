@@ -24,12 +24,9 @@ async fn an_edit_is_shown_as_outdated_until_a_restart_takes_it_up() {
     daemon.cli_with("apply -f -", &plain).await.ok();
     daemon.cli("wait shop --for updated").await.ok();
     daemon.cli("undo shop").await.fails(4, "no earlier version");
-    warns(
-        daemon.cli_with("apply -f -", &plain.replace("v1", "v2")).await,
-        "outdated instances of shop go on running: 1",
-    );
+    warns(daemon.cli_with("apply -f -", &plain.replace("v1", "v2")).await, "shop keeps running 1 outdated instance;");
     assert_eq!(warns(daemon.cli("wait shop").await, "`trimtab restart shop`"), "shop is running\n");
-    daemon.cli("wait shop --for updated --timeout 0s").await.fails(1, "outdated instances");
+    daemon.cli("wait shop --for updated --timeout 0s").await.fails(1, "1 outdated instance");
     let words = async |line: &str| daemon.cli(line).await.ok().split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words("get").await.ends_with("VERSION OUTDATED UPDATE shop default linux 1/1 0 0 2 1 -"));
     assert!(words("get instances").await.contains(" 1,outdated "));
@@ -38,7 +35,7 @@ async fn an_edit_is_shown_as_outdated_until_a_restart_takes_it_up() {
     assert_eq!(words("restart shop").await, "DesiredLrp shop restarting as version 3");
     assert_eq!(words("wait shop --for updated").await, "shop is updated");
     assert!(words("history shop").await.ends_with("ago 0 actions - 3 current 1 a restart of 2 -"));
-    assert_eq!(warns(daemon.cli("undo shop").await, "go on running"), "DesiredLrp  shop  back at version 1\n");
+    assert_eq!(warns(daemon.cli("undo shop").await, "keeps running"), "DesiredLrp  shop  back at version 1\n");
     daemon.cli("undo shop --to 9").await.fails(3, "version 9 of shop");
     assert_eq!(send(daemon, "GET /v1/desired-lrps/shop/versions/x", "").await.problem(), "400 Invalid version");
     assert_eq!(send(daemon, "POST /v1/desired-lrps/shop/undo", json!({"to": 2})).await.body["version"], 2);
@@ -126,6 +123,8 @@ async fn a_fleets_counts_and_marks_are_shown() {
     let words = async |line: &str| daemon.cli(line).await.ok().split_whitespace().collect::<Vec<_>>().join(" ");
     until("the counts settle", async || words("get").await.ends_with("OUTDATED AT_CAP arena 2 2 0 1 1")).await;
     assert!(
-        words("describe arena").await.contains("2 ready, 2 allocated, 0 reserved, 1 outdated, 1 more but for the cap")
+        words("describe arena")
+            .await
+            .contains("2 ready, 2 allocated, 0 reserved, 1 outdated, max_instances holds back 1 more server")
     );
 }

@@ -1,6 +1,6 @@
 //! What the tests share.
 
-mod api_server;
+pub mod api_server;
 pub mod authority;
 pub mod backup;
 pub mod browser;

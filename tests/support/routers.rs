@@ -30,12 +30,16 @@ pub struct Traefik {
 
 impl Traefik {
     pub fn following(daemon: &Daemon) -> Self {
+        Self::with_flags(daemon, "")
+    }
+
+    pub fn with_flags(daemon: &Daemon, more: &str) -> Self {
         let ports @ [web, api] = [free_port(), free_port()];
         let flags = format!(
             "--global.checknewversion=false --global.sendanonymoususage=false --api.insecure=true
              --entrypoints.web.address=127.0.0.1:{web} --entrypoints.traefik.address=127.0.0.1:{api}
              --providers.http.endpoint={}/v1/traefik --providers.http.pollinterval=100ms
-             --providers.providersthrottleduration=10ms",
+             --providers.providersthrottleduration=10ms {more}",
             daemon.url
         );
         let _process = Process::start_in(|_| program("traefik", &flags));
@@ -61,6 +65,12 @@ impl Traefik {
             program("traefik", &format!("--configfile={}/traefik.yaml", text(folder)))
         });
         Self { _process, ports, http: reqwest::Client::builder().no_proxy().build().unwrap() }
+    }
+
+    /// What it runs, with what it has added itself.
+    pub async fn running(&self) -> Option<Value> {
+        let answer = self.http.get(format!("http://127.0.0.1:{}/api/rawdata", self.ports[1])).send().await.ok()?;
+        serde_json::from_slice(&answer.bytes().await.ok()?).ok()
     }
 
     pub async fn is_up(&self) -> bool {
@@ -94,8 +104,7 @@ impl Traefik {
     pub async fn catch_up(&self, daemon: &Daemon) {
         let running = eventually("Traefik has the configuration", async || {
             let published = daemon.client.traefik_configuration().await.unwrap();
-            let answer = self.http.get(format!("http://127.0.0.1:{}/api/rawdata", self.ports[1])).send().await.ok()?;
-            let running: Value = serde_json::from_slice(&answer.bytes().await.ok()?).ok()?;
+            let running = self.running().await?;
             let agrees = |section: &str| {
                 let ours = published["http"][section].as_object().cloned().unwrap_or_default();
                 let theirs =

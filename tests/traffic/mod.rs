@@ -6,5 +6,6 @@ mod own_routers;
 mod rollouts;
 mod routes;
 mod setbacks;
+mod tls;
 mod traefik;
 mod weights;

@@ -117,3 +117,16 @@ async fn the_daemon_steers_a_cluster_and_repairs_it() {
     daemon.cli("delete rollout shop/cart").await.ok();
     assert!(kube.get("shop/front").await["metadata"]["annotations"]["trimtab/rollout"].is_null());
 }
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver: make test-all"]
+async fn a_new_token_in_the_kubeconfig_is_read() {
+    let kube = Kube::start().await;
+    kube.define_routes(OUR_DEFINITION).await;
+    let good = std::fs::read_to_string(&kube.kubeconfig).unwrap();
+    std::fs::write(&kube.kubeconfig, good.replace(crate::support::api_server::TOKEN, "expired")).unwrap();
+    let router = Openshift::from_kubeconfig(&kube.kubeconfig);
+    assert_eq!(code(router.init().await), Forbidden);
+    std::fs::write(&kube.kubeconfig, good).unwrap();
+    router.init().await.unwrap();
+}

@@ -107,7 +107,7 @@ async fn another_router_is_driven_in_order_and_holds_the_step_until_it_confirms(
     shop.wait(60).await;
     assert_eq!((shop.count("cart-new").await, shop.count("cart-v3").await), (1, 0));
     mesh.0.lock().unwrap().panics = false;
-    until("the new version starts", async || shop.waiting().await.ends_with("of cart-v3 are available")).await;
+    until("the new version starts", async || shop.waiting().await.ends_with("of cart-v3 is available")).await;
     let calls = mesh.take_calls();
     let position = |call: &str| calls.iter().position(|made| made == call).unwrap();
     assert!(position("weight 0") < position("hashes cart-v3 cart-old"), "{calls:?}");

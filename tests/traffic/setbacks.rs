@@ -42,7 +42,7 @@ async fn a_canary_that_never_runs_is_aborted_at_its_deadline(on: On) {
     shop.world.lrps.report_actual_lrp_as_starting(&instance).await.unwrap();
     shop.world.lrps.crash_actual_lrp(&instance, "exited with status 1").await.unwrap();
     shop.wait(59).await;
-    let short = "0 of 1 instances of cart-new are available; one exited with status 1";
+    let short = "0 of 1 instance of cart-new is available; one exited with status 1";
     assert_eq!(shop.waiting().await, short);
     shop.wait(1).await;
     let status = shop.status().await;

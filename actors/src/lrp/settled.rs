@@ -73,13 +73,13 @@ impl SettledIndex {
 }
 
 /// A part of a process's slots.
-pub(super) enum Stretch<'s> {
+pub(crate) enum Stretch<'s> {
     Settled { indices: RangeInclusive<u32>, version: u32 },
     One(u32, &'s Entry),
 }
 
 /// A process's slots in order, with the settled ones below `limit` taken together.
-pub(super) fn stretches<'s>(snapshot: &'s Snapshot, guid: &Id, limit: u32) -> impl Iterator<Item = Stretch<'s>> {
+pub(crate) fn stretches<'s>(snapshot: &'s Snapshot, guid: &Id, limit: u32) -> impl Iterator<Item = Stretch<'s>> {
     let runs = snapshot.index::<SettledIndex>().0.range((guid.clone(), 0)..(guid.clone(), limit));
     let (mut runs, mut slots) = (runs.peekable(), snapshot.slots(guid, 0));
     std::iter::from_fn(move || {

@@ -14,6 +14,7 @@ mod rows;
 pub(crate) mod rules;
 pub(crate) mod scan;
 mod scripts;
+mod served;
 
 use edit::Scripting;
 pub use handle::Objects;
@@ -22,6 +23,7 @@ use index::ObjectIndex;
 pub(crate) use no_lua::LuaPool;
 pub use ownership::{OwnerCollector, owners_of};
 pub(crate) use refresh::{Refresher, SCRIPTS_DUTY};
+pub(crate) use served::served_kinds;
 use trimtab_engine::controller::{Next, Spec, Triggers};
 use trimtab_engine::election::Duty;
 use trimtab_engine::reconcile::{Depth, Reconciler};

@@ -10,12 +10,12 @@ use serde_json::{Map, Value, json};
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::Key;
 use trimtab_schemas::{
-    ActualLrp, DesiredLrp, MirrorMatch, Rollout, Route, RouteRule, ScaledBy, StringMatch, is_host_name,
+    ActualLrp, DesiredLrp, Exposure, MirrorMatch, Rollout, Route, RouteRule, ScaledBy, StringMatch, is_host_name,
 };
 
 use super::endpoints::serving;
 
-/// More than a route has rules, so that a longer path always goes before a shorter one's rules.
+/// More than twice what a route has of rules, so that a longer path always goes before a shorter one's rules.
 const PRIORITIES_PER_ROUTE: usize = 64;
 /// Traefik holds a mirrored request's body in memory. A larger one is served, and not copied.
 const MIRRORED_BODY_BYTES_MAX: usize = 1024 * 1024;
@@ -23,6 +23,9 @@ const MIRRORED_BODY_BYTES_MAX: usize = 1024 * 1024;
 const NOWHERE: &str = "nowhere";
 /// Traefik tries another endpoint only if nothing of the request has been sent, as when a connection is refused.
 const RETRY: &str = "retry";
+const REDIRECT: &str = "redirect";
+/// Traefik sets this header itself, unless a proxy that it trusts has.
+const IS_HTTPS: &str = r#"HeaderRegexp("X-Forwarded-Proto", "^(https|wss)$")"#;
 /// A refusal comes at once, and the next attempt may meet a dead endpoint again.
 const ATTEMPTS: u32 = 8;
 
@@ -30,26 +33,22 @@ pub(super) fn document(snapshot: &Snapshot) -> Value {
     let mut document = Document { snapshot, routers: Map::new(), services: Map::new(), has_endpoints: HashMap::new() };
     let mut taken = HashSet::new();
     for route in snapshot.all::<Route>() {
-        if let Some(listeners) = listeners(route)
-            && taken.insert((route.host.to_ascii_lowercase(), route.base_path()))
+        if let Some(exposure) = route.exposure()
+            && taken.insert(route.address())
         {
-            document.add(route, listeners);
+            document.add(route, exposure);
         }
     }
     // Traefik refuses an empty section.
     if document.routers.is_empty() {
         return json!({});
     }
-    let retry = Map::from_iter([(RETRY.to_owned(), json!({"retry": {"attempts": ATTEMPTS}}))]);
-    let sections = [("routers", document.routers), ("services", document.services), ("middlewares", retry)];
+    let mut middlewares = Map::from_iter([(RETRY.to_owned(), json!({"retry": {"attempts": ATTEMPTS}}))]);
+    if document.routers.keys().any(|name| name.starts_with(REDIRECT)) {
+        middlewares.insert(REDIRECT.to_owned(), json!({"redirectScheme": {"scheme": "https"}}));
+    }
+    let sections = [("routers", document.routers), ("services", document.services), ("middlewares", middlewares)];
     Value::from_iter([("http", Value::from_iter(sections))])
-}
-
-/// For each router that a route needs, whether it takes TLS. None, if the route is of a kind that we do not publish.
-fn listeners(route: &Route) -> Option<&'static [bool]> {
-    let Some(tls) = &route.tls else { return Some(&[false]) };
-    let is_open = tls.get("insecureEdgeTerminationPolicy").is_some_and(|policy| policy == "Allow");
-    tls.get("termination").is_none_or(|kind| kind == "edge").then_some(if is_open { &[true, false] } else { &[true] })
 }
 
 struct Document<'a> {
@@ -61,11 +60,10 @@ struct Document<'a> {
 }
 
 impl Document<'_> {
-    fn add(&mut self, route: &Route, listeners: &[bool]) {
+    fn add(&mut self, route: &Route, exposure: Exposure) {
         let name = format!("{}~{}", route.namespace, route.name);
         let weighted = self.weighted(route, &name);
-        let (place, lowest) = (place(route), (route.base_path().len() + 1) * PRIORITIES_PER_ROUTE);
-        let mut routers = vec![(format!("route~{name}"), place.clone(), weighted.clone())];
+        let mut routers = vec![(format!("route~{name}"), String::new(), weighted.clone())];
         // From the last in precedence, as each outranks the one before.
         for (rule, canary) in route.rules.iter().rev().filter_map(|rule| Some((rule, route.canary_service.as_ref()?))) {
             let (Some(condition), canary) = (condition(rule), self.process(route, canary)) else { continue };
@@ -80,17 +78,31 @@ impl Document<'_> {
                 }
                 _ => canary,
             };
-            routers.push((name, format!("{place} && {condition}"), service));
+            routers.push((name, format!(" && {condition}"), service));
         }
-        for (rank, (name, rule, service)) in routers.into_iter().enumerate() {
-            for &is_tls in listeners {
-                let mut router =
-                    json!({"rule": rule, "service": service, "priority": lowest + rank, "middlewares": [RETRY]});
-                if is_tls {
-                    router["tls"] = json!({});
-                }
-                self.routers.insert(if is_tls { format!("tls~{name}") } else { name.clone() }, router);
+        let (host, path) = (route.address().0, below_path(route));
+        let (exact, lowest) =
+            (format!("Host({}){path}", literal(&host)), (route.base_path().len() + 1) * PRIORITIES_PER_ROUTE);
+        let router = |rule: String, service: &str, rank: usize, middleware: &str| json!({"rule": rule, "service": service, "priority": lowest + rank, "middlewares": [middleware]});
+        let has_twins = exposure != Exposure::Plain;
+        let is_closed = matches!(exposure, Exposure::HttpsOnly | Exposure::Redirect);
+        let scheme = if is_closed { format!(" && {IS_HTTPS}") } else { String::new() };
+        for (rank, (name, condition, service)) in routers.into_iter().enumerate() {
+            let rank = if has_twins { 2 * rank + 1 } else { rank };
+            // Any `tls` on a router, even an empty one, takes the place of its entry point's options and resolver. So
+            // the router that counts has none. An entry point with no TLS settings needs a twin that has, and that one
+            // matches its host by a pattern, since Traefik would apply its default options to a host that it names.
+            if has_twins {
+                let pattern = literal(&format!("^{}$", host.replace('.', r"\.")));
+                let mut twin = router(format!("HostRegexp({pattern}){path}{condition}"), &service, rank - 1, RETRY);
+                twin["tls"] = json!({});
+                self.routers.insert(format!("tls~{name}"), twin);
             }
+            self.routers.insert(name, router(format!("{exact}{scheme}{condition}"), &service, rank, RETRY));
+        }
+        if exposure == Exposure::Redirect {
+            let redirect = router(format!("{exact} && !{IS_HTTPS}"), &weighted, 1, REDIRECT);
+            self.routers.insert(format!("{REDIRECT}~{name}"), redirect);
         }
     }
 
@@ -117,13 +129,12 @@ impl Document<'_> {
 
     /// Adds the endpoints of what `service` stands for, once for all routes, and gives their name.
     fn process(&mut self, route: &Route, service: &str) -> String {
-        let (guid, port) =
-            (route.process_of(service), route.port.as_ref().and_then(|port| port.get("targetPort")?.as_u64()));
+        let (guid, port) = (route.process_of(service), route.target_port());
         let name = port.map_or_else(|| format!("process~{guid}"), |port| format!("process~{guid}~{port}"));
         if !self.has_endpoints.contains_key(&name) {
             let (id, kept) = (guid.into(), kept(self.snapshot, guid).unwrap_or(u32::MAX));
             let instances = serving(self.snapshot, &id).take_while(|instance| instance.index < kept);
-            let urls: Vec<String> = instances.filter_map(|instance| url(&instance, port)).collect();
+            let urls: Vec<String> = instances.filter_map(|instance| url(route, &instance)).collect();
             self.has_endpoints.insert(name.clone(), !urls.is_empty());
             self.services.insert(name.clone(), balancer(urls));
         }
@@ -148,10 +159,8 @@ fn balancer(urls: Vec<String>) -> Value {
 }
 
 /// A cell may report any text as its host. One that is no address gives no endpoint.
-fn url(instance: &ActualLrp, wanted: Option<u64>) -> Option<String> {
-    let mapping =
-        instance.ports.iter().find(|mapping| wanted.is_none_or(|port| port == u64::from(mapping.container_port)))?;
-    let (host, port) = (instance.host.as_deref()?, mapping.host_port.unwrap_or(mapping.container_port));
+fn url(route: &Route, instance: &ActualLrp) -> Option<String> {
+    let (host, port) = route.endpoint_of(instance)?;
     match host.parse::<Ipv6Addr>() {
         Ok(address) => Some(format!("http://[{address}]:{port}")),
         Err(_) => is_host_name(host).then(|| format!("http://{host}:{port}")),
@@ -168,11 +177,11 @@ fn literal(text: &str) -> String {
     format!("\"{}\"", text.chars().map(spell).collect::<String>())
 }
 
-fn place(route: &Route) -> String {
-    let host = format!("Host({})", literal(&route.host.to_ascii_lowercase()));
+/// The end of a rule that keeps it to the route's path.
+fn below_path(route: &Route) -> String {
     match route.base_path() {
-        "" => host,
-        path => format!("{host} && (Path({}) || PathPrefix({}))", literal(path), literal(&format!("{path}/"))),
+        "" => String::new(),
+        path => format!(" && (Path({}) || PathPrefix({}))", literal(path), literal(&format!("{path}/"))),
     }
 }
 

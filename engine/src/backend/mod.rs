@@ -28,6 +28,11 @@ pub trait Backend: Send + Sync + 'static {
     /// Connects or opens, unless that is done. Nothing is written.
     async fn ready(&self) -> Result<(), Fault>;
 
+    /// Refuses a set-up that answers calls, but on which a store could not work. It is asked once, at the opening.
+    async fn check(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Applies a batch at one revision. Every guard sees the state before the batch.
     async fn commit(&self, batch: &Batch) -> Result<Committed, Fault>;
 

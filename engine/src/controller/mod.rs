@@ -44,6 +44,7 @@ pub trait Controller: Send + Sync + Sized + 'static {
 pub struct Spec {
     pub(crate) name: String,
     pub(crate) duty: Duty,
+    kind: Option<String>,
     resync_interval: Duration,
     /// None for no events; empty for all.
     triggers: Option<Vec<EventKind>>,
@@ -68,6 +69,7 @@ impl Spec {
         Self {
             name: name.into(),
             duty,
+            kind: None,
             resync_interval,
             triggers: None,
             workers: None,
@@ -79,6 +81,11 @@ impl Spec {
     /// Has it hear of these kinds of event; of every kind, if there are none.
     pub fn triggers(self, kinds: &[EventKind]) -> Self {
         Self { triggers: Some(kinds.to_vec()), ..self }
+    }
+
+    /// Tells other processes, through its candidacy in a user's election, which of the users' kinds it reconciles.
+    pub fn serves(self, kind: impl Into<String>) -> Self {
+        Self { kind: Some(kind.into()), ..self }
     }
 
     /// Gives each key a pass of its own, so that a slow key holds up no other.

@@ -36,6 +36,7 @@ pub(crate) struct Listed {
     /// A [`Typed`].
     typed: Box<dyn Any + Send + Sync>,
     duty: Duty,
+    kind: Option<String>,
     board: Arc<Board>,
 }
 
@@ -51,7 +52,8 @@ pub(crate) fn register<C: Controller>(controller: Arc<C>, mut spec: Spec) -> Reg
         (status.name, status.duty) = (spec.name.clone(), spec.duty.name());
         let board = Arc::new(Board { status: Mutex::new(status), term: Mutex::default() });
         let typed = Box::new(Typed { controller: controller.clone(), address: context.address() });
-        let listed = Listed { type_id: TypeId::of::<C>(), typed, duty: spec.duty.clone(), board: board.clone() };
+        let (duty, kind) = (spec.duty.clone(), spec.kind.clone());
+        let listed = Listed { type_id: TypeId::of::<C>(), typed, duty, kind, board: board.clone() };
         let start = move |core: &Core, pipeline: &Rc<Pipeline>, candidacy: Option<Candidacy>| {
             let first = core.actors.0.iter().find(|other| other.duty == spec.duty);
             spec.speaks_for_duty = candidacy.is_some() && first.is_some_and(|first| Arc::ptr_eq(&first.board, &board));
@@ -81,11 +83,11 @@ impl Actors {
             let built_in = BTreeMap::from_iter(built_in.map(|duty| (duty.name(), duty.clone())));
             let ballot = core.settings.converge.then(|| Ballot::BuiltIn(built_in.into_values().collect()));
             let (candidacy, mut users) = (ballot.map(|ballot| Candidacy::start(core, ballot).0), BTreeMap::new());
-            for (start, duty) in starts.into_iter().zip(core.actors.duties()) {
+            for (start, Listed { duty, kind, .. }) in starts.into_iter().zip(&core.actors.0) {
                 let candidacy = match duty {
                     Duty::BuiltIn { is_able, .. } => candidacy.clone().filter(|_| *is_able),
                     Duty::Users(name) => {
-                        let stand = || Candidacy::start(core, Ballot::Users(name.clone())).0;
+                        let stand = || Candidacy::start(core, Ballot::Users(name.clone(), kind.clone())).0;
                         Some(users.entry(name).or_insert_with(stand).clone())
                     }
                     Duty::Always | Duty::Never => None,

@@ -25,7 +25,8 @@ const PAUSE_BETWEEN_CAMPAIGNS: Duration = Duration::from_secs(1);
 pub(crate) enum Ballot {
     /// Those of these duties that it can do.
     BuiltIn(Vec<Duty>),
-    Users(Id),
+    /// An election, and the kind that its controller reconciles.
+    Users(Id, Option<String>),
 }
 
 /// Follows one campaign. The process resigns once every clone is dropped.
@@ -134,7 +135,7 @@ impl Campaign {
         let candidates = match &self.ballot {
             _ if !self.core.backend.traits().exclusive => return Vec::new(),
             Ballot::BuiltIn(_) => Box::new(snapshot.scan(Collection::Leader)),
-            Ballot::Users(name) => contenders(&snapshot, name),
+            Ballot::Users(name, _) => contenders(&snapshot, name),
         };
         candidates
             .filter(|(_, entry)| entry.revision <= cache.first_revision)
@@ -147,7 +148,9 @@ impl Campaign {
         let (id, settings) = (Id::from(format!("{lease:x}")), &self.core.settings);
         let name = settings.name.clone();
         match &self.ballot {
-            Ballot::Users(election) => (Key::Controller(election.clone(), id), Contender { name }.into_record()),
+            Ballot::Users(election, kind) => {
+                (Key::Controller(election.clone(), id), Contender { name, kind: kind.clone() }.into_record())
+            }
             Ballot::BuiltIn(duties) => {
                 let able = duties.iter().filter(|duty| matches!(duty, Duty::BuiltIn { is_able: true, .. }));
                 let (duties, compacts) = (Some(able.map(Duty::name).collect()), settings.compacts(&*self.core.backend));
@@ -173,7 +176,7 @@ impl Campaign {
 
         let gives_way = |snapshot: &Snapshot| match &self.ballot {
             Ballot::BuiltIn(duties) => should_give_way(snapshot, &term.key, duties),
-            Ballot::Users(_) => false,
+            Ballot::Users(..) => false,
         };
         core.cache.until_elections(|snapshot| term.must_last_in(snapshot).is_err() || gives_way(snapshot)).await;
         term.must_last_in(&core.cache.latest())?;

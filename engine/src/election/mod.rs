@@ -61,7 +61,7 @@ impl Core {
             return Err(Error::invalid("store", "is fenced by an election already, and cannot stand in another"));
         }
         let duty = Duty::Users(checked_dotted_id("name", name)?.into());
-        let (mut candidacy, campaign) = Candidacy::start(self, Ballot::Users(name.into()));
+        let (mut candidacy, campaign) = Candidacy::start(self, Ballot::Users(name.into(), None));
         let result = loop {
             let Some(term) = candidacy.until_leading(&duty).await else { break Err(shut_down()) };
             let working = pin!(work(self.fenced_by(term.clone())));

@@ -58,6 +58,17 @@ async fn numbers_formats_and_lists_behave_as_in_gopher_lua() {
         ),
         ("local t = {3, 1, 2} table.sort(t) table.insert(t, 1, table.remove(t)) return t", json!([3, 1, 2])),
         ("local t = {3, 1, 2} table.sort(t, function(a, b) return a > b end) return t", json!([3, 2, 1])),
+        ("return os.date('!%F %P %T %%F 100%', 1700000645)", json!("2023-11-14 pm %T %F 100%")),
+        ("return string.format('%d %.2f %q %x %d', nil, true, nil, 'a')", json!("nil true \"nil\" a nil")),
+        (
+            "local t, ids = {}, '' for i = 1, 5 do t[i] = {k = i * 7 % 3, i = i} end
+             table.sort(t, function(a, b) return a.k <= b.k end) for i = 1, 5 do ids = ids .. t[i].i end return ids",
+            json!("34152"),
+        ),
+        (
+            "local t = {} for i = 1, 30 do t[i] = i % 2 end table.sort(t, function(a, b) return a >= b end) return table.concat(t)",
+            json!("1".repeat(15) + &"0".repeat(15)),
+        ),
         ("return os.date('!%Y-%m-%dT%H:%M:%SZ', 86400)", json!("1970-01-02T00:00:00Z")),
         (
             "type = function() return 'mine' end math = {floor = type} return {type(1), math.floor(1)}",

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::{BackupId, StoredValue};
 use crate::stored::Key;
-use crate::{Error, Result, Timestamp};
+use crate::{Error, Result, Timestamp, text};
 
 const FORMAT: u32 = 1;
 const START: &[u8] = br#"{"trimtab_backup":"#;
@@ -108,7 +108,8 @@ impl Reader {
     /// Line ends, blank lines and a byte order mark are no part of the checksum, since editors change them.
     fn end_line(&mut self) -> Result<Option<StoredValue>> {
         let whole = std::mem::take(&mut self.partial);
-        let line = whole.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&whole).trim_ascii();
+        let decoded = text::decode(&whole);
+        let line = decoded.as_deref().map_or(&whole[..], str::as_bytes).trim_ascii();
         self.lines += 1;
         let number = self.lines;
         let damaged = |what: &str| refusal(format!("is damaged: line {number} {what}"));
@@ -162,15 +163,11 @@ impl Reader {
 }
 
 fn header(line: &[u8]) -> Result<Header> {
-    let cause = match (serde_json::from_slice::<Header>(line), line) {
-        (Ok(header @ Header { trimtab_backup: FORMAT, .. }), _) => return Ok(header),
-        (Ok(header), _) => &format!("has format {}, which needs a newer release", header.trimtab_backup),
-        (_, [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..]) => {
-            "is compressed; unpack it first"
-        }
-        (_, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => "is UTF-16; convert it to UTF-8",
+    let cause = match serde_json::from_slice::<Header>(line) {
+        Ok(header @ Header { trimtab_backup: FORMAT, .. }) => return Ok(header),
+        Ok(header) => &format!("has format {}, which needs a newer release", header.trimtab_backup),
         _ if line.starts_with(START) => "is damaged: its header cannot be read",
-        _ => "is not a backup that `trimtab export` wrote",
+        _ => "is not a backup as `trimtab export` wrote it; if it has been compressed or converted since, undo that",
     };
     Err(refusal(cause))
 }

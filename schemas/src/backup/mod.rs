@@ -251,8 +251,8 @@ mod tests {
         for (file, says) in [
             (Vec::new(), "is empty"),
             (b"kind: DesiredLrp\n".to_vec(), "is not a backup"),
-            (b"\x1f\x8b\x08\n".to_vec(), "is compressed"),
-            (b"\xff\xfe{\0\n\0".to_vec(), "is UTF-16"),
+            (b"\x1f\x8b\x08\n".to_vec(), "is not a backup"),
+            (b"\xff\xfe{\0\n\0".to_vec(), "is not a backup"),
             (text.replacen(r#""trimtab_backup":1"#, r#""trimtab_backup":2"#, 1).into(), "has format 2"),
             (text.repeat(2).into(), "line 5 comes after its end"),
             (text.replace("1.50", "1.51").into(), "does not match its checksum"),

@@ -63,3 +63,12 @@ impl SecretRef {
         ["username", "password"].map(|key| Self { name: name.to_owned(), key: key.to_owned() })
     }
 }
+
+#[doc(hidden)]
+impl DesiredLrp {
+    /// Why its instances cannot be reached at a container port, or with none at their first.
+    pub fn lack_of_port(&self, port: Option<u64>) -> Option<String> {
+        let has_it = self.ports.iter().any(|it| port.is_none_or(|port| port == u64::from(it.container_port)));
+        (!has_it).then(|| port.map_or("it has no port".to_owned(), |port| format!("it has no container port {port}")))
+    }
+}

@@ -125,6 +125,26 @@ impl Validate for ObjectKey {
     }
 }
 
+#[doc(hidden)]
+impl ObjectKey {
+    /// The warning for an object of a kind that nothing acts on.
+    pub fn only_stored(&self) -> String {
+        let (api_version, kind) = (self.api_version(), self.kind());
+        let advice = match (api_version, kind) {
+            ("apps/v1", _) | ("v1", "Pod") => "; to run a process, write a DesiredLrp",
+            ("batch/v1", _) => "; to run a job, write a Task",
+            ("networking.k8s.io/v1", "Ingress") => "; to send requests to a process, write a Route",
+            ("argoproj.io/v1alpha1", "Rollout") | ("route.openshift.io/v1", "Route") => {
+                ", and it moves no traffic; Trimtab's own has its fields beside its kind, with no apiVersion, metadata or spec"
+            }
+            _ => "",
+        };
+        format!(
+            "this {kind} is only stored, since no interpreter or running controller serves {kind} of {api_version}{advice}"
+        )
+    }
+}
+
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", type_id(&self.api_version, &self.kind), self.namespace, self.name)

@@ -1,7 +1,8 @@
 //! What callers ask of scripts.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use super::{Component, Dependency, Health, Operation, Requirements};
@@ -17,19 +18,26 @@ const MESSAGE_BYTES_MAX: usize = 1024;
 #[non_exhaustive]
 pub struct StatusItem {
     /// The reporter.
+    #[serde(default, deserialize_with = "or_default")]
     pub cluster_name: String,
     /// What `ReflectStatus` made of its copy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub status: Option<Value>,
     /// Whether the reporter has applied the object.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub applied: bool,
     /// Why not.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub applied_message: String,
     /// What `InterpretHealth` made of its copy.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub health: Option<Health>,
+}
+
+/// To Karmada's Go types a field that is null or empty is one that is absent.
+fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
+    let given = Value::deserialize(deserializer)?;
+    if given.is_null() || given == "" { Ok(T::default()) } else { T::deserialize(given).map_err(D::Error::custom) }
 }
 
 impl StatusItem {

@@ -21,8 +21,8 @@ pub(crate) use key::{Backups, FirstId, Part, Parts, Row, Texts};
 pub use key::{Id, TwoIds};
 pub use packed::{Packed, document_weight};
 pub use records::{
-    Candidate, CellRecord, Contender, GuardValue, Identity, ImportCheckpoint, LostRoutes, Ping, Sequence, SharedPorts,
-    Stored, Tombstone, Unrouted,
+    Candidate, CellRecord, CompactionRefusal, Contender, GuardValue, Identity, ImportCheckpoint, LostRoutes, Ping,
+    Sequence, SharedPorts, Stored, Tombstone, Unrouted,
 };
 pub use slot::Slot;
 pub(crate) use soundness::Sound;

@@ -116,6 +116,9 @@ pub struct Candidate {
 pub struct Contender {
     /// The process's name, for people.
     pub name: String,
+    /// The kind that its controller reconciles, as `Kind.version.group`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
 }
 
 /// The durable part of a cell.
@@ -175,6 +178,14 @@ pub struct Ping {
 pub struct Unrouted {
     /// When.
     pub at: Timestamp,
+}
+
+/// Stored for as long as the backend refuses to let the leader compact.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct CompactionRefusal {
+    /// The backend's answer.
+    pub cause: String,
 }
 
 /// The routes that a daemon knew before its backend was emptied. Routers get no document while any is missing.

@@ -40,7 +40,7 @@ macro_rules! sound {
 
 sound! {
     Identity, ImportCheckpoint, Sequence, Candidate, Contender, GuardValue, SharedPorts, Ping: |_, _| true;
-    Unrouted, LostRoutes: |_, _| true;
+    Unrouted, LostRoutes, CompactionRefusal: |_, _| true;
     EncryptedSecret: |it, key| has_ids(key, [&it.name]);
     LogRequest: |it, key| has_ids(key, [&it.cell_id, &it.feed]), |checks| checks.id("name", &it.name);
     Home: |it, key| has_ids(key, [&it.process_guid]) && key.index() == Some(it.index),

@@ -2,6 +2,7 @@
 
 mod edit;
 mod pattern;
+mod publishing;
 mod resolve;
 mod rollout;
 mod route;
@@ -11,6 +12,7 @@ mod status;
 mod step;
 
 pub use edit::{Destination, RouteEdit, Verification};
+pub use publishing::Exposure;
 pub use resolve::Resolution;
 pub use rollout::{OpenshiftTrafficRouting, Rollout, RouteRef, STORE_ROUTER};
 pub use route::{Route, RouteBackend, is_host_name};

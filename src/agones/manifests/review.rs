@@ -105,6 +105,8 @@ pub(crate) async fn dry_run(store: &Store, mut documents: Vec<Manifest>) -> Resu
         let trial =
             found.as_ref().ok().and_then(|(_, trial)| previews.get(count + (*trial)?).cloned()).unwrap_or_default();
         let Some(preview) = previews.get_mut(*position) else { break };
+        // What is said of Agones's kinds here is more to the point.
+        preview.warnings.retain(|warning| *warning != object.key.only_stored());
         let (warnings, error) = found.map_or_else(|error| (Vec::new(), Some(error)), |(warnings, _)| (warnings, None));
         preview.error = preview.error.take().or(error).or_else(|| clash(object, &trial)).or(trial.error);
         let of_process = trial.warnings.into_iter().filter(|warning| said.insert(warning.clone()));

@@ -1,48 +1,57 @@
 //! `trimtab describe`: a record, what belongs to it, and what it waits for.
 
-mod cell;
-mod game_server;
 mod object;
-mod process;
-pub(super) mod rollout;
-mod task;
-mod unit;
+mod route;
 
-pub(super) use game_server::why_out_of_service;
-pub(super) use process::explain;
+use trimtab::describe::{cell, game_server, process, rollout, task, unit};
+use trimtab::{ErrorCode, Rollout};
 use trimtab_schemas::ResourceKind;
 
-use super::Context;
+use super::arguments::{Format, namespaced, unit_key};
 use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
-use super::output::printable;
+use super::target::Target;
+use super::{Context, suggest};
 
-/// More would bury the table above them; `-o json` has them all.
-const NOTES_SHOWN_MAX: usize = 20;
+pub(super) async fn run(context: &Context, words: &[String]) -> Outcome {
+    let Target { kind, name } = Target::read(context, words).await?;
+    suggest::after(context, kind, &name, show(context, kind, &name).await).await
+}
 
-pub(super) async fn run(context: &Context, (kind, name): (Kind, &str)) -> Outcome {
+async fn show(context: &Context, kind: Kind, name: &str) -> Outcome {
+    let (client, format, (namespace, short)) = (&context.client, context.format, namespaced(name));
     match kind {
-        Kind::Described(ResourceKind::DesiredLrp) | Kind::ActualLrps => process::run(context, name).await,
-        Kind::Described(ResourceKind::GameServer) => game_server::run(context, name).await,
-        Kind::Described(ResourceKind::Group) | Kind::Units => unit::run(context, name).await,
+        Kind::PROCESSES | Kind::ActualLrps => match process::read(client, name).await {
+            Err(error)
+                if error.code() == ErrorCode::NotFound
+                    && let Ok(task) = task::read(client, name).await =>
+            {
+                format.show(&task, task::description)
+            }
+            found => format.show(&found?, process::description),
+        },
+        Kind::Described(ResourceKind::GameServer) => {
+            format.show(&game_server::read(client, namespace, short).await?, game_server::description)
+        }
+        Kind::Described(ResourceKind::Group) | Kind::Units => {
+            format.show(&unit::read(client, &unit_key(name)?).await?, unit::description)
+        }
+        Kind::Described(ResourceKind::Rollout) => {
+            show_rollout(context, &client.get_rollout(namespace, short).await?).await
+        }
+        Kind::Described(ResourceKind::Route) => route::run(context, namespace, short).await,
+        Kind::Described(ResourceKind::Task) => format.show(&task::read(client, name).await?, task::description),
+        Kind::Cells => format.show(&cell::read(client, name).await?, cell::description),
         Kind::Objects => object::run(context, name).await,
-        Kind::Described(ResourceKind::Rollout) => rollout::run(context, name).await,
-        Kind::Described(ResourceKind::Task) => task::run(context, name).await,
-        Kind::Cells => cell::run(context, name).await,
         _ => Err(Failure::new(
             Exit::BadInput,
-            "describe takes a desired-lrp, a task, a cell, a game-server, a group, a unit, an object or a rollout",
+            "describe takes a process, a task, a cell, a game-server, a group, a unit, a route, a rollout or an object; `trimtab get` shows the other kinds",
         )),
     }
 }
 
-fn with_notes(mut text: String, notes: &[String]) -> String {
-    if !notes.is_empty() {
-        text += "\nNotes:\n";
-        text.extend(notes.iter().take(NOTES_SHOWN_MAX).map(|note| format!("  {}\n", printable(note))));
-        if let more @ 1.. = notes.len().saturating_sub(NOTES_SHOWN_MAX) {
-            text += &format!("  and {more} more\n");
-        }
-    }
-    text
+pub(super) async fn show_rollout(context: &Context, record: &Rollout) -> Outcome {
+    let routes =
+        if context.format == Format::Table { rollout::routes(&context.client, record).await } else { Vec::new() };
+    context.format.show(record, |record| rollout::description(record, &routes))
 }

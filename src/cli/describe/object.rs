@@ -1,20 +1,17 @@
 //! An object, its reports, and what holds it back.
 
+use trimtab::describe::layout::{Description, facts, joined, or_dash, titled};
 use trimtab::{Object, StatusItem};
 
-use super::with_notes;
 use crate::cli::failure::Outcome;
-use crate::cli::output::{facts, joined, or_dash, titled};
 use crate::cli::{Context, objects};
 
 pub(super) async fn run(context: &Context, name: &str) -> Outcome {
-    context
-        .format
-        .show(&objects::find(context, name, None).await?, |object| with_notes(render(object), &explain(object)))
+    context.format.show(&objects::find(context, name).await?, description)
 }
 
-fn render(object: &Object) -> String {
-    let mut text = facts([
+fn description(object: &Object) -> Description {
+    let summary = facts([
         ("Object", object.key.to_string()),
         ("Labels", joined(object.labels().iter().map(|(key, value)| format!("{key}={value}")))),
         ("Owned by", joined(object.owned_by.iter().map(|owner| &owner.key))),
@@ -26,19 +23,21 @@ fn render(object: &Object) -> String {
         ("Health", object.health.to_string()),
         ("Status", joined(object.document.get("status"))),
     ]);
-    if !object.reports.is_empty() {
-        let row = |item: &StatusItem| {
-            let applied = if item.applied { "yes".to_owned() } else { format!("no: {}", item.applied_message) };
-            [item.cluster_name.clone(), applied, or_dash(item.health), or_dash(item.status.as_ref())]
-        };
-        text += &format!("\n{}", titled(["REPORTER", "APPLIED", "HEALTH", "STATUS"], object.reports.iter().map(row)));
-    }
-    text
+    let row = |item: &StatusItem| {
+        let applied = if item.applied { "yes".to_owned() } else { format!("no: {}", item.applied_message) };
+        [item.cluster_name.clone(), applied, or_dash(item.health), or_dash(item.status.as_ref())]
+    };
+    let reports = titled(["REPORTER", "APPLIED", "HEALTH", "STATUS"], object.reports.iter().map(row));
+    Description::new([summary, reports], &explain(object))
 }
 
 fn explain(object: &Object) -> Vec<String> {
-    let unknown = crate::cli::agones::summary(object)
-        .or_else(|| object.interpreted_by.is_empty().then(|| "no interpreter is registered for its kind".to_owned()));
+    let unknown = crate::cli::agones::summary(object).or_else(|| {
+        object
+            .interpreted_by
+            .is_empty()
+            .then(|| "its kind has no interpreter, so only a controller can act on it".to_owned())
+    });
     let waiting = object.waiting.iter().map(|why| format!("the process's count does not follow it: {why}"));
     let missing = object.missing_dependencies.iter().map(|dependency| format!("missing: {dependency}"));
     let deleted = object

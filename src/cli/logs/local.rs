@@ -5,13 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use trimtab::cell::logs::{Reader, owner_of};
+use trimtab::describe::layout::joined;
 use trimtab_schemas::check::cut;
 
 use super::{LOOK_INTERVAL, Logs};
 use crate::cli::arguments::Format;
 use crate::cli::cell::CELLS_DIR;
 use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::output::joined;
 use crate::cli::storage::DATA_DIR;
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

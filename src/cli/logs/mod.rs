@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use trimtab::describe::layout::{or_dash, printable};
 use trimtab::{Client, ErrorCode, LogLine, LogQuery, LogStream, StreamExt, json};
 use trimtab_schemas::check::checked_guid;
 
 use super::arguments::{Format, namespaced};
 use super::failure::{Exit, Failure, Outcome};
-use super::output::{complain, or_dash, print, printable};
+use super::output::{complain, print};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 pub(super) const LINES_AT_ONCE: usize = 512;
@@ -19,7 +20,7 @@ pub(super) const LINES_AT_ONCE: usize = 512;
 #[derive(Args)]
 pub(super) struct Logs {
     /// A process, a task, or one instance or game server
-    name: String,
+    pub(super) name: String,
     /// Only this index. Without it, each line of a process starts with its index
     index: Option<u32>,
     /// Keep printing as more is written

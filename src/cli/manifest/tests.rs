@@ -17,8 +17,8 @@ fn web(guid: &str) -> Manifest {
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Manifest>, Vec<String>> {
-    let documents =
-        gather([("app.yaml".to_owned(), text::decode(bytes.as_ref()))]).map_err(|failure| failure.messages)?;
+    let documents = gather([("app.yaml".to_owned(), text::decode(bytes.as_ref()))], &Namespace::default())
+        .map_err(|failure| failure.messages)?;
     Ok(documents.into_iter().map(|document| document.record).collect())
 }
 
@@ -73,7 +73,7 @@ fn every_fault_is_given_with_its_line() {
         read(format!("{WEB}---\n{bad}---\nkind: Pod\n---\n{WEB}")).unwrap_err(),
         [
             "app.yaml:11: instances: is required",
-            "app.yaml:14: instanses: is not a known field",
+            "app.yaml:14: instanses: is not a known field; did you mean instances?",
             "app.yaml:17: ports[0].container_port: must be 1 to 65535, not 0",
             "app.yaml:21: kind: must be DesiredLrp, Domain, GameServer, Group, Member, PortRange, Rollout, Route, Secret or Task, or come with an apiVersion, not \"Pod\"",
             "app.yaml:23: DesiredLrp web is also at app.yaml:1",
@@ -96,7 +96,7 @@ fn a_file_that_cannot_be_parsed_says_where() {
         (format!("{WEB}\0more").into(), "app.yaml:10: holds a NUL byte"),
         (b"kind: Domain\nname: caf\xe9\n".into(), "app.yaml:2: is not UTF-8"),
         ("// ours\n{\n  \"kind\": \"Domain\"\n}".into(), "app.yaml:1: is not a comment"),
-        ("```yaml\nkind: Domain\n```\n".into(), "app.yaml:1: is a Markdown fence"),
+        ("```yaml\nkind: Domain\n```\n".into(), "app.yaml:1: unexpected character"),
         ("kind: Domain\n\tname: eu\n".into(), "app.yaml:2: is indented with a tab"),
         ("# only a comment\n---\n".into(), "app.yaml: holds no documents"),
         ("just words".into(), "app.yaml:1: kind: is required"),
@@ -140,5 +140,57 @@ fn a_commands_numbers_keep_their_spelling_however_the_file_was_saved() {
         format!("{first}\n{as_json}"),
     ] {
         assert_eq!(read(&form).unwrap().pop(), Some(Manifest::DesiredLrp(wanted.clone())), "{form}");
+    }
+}
+
+#[test]
+fn a_manifest_reads_the_same_however_its_values_were_typed() {
+    let clean = "kind: DesiredLrp\nprocess_guid: '2048'\nstack: linux\ninstances: 3\nmemory_mb: 512\ncpu_millis: 250\n\
+                 stop_grace_ms: 30000\nstrategy: pack\nupdate: {auto_revert: false, min_ready_ms: 1500}\nannotation: '1.10'\n\
+                 actions: [{container: {image: web, env: {A: '1'}, limits: {memory_mb: 2048}}}]\n---\n\
+                 {kind: Rollout, name: r, stable_service: a, canary_service: b, routes: [a], steps: [{setWeight: 5}, {pause: {}}]}";
+    for (from, to) in [
+        ("memory_mb: 512", "memory_mb: 512Mi"),
+        ("2048}", "2Gi}"),
+        ("250", "250m"),
+        ("30000", "30s"),
+        ("1500", "1.5s"),
+        ("instances: 3", "instances: \"3\""),
+        ("instances: 3", "instances: 3.0"),
+        ("setWeight: 5", "setWeight: '5'"),
+        ("DesiredLrp", "DesiredLRP"),
+        ("Rollout", "rollout"),
+        ("'2048'", "2048"),
+        ("'1.10'", "1.10"),
+        ("pack", "Pack"),
+        ("false", "no"),
+        ("pause: {}", "pause: "),
+        (
+            "actions: [{container: {image: web, env: {A: '1'},",
+            "x-env: &env {A: '1'}\nactions: [{container: {image: web, env: *env,",
+        ),
+        ("---\n", "---\nx-unused: &a 1\n---\n"),
+    ] {
+        assert!(clean.contains(from), "{from}");
+        assert_eq!(read(clean.replace(from, to)), Ok(read(clean).unwrap()), "{to}");
+    }
+}
+
+#[test]
+fn a_slip_is_answered_with_what_was_meant() {
+    for (from, to, says) in [
+        ("instances", "replicas", "replicas: is not a known field; did you mean instances?"),
+        ("container_port", "containerPort", "ports[0].container_port: is required"),
+        (
+            "annotation",
+            "readiness: {httpPath: /}\nannotation",
+            "readiness.httpPath: is not a known field; did you mean http_path?",
+        ),
+        ("DesiredLrp", "DesriedLrp", "not \"DesriedLrp\"; did you mean DesiredLrp?"),
+        ("DesiredLrp", "Process", "not \"Process\"; did you mean DesiredLrp?"),
+        ("annotation", "memory_mb: lots\nannotation", "not string \"lots\"; a size such as 512Mi or 2Gi works too"),
+    ] {
+        let faults = read(WEB.replace(from, to)).unwrap_err();
+        assert!(faults.iter().any(|fault| fault.ends_with(says)), "{faults:?}");
     }
 }

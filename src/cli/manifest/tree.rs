@@ -89,6 +89,19 @@ impl Node {
         }
     }
 
+    /// A scalar's text.
+    pub(super) fn as_typed(&self) -> Option<String> {
+        match &self.content {
+            Content::Scalar(Value::String(text)) => Some(text.clone()),
+            Content::Scalar(value) => Some(self.typed.clone().unwrap_or_else(|| value.to_string())),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.content, Content::Scalar(Value::Null))
+    }
+
     /// Whether nothing stands here, as when a comment follows the colon.
     pub(super) fn is_blank(&self) -> bool {
         self.typed.as_deref() == Some("")
@@ -205,7 +218,6 @@ fn slip_in(line: &str) -> Option<&'static str> {
     match line.trim_start_matches(' ') {
         rest if rest.starts_with('\t') => Some("is indented with a tab; YAML needs spaces"),
         rest if rest.starts_with("//") => Some("is not a comment; comments start with #"),
-        rest if rest.starts_with("```") => Some("is a Markdown fence; take it out"),
         rest if rest.contains(":\u{a0}") => Some("has a no-break space after a colon; type an ordinary one"),
         _ => None,
     }

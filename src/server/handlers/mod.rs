@@ -27,7 +27,7 @@ use super::response::{self, Body, Build, JSON, Response};
 
 pub(super) type Reply = Result<Response, Problem>;
 
-fn ok(body: impl Serialize) -> Reply {
+pub(super) fn ok(body: impl Serialize) -> Reply {
     Ok(response::of(JSON, Body::json(&body)))
 }
 

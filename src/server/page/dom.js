@@ -1,7 +1,7 @@
 // @ts-check
 // Describes elements, and changes the document only where it differs. Text is only ever set as text.
 
-/** @typedef {{id?: string, class?: string, title?: string, share?: number}} Traits */
+/** @typedef {{id?: string, class?: string, title?: string, href?: string, share?: number}} Traits */
 /** @typedef {{tag: string, traits: Traits, content: string | Shape[]}} Shape */
 
 /**
@@ -41,7 +41,7 @@ export function draw(parent, shapes) {
 /** @param {HTMLElement} element @param {Shape} wanted */
 function update(element, wanted) {
   const [old, { traits, content }] = [drawn.get(element), wanted];
-  for (const name of /** @type {const} */ (['id', 'class', 'title'])) {
+  for (const name of /** @type {const} */ (['id', 'class', 'title', 'href'])) {
     const value = traits[name];
     if (value === old?.traits[name]) continue;
     if (value) element.setAttribute(name, value);

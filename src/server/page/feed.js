@@ -2,48 +2,50 @@
 // The latest events, in words.
 
 import { shape } from './dom.js';
-import { fullName, instanceState, serverState } from './model.js';
-import { brief, joined } from './parts.js';
+import { brief, fullName, joined, timeOfDay } from './parts.js';
 
-/** @typedef {import('./model.js').Event} Event */
+/** @typedef {import('./api.js').Stored} Stored */
 
-const EVENTS_MAX = 100;
-const TIMES = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
+export const EVENTS_MAX = 100;
 
-/** @param {Event} event @returns {string} */
+/** @param {Stored} event @returns {string} */
 function describe(event) {
-  const record = event.after ?? event.before ?? event.request ?? event;
-  const { process_guid, index, cell_id } = record;
-  if (event.kind === 'instance_ended') {
+  const { kind, after } = event;
+  const record = after ?? event.before ?? event.request ?? event;
+  const { process_guid, index, cell_id, status } = record;
+  if (kind === 'instance_ended') {
     const { instance, ending } = event.end;
     return joined([`${instance.process_guid}/${instance.index}`, instance.cell_id, ending.reason]);
   }
-  if (event.kind.startsWith('desired')) return joined([process_guid, `${record.instances} wanted`]);
-  if (event.kind.startsWith('task')) return joined([record.task_guid, event.after?.state, event.after?.reason]);
+  if (kind.startsWith('desired')) return joined([process_guid, after && `${record.instances} wanted`]);
+  if (kind.startsWith('task')) return joined([record.task_guid, after?.state, after?.reason]);
   if (index !== undefined) {
-    return joined([`${process_guid}/${index}`, event.after && instanceState(record), cell_id, event.crash_reason]);
+    const why = event.crash_reason ?? after?.placement_error;
+    return joined([`${process_guid}/${index}`, after?.stopping ? 'stopping' : after?.state, cell_id, why]);
   }
-  if (event.kind.startsWith('game_server')) return joined([fullName(record), event.after && serverState(record)]);
+  if (kind.startsWith('game_server')) return joined([fullName(record), after && status.state, after && status.availability]);
   const name = record.namespace ? fullName(record) : record.key ?? record.name ?? record.metadata?.name;
-  return joined([name, cell_id, record.status?.phase ?? record.status, event.cause]);
+  return joined([name, cell_id, status?.phase ?? status, event.cause]);
 }
 
 export class Feed {
-  /** Oldest first. @type {{event: Event, at: number}[]} */
+  /** Oldest first. @type {{event: Stored, time: string}[]} */
   #latest = [];
 
-  /** @param {Event} event */
-  add(event) {
-    if (this.#latest.push({ event, at: Date.now() }) > EVENTS_MAX) this.#latest.shift();
+  /** Events carry no time, so one from before the view was opened shows none. @param {Stored} event @param {boolean} isNew */
+  add(event, isNew) {
+    // The page causes these itself, by reading logs.
+    if (event.kind === 'log_requested') return;
+    if (this.#latest.push({ event, time: isNew ? timeOfDay(Date.now()) : 'earlier' }) > EVENTS_MAX) this.#latest.shift();
   }
 
   /** @returns {import('./dom.js').Shape[]} */
   shapes() {
-    const items = this.#latest.toReversed().map(({ event, at }) => shape('li', {}, [
-      shape('time', {}, TIMES.format(at)),
+    const items = this.#latest.toReversed().map(({ event, time }) => shape('li', {}, [
+      shape('time', {}, time),
       shape('b', {}, event.kind),
       shape('p', {}, brief(describe(event))),
     ]));
-    return [shape('h2', {}, 'Events'), shape('ol', {}, items.length ? items : [shape('li', {}, 'None since this page opened.')])];
+    return [shape('h2', {}, 'Events'), shape('ol', {}, items.length ? items : [shape('li', {}, 'None lately.')])];
   }
 }

@@ -1,41 +1,28 @@
 // @ts-check
-// Follows the store, and draws it whenever it has changed.
+// Shows the view that the address names, and reads it again whenever an event says that it may have changed.
 
-import { Refusal, events, list, useToken } from './api.js';
+import { address, linkTo } from './address.js';
+import { Refusal, events, read, sleep, useToken } from './api.js';
+import { choiceOfLogs, detailShapes, eventsOf, logsOf } from './detail.js';
 import { draw } from './dom.js';
-import { Feed } from './feed.js';
-import { Model, instanceState } from './model.js';
+import { EVENTS_MAX, Feed } from './feed.js';
 import { tally } from './parts.js';
 import { sections } from './sections.js';
 
+/** @typedef {import('./address.js').Address} Address */
+/** @typedef {import('./api.js').Stored} Stored */
+
 const RETRY_MS = 1_000;
-const LISTING_PAUSE_MS = 500;
-const DRAW_PAUSE_MS_MIN = 100;
-/** After drawing, the page rests this many times as long, so that a flood of events leaves it usable. */
+const PAUSE_MS_MIN = 100;
+/** After reading and drawing, the page rests this many times as long, so that a flood of events burdens neither it nor the daemon. */
 const REST_FACTOR = 4;
+/** A record's view is also read this often, since it shows ages and what belongs to the record. */
+const DETAIL_PERIOD_MS = 2_000;
+/** Events start this far back. Few of the revisions concern any one record. */
+const REVISIONS_BACK = { record: 1_000, overview: 20 };
+const TYPING_PAUSE_MS = 150;
 
 const element = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
-const sleep = (/** @type {number} */ ms) => new Promise((wake) => setTimeout(wake, ms));
-
-const feed = new Feed();
-/** What is shown: only ever a whole snapshot, and the changes since. @type {Model | undefined} */
-let model;
-let [isDrawDue, restUntil] = [false, 0];
-
-function redraw() {
-  if (isDrawDue) return;
-  isDrawDue = true;
-  setTimeout(() => requestAnimationFrame(drawNow), restUntil - performance.now());
-}
-
-function drawNow() {
-  const started = performance.now();
-  isDrawDue = false;
-  draw(element('totals'), model ? [tally(model.all('actual'), instanceState)] : []);
-  draw(element('sections'), model ? sections(model, element('filter').value.trim().toLowerCase()) : []);
-  draw(element('feed'), model ? feed.shapes() : []);
-  restUntil = performance.now() + Math.max(DRAW_PAUSE_MS_MIN, REST_FACTOR * (performance.now() - started));
-}
 
 /** @param {string} text @param {boolean} isLive */
 function showLink(text, isLive) {
@@ -43,70 +30,130 @@ function showLink(text, isLive) {
   document.body.classList.toggle('live', isLive);
 }
 
-/** Lists what events have outdated. @param {Model} into */
-async function refresh(into) {
-  await Promise.all([...into.outdated].map(async (collection) => {
-    into.outdated.delete(collection);
-    into.listings[collection] = await list(collection).catch((error) => {
-      into.outdated.add(collection);
-      throw error;
-    });
-  }));
+function clear() {
+  for (const id of ['totals', 'sections', 'logs', 'feed']) draw(element(id), []);
 }
 
-/** Ends only by throwing. */
-async function follow() {
-  let filling = new Model();
-  for await (const batch of events()) {
-    for (const event of batch) {
-      if (event.kind === 'reset') {
-        filling = new Model();
-      } else if (event.kind === 'synced') {
-        await refresh(filling);
-        model = filling;
-        showLink('Live', true);
-      } else {
-        filling.apply(event);
-        if (filling === model) feed.add(event);
-      }
+/** Reads a view, draws it and returns it. @param {Address} at @param {AbortSignal} signal @returns {Promise<Stored>} */
+async function refresh(at, signal) {
+  if (!at.kind) {
+    const overview = await read('overview', { search: at.search }, signal);
+    draw(element('totals'), [tally(overview.totals)]);
+    draw(element('sections'), sections(overview, at.search));
+    return overview;
+  }
+  const detail = await read('detail', { kind: at.kind, name: at.name }, signal).catch((error) => {
+    if (error instanceof Refusal && [400, 404, 500].includes(error.status)) return { problem: error.message };
+    throw error;
+  });
+  draw(element('sections'), detailShapes(at, detail));
+  return detail;
+}
+
+/** @param {Address} at @param {Stored} detail @param {AbortSignal} signal */
+async function followLogs(at, detail, signal) {
+  const logs = at.kind && logsOf(at, detail);
+  if (!logs) return;
+  let isDrawDue = false;
+  const drawSoon = () => {
+    if (isDrawDue) return;
+    isDrawDue = true;
+    sleep(PAUSE_MS_MIN, signal).then(() => {
+      isDrawDue = false;
+      draw(element('logs'), logs.shapes(choiceOfLogs(at)));
+      element('login').hidden = !logs.isRefused;
+    }, () => {});
+  };
+  drawSoon();
+  await logs.follow(drawSoon, signal);
+}
+
+/** Keeps a view current. It ends only by throwing. @param {Address} at @param {Feed} feed @param {number} back @param {AbortSignal} signal */
+async function follow(at, feed, back, signal) {
+  let first = await refresh(at, signal);
+  showLink('Live', true);
+  // The record may yet be created.
+  while (first.problem) first = await sleep(DETAIL_PERIOD_MS, signal).then(() => refresh(at, signal));
+  let isOutdated = false;
+  const listen = async () => {
+    const query = { after: `${Math.max(1, first.revision - back)}`, ...(at.kind && eventsOf(at)) };
+    for await (const batch of events(query, EVENTS_MAX, signal)) {
+      const isNew = (/** @type {Stored} */ event) => Number(event.cursor.split('.')[1]) > first.revision;
+      for (const event of batch) feed.add(event, isNew(event));
+      if (batch.some(isNew)) isOutdated = true;
+      else draw(element('feed'), feed.shapes());
     }
-    if (batch.length > 0 && filling === model) redraw();
+  };
+  const keepCurrent = async () => {
+    for (let started = performance.now(), took = 0; ; ) {
+      draw(element('feed'), feed.shapes());
+      await sleep(REST_FACTOR * took, signal);
+      do await sleep(PAUSE_MS_MIN, signal);
+      while (!isOutdated && !(at.kind && performance.now() - started > DETAIL_PERIOD_MS));
+      [isOutdated, started] = [false, performance.now()];
+      await refresh(at, signal);
+      took = performance.now() - started;
+    }
+  };
+  await Promise.all([listen(), keepCurrent(), followLogs(at, first, signal)]);
+}
+
+/** @param {Address} at @param {AbortSignal} signal */
+async function keepFollowing(at, signal) {
+  const feed = new Feed();
+  for (let back = REVISIONS_BACK[at.kind ? 'record' : 'overview']; ; back = 0) {
+    const attempt = new AbortController();
+    const error = await follow(at, feed, back, AbortSignal.any([signal, attempt.signal])).catch((error) => error);
+    attempt.abort();
+    signal.throwIfAborted();
+    if (error instanceof Refusal && error.isAboutToken) {
+      clear();
+      showLink(`Refused: ${error.message}`, false);
+      element('login').hidden = false;
+      return element('token').focus();
+    }
+    // If only the earlier events are gone, there is nothing to wait for.
+    if (back > 0 && error instanceof Refusal && error.status === 410) continue;
+    showLink(`Reconnecting: ${error.message}`, false);
+    await sleep(RETRY_MS, signal);
   }
 }
 
-/** @returns {Promise<void>} */
-async function askForToken() {
-  element('login').hidden = false;
-  element('token').focus();
-  await new Promise((given) => element('login').addEventListener('submit', given, { once: true }));
+let [view, shown] = [new AbortController(), ''];
+
+/** A hidden tab lets go of its streams, since a browser has only six connections to a daemon that speaks HTTP/1.1. */
+function start() {
+  view.abort();
+  if (document.hidden) return;
+  const at = address();
+  if (shown !== linkTo(at.kind, at.name)) {
+    clear();
+    scrollTo(0, 0);
+  }
+  [view, shown] = [new AbortController(), linkTo(at.kind, at.name)];
+  document.title = at.kind ? `${at.name} · Trimtab` : 'Trimtab';
+  if (element('filter').value.trim() !== at.search) element('filter').value = at.search;
+  element('login').hidden = true;
+  const { signal } = view;
+  keepFollowing(at, signal).catch((error) => signal.aborted || reportError(error));
+}
+
+let typing = 0;
+element('filter').addEventListener('input', () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    const link = linkTo('', '', { search: element('filter').value.trim() });
+    // Going back should leave the search, and not undo one letter of it.
+    if (address().kind) location.assign(link);
+    else location.replace(link);
+  }, TYPING_PAUSE_MS);
+});
+element('login').addEventListener('submit', (event) => {
+  event.preventDefault();
   useToken(element('token').value);
   element('token').value = '';
-  element('login').hidden = true;
-}
-
-async function keepFollowing() {
-  for (;;) {
-    const error = await follow().catch((error) => error);
-    if (error instanceof Refusal && error.isAboutToken) {
-      model = undefined;
-      redraw();
-      showLink(`Refused: ${error.message}`, false);
-      await askForToken();
-    } else {
-      showLink(`Reconnecting: ${error.message}`, false);
-      await sleep(RETRY_MS);
-    }
-  }
-}
-
-async function keepListing() {
-  for (;; await sleep(LISTING_PAUSE_MS)) {
-    // It is tried again, and the event stream says when the server is out of reach.
-    if (model?.outdated.size) await refresh(model).then(redraw, () => {});
-  }
-}
-
-element('login').addEventListener('submit', (event) => event.preventDefault());
-element('filter').addEventListener('input', redraw);
-keepFollowing();
-keepListing();
+  start();
+});
+addEventListener('hashchange', start);
+document.addEventListener('visibilitychange', start);
+start();

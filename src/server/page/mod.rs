@@ -1,5 +1,7 @@
 //! The live page's files. They hold no data, so they need no token; the page asks for one.
 
+pub(super) mod data;
+
 use hyper::StatusCode;
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 
@@ -10,12 +12,14 @@ use super::response::{self, Body, Build};
 use crate::Error;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("page.css", "text/css; charset=utf-8", include_str!("page.css")),
     ("icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ("main.js", SCRIPT, include_str!("main.js")),
     ("api.js", SCRIPT, include_str!("api.js")),
-    ("model.js", SCRIPT, include_str!("model.js")),
+    ("address.js", SCRIPT, include_str!("address.js")),
+    ("detail.js", SCRIPT, include_str!("detail.js")),
+    ("logs.js", SCRIPT, include_str!("logs.js")),
     ("dom.js", SCRIPT, include_str!("dom.js")),
     ("parts.js", SCRIPT, include_str!("parts.js")),
     ("sections.js", SCRIPT, include_str!("sections.js")),

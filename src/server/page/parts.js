@@ -4,21 +4,24 @@
 import { shape } from './dom.js';
 
 /** @typedef {import('./dom.js').Shape} Shape */
-/** @typedef {import('./model.js').Stored} Stored */
-/** @typedef {{name: string, isTroubled: boolean, draw: () => Shape}} Entry */
+/** @typedef {import('./api.js').Stored} Stored */
 
-const ENTRIES_MAX = 200;
-/** In one section. Past that a card has only its counts. */
-const SQUARES_MAX = 20_000;
 const NOTE_LENGTH_MAX = 200;
 /** A card with more squares takes a whole row. */
 const NARROW_SQUARES_MAX = 120;
 
 const NUMBERS = new Intl.NumberFormat('en');
 const NAMES = new Intl.Collator('en', { numeric: true });
+const TIMES = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
 
 /** @param {number} count @returns {string} */
 export const number = (count) => NUMBERS.format(count);
+
+/** @param {number} ms since the Unix epoch @returns {string} */
+export const timeOfDay = (ms) => TIMES.format(ms);
+
+/** @param {Stored} record @returns {string} */
+export const fullName = (record) => `${record.namespace}/${record.name}`;
 
 /** @param {string} text @returns {string} */
 export const brief = (text) => (text.length > NOTE_LENGTH_MAX ? `${text.slice(0, NOTE_LENGTH_MAX)}…` : text);
@@ -35,10 +38,10 @@ export function legend(items) {
   return shape('div', { class: 'legend note' }, keyed);
 }
 
-/** @param {Stored[]} records @param {(record: Stored) => string} stateOf @returns {Shape} */
-export function tally(records, stateOf) {
-  const states = [...Map.groupBy(records, stateOf)].sort(([a], [b]) => NAMES.compare(a, b));
-  return legend(states.map(([state, some]) => [state, `${number(some.length)} ${state}`]));
+/** @param {Record<string, number>} counts by state @returns {Shape} */
+export function tally(counts) {
+  const states = Object.entries(counts).filter(([, count]) => count > 0).sort(([a], [b]) => NAMES.compare(a, b));
+  return legend(states.map(([state, count]) => [state, `${number(count)} ${state}`]));
 }
 
 /** @param {[state: string, amount: number][]} parts @param {number} whole @returns {Shape} */
@@ -48,43 +51,27 @@ export function bar(parts, whole) {
   return shape('div', { class: 'bar' }, parts.map(part));
 }
 
-/** @param {string} name @param {string} figure @param {(Shape | undefined)[]} body @param {number} [squares] */
-export function card(name, figure, body, squares = 0) {
+/**
+ * All of a card is a link.
+ * @param {string} name @param {string} href @param {string} figure @param {(Shape | undefined)[]} body @param {number} [squares]
+ * @returns {Shape}
+ */
+export function card(name, href, figure, body, squares = 0) {
   const title = shape('div', { class: 'title' }, [shape('h3', {}, name), shape('span', {}, figure)]);
-  return shape('article', { class: squares > NARROW_SQUARES_MAX ? 'wide' : undefined }, [title, ...body]);
+  return shape('a', { href, class: squares > NARROW_SQUARES_MAX ? 'card wide' : 'card' }, [title, ...body]);
 }
 
 /**
- * Makes a section's grids, while it has squares left.
- * @param {(record: Stored) => string} stateOf
- * @param {(record: Stored) => string} describe
- * @returns {(records: Stored[]) => Shape | undefined}
- */
-export function grids(stateOf, describe) {
-  let left = SQUARES_MAX;
-  return (records) => {
-    if (records.length > left) return note('Too many to draw. Filter by name to see each.');
-    left -= records.length;
-    const squares = records.map((record) => shape('i', { class: stateOf(record), title: describe(record) }));
-    return shape('div', { class: 'grid' }, squares);
-  };
-}
-
-/**
- * Shows the entries whose names have `filter` in them. Of too many, those in trouble are kept.
  * @param {string} title
- * @param {Entry[]} entries
- * @param {string} filter in lower case
+ * @param {{all: number, shown: Stored[]}} entries
+ * @param {(entry: Stored) => string} nameOf
+ * @param {(entry: Stored) => Shape} shapeOf
  * @param {(shapes: Shape[]) => Shape} [frame]
- * @returns {Shape | undefined}
+ * @returns {Shape[]}
  */
-export function section(title, entries, filter, frame = (cards) => shape('div', { class: 'cards' }, cards)) {
-  const byName = (/** @type {Entry} */ a, /** @type {Entry} */ b) => NAMES.compare(a.name, b.name);
-  const matches = entries.filter(({ name }) => name.toLowerCase().includes(filter));
-  if (matches.length === 0) return undefined;
-  matches.sort((a, b) => Number(b.isTroubled) - Number(a.isTroubled) || (a.name < b.name ? -1 : 1));
-  const shown = matches.slice(0, ENTRIES_MAX).sort(byName);
-  const count = shown.length < entries.length ? `${shown.length} of ${number(entries.length)}` : shown.length;
-  const heading = shape('h2', {}, `${title} (${count})`);
-  return shape('section', { id: title.toLowerCase() }, [heading, frame(shown.map((entry) => entry.draw()))]);
+export function section(title, { all, shown }, nameOf, shapeOf, frame = (cards) => shape('div', { class: 'cards' }, cards)) {
+  if (shown.length === 0) return [];
+  const heading = shape('h2', {}, `${title} (${shown.length < all ? `${shown.length} of ${number(all)}` : all})`);
+  const sorted = shown.toSorted((a, b) => NAMES.compare(nameOf(a), nameOf(b)));
+  return [shape('section', { id: title.toLowerCase() }, [heading, frame(sorted.map(shapeOf))])];
 }

@@ -1,46 +1,22 @@
 // @ts-check
-// One section for each family: pure functions from the model to shapes.
+// The overview, with one section for each family: pure functions from the daemon's reply to shapes.
 
+import { linkTo } from './address.js';
 import { shape } from './dom.js';
-import { fullName, instanceState, serverState, unused, usageByCell } from './model.js';
-import { bar, card, grids, joined, legend, note, number, section, tally } from './parts.js';
+import { bar, card, fullName, joined, legend, note, number, section, tally } from './parts.js';
 
 /** @typedef {import('./dom.js').Shape} Shape */
-/** @typedef {import('./model.js').Model} Model */
-/** @typedef {import('./model.js').Stored} Stored */
-/** @typedef {(model: Model, filter: string) => Shape | undefined} Section */
+/** @typedef {import('./api.js').Stored} Stored */
 
-/** @param {Stored} lrp @returns {string | undefined} */
-function troubleOf(lrp) {
-  const why = lrp.placement_error ?? (lrp.state === 'crashed' ? lrp.crash_reason || 'crashed' : undefined);
-  return why && `${lrp.index}: ${why}`;
-}
-
-/** @type {Section} */
-function processes(model, filter) {
-  const copiesOf = Map.groupBy(model.all('actual'), (lrp) => /** @type {string} */ (lrp.process_guid));
-  const grid = grids(instanceState, (lrp) => joined([
-    `${lrp.index}`,
-    instanceState(lrp),
-    lrp.cell_id,
-    lrp.version > 0 && `version ${lrp.version}`,
-    lrp.crash_count > 0 && `${lrp.crash_count} crashes`,
-  ]));
-  const entries = [...new Set([...model.families.desired.keys(), ...copiesOf.keys()])].map((name) => {
-    const [desired, copies] = [model.families.desired.get(name), copiesOf.get(name) ?? []];
-    const running = copies.filter((lrp) => lrp.state === 'running').length;
-    const draw = () => {
-      copies.sort((a, b) => a.index - b.index);
-      const update = desired?.update_status && `update ${desired.update_status.phase}`;
-      const about = desired && joined([desired.domain, desired.stack, update, desired.annotation]);
-      const body = [grid(copies), tally(copies, instanceState), note(about ?? 'Not desired')];
-      const figure = `${number(running)} / ${number(desired?.instances ?? 0)}`;
-      return card(name, figure, [...body, note(copies.map(troubleOf).find(Boolean), 'trouble')], copies.length);
-    };
-    return { name, isTroubled: running !== desired?.instances, draw };
-  });
-  return section('Processes', entries, filter);
-}
+/** A process, a fleet or a task. @param {string} kind @returns {(entry: Stored) => Shape} */
+const cardOf = (kind) => ({ name, process, figure, squares, tally: counts, about, trouble }) => {
+  const square = (/** @type {[string, string]} */ [state, title]) => shape('i', { class: state, title });
+  const parts = /** @type {[string, number][]} */ (Object.entries(counts));
+  const all = parts.reduce((sum, [, count]) => sum + count, 0);
+  const picture = all > 0 ? [squares ? shape('div', { class: 'grid' }, squares.map(square)) : bar(parts, all), tally(counts)] : [];
+  const href = process ? linkTo('process', process) : linkTo(kind, name);
+  return card(name.replace(/\/$/, '/(no fleet)'), href, figure, [...picture, note(about), note(trouble, 'trouble')], squares?.length);
+};
 
 /** @param {number} used @param {number} all @param {string} unit @returns {Shape[]} */
 function gauge(used, all, unit) {
@@ -48,59 +24,36 @@ function gauge(used, all, unit) {
   return [bar([[used > 0.9 * all ? 'extra' : 'claimed', used]], all), text];
 }
 
-/** @type {Section} */
-function cells(model, filter) {
-  const usages = usageByCell(model);
-  const row = (/** @type {Stored} */ cell) => {
-    const usage = usages.get(cell.cell_id) ?? unused();
-    const pools = model.listings['port-ranges'].flatMap(({ name, min, max }) => {
-      const held = [...usage.ports].filter((port) => min <= port && port <= max).length;
-      return held > 0 || name === 'default' ? gauge(held, max - min + 1, name) : [];
-    });
-    const taints = cell.taints.map((/** @type {Stored} */ { key, value }) => (value ? `${key}: ${value}` : key));
-    const marks = note(joined([!cell.present && 'absent', cell.present && cell.withdrawn && `withdrawn: ${cell.withdrawn}`, ...taints]), 'trouble');
-    const columns = [
-      [shape('h3', {}, cell.cell_id), note(joined([cell.zone, cell.stack, cell.host])), marks],
-      number(usage.instances),
-      gauge(usage.memory_mb, cell.memory_mb, 'MB'),
-      gauge(usage.disk_mb, cell.disk_mb, 'MB'),
-      pools,
-    ];
-    return shape('tr', {}, columns.map((content) => shape('td', {}, content)));
-  };
-  const entries = model.listings.cells.map((cell) => (
-    { name: cell.cell_id, isTroubled: !cell.present || Boolean(cell.withdrawn) || cell.taints.length > 0, draw: () => row(cell) }));
-  const head = shape('tr', {}, ['Cell', 'Instances', 'Memory', 'Disk', 'Ports'].map((text) => shape('th', {}, text)));
-  return section('Cells', entries, filter, (rows) => shape('table', {}, [head, ...rows]));
+/** @param {Stored} usage @returns {Shape} */
+function cellRow({ cell, instances, reserved: [memory, disk, cpu], pools }) {
+  const taints = cell.taints.map((/** @type {Stored} */ { key, value }) => (value ? `${key}: ${value}` : key));
+  const marks = joined([!cell.present && 'absent', cell.present && cell.withdrawn && `withdrawn: ${cell.withdrawn}`, ...taints]);
+  const name = shape('h3', {}, [shape('a', { href: linkTo('cell', cell.cell_id) }, cell.cell_id)]);
+  const columns = [
+    [name, note(joined([cell.zone, cell.stack, cell.host])), note(marks, 'trouble')],
+    number(instances),
+    gauge(memory, cell.memory_mb, 'MB'),
+    gauge(cpu / 1_000, (cell.cpu_millis ?? 0) / 1_000, 'cores'),
+    gauge(disk, cell.disk_mb, 'MB'),
+    pools.flatMap((/** @type {[string, number, number]} */ [range, held, all]) => gauge(held, all, range)),
+  ];
+  return shape('tr', {}, columns.map((content) => shape('td', {}, content)));
 }
 
-/** @type {Section} */
-function fleets(model, filter) {
-  const fleetOf = (/** @type {Stored} */ server) => `${server.namespace}/${server.labels?.fleet ?? '(no fleet)'}`;
-  const grid = grids(serverState, (server) => joined([server.name, serverState(server), server.status.cell_id]));
-  const entries = [...Map.groupBy(model.all('game_server'), fleetOf)].map(([name, servers]) => {
-    const idle = servers.filter((server) => serverState(server) === 'idle').length;
-    const waiting = note(servers.find(({ status }) => status.waiting)?.status.waiting, 'trouble');
-    const draw = () =>
-      card(name, `${number(idle)} free`, [grid(servers), tally(servers, serverState), waiting], servers.length);
-    return { name, isTroubled: idle === 0, draw };
-  });
-  return section('Fleets', entries, filter);
+/** @param {Shape[]} rows @returns {Shape} */
+function cellTable(rows) {
+  const titles = ['Cell', 'Instances', 'Memory reserved', 'CPU reserved', 'Disk reserved', 'Ports held'];
+  const head = shape('tr', {}, titles.map((text) => shape('th', {}, text)));
+  return shape('div', { class: 'scroll' }, [shape('table', {}, [head, ...rows])]);
 }
 
-/** @type {Section} */
-function gangs(model, filter) {
-  const entries = model.listings.units.filter((unit) => unit.group).map((unit) => {
-    const { group, status, created, assumed, bound } = unit;
-    const isTroubled = status !== 'Scheduled' || unit.shortfall > 0;
-    const draw = () => card(fullName(group), status, [
-      bar([['bound', bound], ['assumed', assumed]], Math.max(group.min_member, bound + assumed)),
-      legend([['bound', `${number(bound)} bound`], ['assumed', `${number(assumed)} assumed`]]),
-      note(joined([`needs ${number(group.min_member)}`, `${number(created)} created`, unit.reason])),
-    ]);
-    return { name: fullName(group), isTroubled, draw };
-  });
-  return section('Gangs', entries, filter);
+/** @param {Stored} unit @returns {Shape} */
+function gangCard({ group, status, created, assumed, bound, reason }) {
+  return card(fullName(group), linkTo('gang', fullName(group)), status, [
+    bar([['bound', bound], ['assumed', assumed]], Math.max(group.min_member, bound + assumed)),
+    legend([['bound', `${number(bound)} bound`], ['assumed', `${number(assumed)} assumed`]]),
+    note(joined([`needs ${number(group.min_member)}`, `${number(created)} created`, reason])),
+  ]);
 }
 
 /** @param {Stored} rollout @returns {[state: string, weight: number, name: string][]} */
@@ -114,25 +67,29 @@ function sharesOf({ stable_service, canary_service, max_weight, status: { split 
   return [['stable', stable, split.stable_process ?? stable_service], ...others];
 }
 
-/** @type {Section} */
-function rollouts(model, filter) {
-  const entries = model.all('rollout').map((rollout) => {
-    const [{ status, steps = [], max_weight }, shares] = [rollout, sharesOf(rollout)];
-    const percent = (/** @type {number} */ weight) => `${Math.round((100 * weight) / max_weight)}%`;
-    const draw = () => card(fullName(rollout), status.phase, [
-      bar(shares.map(([state, weight]) => [state, weight]), max_weight),
-      legend(shares.map(([state, weight, name]) => [state, `${percent(weight)} ${name}`])),
-      note(joined([steps.length ? `${status.step} of ${steps.length} steps done` : 'driven by hand', status.waiting])),
-      note(status.abort_reason, 'trouble'),
-    ]);
-    return { name: fullName(rollout), isTroubled: status.phase !== 'Promoted', draw };
-  });
-  return section('Rollouts', entries, filter);
+/** @param {Stored} rollout @returns {Shape} */
+function rolloutCard(rollout) {
+  const [{ status, steps = [], max_weight }, shares] = [rollout, sharesOf(rollout)];
+  const percent = (/** @type {number} */ weight) => `${Math.round((100 * weight) / max_weight)}%`;
+  return card(fullName(rollout), linkTo('rollout', fullName(rollout)), status.phase, [
+    bar(shares.map(([state, weight]) => [state, weight]), max_weight),
+    legend(shares.map(([state, weight, name]) => [state, `${percent(weight)} ${name}`])),
+    note(joined([steps.length ? `steps done: ${status.step} of ${steps.length}` : 'driven by hand', status.waiting])),
+    note(status.abort_reason, 'trouble'),
+  ]);
 }
 
-/** @param {Model} model @param {string} filter @returns {Shape[]} */
-export function sections(model, filter) {
-  const shown = [processes, fleets, gangs, rollouts, cells].flatMap((one) => one(model, filter) ?? []);
-  const nothing = filter ? 'Nothing has that name.' : 'Nothing is here yet. Start with trimtab apply -f FILE.';
+/** @param {Stored} overview @param {string} search @returns {Shape[]} */
+export function sections({ processes, fleets, tasks, gangs, rollouts, cells }, search) {
+  const nameOf = (/** @type {Stored} */ { name }) => name;
+  const shown = [
+    section('Processes', processes, nameOf, cardOf('process')),
+    section('Fleets', fleets, nameOf, cardOf('fleet')),
+    section('Gangs', gangs, ({ group }) => fullName(group), gangCard),
+    section('Rollouts', rollouts, fullName, rolloutCard),
+    section('Tasks', tasks, nameOf, cardOf('task')),
+    section('Cells', cells, ({ cell }) => cell.cell_id, cellRow, cellTable),
+  ].flat();
+  const nothing = search ? 'Nothing has that name.' : 'Nothing is here yet. Start with trimtab apply -f FILE.';
   return shown.length > 0 ? shown : [shape('p', {}, nothing)];
 }

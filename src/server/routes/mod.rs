@@ -17,7 +17,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use trimtab_schemas::backup::{ImportProgress, ImportStep};
 
 use super::admission::Class;
-use super::bodies::{ConvergeQuery, EventsQuery, Placed, Probe};
+use super::bodies::{ConvergeQuery, DetailQuery, EventsQuery, OverviewQuery, Placed, Probe};
 use super::call::Call;
 use super::handlers::{Reply, backup, store};
 use super::tokens::Role;
@@ -252,5 +252,14 @@ fn page_routes() -> Vec<Route> {
         route(Method::GET, "/ui/", page::redirect).is("page_redirect", "Go to the live page").gives_nothing(307),
         route(Method::GET, "/ui/{file}", page::file).is("page_file", "Read a file of the live page").gives_text("*/*"),
     ];
-    routes.map(|route| route.open().class(Class::Instant)).into()
+    let data = [
+        route(Method::GET, "/ui/data/overview", page::data::overview)
+            .is("page_overview", "Read the live page's first view. This is not a stable interface")
+            .query::<OverviewQuery>(),
+        route(Method::GET, "/ui/data/detail", page::data::detail)
+            .is("page_detail", "Read the live page's view of one record. This is not a stable interface")
+            .query::<DetailQuery>(),
+    ];
+    let data = data.map(|route| route.class(Class::Listing).gives::<serde_json::Map<String, serde_json::Value>>(200));
+    routes.map(|route| route.open().class(Class::Instant)).into_iter().chain(data).collect()
 }

@@ -21,7 +21,7 @@ pub(super) fn routes() -> Vec<Route> {
             .takes::<TaskPlace>()
             .gives::<Task>(200),
         route(Method::POST, "/v1/task-starts", tasks::start)
-            .is("start_task", "Ask for leave to start an attempt")
+            .is("start_task", "Ask for permission to start an attempt")
             .also(&[Role::Cell])
             .takes::<TaskStart>()
             .gives_nothing(204),

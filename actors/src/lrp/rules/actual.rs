@@ -35,7 +35,7 @@ fn may_be_wanted(tx: &mut Tx<'_>, slot: &SlotEdit) -> bool {
 }
 
 pub(super) fn missing(guid: &str, index: u32) -> Error {
-    Error::not_found(format_args!("the actual LRP {guid}/{index}"))
+    Error::not_found(format_args!("the instance {guid}/{index}"))
 }
 
 fn refuse(record: &ActualLrp) -> Error {

@@ -29,7 +29,7 @@ pub(crate) enum Expected {
 }
 
 pub(in crate::lrp) fn missing(guid: &str) -> Error {
-    Error::not_found(format_args!("the desired LRP {guid}"))
+    Error::not_found(format_args!("the process {guid}"))
 }
 
 /// The stored record once it meets the precondition. Only `Precondition::None` lets an inner `Corrupt` through.

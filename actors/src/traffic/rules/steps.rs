@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use trimtab_schemas::words::counted;
 use trimtab_schemas::{
     Destination, Health, Rollout, RolloutPhase, RolloutStatus, RouteRule, Split, Step, Timestamp, cut_reason,
 };
@@ -184,7 +185,8 @@ fn needs_instances(process: &Observed, guid: &str, size: u32) -> Result<(), Wait
     let available = process.available(size);
     wait_unless(available == size, || {
         let trouble = process.trouble.as_ref().map(|trouble| format!("; {trouble}")).unwrap_or_default();
-        format!("{available} of {size} instances of {guid} are available{trouble}")
+        let verb = if size == 1 { "is" } else { "are" };
+        format!("{available} of {} of {guid} {verb} available{trouble}", counted(size, "instance"))
     })
 }
 
@@ -197,7 +199,11 @@ fn needs_aim(rollout: &Rollout, seen: &Seen) -> Result<(), Wait> {
     }
     wait_unless(split.weight == aim.weight, || {
         let (available, count) = (seen.stable.available(count(rollout)), count(rollout));
-        format!("{} cannot take more traffic with {available} of {count} instances available", split.stable_process)
+        format!(
+            "{} cannot take more traffic with {available} of {} available",
+            split.stable_process,
+            counted(count, "instance")
+        )
     })
 }
 

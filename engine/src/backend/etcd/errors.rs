@@ -3,6 +3,7 @@
 use etcd_client::Error;
 use tonic::Code;
 use trimtab_schemas::check::root_cause;
+use trimtab_schemas::words::OLD_CERTIFICATE;
 
 use crate::backend::Fault;
 
@@ -17,6 +18,9 @@ pub(super) fn classify(endpoint: &str, error: &Error) -> Fault {
         Error::LeaseKeepAliveError(cause) if cause == "lease not found" => Fault::LeaseGone,
         Error::InvalidArgs(_) | Error::InvalidUri(_) => Fault::Rejected(at(&error.to_string())),
         // Raised only while a channel is set up, as from a bad certificate file.
+        Error::TransportError(source) if root_cause(source).contains("UnsupportedCertVersion") => {
+            Fault::Rejected(at(&format!("the client certificate {OLD_CERTIFICATE}")))
+        }
         Error::TransportError(source) => Fault::Rejected(at(&root_cause(source))),
         other => Fault::Interrupted(at(&other.to_string())),
     }

@@ -53,6 +53,10 @@ impl Backend for EtcdBackend {
         self.members.current().await.map(drop)
     }
 
+    async fn check(&self) -> Result<(), Fault> {
+        watch::must_report_progress(self.members.current().await?, &self.root, self.timeout).await
+    }
+
     async fn commit(&self, batch: &Batch) -> Result<Committed, Fault> {
         self.commit_batch(batch).await
     }

@@ -12,6 +12,32 @@ use super::members::{Member, RECEIVE_BYTES_MAX};
 use super::{revision_of, split};
 use crate::backend::{Fault, Feed, KeyChange, Update};
 
+/// etcd answers no request for progress while a new watch catches up, which takes it a tenth of a second or two.
+const PROGRESS_PAUSE: Duration = Duration::from_millis(25);
+const PROGRESS_REQUESTS_MAX: usize = 160;
+
+/// A read waits until the watch has reached the cluster's revision. After a write outside the prefix, only an answer to a
+/// request for progress can say that it has, and etcd's gRPC proxy drops those requests.
+pub(super) async fn must_report_progress(member: Arc<Member>, root: &str, timeout: Duration) -> Result<(), Fault> {
+    let revision = member.revision(root, timeout).await?;
+    // No key is below this one, so any update is an answer.
+    let mut feed = open(member.clone(), &format!("{root}/"), revision, false, timeout).await?;
+    for _ in 0..PROGRESS_REQUESTS_MAX {
+        feed.progress.notify_one();
+        match tokio::time::timeout(PROGRESS_PAUSE, feed.next()).await {
+            Ok(Ok(_) | Err(Fault::Compacted(_))) => return Ok(()),
+            Ok(Err(fault)) => return Err(fault),
+            // A member that is merely slow is as slow to answer this, and so gets more time.
+            Err(_) => member.revision(root, timeout).await?,
+        };
+    }
+    Err(Fault::Rejected(format!(
+        "cannot use etcd at {}: it never reports a watch's progress, which reads wait for; if that is etcd's gRPC \
+         proxy, name the members themselves",
+        member.endpoint
+    )))
+}
+
 pub(super) async fn open(
     member: Arc<Member>,
     root: &str,

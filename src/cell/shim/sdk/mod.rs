@@ -33,6 +33,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tonic::Status;
 use trimtab_schemas::UNHEALTHY;
+use trimtab_schemas::words::counted;
 
 pub(super) use self::queue::first_number;
 use super::Shim;
@@ -208,5 +209,8 @@ pub(super) async fn until_unhealthy(shim: &'static Shim, health: HealthCheck) ->
         }
     });
     waiting.join_all().await;
-    Ending::new(EndCause::Unhealthy, format!("{UNHEALTHY}: it missed {} pings in a row", health.failure_threshold))
+    Ending::new(
+        EndCause::Unhealthy,
+        format!("{UNHEALTHY}: it missed {} in a row", counted(health.failure_threshold, "ping")),
+    )
 }

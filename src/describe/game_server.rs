@@ -1,28 +1,35 @@
 //! A game server, and why it cannot be allocated.
 
 use serde::Serialize;
-use trimtab::{ConditionStatus, Constraint, ConstraintCause, GameServer, Labels, ServerState, StateReason};
 
-use super::with_notes;
-use crate::cli::arguments::namespaced;
-use crate::cli::failure::Outcome;
-use crate::cli::output::{age, facts, joined};
-use crate::cli::{Context, tables};
+use super::layout::{Description, Table, age, facts, joined};
+use super::tables;
+use crate::{
+    ConditionStatus, Connection, Constraint, ConstraintCause, Ending, GameServer, Labels, Result, ServerState,
+    StateReason,
+};
 
 #[derive(Serialize)]
-struct Described {
+pub struct Described {
     server: GameServer,
     notes: Vec<String>,
 }
 
-pub(super) async fn run(context: &Context, name: &str) -> Outcome {
-    let (namespace, name) = namespaced(name);
-    let server = context.client.get_game_server(namespace, name).await?;
-    let described = Described { notes: explain(&server), server };
-    context.format.show(&described, |Described { server, notes }| with_notes(render(server), notes))
+pub async fn read(client: &impl Connection, namespace: &str, name: &str) -> Result<Described> {
+    let server = client.get_game_server(namespace, name).await?;
+    Ok(Described { notes: explain(&server), server })
 }
 
-fn render(server: &GameServer) -> String {
+pub fn description(Described { server, notes }: &Described) -> Description {
+    Description::new([summary(server)], notes)
+}
+
+fn ending(ending: &Ending) -> String {
+    let (cause, reason) = (ending.cause.as_str(), ending.to_string());
+    if reason.starts_with(cause) { reason } else { format!("{cause}: {reason}") }
+}
+
+fn summary(server: &GameServer) -> Table {
     let status = &server.status;
     let pairs = |labels: &Labels| joined(labels.iter().map(|(key, value)| format!("{key}={value}")));
     let counters =
@@ -34,7 +41,7 @@ fn render(server: &GameServer) -> String {
     facts([
         ("Server", format!("{server}, uid {}", server.uid.unwrap_or_default())),
         ("State", format!("{} for {}", tables::server_state(server), age(status.since))),
-        ("End", status.ending.as_ref().map(|ending| format!("{}: {ending}", ending.cause)).unwrap_or_default()),
+        ("End", joined(status.ending.as_deref().map(ending))),
         ("Availability", status.availability.to_string()),
         ("Request keys", joined(&status.request_keys)),
         ("Cell", status.cell_id.clone().unwrap_or_default()),
@@ -111,7 +118,7 @@ fn headline(server: &GameServer) -> Option<String> {
     })
 }
 
-pub(in crate::cli) fn why_out_of_service(server: &GameServer, constraint: &Constraint) -> &'static str {
+pub fn why_out_of_service(server: &GameServer, constraint: &Constraint) -> &'static str {
     match (constraint.cause, server.annotations.get(GameServer::DRAINING).map(String::as_str)) {
         (Some(ConstraintCause::Taint), _) => "its cell is about to be removed",
         (Some(ConstraintCause::InPlaceUpdate), _) => "its image is about to be swapped",

@@ -2,25 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use trimtab::{Rollout, RolloutPhase, Route, Step, Timestamp};
+use trimtab_schemas::words::counted;
 
-use crate::cli::arguments::{Format, namespaced};
-use crate::cli::failure::Outcome;
-use crate::cli::output::{facts, joined, titled};
-use crate::cli::{Context, tables};
+use super::layout::{Description, facts, joined, titled};
+use super::tables;
+use crate::{Connection, Rollout, RolloutPhase, Route, Step, Timestamp};
 
-pub(super) async fn run(context: &Context, name: &str) -> Outcome {
-    let (namespace, name) = namespaced(name);
-    show(context, &context.client.get_rollout(namespace, name).await?).await
-}
-
-pub(in crate::cli) async fn show(context: &Context, rollout: &Rollout) -> Outcome {
+/// The rollout's routes, less any that cannot be read.
+pub async fn routes(client: &impl Connection, rollout: &Rollout) -> Vec<Route> {
     let mut routes = Vec::new();
-    for name in rollout.store_routes().iter().filter(|_| context.format == Format::Table) {
-        // The command's own work is done, so a route that cannot be read must not fail it.
-        routes.extend(context.client.get_route(&name.namespace, &name.name).await.ok());
+    for name in rollout.store_routes() {
+        routes.extend(client.get_route(&name.namespace, &name.name).await.ok());
     }
-    context.format.show(rollout, |rollout| render(rollout, &routes))
+    routes
 }
 
 fn time_to(due: Timestamp) -> String {
@@ -31,18 +25,18 @@ fn time_to(due: Timestamp) -> String {
     format!("in {}", humantime::format_duration(Duration::from_secs_f64(left)))
 }
 
-fn render(rollout: &Rollout, routes: &[Route]) -> String {
+pub fn description(rollout: &Rollout, routes: &[Route]) -> Description {
     let (status, split) = (&rollout.status, &rollout.status.split);
     let side = |service: &str, process: &str, weight: i32| {
-        let size = status.sizes.get(process).map(|size| format!("{} instances", size.instances));
+        let size = status.sizes.get(process).map(|size| counted(size.instances, "instance"));
         let process = Some(format!("process {process}")).filter(|_| !process.is_empty());
         joined([format!("{service}, weight {weight} of {}", rollout.max_weight)].into_iter().chain(process).chain(size))
     };
     let given_up = split.weight + split.extras.iter().map(|extra| extra.weight).sum::<i32>();
     let retiring = status.sizes.iter().filter_map(|(process, size)| {
-        Some(format!("{process} to {} instances {}", size.instances, time_to(size.retire_at?)))
+        Some(format!("{process} to {} {}", counted(size.instances, "instance"), time_to(size.retire_at?)))
     });
-    let mut parts = vec![facts([
+    let summary = facts([
         ("Rollout", rollout.to_string()),
         ("Phase", status.phase.to_string()),
         ("Reason", joined(&status.abort_reason)),
@@ -54,17 +48,16 @@ fn render(rollout: &Rollout, routes: &[Route]) -> String {
         ("Rules", joined(split.rules.iter().map(|rule| rule.name()))),
         ("Retiring", joined(retiring)),
         ("Routers", joined(rollout.routers.keys())),
-    ])];
-    if !rollout.steps.is_empty() {
-        let row = |(position, step): (usize, &Step)| {
-            [position.to_string(), step.kind().to_owned(), detail(step), state(rollout, position).to_owned()]
-        };
-        parts.push(titled(["STEP", "KIND", "DETAIL", "STATE"], rollout.steps.iter().enumerate().map(row)));
-    }
-    if !routes.is_empty() {
-        parts.push(tables::routes(routes));
-    }
-    parts.join("\n")
+    ]);
+    let row = |(position, step): (usize, &Step)| {
+        [position.to_string(), step.kind().to_owned(), detail(step), state(rollout, position).to_owned()]
+    };
+    let steps = titled(["STEP", "KIND", "DETAIL", "STATE"], rollout.steps.iter().enumerate().map(row));
+    let is_held =
+        matches!(rollout.steps.get(status.step as usize), Some(Step::Pause(pause)) if pause.duration.is_none());
+    let held = (is_held && status.phase == RolloutPhase::Paused)
+        .then(|| format!("it waits for you: `trimtab rollout promote {rollout}` goes on, and `abort` goes back"));
+    Description::new([summary, steps, tables::routes(routes)], held.as_slice())
 }
 
 fn state(rollout: &Rollout, position: usize) -> &'static str {
@@ -82,7 +75,7 @@ fn detail(step: &Step) -> String {
         (Step::SetWeight(weight), ..) => weight.to_string(),
         (Step::Pause(pause), ..) => pause.duration.map_or("until promoted".to_owned(), |duration| duration.to_string()),
         (Step::SetCanaryScale(scale), ..) => match (scale.replicas, scale.weight) {
-            (Some(replicas), _) => format!("{replicas} instances"),
+            (Some(replicas), _) => counted(replicas, "instance"),
             (_, Some(weight)) => format!("as for weight {weight}"),
             _ => "as the weight needs".to_owned(),
         },

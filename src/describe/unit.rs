@@ -3,40 +3,36 @@
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
-use trimtab::{Error, SchedulingStatus, Timestamp, Unit, UnitStatus};
 
-use super::with_notes;
-use crate::cli::arguments::unit_key;
-use crate::cli::failure::Outcome;
-use crate::cli::output::{age, facts, joined};
-use crate::cli::{Context, tables};
+use super::layout::{Description, age, facts, joined};
+use super::tables;
+use crate::{Connection, Error, Result, SchedulingStatus, Timestamp, Unit, UnitKey, UnitStatus};
 
 /// More would bury the notes; `-o json` and `get members` have them all.
 const MEMBERS_SHOWN_MAX: usize = 20;
 
 #[derive(Serialize)]
-struct Described {
+pub struct Described {
     #[serde(flatten)]
     status: UnitStatus,
     notes: Vec<String>,
 }
 
-pub(super) async fn run(context: &Context, name: &str) -> Outcome {
-    let status = context.client.get_unit_status(&unit_key(name)?).await?;
+pub async fn read(client: &impl Connection, key: &UnitKey) -> Result<Described> {
+    let status = client.get_unit_status(key).await?;
     if status.unit.created == 0 && status.unit.status == SchedulingStatus::Unknown && status.unit.group.is_none() {
-        return Err(Error::not_found(format_args!("the unit {}", status.unit.key)).into());
+        return Err(Error::not_found(format_args!("the unit {}", status.unit.key)));
     }
-    let described = Described { notes: explain(&status.unit, SystemTime::now().into()), status };
-    context.format.show(&described, |Described { status, notes }| with_notes(render(status), notes))
+    Ok(Described { notes: explain(&status.unit, SystemTime::now().into()), status })
 }
 
-fn render(UnitStatus { unit, members, .. }: &UnitStatus) -> String {
+pub fn description(Described { status: UnitStatus { unit, members, .. }, notes }: &Described) -> Description {
     let group = unit.group.as_ref();
     let roles = group.into_iter().flat_map(|group| &group.min_roles).map(|(role, minimum)| {
         let counts = unit.roles.get(role).copied().unwrap_or_default();
         format!("{role} {} created and {} bound of {minimum}", counts.created, counts.bound)
     });
-    let mut text = facts([
+    let summary = facts([
         ("Unit", unit.key.to_string()),
         ("Status", unit.status.to_string()),
         (
@@ -49,13 +45,7 @@ fn render(UnitStatus { unit, members, .. }: &UnitStatus) -> String {
         ("Roles", joined(roles)),
         ("Last change", unit.since.map(|since| format!("{} ago: {}", age(since), unit.reason)).unwrap_or_default()),
     ]);
-    if !members.is_empty() {
-        text += &format!("\n{}", tables::members(&members[..members.len().min(MEMBERS_SHOWN_MAX)]));
-    }
-    if let more @ 1.. = members.len().saturating_sub(MEMBERS_SHOWN_MAX) {
-        text += &format!("and {more} more\n");
-    }
-    text
+    Description::new([summary, tables::members(members).at_most(MEMBERS_SHOWN_MAX)], notes)
 }
 
 fn explain(unit: &Unit, now: Timestamp) -> Vec<String> {

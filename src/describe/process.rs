@@ -1,18 +1,24 @@
 //! A process, its instances, and why any of them is not running.
 
-use serde::Serialize;
-use trimtab::{ActualLrp, ActualState, DesiredLrp, Error, Home, InstanceEnd, LeaveCause, Presence, Query, StopRequest};
-use trimtab_schemas::ProcessCounts;
+use std::collections::{BTreeSet, HashMap};
 
-use super::with_notes;
-use crate::cli::failure::{Exit, Outcome};
-use crate::cli::output::{facts, joined};
-use crate::cli::{Context, found, if_served, routers, tables, versions};
+use serde::Serialize;
+use trimtab_schemas::ProcessCounts;
+use trimtab_schemas::words::counted;
+
+use super::layout::{Description, facts, joined};
+use super::{found, if_served, tables, versions};
+use crate::{
+    ActualLrp, ActualState, Connection, DesiredLrp, Error, Home, InstanceEnd, LeaveCause, Presence, Query, Result,
+    StopRequest,
+};
 
 #[derive(Serialize)]
-struct Process {
-    desired: Option<DesiredLrp>,
-    actual: Vec<ActualLrp>,
+pub struct Process {
+    #[serde(skip)]
+    guid: String,
+    pub desired: Option<DesiredLrp>,
+    pub actual: Vec<ActualLrp>,
     stop_requests: Vec<StopRequest>,
     ends: Vec<InstanceEnd>,
     homes: Vec<Home>,
@@ -21,17 +27,8 @@ struct Process {
     notes: Vec<String>,
 }
 
-pub(super) async fn run(context: &Context, guid: &str) -> Outcome {
-    match process(context, guid).await {
-        Err(failure) if failure.exit == Exit::NotFound && context.client.get_task(guid).await.is_ok() => {
-            super::task::run(context, guid).await
-        }
-        found => context.format.show(&found?, |found| render(guid, found)),
-    }
-}
-
-async fn process(context: &Context, guid: &str) -> Outcome<Process> {
-    let (client, query) = (&context.client, Query::all().process_guid(guid));
+pub async fn read(client: &impl Connection, guid: &str) -> Result<Process> {
+    let query = Query::all().process_guid(guid);
     let desired = found(client.get_desired_lrp(guid).await)?;
     let listing = client.get_all_actual_lrps(&query).await?;
     let domain = desired.as_ref().map(|lrp| &lrp.domain).or(listing.items.first().map(|lrp| &lrp.domain));
@@ -45,19 +42,56 @@ async fn process(context: &Context, guid: &str) -> Outcome<Process> {
     if desired.as_ref().is_some_and(|lrp| lrp.updating().is_some())
         || listing.items.iter().any(|lrp| lrp.unrouting.is_some())
     {
-        notes.extend(routers::blindness(context).await);
+        notes.extend(blindness(client).await);
     }
     let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
     notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
     let (ends, homes) =
         (if_served(client.list_instance_ends(&query).await)?, if_served(client.list_homes(&query).await)?);
-    let counts = tables::counts(client, desired.as_slice(), &listing.items).await?.pop();
-    Ok(Process { desired, actual: listing.items, stop_requests, ends, homes, domain_fresh, counts, notes })
+    let counts = counts(client, desired.as_slice(), &listing.items).await?.pop();
+    Ok(Process {
+        guid: guid.to_owned(),
+        desired,
+        actual: listing.items,
+        stop_requests,
+        ends,
+        homes,
+        domain_fresh,
+        counts,
+        notes,
+    })
+}
+
+/// How the instances of each process stand. `actual` holds their records, in order of process.
+pub async fn counts(client: &impl Connection, lrps: &[DesiredLrp], actual: &[ActualLrp]) -> Result<Vec<ProcessCounts>> {
+    let mut servers = Vec::new();
+    for namespace in BTreeSet::from_iter(actual.iter().filter_map(|record| record.server_namespace.as_ref())) {
+        servers.extend(client.list_game_servers(&Query::all().namespace(namespace)).await?.items);
+    }
+    let servers: HashMap<_, _> = servers.iter().map(|server| ((&server.namespace, &server.name), server)).collect();
+    let server_of =
+        |record: &ActualLrp| servers.get(&(record.server_namespace.as_ref()?, record.instance_guid.as_ref()?)).copied();
+    let by_process = actual.chunk_by(|a, b| a.process_guid == b.process_guid).map(|same| (&same[0].process_guid, same));
+    let by_process: HashMap<_, _> = by_process.collect();
+    let count = |lrp: &DesiredLrp| {
+        let records = by_process.get(&lrp.process_guid).copied().unwrap_or_default();
+        ProcessCounts::of(lrp, records.iter().map(|record| (record, server_of(record))))
+    };
+    Ok(lrps.iter().map(count).collect())
+}
+
+/// Says what waits for a blind router, if there is one.
+pub async fn blindness(from: &impl Connection) -> Option<String> {
+    let routers = from.list_routers(&Query::all()).await.ok()?.items;
+    let name = routers.into_iter().find(|router| router.blind_since.is_some())?.name;
+    Some(format!(
+        "the router {name} has stopped fetching routes, which pauses updates and delays stops; see `trimtab status`"
+    ))
 }
 
 /// Why a record is not simply running, and what it waits for.
-pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, domain_fresh: bool) -> Option<String> {
+pub fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, domain_fresh: bool) -> Option<String> {
     let cell = lrp.cell_id.as_deref().unwrap_or_default();
     let crash = lrp.crash_reason.as_deref().filter(|reason| !reason.is_empty()).unwrap_or("no reason given");
     let policy = desired.and_then(|desired| desired.restart_policy).unwrap_or_default();
@@ -81,8 +115,8 @@ pub(in crate::cli) fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, dom
         _ if desired.is_some_and(|fleet| fleet.has_lost_server_of(lrp)) => {
             "its game server was lost with the store; it takes no match, and runs until it exits or `trimtab stop` ends it".to_owned()
         }
-        _ if unwanted && domain_fresh => "not wanted; the next pass retires it".to_owned(),
-        _ if unwanted => format!("not wanted, but left alone while domain {} is not fresh", lrp.domain),
+        _ if unwanted && domain_fresh => "no longer wanted, and about to be stopped".to_owned(),
+        _ if unwanted => format!("no process asks for it, but it is left running since the domain {} is not marked as complete; `trimtab stop` ends it", lrp.domain),
         (_, Presence::Suspect, _) => format!("{cell} is absent; this stays until it returns or a replacement runs"),
         _ if lrp.is_superseded() => "outdated; this stays until its replacement has proved itself".to_owned(),
         (ActualState::Running, ..) if lrp.trial => "running, and has yet to prove itself".to_owned(),
@@ -123,22 +157,23 @@ fn autoscale(lrp: &DesiredLrp) -> String {
     };
     let source = status.policy.map_or("no policy gives a count now".to_owned(), |it| format!("the count is by {it}"));
     let facts = [Some(source), status.limited.then(|| "held at a bound".to_owned()), status.error];
-    format!("set to {}; {}", trimtab::json!(policy), joined(facts.into_iter().flatten()))
+    format!("set to {}; {}", crate::json!(policy), joined(facts.into_iter().flatten()))
 }
 
-fn render(guid: &str, process: &Process) -> String {
+pub fn description(process: &Process) -> Description {
+    let guid = &process.guid;
     let ProcessCounts { running, outdated, ready, allocated, reserved, at_cap } = process.counts.unwrap_or_default();
-    let servers = format!(
-        "{ready} ready, {allocated} allocated, {reserved} reserved, {outdated} outdated, {at_cap} more but for the cap"
-    );
+    let servers = format!("{ready} ready, {allocated} allocated, {reserved} reserved, {outdated} outdated");
+    let held_back = (at_cap > 0).then(|| format!("max_instances holds back {}", counted(at_cap, "more server")));
+    let servers = joined([servers].into_iter().chain(held_back));
     let outdated = if outdated > 0 { format!(", {outdated} outdated") } else { String::new() };
     let homes = process.homes.iter().filter_map(|home| Some(format!("{} on {}", home.index, home.cell_id.as_ref()?)));
-    let mut text = match &process.desired {
-        None => facts([("Process", format!("{guid} (not desired)"))]),
+    let summary = match &process.desired {
+        None => facts([("Process", format!("{guid} (deleted, or never applied; only these instances remain)"))]),
         Some(lrp) => facts([
             ("Process", lrp.process_guid.clone()),
             ("Owned by", lrp.owned_by.as_ref().map(|owner| owner.key.to_string()).unwrap_or_default()),
-            ("Domain", format!("{} ({})", lrp.domain, if process.domain_fresh { "fresh" } else { "not fresh" })),
+            ("Domain", lrp.domain.clone()),
             ("Stack", lrp.stack.clone()),
             ("Instances", format!("{} wanted, {running} running{outdated}", lrp.instances)),
             ("Servers", joined(lrp.game_server.as_ref().map(|_| servers))),
@@ -167,11 +202,6 @@ fn render(guid: &str, process: &Process) -> String {
             ("Tag", lrp.tag.unwrap_or_default().to_string()),
         ]),
     };
-    if !process.actual.is_empty() {
-        text += &format!("\n{}", tables::actual(&process.actual, process.desired.as_slice()));
-    }
-    if !process.ends.is_empty() {
-        text += &format!("\nLast ends:\n{}", tables::ends(&process.ends));
-    }
-    with_notes(text, &process.notes)
+    let actual = tables::actual(&process.actual, process.desired.as_slice());
+    Description::new([summary, actual, tables::ends(&process.ends).under("Last ends")], &process.notes)
 }

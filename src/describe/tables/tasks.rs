@@ -2,22 +2,22 @@
 
 use std::time::SystemTime;
 
-use trimtab::{Secret, Task, TaskAttempt, Timestamp};
+use crate::{Secret, Task, TaskAttempt, Timestamp};
 
-use crate::cli::output::{age, joined, millis, or_dash, titled};
+use crate::describe::layout::{Table, age, dash_if_empty, joined, millis, or_dash, titled};
 
 /// A time in UTC, to the second.
-pub(in crate::cli) fn utc(time: Timestamp) -> String {
+pub fn utc(time: Timestamp) -> String {
     humantime::format_rfc3339_seconds(time.into()).to_string()
 }
 
-pub(in crate::cli) fn task_state(task: &Task) -> String {
+pub fn task_state(task: &Task) -> String {
     let state = if task.schedule.is_some() { "scheduled" } else { task.state.unwrap_or_default().as_str() };
     let mark = task.attempt().filter(|it| it.stopping).map(|_| if task.deleting { ",deleting" } else { ",stopping" });
     format!("{state}{}", mark.unwrap_or_default())
 }
 
-pub(in crate::cli) fn tasks(tasks: &[Task]) -> String {
+pub fn tasks(tasks: &[Task]) -> Table {
     let row = |task: &Task| {
         let next = task.due_at.filter(|_| task.schedule.is_some()).map(|due| format!("next at {}", utc(due)));
         [
@@ -26,13 +26,13 @@ pub(in crate::cli) fn tasks(tasks: &[Task]) -> String {
             or_dash(task.created_at.map(age)),
             or_dash(task.attempts.last().map(|attempt| &attempt.cell_id)),
             or_dash(task.schedule.is_none().then(|| format!("{}/{}", task.attempts.len(), task.retries + 1))),
-            super::dash_if_empty(joined(next.iter().chain(&task.reason))),
+            dash_if_empty(joined(next.iter().chain(&task.reason))),
         ]
     };
     titled(["TASK", "STATE", "AGE", "CELL", "ATTEMPTS", "DETAIL"], tasks.iter().map(row))
 }
 
-pub(in crate::cli) fn attempts(attempts: &[TaskAttempt]) -> String {
+pub fn attempts(attempts: &[TaskAttempt]) -> Table {
     let row = |attempt: &TaskAttempt| {
         let until = attempt.ended_at.unwrap_or_else(|| SystemTime::now().into());
         [
@@ -47,6 +47,6 @@ pub(in crate::cli) fn attempts(attempts: &[TaskAttempt]) -> String {
     titled(["ATTEMPT", "CELL", "STARTED", "RAN", "CAUSE", "REASON"], attempts.iter().map(row))
 }
 
-pub(in crate::cli) fn secrets(secrets: &[Secret]) -> String {
+pub fn secrets(secrets: &[Secret]) -> Table {
     titled(["SECRET", "KEYS"], secrets.iter().map(|secret| [secret.name.clone(), joined(secret.versions.keys())]))
 }

@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use trimtab::{ActualLrp, Cell, DesiredLrp, Domain, Home, InstanceEnd, PortMapping, PortPolicy, Presence, StopRequest};
+use crate::{ActualLrp, Cell, DesiredLrp, Domain, Home, InstanceEnd, PortMapping, PortPolicy, Presence, StopRequest};
 use trimtab_schemas::ProcessCounts;
 
-use super::dash_if_empty;
-use crate::cli::output::{age, joined, millis, or_dash, titled};
+use crate::describe::layout::{Table, age, dash_if_empty, joined, millis, or_dash, titled};
 
-/// Fleets get a second table, of their servers.
-pub(in crate::cli) fn desired(lrps: &[DesiredLrp], counts: &[ProcessCounts]) -> String {
+pub fn desired(lrps: &[DesiredLrp], counts: &[ProcessCounts]) -> Table {
     let row = |(lrp, counts): (&DesiredLrp, &ProcessCounts)| {
         [
             lrp.process_guid.clone(),
@@ -24,21 +22,21 @@ pub(in crate::cli) fn desired(lrps: &[DesiredLrp], counts: &[ProcessCounts]) -> 
         ]
     };
     let heading = ["PROCESS", "DOMAIN", "STACK", "RUNNING", "MEMORY_MB", "DISK_MB", "VERSION", "OUTDATED", "UPDATE"];
-    let processes = titled(heading, lrps.iter().zip(counts).map(row));
-    let fleet = |(lrp, it): (&DesiredLrp, &ProcessCounts)| {
+    titled(heading, lrps.iter().zip(counts).map(row))
+}
+
+/// The servers of those processes that are fleets.
+pub fn fleets(lrps: &[DesiredLrp], counts: &[ProcessCounts]) -> Table {
+    let row = |(lrp, it): (&DesiredLrp, &ProcessCounts)| {
         let [a, b, c, d, e] =
             [it.ready, it.allocated, it.reserved, it.outdated, it.at_cap].map(|count| count.to_string());
         lrp.game_server.as_ref().map(|_| [lrp.process_guid.clone(), a, b, c, d, e])
     };
-    let fleets = Vec::from_iter(lrps.iter().zip(counts).filter_map(fleet));
-    if fleets.is_empty() {
-        return processes;
-    }
-    format!("{processes}\n{}", titled(["FLEET", "READY", "ALLOCATED", "RESERVED", "OUTDATED", "AT_CAP"], fleets))
+    titled(["FLEET", "READY", "ALLOCATED", "RESERVED", "OUTDATED", "AT_CAP"], lrps.iter().zip(counts).filter_map(row))
 }
 
 /// An instance is marked as outdated if its process is among `desired`.
-pub(in crate::cli) fn actual(lrps: &[ActualLrp], desired: &[DesiredLrp]) -> String {
+pub fn actual(lrps: &[ActualLrp], desired: &[DesiredLrp]) -> Table {
     let desired: HashMap<_, _> = desired.iter().map(|lrp| (&lrp.process_guid, lrp)).collect();
     let version = |record: &ActualLrp| {
         let is_outdated = desired.get(&record.process_guid).is_some_and(|lrp| lrp.outdates(record));
@@ -70,7 +68,7 @@ pub(in crate::cli) fn actual(lrps: &[ActualLrp], desired: &[DesiredLrp]) -> Stri
 }
 
 /// The state, with whatever is unusual about the record.
-pub(in crate::cli) fn state(lrp: &ActualLrp) -> String {
+pub fn state(lrp: &ActualLrp) -> String {
     let presence = match lrp.presence {
         _ if lrp.is_superseded() => Some("superseded"),
         Presence::Ordinary => lrp.trial.then_some("trial"),
@@ -99,7 +97,7 @@ fn port(port: &PortMapping, is_mapped: bool) -> String {
     }
 }
 
-pub(in crate::cli) fn wanted_ports(lrp: &DesiredLrp) -> String {
+pub fn wanted_ports(lrp: &DesiredLrp) -> String {
     let policy = |position: usize| lrp.game_server.as_ref()?.ports.get(position)?.policy;
     joined(lrp.ports.iter().enumerate().map(|(position, it)| match it.host_port {
         None if policy(position) == Some(PortPolicy::Passthrough) => "passthrough".to_owned(),
@@ -109,7 +107,7 @@ pub(in crate::cli) fn wanted_ports(lrp: &DesiredLrp) -> String {
 }
 
 /// The newest comes first.
-pub(in crate::cli) fn ends(ends: &[InstanceEnd]) -> String {
+pub fn ends(ends: &[InstanceEnd]) -> Table {
     let mut ends = Vec::from_iter(ends);
     ends.sort_by_key(|end| std::cmp::Reverse(end.at));
     let row = |InstanceEnd { instance, at, ending, .. }: &InstanceEnd| {
@@ -119,14 +117,14 @@ pub(in crate::cli) fn ends(ends: &[InstanceEnd]) -> String {
     titled(["INSTANCE", "ENDED", "CELL", "CAUSE", "REASON"], ends.into_iter().map(row))
 }
 
-pub(in crate::cli) fn stops(requests: &[StopRequest]) -> String {
+pub fn stops(requests: &[StopRequest]) -> Table {
     let row = |stop: &StopRequest| {
         [stop.process_guid.clone(), stop.index.to_string(), stop.instance_guid.clone(), or_dash(stop.cell_id.as_ref())]
     };
     titled(["PROCESS", "INDEX", "INSTANCE", "CELL"], requests.iter().map(row))
 }
 
-pub(in crate::cli) fn cells(cells: &[Cell]) -> String {
+pub fn cells(cells: &[Cell]) -> Table {
     let row = |Cell { registration: cell, taints, present, .. }: &Cell| {
         [
             cell.cell_id.clone(),
@@ -152,12 +150,12 @@ pub(in crate::cli) fn cells(cells: &[Cell]) -> String {
     )
 }
 
-pub(in crate::cli) fn homes(homes: &[Home]) -> String {
+pub fn homes(homes: &[Home]) -> Table {
     let row = |home: &Home| [home.process_guid.clone(), home.index.to_string(), or_dash(home.cell_id.as_ref())];
     titled(["PROCESS", "INDEX", "CELL"], homes.iter().map(row))
 }
 
-pub(in crate::cli) fn domains(domains: &[Domain]) -> String {
+pub fn domains(domains: &[Domain]) -> Table {
     let ttl = |domain: &Domain| if domain.ttl_ms == 0 { "for ever".to_owned() } else { millis(domain.ttl_ms) };
     titled(["DOMAIN", "FRESH"], domains.iter().map(|domain| [domain.name.clone(), ttl(domain)]))
 }

@@ -1,11 +1,10 @@
 //! Routes and rollouts.
 
-use trimtab::{NamedRouter, Rollout, Route, RouteBackend};
+use crate::{NamedRouter, Rollout, Route, RouteBackend};
 
-use super::dash_if_empty;
-use crate::cli::output::{age, joined, or_dash, titled};
+use crate::describe::layout::{Table, age, dash_if_empty, joined, or_dash, titled};
 
-pub(in crate::cli) fn backends(route: &Route) -> String {
+pub fn backends(route: &Route) -> String {
     let one = |RouteBackend { name, weight, .. }: &RouteBackend| match route.hashes.get(name) {
         Some(process) => format!("{name} ({process}) {weight}"),
         None => format!("{name} {weight}"),
@@ -13,7 +12,7 @@ pub(in crate::cli) fn backends(route: &Route) -> String {
     joined(route.backends().map(one))
 }
 
-pub(in crate::cli) fn routes(routes: &[Route]) -> String {
+pub fn routes(routes: &[Route]) -> Table {
     let row = |route: &Route| {
         [
             route.to_string(),
@@ -26,7 +25,7 @@ pub(in crate::cli) fn routes(routes: &[Route]) -> String {
     titled(["ROUTE", "ADDRESS", "BACKENDS", "RULES", "ROLLOUT"], routes.iter().map(row))
 }
 
-pub(in crate::cli) fn rollouts(rollouts: &[Rollout]) -> String {
+pub fn rollouts(rollouts: &[Rollout]) -> Table {
     let row = |rollout: &Rollout| {
         let status = &rollout.status;
         [
@@ -40,7 +39,7 @@ pub(in crate::cli) fn rollouts(rollouts: &[Rollout]) -> String {
     titled(["ROLLOUT", "PHASE", "DONE", "WEIGHT", "NOTE"], rollouts.iter().map(row))
 }
 
-pub(in crate::cli) fn routers(routers: &[NamedRouter]) -> String {
+pub fn routers(routers: &[NamedRouter]) -> Table {
     let row = |router: &NamedRouter| {
         let state = router.blind_since.map_or("following".to_owned(), |since| format!("blind for {}", age(since)));
         [router.name.clone(), state, format!("{} ago", age(router.fetched_at)), router.revision.to_string()]

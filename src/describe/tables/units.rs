@@ -1,11 +1,10 @@
 //! Members, groups and their units.
 
-use trimtab::{Group, Member, Unit};
+use crate::{Group, Member, Unit};
 
-use super::dash_if_empty;
-use crate::cli::output::{age, joined, millis, or_dash, titled};
+use crate::describe::layout::{Table, age, dash_if_empty, joined, millis, or_dash, titled};
 
-pub(in crate::cli) fn groups(groups: &[Group]) -> String {
+pub fn groups(groups: &[Group]) -> Table {
     let row = |group: &Group| {
         [
             format!("{}/{}", group.namespace, group.name),
@@ -21,11 +20,11 @@ pub(in crate::cli) fn groups(groups: &[Group]) -> String {
 }
 
 /// Like `bound on ash`.
-pub(in crate::cli) fn place(member: &Member) -> String {
+pub fn place(member: &Member) -> String {
     member.placement.zip(member.placed_on()).map_or("unplaced".to_owned(), |(how, cell)| format!("{how} on {cell}"))
 }
 
-pub(in crate::cli) fn members(members: &[Member]) -> String {
+pub fn members(members: &[Member]) -> Table {
     let row = |member: &Member| {
         let name = format!("{}/{}", member.namespace, member.name);
         [name, member.uid.clone(), dash_if_empty(&member.group), or_dash(member.role.as_ref()), place(member)]
@@ -33,7 +32,7 @@ pub(in crate::cli) fn members(members: &[Member]) -> String {
     titled(["MEMBER", "UID", "GROUP", "ROLE", "PLACE"], members.iter().map(row))
 }
 
-pub(in crate::cli) fn units(units: &[Unit]) -> String {
+pub fn units(units: &[Unit]) -> Table {
     let row = |unit: &Unit| {
         let [created, assumed, bound, shortfall] =
             [unit.created, unit.assumed, unit.bound, unit.shortfall].map(|count| count.to_string());

@@ -2,12 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use trimtab::{Allocation, GameServer, PortHolding, PortRange, ServerPort};
+use crate::{Allocation, GameServer, PortHolding, PortRange, ServerPort};
 
-use super::dash_if_empty;
-use crate::cli::output::{age, joined, or_dash, titled};
+use crate::describe::layout::{Table, age, dash_if_empty, joined, or_dash, titled};
 
-pub(in crate::cli) fn ranges(ranges: &[PortRange]) -> String {
+pub fn ranges(ranges: &[PortRange]) -> Table {
     titled(
         ["RANGE", "MIN", "MAX"],
         ranges.iter().map(|range| [range.name.clone(), range.min.to_string(), range.max.to_string()]),
@@ -19,11 +18,11 @@ fn span(ports: RangeInclusive<u16>) -> String {
 }
 
 /// Ascending ports, with each run as its two ends.
-pub(in crate::cli) fn runs(ports: &[u16]) -> String {
+pub fn runs(ports: &[u16]) -> String {
     joined(ports.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| span(run[0]..=run[run.len() - 1])))
 }
 
-pub(in crate::cli) fn holdings(holdings: &[PortHolding]) -> String {
+pub fn holdings(holdings: &[PortHolding]) -> Table {
     let row = |held: &PortHolding| {
         [held.cell_id.clone(), held.range.clone(), held.ref_id.clone(), runs(&held.ports), joined(&held.holders)]
     };
@@ -31,7 +30,7 @@ pub(in crate::cli) fn holdings(holdings: &[PortHolding]) -> String {
 }
 
 /// The ports that have a host side, like `game=10000/UDP`.
-pub(in crate::cli) fn server_ports(ports: &[ServerPort]) -> String {
+pub fn server_ports(ports: &[ServerPort]) -> String {
     joined(ports.iter().filter_map(|port| {
         let name = if port.name.is_empty() { String::new() } else { format!("{}=", port.name) };
         Some(format!("{name}{}/{}", span(port.host_ports()?), port.protocol?))
@@ -39,7 +38,7 @@ pub(in crate::cli) fn server_ports(ports: &[ServerPort]) -> String {
 }
 
 /// The state, with whatever keeps the server from being a candidate.
-pub(in crate::cli) fn server_state(server: &GameServer) -> String {
+pub fn server_state(server: &GameServer) -> String {
     let live = !server.is_being_deleted();
     let marks = [
         (server.deletion_time.is_some(), "deleting"),
@@ -54,7 +53,7 @@ pub(in crate::cli) fn server_state(server: &GameServer) -> String {
         .join(",")
 }
 
-pub(in crate::cli) fn servers(servers: &[GameServer]) -> String {
+pub fn servers(servers: &[GameServer]) -> Table {
     let row = |server: &GameServer| {
         let status = &server.status;
         [
@@ -70,7 +69,7 @@ pub(in crate::cli) fn servers(servers: &[GameServer]) -> String {
     titled(["SERVER", "STATE", "FOR", "AVAILABILITY", "CELL", "ADDRESS", "PORTS"], servers.iter().map(row))
 }
 
-pub(in crate::cli) fn allocations(allocations: &[Allocation]) -> String {
+pub fn allocations(allocations: &[Allocation]) -> Table {
     let row = |held: &Allocation| {
         let [key, server] = [&held.request_key, &held.name].map(|name| format!("{}/{name}", held.namespace));
         [
