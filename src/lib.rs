@@ -146,6 +146,7 @@ pub use typed::{Api, BoxError, Controller, Requeue, ResourceEvent, ResourceWatch
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/controllers.md")]
+#[doc = include_str!("../docs/tutorial-controller.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/ports.md")]
 #[doc = include_str!("../docs/game-servers.md")]

@@ -3,4 +3,5 @@
 mod as_typed;
 mod commands;
 mod dry_run;
+mod manual;
 mod packages;
