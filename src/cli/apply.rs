@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use serde::Serialize;
 use similar::TextDiff;
 use trimtab::{Client, Effect, Error, ErrorCode, Precondition, Query, Secret, Value, json};
@@ -66,9 +65,19 @@ fn warn(files: &Files, warnings: Vec<String>) -> Outcome {
     Ok(())
 }
 
+/// Reads every file, and refuses a document whose record is stored in another namespace than the flag's.
+async fn read(context: &Context, paths: &[PathBuf]) -> Outcome<Vec<Document>> {
+    let documents = manifest::load(paths, &context.namespace)?;
+    for Document { record, place, .. } in &documents {
+        let held = context.namespace.must_hold(&context.client, Kind::of(record), &record.name()).await;
+        held.map_err(|error| Failure::from(error).at(place))?;
+    }
+    Ok(documents)
+}
+
 /// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
 async fn load(context: &Context, files: &Files) -> Outcome<Vec<(usize, Document)>> {
-    let documents = manifest::load(&files.files, &context.namespace)?;
+    let documents = read(context, &files.files).await?;
     warn(files, documents.iter().flat_map(|document| document.warnings.clone()).collect())?;
     for Document { record, place, .. } in &documents {
         if let Manifest::Interpreter(interpreter) = record {
@@ -204,15 +213,14 @@ pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
 }
 
 pub(super) async fn delete(context: &Context, files: &[PathBuf], force: bool) -> Outcome {
-    let mut documents = manifest::load(files, &context.namespace)?;
+    let mut documents = read(context, files).await?;
     if let Some(document) = documents.iter().find(|document| document.has_generated_name) {
         let cause = "metadata.generateName: names nothing to delete; use the name that `apply` printed";
         return Err(Failure::new(Exit::BadInput, cause).at(&document.place));
     }
     documents.sort_by_key(|document| Reverse(document.record.rank()));
     let remove = async |Document { record, place, .. }: &Document| {
-        let kind = Kind::from_str(record.kind(), true).map_err(|cause| Failure::new(Exit::Other, cause))?;
-        change::remove(context, kind, &record.name(), force).await.map_err(|failure| failure.at(place))
+        change::remove(context, Kind::of(record), &record.name(), force).await.map_err(|failure| failure.at(place))
     };
     change::each(context, &documents, remove).await?;
     let guids = documents.iter().filter_map(|document| match &document.record {

@@ -56,7 +56,17 @@ pub(super) async fn each<T>(context: &Context, items: &[T], write: impl AsyncFn(
     show(context, done)
 }
 
-pub(super) async fn scale(context: &Context, process_guid: &str, instances: u32) -> Outcome {
+/// `name` is a process, or `KIND/NAME`. No built-in kind but a process has a count, so an object's kind may have such a name.
+pub(super) async fn scale(context: &Context, name: &str, instances: u32) -> Outcome {
+    let Some((kind, rest)) = name.split_once('/') else { return scale_process(context, name, instances).await };
+    match Target::of_kind(context, kind, rest).await {
+        Ok(Target { kind: Kind::PROCESSES, name }) => scale_process(context, &name, instances).await,
+        Ok(Target { kind: Kind::Objects, name }) => objects::scale(context, &name, instances).await,
+        _ => objects::scale(context, name, instances).await,
+    }
+}
+
+async fn scale_process(context: &Context, process_guid: &str, instances: u32) -> Outcome {
     super::agones::must_be_unmanaged(context, process_guid).await?;
     let lrp = context.client.scale_lrp(process_guid, instances).await?.record;
     if instances == 0 {

@@ -74,7 +74,7 @@ impl EtcdOptions {
 
 /// Whether etcd may just not be up yet. A refusal, or a certificate that cannot be trusted, shows that it is.
 pub(super) fn may_pass(error: &Error) -> bool {
-    let lasting = ["cannot use ", "permission denied", "UnknownIssuer", "not valid for name", "InvalidContentType"];
+    let lasting = ["cannot use ", "permission denied", "invalid peer certificate", "fatal alert", "InvalidContentType"];
     error.code() == ErrorCode::Unavailable && !lasting.iter().any(|sign| error.detail().contains(sign))
 }
 

@@ -61,6 +61,8 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
         (Ok(kind), None) => (kind, None),
         (Err(_), None) if is_fleet(word) => return fleets(context, query).await,
         (Err(_), None) => (Kind::Objects, Some(own_kind(context, word).await?)),
+        // Members are listed by the name of their group.
+        (Ok(kind @ Kind::Described(ResourceKind::Member)), name) => (kind, name.map(str::to_owned)),
         (_, Some(name)) => Target::of_kind(context, word, name).await.map(|it| (it.kind, Some(it.name)))?,
     };
     query.namespace = kind.has_namespaces().then(|| context.namespace.get().map(str::to_owned)).flatten();
@@ -163,7 +165,7 @@ async fn described<T: Described + Tabular>(context: &Context, query: &Query, nam
     let wanted = full_name.or(name).and_then(|name| match T::KIND {
         ResourceKind::Member => None,
         ResourceKind::DesiredLrp => Some(format!("the process {name}")),
-        ResourceKind::Domain => Some(format!("a fresh domain {name}")),
+        ResourceKind::Domain => Some(format!("a domain {name} that is marked as complete")),
         _ => Some(format!("the {} {name}", T::IS.noun)),
     });
     show_named(context, listing, wanted, |record| record.clone().into_manifest(), |_| table)

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
-use trimtab_schemas::ResourceKind;
+use trimtab_schemas::{Manifest, ResourceKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -40,6 +40,13 @@ const OTHERS: [(Kind, &str, &[&str]); 11] = [
 
 impl Kind {
     pub(super) const PROCESSES: Self = Self::Described(ResourceKind::DesiredLrp);
+
+    pub(super) fn of(record: &Manifest) -> Self {
+        match record {
+            Manifest::Interpreter(_) => Self::Interpreters,
+            other => ResourceKind::of_manifest(other.kind()).map_or(Self::Objects, Self::Described),
+        }
+    }
 
     /// Every word that names a built-in kind.
     pub(super) fn words() -> impl Iterator<Item = String> {

@@ -75,15 +75,14 @@ async fn dispatch(Arguments { command, server, credentials, namespace, output }:
     }
     let client = || credentials.client(listed(&server));
     let context = || client().map(|client| Context { client, format: output, namespace: namespace.clone() });
+    if let Some((kind, name)) = subject.as_ref().filter(|(_, name)| namespace.is_given() && !name.contains('/')) {
+        namespace.must_hold(&client()?, *kind, name).await?;
+    }
     let outcome = match command {
         Command::Serve(options) => serve::run(*options).await,
         Command::Cell(options) => cell::run(client()?, *options, shims).await,
         Command::Dev { daemon, offer } => cell::dev(*daemon, *offer, &credentials, shims).await,
-        Command::Logs(options) => {
-            // A game server's name is enough to find its log.
-            namespace.get();
-            logs::run(options, output, client).await
-        }
+        Command::Logs(options) => logs::run(options, output, &namespace, client).await,
         Command::Run(options) => tasks::run(&context()?, *options).await,
         Command::Cancel { task_guid } => change::cancel(&context()?, &task_guid).await,
         Command::Secret(command) => secrets::run(&context()?, command).await,
@@ -95,9 +94,6 @@ async fn dispatch(Arguments { command, server, credentials, namespace, output }:
         Command::Diff(files) => apply::diff(&context()?, &files).await,
         Command::Get(options) => get::run(&context()?, options).await,
         Command::Describe { target } => describe::run(&context()?, &target).await,
-        Command::Scale { process_guid: name, instances } if name.contains('/') => {
-            objects::scale(&context()?, &name, instances).await
-        }
         Command::Scale { process_guid, instances } => change::scale(&context()?, &process_guid, instances).await,
         Command::History { process_guid } => versions::history(&context()?, &process_guid).await,
         Command::Undo { process_guid, to } => versions::undo(&context()?, &process_guid, to).await,

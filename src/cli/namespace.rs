@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 
-use trimtab::{Error, Interpreter, Value};
+use trimtab::describe::found;
+use trimtab::{Client, Error, Interpreter, Value};
 use trimtab_schemas::check::{checked_dotted_id, quoted};
 use trimtab_schemas::{DEFAULT_NAMESPACE, ResourceKind};
 
+use super::kind::Kind;
 use super::output::complain;
 
 /// The flag's value, and whether the command has had a use for it.
@@ -21,6 +23,10 @@ impl Namespace {
         Ok(Self { given, is_used: Cell::new(false) })
     }
 
+    pub(super) fn is_given(&self) -> bool {
+        self.given.is_some()
+    }
+
     pub(super) fn get(&self) -> Option<&str> {
         self.is_used.set(true);
         self.given.as_deref()
@@ -30,7 +36,7 @@ impl Namespace {
         if let Some(given) =
             self.given.as_ref().filter(|given| *given != DEFAULT_NAMESPACE && !self.is_used.replace(true))
         {
-            let which = "only game servers, groups, members, routes, rollouts and objects have one";
+            let which = "only fleets, game servers, groups, members, routes, rollouts and objects have one";
             complain("warning", &format!("the namespace {given} does nothing here; {which}"));
         }
     }
@@ -50,7 +56,23 @@ impl Namespace {
         }
     }
 
-    /// The same for a document, of a built-in `kind` or else an object.
+    /// A fleet and a member are in a namespace, but their names are unique in the whole store. So a command on one of
+    /// them is refused if the stored record is in another namespace than the flag's.
+    pub(super) async fn must_hold(&self, client: &Client, kind: Kind, name: &str) -> trimtab::Result<()> {
+        let stored = match kind {
+            _ if self.given.is_none() => None,
+            Kind::PROCESSES => {
+                found(client.get_desired_lrp(name).await)?.and_then(|lrp| Some(lrp.game_server?.namespace))
+            }
+            Kind::Described(ResourceKind::Member) => {
+                found(client.get_member(name).await)?.map(|member| member.namespace)
+            }
+            _ => None,
+        };
+        stored.map_or(Ok(()), |stored| self.must_be(&format!("the namespace of {name}"), &stored))
+    }
+
+    /// [`qualify`](Self::qualify) for a document, of a built-in `kind` or else an object.
     pub(super) fn fill_in(&self, kind: Option<ResourceKind>, mut document: Value) -> trimtab::Result<Value> {
         let (holder, field) = match kind {
             Some(ResourceKind::DesiredLrp) => ("/game_server", "game_server.namespace"),

@@ -10,7 +10,7 @@ use trimtab_schemas::words::suggestion;
 
 use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
-use super::{Context, found, objects};
+use super::{Context, objects};
 
 /// How many objects are looked at for a kind to suggest.
 const OBJECTS_SAMPLED: u32 = 1_000;
@@ -28,17 +28,18 @@ pub(super) fn is_fleet(word: &str) -> bool {
 
 /// The word itself, and each singular that it may be the plural of.
 fn singulars(word: &str) -> Vec<String> {
-    let endings = [("", ""), ("s", ""), ("es", ""), ("ies", "y")];
-    endings.into_iter().filter_map(|(plural, one)| Some(format!("{}{one}", word.strip_suffix(plural)?))).collect()
+    let singular = |(plural, one): (&str, &str)| {
+        let (stem, ending) = word.split_at_checked(word.len().checked_sub(plural.len())?)?;
+        ending.eq_ignore_ascii_case(plural).then(|| format!("{stem}{one}"))
+    };
+    [("", ""), ("s", ""), ("es", ""), ("ies", "y")].into_iter().filter_map(singular).collect()
 }
 
 /// The kind of object that a word names, in any case and perhaps as a plural.
 pub(super) async fn own_kind(context: &Context, word: &str) -> Outcome<String> {
     let (client, singulars) = (&context.client, singulars(word));
     for singular in singulars.iter().filter(|singular| !singular.is_empty()) {
-        if word.contains('.')
-            || !objects::of_kind(context, Some(singular), Query::all().limit(1)).await?.items.is_empty()
-        {
+        if !objects::of_kind(context, Some(singular), Query::all().limit(1)).await?.items.is_empty() {
             return Ok(singular.clone());
         }
     }
@@ -63,7 +64,7 @@ impl Target {
             [kind] if Kind::from_str(kind, true).is_ok_and(|kind| !kind.may_name_a_process()) => refusal(format!(
                 "{kind} is a kind, so give a name too; for a process of that name, say desired-lrp {kind}"
             )),
-            [key] if key.parse::<UnitKey>().is_ok() => Self::new(context, Kind::Units, key),
+            [key] if key.parse::<UnitKey>().is_ok() => Self::new(context, Kind::Units, key).await,
             [word] if let Some((kind, name)) = word.split_once('/') => {
                 Self::of_kind(context, kind, name).await.map_err(|mut failure| {
                     let advice = format!("put the kind before {}, such as object or game-server", quoted(word));
@@ -71,7 +72,7 @@ impl Target {
                     failure
                 })
             }
-            [name] => Self::new(context, Kind::PROCESSES, name),
+            [name] => Self::new(context, Kind::PROCESSES, name).await,
             [kind, name] => Self::of_kind(context, kind, name).await,
             _ => refusal("give a name, or a kind and a name".to_owned()),
         }
@@ -79,23 +80,22 @@ impl Target {
 
     pub(super) async fn of_kind(context: &Context, kind: &str, name: &str) -> Outcome<Self> {
         if let Ok(kind) = Kind::from_str(kind, true) {
-            return Self::new(context, kind, name);
+            return Self::new(context, kind, name).await;
         }
-        if is_fleet(kind) && !name.contains('/') {
-            let process = found(context.client.get_desired_lrp(name).await).ok().flatten();
-            if process.is_some_and(|process| process.game_server.is_some())
-                && objects::key(context, &format!("Fleet/{name}")).await?.is_none()
-            {
-                return Self::new(context, Kind::PROCESSES, name);
+        if is_fleet(kind) && objects::key(context, &format!("Fleet/{name}")).await?.is_none() {
+            let (namespace, guid) =
+                name.split_once('/').map_or((None, name), |(namespace, guid)| (Some(namespace), guid));
+            let template = context.client.get_desired_lrp(guid).await.ok().and_then(|process| process.game_server);
+            if template.is_some_and(|template| namespace.is_none_or(|namespace| template.namespace == namespace)) {
+                return Self::new(context, Kind::PROCESSES, guid).await;
             }
         }
-        Self::new(context, Kind::Objects, &format!("{}/{name}", own_kind(context, kind).await?))
+        Self::new(context, Kind::Objects, &format!("{}/{name}", own_kind(context, kind).await?)).await
     }
 
-    fn new(context: &Context, kind: Kind, name: &str) -> Outcome<Self> {
-        Ok(Self {
-            kind,
-            name: if kind.has_namespaced_names() { context.namespace.qualify(name)? } else { name.to_owned() },
-        })
+    async fn new(context: &Context, kind: Kind, name: &str) -> Outcome<Self> {
+        context.namespace.must_hold(&context.client, kind, name).await?;
+        let name = if kind.has_namespaced_names() { context.namespace.qualify(name)? } else { name.to_owned() };
+        Ok(Self { kind, name })
     }
 }

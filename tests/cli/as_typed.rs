@@ -48,7 +48,7 @@ async fn a_kind_of_ones_own_is_named_like_a_built_in_one() {
     let daemon =
         with(&[include_str!("../../examples/own-kind.yaml"), include_str!("../../examples/fleet.yaml"), policy]).await;
     for (clean, typed) in [
-        ("get objects Crew", ["get crews", "get Crew", "get crew"]),
+        ("get objects Crew", ["get crews", "get CREWS", "get crew"]),
         ("get objects Policy", ["get policies", "get policy", "get Policy.v1.a.example"]),
         ("get objects crew/night", ["get crew night", "get crew/night", "get crews default/night"]),
         (
@@ -63,6 +63,8 @@ async fn a_kind_of_ones_own_is_named_like_a_built_in_one() {
         }
     }
     assert!(daemon.cli("get fleets").await.ok().lines().nth(1).unwrap().starts_with("arena  0"));
+    daemon.cli("scale crews/night 3").await.ok();
+    daemon.cli("delete web.yaml night").await.fails(2, "is not a kind");
     assert!(daemon.cli("delete crew night").await.ok().ends_with("deleted\n"));
     assert_eq!(daemon.cli("get crews -o json").await.json()["items"], json!([]));
 }
@@ -120,6 +122,16 @@ async fn every_command_takes_a_namespace() {
         assert_eq!(daemon.cli(&format!("{line} -n default")).await.err, "");
         daemon.cli(&format!("{line} -n eu")).await.fails(0, "the namespace eu does nothing here");
     }
+    let fleet = include_str!("../../examples/fleet.yaml");
+    daemon.cli_with("apply -n eu -f -", fleet).await.ok();
+    for line in ["delete fleet arena", "delete arena", "delete -f -", "apply -f -", "restart arena", "get fleet arena"]
+    {
+        daemon.cli_with(&format!("{line} -n us"), fleet).await.fails(2, "arena: is \"eu\", and --namespace is us");
+    }
+    for line in ["describe fleet eu/arena", "restart arena -n eu"] {
+        assert_eq!(daemon.cli(line).await.err, "");
+    }
+    daemon.cli("logs web -n 100 --data-dir /nowhere").await.fails(3, "give --tail 100");
     let elsewhere = ROUTE.replace("name: shop", "name: shop, namespace: us");
     daemon.cli_with("apply -n eu -f -", &elsewhere).await.fails(2, "<stdin>:1: namespace: is \"us\"");
     assert!(!daemon.cli_with("delete -n eu -f -", &manifest).await.ok().contains("absent"));

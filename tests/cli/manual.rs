@@ -91,7 +91,7 @@ async fn a_reader_hosts_a_game() {
 #[ignore = "builds a crate: make test-all"]
 async fn a_reader_writes_a_controller() {
     // The build yields to the tests that run beside it.
-    let gently = "```sh\ncargo() { nice cargo \"$@\"; }\n```\n";
+    let gently = "```sh\nshopt -s expand_aliases\nalias cargo='nice cargo'\n```\n";
     follow(&(gently.to_owned() + include_str!("../../docs/tutorial-controller.md")), 25).await;
 }
 

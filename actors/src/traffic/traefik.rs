@@ -93,7 +93,7 @@ impl Document<'_> {
             // the router that counts has none. An entry point with no TLS settings needs a twin that has, and that one
             // matches its host by a pattern, since Traefik would apply its default options to a host that it names.
             if has_twins {
-                let pattern = literal(&format!("^{}$", host.replace('.', r"\.")));
+                let pattern = literal(&format!(r"^{}\.?$", host.replace('.', r"\.")));
                 let mut twin = router(format!("HostRegexp({pattern}){path}{condition}"), &service, rank - 1, RETRY);
                 twin["tls"] = json!({});
                 self.routers.insert(format!("tls~{name}"), twin);

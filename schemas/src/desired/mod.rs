@@ -401,10 +401,7 @@ impl DesiredLrp {
         if expected.tag.is_none_or(|tag| self.tag == Some(tag)) && self.same_fields(expected) {
             return Ok(());
         }
-        Err(Error::new(
-            ErrorCode::Conflict,
-            format!("the desired LRP {} has changed; read it again", self.process_guid),
-        ))
+        Err(Error::new(ErrorCode::Conflict, format!("the process {} has changed; read it again", self.process_guid)))
     }
 
     /// Whether the two are equal in all but their tags, their version numbers, how far an update has got and what a policy last said.

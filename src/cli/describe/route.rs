@@ -44,7 +44,8 @@ pub(super) async fn run(context: &Context, namespace: &str, name: &str) -> Outco
     // The store's own objections come with a dry run, which an older daemon or a cell's token lacks.
     let previews = client.dry_run(&[&Manifest::Route(Box::new(route.clone()))]).await.unwrap_or_default();
     notes.extend(previews.into_iter().flat_map(|preview| preview.warnings));
-    if backends.iter().all(|backend| backend.weight == 0 || backend.endpoints.is_empty()) {
+    if route.exposure().is_some() && backends.iter().all(|backend| backend.weight == 0 || backend.endpoints.is_empty())
+    {
         notes.push("no instance takes its requests, so they get 503".to_owned());
     }
     notes.extend(trimtab::describe::process::blindness(client).await);

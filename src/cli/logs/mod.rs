@@ -12,6 +12,7 @@ use trimtab_schemas::check::checked_guid;
 
 use super::arguments::{Format, namespaced};
 use super::failure::{Exit, Failure, Outcome};
+use super::namespace::Namespace;
 use super::output::{complain, print};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
@@ -102,7 +103,16 @@ impl Logs {
 }
 
 /// If no daemon or no cell has an answer, the folders that cells use by default are read, where those have such a log.
-pub(super) async fn run(mut asked: Logs, format: Format, client: impl FnOnce() -> trimtab::Result<Client>) -> Outcome {
+pub(super) async fn run(
+    mut asked: Logs,
+    format: Format,
+    namespace: &Namespace,
+    client: impl FnOnce() -> trimtab::Result<Client>,
+) -> Outcome {
+    // A game server's name is enough to find its log. To Docker, `-n` is the number of lines.
+    if let Some(lines) = namespace.get().filter(|given| given.parse::<u32>().is_ok()) {
+        complain("warning", &format!("-n names a namespace; for the last lines, give --tail {lines}"));
+    }
     // Other commands print an index as `db/0`.
     let indexed = asked.name.split_once('/').and_then(|(name, index)| Some((name.to_owned(), index.parse().ok()?)));
     if let Some((name, index)) = indexed.filter(|_| asked.index.is_none()) {

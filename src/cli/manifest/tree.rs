@@ -202,7 +202,8 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Fault {
         };
     }
     if message.contains("reference to unknown value") {
-        let cause = "has a value that starts with * and names no anchor; if it is text, put it in quotes";
+        let cause =
+            "has a value that starts with * and names no anchor of its own document; if it is text, put it in quotes";
         return Fault { line, cause: cause.to_owned() };
     }
     // The parser notices these slips up to two lines early or late, and then speaks of scalars and mappings.

@@ -22,7 +22,7 @@ pub(super) fn number(name: &str, text: &str) -> Option<serde_json::Number> {
 pub(super) fn hint(name: &str) -> Option<&'static str> {
     match name.rsplit('_').next()? {
         "mb" => Some("; a size such as 512Mi or 2Gi works too"),
-        "ms" => Some("; a time such as 500ms or 30s works too"),
+        "ms" => Some("; a time such as 500ms, 30s or 5m works too"),
         "millis" => Some("; half a core is 500, or 500m"),
         _ => None,
     }
@@ -37,8 +37,9 @@ fn megabytes(text: &str) -> Option<u64> {
     u128::try_from(size.nanos).ok()?.div_ceil(MEBIBYTE * NANOS_PER_UNIT.unsigned_abs()).try_into().ok()
 }
 
+/// The parser would take `5M` for five months.
 fn milliseconds(text: &str) -> Option<u64> {
-    let time = parse_duration(text).ok().filter(|time| time.subsec_nanos() % 1_000_000 == 0)?;
+    let time = parse_duration(text).ok().filter(|time| !text.contains('M') && time.subsec_nanos() % 1_000_000 == 0)?;
     time.as_millis().try_into().ok()
 }
 
@@ -65,6 +66,7 @@ mod tests {
             ("timeout_ms", "512Mi"),
             ("timeout_ms", "1.5"),
             ("timeout_ms", "10us"),
+            ("timeout_ms", "5M"),
             ("cpu_millis", "0.5"),
             ("instances", "3m"),
             ("instances", "1.000"),

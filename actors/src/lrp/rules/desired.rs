@@ -36,9 +36,7 @@ pub(in crate::lrp) fn missing(guid: &str) -> Error {
 fn stored(tx: &mut Tx<'_>, guid: &Id, precondition: &Expected) -> Result<Result<Option<Arc<DesiredLrp>>>> {
     let stored = tx.get::<DesiredLrp>(&Key::Desired(guid.clone()));
     match precondition {
-        Expected::Meets(precondition) => {
-            drop(precondition.admit(stored.clone(), format_args!("the desired LRP {guid}"))?)
-        }
+        Expected::Meets(precondition) => drop(precondition.admit(stored.clone(), format_args!("the process {guid}"))?),
         Expected::Equal(expected) => stored.clone()?.ok_or_else(|| missing(guid))?.must_match(expected)?,
     }
     Ok(stored)
