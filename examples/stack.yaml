@@ -1,5 +1,6 @@
 # A web server in a container, a worker, a database that stays with its data, a migration and a nightly task.
-# The cells must run in the root of this checkout, to find the scripts. Set the password first:
+# The cells must run in the root of this checkout, to find the scripts. Start the daemon with
+# --secret-key-file, and set the password first:
 #   openssl rand -hex 16 | trimtab secret set db password
 kind: DesiredLrp
 process_guid: db

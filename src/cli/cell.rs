@@ -166,7 +166,13 @@ pub(super) async fn dev(mut daemon: Serve, offer: Offer, credentials: &Credentia
         };
         outcome = match client.await {
             Ok(client) => run_until(client, "dev", options.stop_on_exit(true), stop).await,
-            Err(error) => Err(Failure::from(error).at("the built-in cell")),
+            Err(error) => {
+                let is_about_token = matches!(error.code(), ErrorCode::Unauthenticated | ErrorCode::Forbidden);
+                let mut failure = Failure::from(error).at("the built-in cell");
+                let advice = "start `trimtab dev` with TRIMTAB_TOKEN set to a token of the role cell:dev or admin";
+                failure.messages.extend(is_about_token.then(|| advice.to_owned()));
+                Err(failure)
+            }
         };
     };
     serve::run_until(&daemon, work).await.and(outcome)

@@ -11,7 +11,7 @@ use trimtab::{ActualLrp, Client, DesiredLrp, Error, Listing, Query, ServerTempla
 use trimtab_schemas::{Described, ResourceKind, with_type};
 
 use super::arguments::{Format, Get, namespaced};
-use super::failure::Outcome;
+use super::failure::{Exit, Outcome};
 use super::kind::Kind;
 use super::output::complain;
 use super::tables::Tabular;
@@ -60,7 +60,12 @@ pub(super) async fn run(context: &Context, Get { kind, name, filters, state, sel
     let (kind, name) = match (Kind::from_str(word, true), name) {
         (Ok(kind), None) => (kind, None),
         (Err(_), None) if is_fleet(word) => return fleets(context, query).await,
-        (Err(_), None) => (Kind::Objects, Some(own_kind(context, word).await?)),
+        (Err(_), None) => match own_kind(context, word).await {
+            Err(unknown) if unknown.exit == Exit::BadInput && context.client.get_desired_lrp(word).await.is_ok() => {
+                Target::new(context, Kind::PROCESSES, word).await.map(|it| (it.kind, Some(it.name)))?
+            }
+            own => (Kind::Objects, Some(own?)),
+        },
         // Members are listed by the name of their group.
         (Ok(kind @ Kind::Described(ResourceKind::Member)), name) => (kind, name.map(str::to_owned)),
         (_, Some(name)) => Target::of_kind(context, word, name).await.map(|it| (it.kind, Some(it.name)))?,

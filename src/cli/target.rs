@@ -93,7 +93,7 @@ impl Target {
         Self::new(context, Kind::Objects, &format!("{}/{name}", own_kind(context, kind).await?)).await
     }
 
-    async fn new(context: &Context, kind: Kind, name: &str) -> Outcome<Self> {
+    pub(super) async fn new(context: &Context, kind: Kind, name: &str) -> Outcome<Self> {
         context.namespace.must_hold(&context.client, kind, name).await?;
         let name = if kind.has_namespaced_names() { context.namespace.qualify(name)? } else { name.to_owned() };
         Ok(Self { kind, name })

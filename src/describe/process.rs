@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 use trimtab_schemas::ProcessCounts;
+use trimtab_schemas::template::{self, Reference};
 use trimtab_schemas::words::counted;
 
 use super::layout::{Description, facts, joined};
@@ -44,6 +45,9 @@ pub async fn read(client: &impl Connection, guid: &str) -> Result<Process> {
     {
         notes.extend(blindness(client).await);
     }
+    if let Some(lrp) = &desired {
+        notes.extend(moved_services(client, lrp, &listing.items).await?);
+    }
     let stuck = listing.items.iter().filter_map(|lrp| Some((lrp.index, explain(lrp, desired.as_ref(), domain_fresh)?)));
     notes.extend(stuck.map(|(index, why)| format!("{index}: {why}")));
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
@@ -61,6 +65,28 @@ pub async fn read(client: &impl Connection, guid: &str) -> Result<Process> {
         counts,
         notes,
     })
+}
+
+/// A note for each service in the arguments or variables that has started an instance since some of these started.
+async fn moved_services(client: &impl Connection, lrp: &DesiredLrp, actual: &[ActualLrp]) -> Result<Vec<String>> {
+    let named = template::action_texts(&lrp.actions).flat_map(template::references).filter_map(|it| match it {
+        Reference::Service(service) if service.name != lrp.process_guid => Some(service.name),
+        _ => None,
+    });
+    let starts = |all: &[ActualLrp]| Vec::from_iter(all.iter().filter(|it| it.is_serving()).map(|it| it.since));
+    let (ours, mut notes) = (starts(actual), Vec::new());
+    for name in BTreeSet::from_iter(named) {
+        let theirs = client.get_all_actual_lrps(&Query::all().process_guid(&name)).await?.items;
+        let latest = starts(&theirs).into_iter().max();
+        if let older @ 1.. = ours.iter().filter(|since| Some(**since) < latest).count() {
+            notes.push(format!(
+                "{} may hold an old address of {name}, which has started an instance since; `trimtab restart` \
+                 renews arguments and variables, and only files stay current",
+                counted(older, "instance")
+            ));
+        }
+    }
+    Ok(notes)
 }
 
 /// How the instances of each process stand. `actual` holds their records, in order of process.

@@ -55,6 +55,7 @@ async fn a_kind_of_ones_own_is_named_like_a_built_in_one() {
             "describe object crew/night",
             ["describe crew night", "describe crew/night", "describe Crew night -n default"],
         ),
+        ("get lrp arena", ["get arena", "get fleet arena", "get process/arena"]),
         ("describe arena", ["describe fleet arena", "describe fleet/arena", "describe process/arena"]),
     ] {
         let wanted = daemon.cli(&format!("{clean} -o json")).await.json();
@@ -169,6 +170,8 @@ async fn what_would_do_nothing_gets_a_warning() {
                 .to_owned(),
             "step is longer",
         ),
+        (WEB.replace("path: web", "path: python3 -u app/web.py"), "run.path: is one program, since no shell splits"),
+        (WEB.replace("path: web", "path: ./web --port 80"), "run.path: is one program"),
         (WEB.replace("ports", "update: , ports"), "update: is empty, which counts as absent"),
     ] {
         daemon.cli_with("diff -f -", &manifest).await.fails(i32::from(!says.starts_with("update")), says);
@@ -176,10 +179,49 @@ async fn what_would_do_nothing_gets_a_warning() {
     }
     let later =
         format!("{}\n---\n{}", route("tls: {termination: Edge}").replace("web", "api"), WEB.replace("web", "api"));
-    for sound in [&later, include_str!("../../examples/own-kind.yaml")] {
+    let spaced = WEB.replace("path: web", "path: /opt/My Shop/web");
+    for sound in [&later, &spaced, include_str!("../../examples/own-kind.yaml")] {
         daemon.cli_with("apply --strict -f -", sound).await.ok();
     }
     assert!(daemon.client.traefik_configuration().await.unwrap().to_string().contains("other.example"));
+}
+
+#[tokio::test]
+async fn a_refusal_shows_the_form_that_works_and_blames_nothing_else() {
+    let daemon = Daemon::local().await;
+    for (manifest, says) in [
+        ("services: {web: {image: nginx}}".to_owned(), "this looks like a Compose file"),
+        (ROUTE.replace("{name: web}", "web"), "to: must be an object such as {name: web}"),
+        (ROUTE.replace("to:", "tls: true, to:"), "such as {termination: edge}"),
+        (WEB.replace("[{container_port: 80}]", "['8080:80'], readiness: {}"), "such as {container_port: 8080}"),
+    ] {
+        let ran = daemon.cli_with("apply -f -", &manifest).await;
+        assert!(!ran.err.contains("readiness"), "{ran:?}");
+        ran.fails(2, says);
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_started_before_its_service_moved_gets_a_note() {
+    let worker = WEB.replace("guid: web", "guid: worker").replace("path: web", "path: w, env: {WEB: $(service:web)}");
+    let daemon = with(&[&WEB.replace("instances: 1", "instances: 2"), &worker]).await;
+    for (place, is_noted) in [("web/0", false), ("worker/0", false), ("web/1", true)] {
+        let report = json!({"instance_guid": place.replace('/', "-"), "cell_id": "ash", "host": "10.0.0.7"});
+        assert_eq!(send(&daemon, &format!("POST /v1/actual-lrps/{place}/run"), report).await.status, 200);
+        let said = daemon.cli("describe worker").await.ok();
+        assert_eq!(said.contains("1 instance may hold an old address of web"), is_noted, "{place}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn a_route_says_over_what_it_is_served() {
+    for (tls, says) in [("null", "HTTP"), ("{}", "HTTPS only"), ("{termination: egde}", "not published")] {
+        let daemon = with(&[WEB, &ROUTE.replace("to:", &format!("tls: {tls}, to:"))]).await;
+        for line in ["get routes", "describe route shop"] {
+            let said = daemon.cli(line).await.ok();
+            assert!(said.lines().any(|line| line.ends_with(&format!("  {says}"))), "{said}");
+        }
+    }
 }
 
 #[tokio::test]

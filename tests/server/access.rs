@@ -315,6 +315,7 @@ async fn dev_ends_if_its_own_cell_is_refused() {
         trimtab(&["dev", "--listen", "127.0.0.1:0", "--data-dir", text(folder.path()), "--token-file", text(&tokens)]);
     dev.env("TRIMTAB_CA_FILE", &authority.ca_file).env("TRIMTAB_TOKEN", "for-read");
     run(&mut dev, "").await.fails(7, "the built-in cell: this token's role is read");
+    run(dev.env_remove("TRIMTAB_TOKEN"), "").await.fails(7, "a token of the role cell:dev or admin");
 }
 
 #[tokio::test]

@@ -37,6 +37,10 @@ impl Browser {
         self.act_on(selector, "value", json!({"text": text})).await;
     }
 
+    async fn reload(&self) {
+        self.go(self.evaluate("location.href").await.as_str().unwrap()).await;
+    }
+
     /// Follows a link, and waits for its view.
     async fn open(&self, link: &str) {
         self.act_on(&format!("a[href='#/{link}']"), "click", json!({})).await;
@@ -210,7 +214,9 @@ async fn a_record_opens_by_its_address_and_shows_why_it_waits_its_versions_ends_
     let (platform, browser) = tokio::join!(Platform::start("", ""), Browser::start());
     let (daemon, client) = (&platform.daemon, &platform.daemon.client);
     let talker = |word: &str| {
-        let script = format!("cat <<'END'\n{MARKUP}\nEND\necho {word} from $TRIMTAB_INDEX; exec sleep 600");
+        let script = format!(
+            "cat <<'END'\n{MARKUP}\nEND\nprintf '\\033[31m{word}\\033[0m from %s\\n' $TRIMTAB_INDEX; exec sleep 600"
+        );
         shell("talker", 2, &script).update(UpdatePolicy::default().min_ready(seconds(0)))
     };
     browser.go(&format!("{}/ui#/process/talker", daemon.url)).await;
@@ -225,6 +231,13 @@ async fn a_record_opens_by_its_address_and_shows_why_it_waits_its_versions_ends_
     browser.until_shown("#sections", "LAST ENDS").await;
     browser.until_shown("#feed", "desired_changed talker · 2 wanted").await;
     daemon.cli("wait talker --for updated").await.ok();
+    // A fresh load gets all of one index's lines before the next's.
+    browser.reload().await;
+    for line in ["again from 0", "again from 1"] {
+        browser.until_shown(".log", line).await;
+    }
+    let in_order = "document.querySelector('.log').innerText.match(/hello|again/g)";
+    assert_eq!(browser.evaluate(in_order).await, json!(["hello", "hello", "again", "again"]));
 
     // It shows whatever the command line does.
     let described = daemon.cli("describe talker").await.ok();
@@ -240,7 +253,7 @@ async fn a_record_opens_by_its_address_and_shows_why_it_waits_its_versions_ends_
     daemon.cli("apply -f examples/fleet.yaml").await.ok();
     browser.type_into("#filter", "HUG").await;
     browser.until_count(".card", 1).await;
-    browser.send("/refresh", json!({})).await;
+    browser.reload().await;
     assert_eq!(browser.evaluate("[location.hash, filter.value]").await, json!(["#/?search=HUG", "HUG"]));
     for (link, place, shows) in [
         ("process/huge", "#notes", "0: cannot be placed"),

@@ -1,6 +1,7 @@
 //! Chromium, driven through WebDriver. The benchmarks use this too.
 
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -8,10 +9,15 @@ use serde_json::{Value, json};
 use super::process::{Process, free_port};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// Chromium drops the connections that it is making whenever the machine gains or loses an address, as it does with each
+/// container that another test starts. No flag turns that off.
+const DISTURBED: &str = "ERR_NETWORK_CHANGED";
 
 pub struct Browser {
     http: reqwest::Client,
     session: String,
+    /// What the console has had, but for disturbances.
+    console: Mutex<Vec<String>>,
     _driver: Process,
 }
 
@@ -31,7 +37,7 @@ impl Browser {
             assert!(started.elapsed() < PATIENCE, "chromedriver did not start");
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
-        let mut browser = Self { http, session: format!("{url}/session"), _driver: driver };
+        let mut browser = Self { http, session: format!("{url}/session"), console: Mutex::default(), _driver: driver };
         let flags = [
             "--headless",
             "--no-sandbox",
@@ -49,18 +55,37 @@ impl Browser {
         browser
     }
 
-    /// One WebDriver command, below the session's path.
-    pub async fn send(&self, path: &str, body: Value) -> Value {
+    async fn try_send(&self, path: &str, body: &Value) -> Result<Value, String> {
         let request = self.http.post(format!("{}{path}", self.session)).body(body.to_string());
         let response = request.send().await.expect("chromedriver");
         let status = response.status();
         let mut reply: Value = serde_json::from_slice(&response.bytes().await.expect("a reply")).expect("JSON");
-        assert!(status.is_success(), "{path} {body}: {reply}");
-        reply["value"].take()
+        if status.is_success() { Ok(reply["value"].take()) } else { Err(format!("{path} {body}: {reply}")) }
     }
 
+    /// One WebDriver command, below the session's path.
+    pub async fn send(&self, path: &str, body: Value) -> Value {
+        self.try_send(path, &body).await.expect("a command's answer")
+    }
+
+    /// Loads a page afresh, and again if that was disturbed. The page repeats its own later requests.
     pub async fn go(&self, url: &str) {
-        self.send("/url", json!({"url": url})).await;
+        loop {
+            self.send("/url", json!({"url": "about:blank"})).await;
+            let failure = self.try_send("/url", &json!({"url": url})).await.err();
+            if !self.read_console().await && failure.as_ref().is_none_or(|cause| !cause.contains(DISTURBED)) {
+                return assert_eq!(failure, None);
+            }
+        }
+    }
+
+    /// Says whether there was a disturbance.
+    async fn read_console(&self) -> bool {
+        let entries = self.send("/se/log", json!({"type": "browser"})).await;
+        let messages = entries.as_array().into_iter().flatten().map(|entry| entry["message"].to_string());
+        let (disturbances, others): (Vec<_>, Vec<_>) = messages.partition(|message| message.contains(DISTURBED));
+        self.console.lock().expect("the console").extend(others);
+        !disturbances.is_empty()
     }
 
     /// The value of a JavaScript expression, or of the promise that it gives.
@@ -80,9 +105,9 @@ impl Browser {
         }
     }
 
-    /// What the console has had since the last call.
+    /// What the console has had.
     pub async fn log(&self) -> Vec<String> {
-        let entries = self.send("/se/log", json!({"type": "browser"})).await;
-        entries.as_array().into_iter().flatten().map(|entry| entry["message"].to_string()).collect()
+        self.read_console().await;
+        self.console.lock().expect("the console").clone()
     }
 }

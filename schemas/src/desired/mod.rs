@@ -540,7 +540,7 @@ pub fn validate_change(before: Option<&DesiredLrp>, after: Option<&DesiredLrp>) 
 
 impl Input for DesiredLrp {
     fn stand_in() -> Self {
-        Self::new("x", "x").action(Value::Null)
+        Self::new("x", "x").ports([PortMapping::new(80)]).action(Value::Null)
     }
 }
 

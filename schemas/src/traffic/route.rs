@@ -18,6 +18,7 @@ const KEPT_BYTES_MAX: usize = 8 * 1024;
 
 /// A service, and its share of a route's requests.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(expecting = "an object such as {name: web}")]
 #[non_exhaustive]
 pub struct RouteBackend {
     /// Always `Service`.

@@ -57,6 +57,7 @@ fn description(Described { route, backends, notes }: &Described) -> Description 
         ("Route", route.to_string()),
         ("Address", format!("{}{}", route.host, route.base_path())),
         ("Port", joined(route.target_port())),
+        ("Served", trimtab::describe::tables::served_over(route).to_owned()),
         ("TLS", joined(route.tls.as_ref().map(|tls| json!(tls)))),
         ("Rollout", joined(&route.owner)),
         ("Rules", joined(route.rules.iter().map(|rule| rule.name()))),

@@ -35,7 +35,15 @@ fn doubts_of_actions(lrp: &DesiredLrp) -> impl Iterator<Item = FieldError> {
             "is replaced by the port that the instance gets; to choose that, give the first of ports a host_port";
         FieldError::new(format!("actions[{position}].run.env.PORT"), cause)
     });
-    command::faults(lrp).into_iter().chain(misspelt).chain(overridden)
+    // A folder's name may well have a space.
+    let is_line = |path: &str| path.split('/').take(1).chain(path.rsplit('/').take(1)).any(|part| part.contains(' '));
+    let unsplit = lrp.actions.iter().position(|action| action["run"]["path"].as_str().is_some_and(is_line)).map(|at| {
+        FieldError::new(
+            format!("actions[{at}].run.path"),
+            "is one program, since no shell splits it; put the rest in args",
+        )
+    });
+    command::faults(lrp).into_iter().chain(misspelt).chain(overridden).chain(unsplit)
 }
 
 /// A step counts within its own field, so `*/90` in the minutes is minute 0 of every hour.

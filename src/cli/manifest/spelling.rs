@@ -168,6 +168,10 @@ pub(super) fn is_extension(name: &str) -> bool {
 
 pub(super) fn normalize(document: &mut Node) -> Remarks {
     let mut remarks = Remarks::default();
+    if document.field("services").is_some() && document.field("kind").is_none() {
+        let hint = "; this looks like a Compose file, and the manual's page on moving says what its settings become";
+        remarks.hints.insert("kind".to_owned(), hint.to_owned());
+    }
     let Some(kind) = kind_of(document) else { return remarks };
     if let Content::Map(fields) = &mut document.content {
         fields.retain(|(name, _)| !is_extension(name));

@@ -24,6 +24,7 @@ pub(super) fn hint(name: &str) -> Option<&'static str> {
         "mb" => Some("; a size such as 512Mi or 2Gi works too"),
         "ms" => Some("; a time such as 500ms, 30s or 5m works too"),
         "millis" => Some("; half a core is 500, or 500m"),
+        "tls" => Some("; write one such as {termination: edge}"),
         _ => None,
     }
 }

@@ -1,5 +1,7 @@
 //! Routes and rollouts.
 
+use trimtab_schemas::Exposure;
+
 use crate::{NamedRouter, Rollout, Route, RouteBackend};
 
 use crate::describe::layout::{Table, age, dash_if_empty, joined, or_dash, titled};
@@ -12,6 +14,17 @@ pub fn backends(route: &Route) -> String {
     joined(route.backends().map(one))
 }
 
+/// What Traefik is told to do with a route.
+pub fn served_over(route: &Route) -> &'static str {
+    match route.exposure() {
+        None => "not published",
+        Some(Exposure::Plain) => "HTTP",
+        Some(Exposure::Both) => "HTTP and HTTPS",
+        Some(Exposure::HttpsOnly) => "HTTPS only",
+        Some(Exposure::Redirect) => "HTTPS, to which HTTP is redirected",
+    }
+}
+
 pub fn routes(routes: &[Route]) -> Table {
     let row = |route: &Route| {
         [
@@ -20,9 +33,10 @@ pub fn routes(routes: &[Route]) -> Table {
             backends(route),
             dash_if_empty(joined(route.rules.iter().map(|rule| rule.name()))),
             or_dash(route.owner.as_ref()),
+            served_over(route).to_owned(),
         ]
     };
-    titled(["ROUTE", "ADDRESS", "BACKENDS", "RULES", "ROLLOUT"], routes.iter().map(row))
+    titled(["ROUTE", "ADDRESS", "BACKENDS", "RULES", "ROLLOUT", "SERVED"], routes.iter().map(row))
 }
 
 pub fn rollouts(rollouts: &[Rollout]) -> Table {

@@ -37,6 +37,7 @@ async function get(path, query, signal) {
   const headers = token ? { authorization: `Bearer ${token}` } : {};
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, { signal, headers });
   if (response.ok) return response;
+  if (response.status === 401 && !token) throw new Refusal({ status: 401, detail: 'this daemon needs a token' });
   throw new Refusal(await response.json().catch(() => ({ status: response.status })));
 }
 

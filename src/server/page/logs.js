@@ -12,6 +12,13 @@ const LINES_MAX = 500;
 const TAIL = '50';
 const LINE_LENGTH_MAX = 2_000;
 const RETRY_MS = 2_000;
+const COLOURS = /\x1b\[[\d;]*m/g;
+
+/** Each index's lines arrive apart. One with no time stays after the line before it. @param {Stored[]} all @returns {Stored[]} */
+function inOrder(all) {
+  all.forEach((line, at) => (line.order ??= line.time ?? all[at - 1]?.order ?? 0));
+  return all.sort((one, other) => one.order - other.order);
+}
 
 export class Logs {
   /** @type {Stored[]} */
@@ -35,7 +42,7 @@ export class Logs {
         /** Each connection starts with the last lines again. @type {Stored[]} */
         let kept = [];
         for await (const batch of lines(`v1/logs/${encodeURIComponent(this.name)}`, query, signal)) {
-          kept = [...kept, ...batch.filter(Boolean).slice(-LINES_MAX).map((line) => JSON.parse(line))].slice(-LINES_MAX);
+          kept = inOrder([...kept, ...batch.filter(Boolean).slice(-2 * LINES_MAX).map((line) => JSON.parse(line))]).slice(-LINES_MAX);
           [this.#lines, this.#problem] = [kept, ''];
           changed();
         }
@@ -54,7 +61,7 @@ export class Logs {
   shapes(remark) {
     const line = (/** @type {Stored} */ { time, index, text, warning }) => shape('p', { class: warning ? 'trouble' : undefined }, [
       shape('time', {}, [time && timeOfDay(time / 1e6), index].filter((part) => part !== undefined).join(' ')),
-      shape('span', {}, text.slice(0, LINE_LENGTH_MAX)),
+      shape('span', {}, text.slice(0, LINE_LENGTH_MAX).replace(COLOURS, '')),
     ]);
     const all = this.#lines.length > 0 ? this.#lines.map(line) : [shape('p', { class: 'note' }, 'No output yet.')];
     return [shape('section', {}, [

@@ -68,8 +68,9 @@ async function followLogs(at, detail, signal) {
   await logs.follow(drawSoon, signal);
 }
 
-/** Keeps a view current. It ends only by throwing. @param {Address} at @param {Feed} feed @param {number} back @param {AbortSignal} signal */
-async function follow(at, feed, back, signal) {
+/** Keeps a view current. It ends only by throwing. @param {Address} at @param {number} back @param {AbortSignal} signal */
+async function follow(at, back, signal) {
+  const feed = new Feed();
   let first = await refresh(at, signal);
   showLink('Live', true);
   // The record may yet be created.
@@ -100,20 +101,22 @@ async function follow(at, feed, back, signal) {
 
 /** @param {Address} at @param {AbortSignal} signal */
 async function keepFollowing(at, signal) {
-  const feed = new Feed();
-  for (let back = REVISIONS_BACK[at.kind ? 'record' : 'overview']; ; back = 0) {
+  for (let back = REVISIONS_BACK[at.kind ? 'record' : 'overview']; ; ) {
     const attempt = new AbortController();
-    const error = await follow(at, feed, back, AbortSignal.any([signal, attempt.signal])).catch((error) => error);
+    const error = await follow(at, back, AbortSignal.any([signal, attempt.signal])).catch((error) => error);
     attempt.abort();
     signal.throwIfAborted();
     if (error instanceof Refusal && error.isAboutToken) {
       clear();
-      showLink(`Refused: ${error.message}`, false);
+      showLink(`Not connected: ${error.message}`, false);
       element('login').hidden = false;
       return element('token').focus();
     }
     // If only the earlier events are gone, there is nothing to wait for.
-    if (back > 0 && error instanceof Refusal && error.status === 410) continue;
+    if (back > 0 && error instanceof Refusal && error.status === 410) {
+      back = 0;
+      continue;
+    }
     showLink(`Reconnecting: ${error.message}`, false);
     await sleep(RETRY_MS, signal);
   }
