@@ -133,6 +133,7 @@ async fn every_command_takes_a_namespace() {
         assert_eq!(daemon.cli(line).await.err, "");
     }
     daemon.cli("logs web -n 100 --data-dir /nowhere").await.fails(3, "give --tail 100");
+    daemon.cli("logs web 7").await.fails(0, "web has no output at index 7");
     let elsewhere = ROUTE.replace("name: shop", "name: shop, namespace: us");
     daemon.cli_with("apply -n eu -f -", &elsewhere).await.fails(2, "<stdin>:1: namespace: is \"us\"");
     assert!(!daemon.cli_with("delete -n eu -f -", &manifest).await.ok().contains("absent"));

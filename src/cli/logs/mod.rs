@@ -94,6 +94,9 @@ impl Logs {
             self.show(format, &read, prefix)?;
             ready.into_iter().try_for_each(|line| line.map(drop))?;
         }
+        if let Some(index) = self.index.filter(|_| !has_output && !has_warning && self.tail != Some(0)) {
+            complain("warning", &format!("{name} has no output at index {index}; for the last lines, give --tail"));
+        }
         match has_warning && !has_output {
             true if local::has_log(self, name) => local::run(self, format, name).await,
             true => Err(Failure::silent(Exit::Unavailable)),
