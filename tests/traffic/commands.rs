@@ -22,7 +22,7 @@ async fn the_example_is_shown_promoted_and_applied_again() {
         "Canary: hello-canary, weight 10 of 100, process hello-v2, 1 instance",
         "2 setWeight 10 done",
         "3 pause until promoted current",
-        "default/hello hello.localhost hello (hello-v1) 90, hello-canary (hello-v2) 10 qa, shadow default/hello",
+        "default/hello hello.localhost hello (hello-v1) 90, hello-canary (hello-v2) 10 qa, shadow default/hello HTTP",
     ] {
         assert!(lines.iter().any(|shown| shown == line), "{line}\n{status}");
     }
