@@ -15,9 +15,10 @@ const MESSAGE_BYTES_MAX: usize = 1024;
 /// One reporter's account of an object, as `AggregateStatus` gets it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("required" = ["clusterName"]))]
 #[non_exhaustive]
 pub struct StatusItem {
-    /// The reporter.
+    /// The reporter. Every reply has it, and a request may leave it out.
     #[serde(default, deserialize_with = "or_default")]
     pub cluster_name: String,
     /// What `ReflectStatus` made of its copy.
