@@ -328,7 +328,8 @@ async fn an_autoscaler_owns_the_count_until_it_is_deleted() {
         assert!(daemon.cli_with("apply -f -", &arena.to_string()).await.ok().contains("unchanged"));
 
         daemon.cli("scale fleet/arena 7").await.fails(4, "is scaled by the FleetAutoscaler a");
-        daemon.apply_json(&buffer("b", 1)).await;
+        assert_eq!(daemon.apply_json(&buffer("a", 2)).await, "");
+        assert!(daemon.apply_json(&buffer("b", 1)).await.contains("several autoscalers, and only a scales it"));
         daemon.status_with("fleetautoscaler/b", json!({"error": "spec.fleetName: names a Fleet that a scales already"})).await;
         daemon.cli("delete object fleetautoscaler/b").await.ok();
         let misspelt = json!({"type": "Counter", "counter": {"key": "romos", "bufferSize": 1, "maxCapacity": 9}});

@@ -1,13 +1,13 @@
 //! What the API says of Agones's manifests before they are stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use trimtab_schemas::check::json_bytes;
 use trimtab_schemas::{Manifest, Preview};
 
 use super::{AgonesKind, Source, are_carried_out, process_guid};
-use crate::{Autoscale, DesiredLrp, Error, ErrorCode, Object, ObjectKey, Result, Store, Value};
+use crate::{Autoscale, DesiredLrp, Error, ErrorCode, Object, ObjectKey, Query, Result, Store, Value};
 
 /// A short manifest can make a long process. Past either bound, a dry run answers only for the documents before.
 const TRIALS_BYTES_MAX: usize = 16 * 1024 * 1024;
@@ -68,6 +68,25 @@ fn clash(object: &Object, process: &Preview) -> Option<Error> {
         .then(|| Error::invalid("metadata.name", cause).with_code(ErrorCode::Conflict))
 }
 
+/// The autoscalers of each Fleet, by namespace and name, once `given` are stored. Only the first has any effect.
+async fn autoscalers(store: &Store, given: &[&Object]) -> Result<BTreeMap<(String, String), BTreeSet<String>>> {
+    let mut by_fleet = BTreeMap::<_, BTreeSet<_>>::new();
+    if given.is_empty() {
+        return Ok(by_fleet);
+    }
+    let (api_version, kind) = AgonesKind::FleetAutoscaler.names();
+    let stored = store.objects().list_shared(&Query::all().api_version(api_version).kind(kind)).await?.items;
+    let all = stored.iter().map(|it| &**it).chain(given.iter().copied());
+    for (key, fleet) in BTreeMap::from_iter(all.map(|it| (&it.key, scaled_fleet(it)))) {
+        by_fleet.entry(fleet).or_default().insert(key.name().to_owned());
+    }
+    Ok(by_fleet)
+}
+
+fn scaled_fleet(scaler: &Object) -> (String, String) {
+    (scaler.key.namespace().to_owned(), scaler.document["spec"]["fleetName"].as_str().unwrap_or_default().to_owned())
+}
+
 /// A dry run in which Agones's manifests are tried too, as the processes that they make.
 pub(crate) async fn dry_run(store: &Store, mut documents: Vec<Manifest>) -> Result<Vec<Preview>> {
     let theirs = |(position, document): (usize, &Manifest)| match document {
@@ -98,6 +117,8 @@ pub(crate) async fn dry_run(store: &Store, mut documents: Vec<Manifest>) -> Resu
             (warnings, trial)
         }));
     }
+    let scalers = theirs.iter().filter(|(_, kind, _)| is_carried_out && *kind == AgonesKind::FleetAutoscaler);
+    let scalers = autoscalers(store, &Vec::from_iter(scalers.map(|(.., object)| object))).await?;
     let count = documents.len();
     documents.extend(trials);
     let (mut previews, mut said) = (store.families().dry_run(&documents).await?, BTreeSet::new());
@@ -111,6 +132,12 @@ pub(crate) async fn dry_run(store: &Store, mut documents: Vec<Manifest>) -> Resu
         preview.error = preview.error.take().or(error).or_else(|| clash(object, &trial)).or(trial.error);
         let of_process = trial.warnings.into_iter().filter(|warning| said.insert(warning.clone()));
         preview.warnings.extend(warnings.into_iter().chain(of_process));
+        let rivals = scalers.get(&scaled_fleet(object)).filter(|_| *kind == AgonesKind::FleetAutoscaler);
+        if let Some(first) = rivals.filter(|names| names.len() > 1).and_then(BTreeSet::first) {
+            preview
+                .warnings
+                .push(format!("spec.fleetName: names a Fleet with several autoscalers, and only {first} scales it"));
+        }
         let is_changed = preview.before.as_ref().is_some_and(|before| before["spec"] != object.document["spec"]);
         if is_carried_out && *kind == AgonesKind::GameServer && is_changed {
             preview
