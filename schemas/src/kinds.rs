@@ -71,7 +71,7 @@ collections! {
     /// `import`: how far the last import got.
     Import = "import", ImportCheckpoint, Other, NotBackedUp, silent();
     /// `end/<guid>/<index>/<instance>`
-    End(guid: Id, index: u32, instance: Id) = "end", InstanceEnd, Process, NotBackedUp, by(derive::of_end, InstanceEnded);
+    End(guid: Id, index: u32, instance: Id) = "end", InstanceEnd, Process, BackedUp, by(derive::of_end, InstanceEnded);
     /// `controller/<name>/<lease>`: a candidate in one of a user's elections.
     Controller(name: Id, lease: Id) = "controller", Contender, Other, NotBackedUp, silent();
     /// `version/<guid>/<number>`: an earlier definition of a process.

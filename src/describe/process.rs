@@ -53,6 +53,9 @@ pub async fn read(client: &impl Connection, guid: &str) -> Result<Process> {
     let stop_requests = client.get_all_stop_lrp_instances(&query).await?.items;
     let (ends, homes) =
         (if_served(client.list_instance_ends(&query).await)?, if_served(client.list_homes(&query).await)?);
+    if desired.as_ref().is_some_and(DesiredLrp::runs_once) && listing.items.is_empty() && !ends.is_empty() {
+        notes.push("its server has run, and `once` starts no other; give the next run a new name".to_owned());
+    }
     let counts = counts(client, desired.as_slice(), &listing.items).await?.pop();
     Ok(Process {
         guid: guid.to_owned(),

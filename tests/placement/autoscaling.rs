@@ -6,8 +6,9 @@ use trimtab::Availability::{Allocated, Idle};
 use trimtab::Portion::Percent;
 use trimtab::*;
 
+use crate::support::backup::exported;
 use crate::support::servers::request;
-use crate::support::world::{On, World};
+use crate::support::world::{On, Site, World};
 use crate::support::{bad_fields, code, lobby, seconds};
 
 on_both_backends!(
@@ -22,6 +23,7 @@ on_both_backends!(
     room_that_an_unproved_version_would_bring_is_not_chased,
     a_match_that_has_shut_itself_has_no_room,
     a_server_that_runs_once_is_not_replaced_however_soon_it_leaves,
+    a_server_that_has_run_once_does_not_run_again_after_a_restore,
     bad_policies_name_their_fields,
 );
 
@@ -277,6 +279,31 @@ async fn a_server_that_runs_once_is_not_replaced_however_soon_it_leaves(on: On) 
     world.store.cells().set_taint(&cell, &Taint::new(DRAINING_TAINT)).await.unwrap();
     world.settle().await;
     assert_eq!(world.copies("next").await, [], "a drain does not wait for a replacement");
+}
+
+async fn a_server_that_has_run_once_does_not_run_again_after_a_restore(on: On) {
+    let old = World::new(on).await;
+    for (guid, once) in [("final", true), ("lobby", false)] {
+        let mut fleet = lobby(1).game_server(ServerTemplate::new("eu").once(once));
+        fleet.process_guid = guid.into();
+        old.lrps.desire_lrp(&fleet).await.unwrap();
+        old.settle().await;
+        let ended = InstanceReport::new(old.copies(guid).await[0].holder().unwrap(), InstancePhase::Ended);
+        old.lrps.report_instance(&ended.ending(Ending::new(EndCause::Finished, "shut down"))).await.unwrap();
+    }
+    old.settle().await;
+    assert_eq!(old.site.keys("end/").await.len(), 2);
+
+    let site = Site::new(on);
+    let (store, _) = site.open(Store::builder()).await;
+    store.import(&Backup::read(&exported(&old.store).await[..]).unwrap(), drop).await.unwrap();
+    store.shutdown().await;
+    let new = World::at(site, Store::builder()).await;
+    new.settle().await;
+    assert_eq!(new.copies("final").await, []);
+    assert_eq!(new.site.keys("end/").await, old.site.keys("end/final/").await);
+    let shown = json!(describe::process::read(&new.store, "final").await.unwrap());
+    assert_eq!(shown["notes"], json!(["its server has run, and `once` starts no other; give the next run a new name"]));
 }
 
 async fn bad_policies_name_their_fields(on: On) {

@@ -36,10 +36,10 @@ fn life(key: &Key, record: impl FnOnce() -> Record, timing: &Timing) -> Life {
     }
 }
 
-/// A store counts as empty with cells that have only said that they are there.
+/// A store counts as empty with cells that have only said that they are there, and with the ends of deleted processes.
 fn must_be_empty(snapshot: &Snapshot, note: &str) -> Result<()> {
     let is_record = |key: &&Key| match key {
-        Key::Cell(_) | Key::Presence(_) | Key::Guard(..) => false,
+        Key::Cell(_) | Key::Presence(_) | Key::Guard(..) | Key::End(..) => false,
         key => trimtab_schemas::backup::is_backed_up(key),
     };
     match snapshot.from(Key::Identity).map(|(key, _)| key).find(is_record) {

@@ -20,7 +20,7 @@ use crate::{Error, ErrorCode, Result, Timestamp};
 const STEP_BYTES: usize = 1024 * 1024;
 const STEP_RECORDS_MAX: usize = 1_000;
 
-/// Whether a key belongs in a backup.
+/// Whether a backup may hold a key.
 pub fn is_backed_up(key: &Key) -> bool {
     key.collection().is_some_and(|collection| key.is_in(collection) && collection.row().backups == Backups::BackedUp)
 }

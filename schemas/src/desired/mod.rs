@@ -289,7 +289,13 @@ impl DesiredLrp {
         self.buffer.is_some() || self.autoscale.is_some()
     }
 
-    /// The highest count that those may set.
+    /// Whether it is a fleet of one server, which is not replaced.
+    #[doc(hidden)]
+    pub fn runs_once(&self) -> bool {
+        self.game_server.as_ref().is_some_and(|template| template.once)
+    }
+
+    /// The highest count that a buffer or a policy may set.
     #[doc(hidden)]
     pub fn most_instances(&self) -> u32 {
         self.max_instances.map_or(Self::INSTANCES_MAX, |most| most.min(Self::INSTANCES_MAX))
@@ -506,8 +512,7 @@ impl DesiredLrp {
             checks.under("autoscale", |checks| policy.check_for(self.game_server.as_deref(), checks));
         }
         let is_several = self.instances > 1 || self.is_autoscaled();
-        let runs_once = self.game_server.as_ref().is_some_and(|template| template.once);
-        checks.require(!(runs_once && is_several), "game_server.once", "is only for a fleet of one");
+        checks.require(!(self.runs_once() && is_several), "game_server.once", "is only for a fleet of one");
         checks.include(self.priorities.as_slice());
         checks.require(is_fleet || self.priorities.is_empty(), "priorities", "needs a game_server");
         let highest = self.max_instances.map_or(most, u64::from);

@@ -138,7 +138,7 @@ pub(in crate::lrp) fn plan<'s>(world: World<'s>, guid: &Id, fleet: &DesiredLrp) 
     planner.judge_trials();
     planner.replace(has_full_buffer);
     let mut creations = planner.resize(has_full_buffer);
-    if fleet.game_server.as_ref().is_some_and(|template| template.once) {
+    if fleet.runs_once() {
         let had = world.snapshot.slots(guid, 0).count() + ends::of_process(world.snapshot, guid).count();
         creations.truncate(usize::from(had == 0));
     }
@@ -302,7 +302,7 @@ impl<'s> Planner<'s, '_> {
             let floor = wanted.saturating_sub(self.dip()).max(1);
             self.pick(self.beyond(floor), |row| row.stage == Stage::Busy && row.is_outdated());
         }
-        if fleet.game_server.as_ref().is_some_and(|template| template.once) {
+        if fleet.runs_once() {
             self.pick(usize::MAX, |row| row.is_evicted());
         }
         // A drain must end even if the other cells are full.

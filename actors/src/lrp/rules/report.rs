@@ -56,7 +56,7 @@ fn run(tx: &mut Tx<'_>, caller: &Instance, address: &RunReport) -> Result<()> {
 /// A game server that leaves at once would otherwise be started again at once, for ever.
 fn judge(tx: &mut Tx<'_>, record: &ActualLrp, reported: &Ending) -> Ending {
     let desired = tx.unguarded().get::<DesiredLrp>(&Key::Desired(record.process_guid.as_str().into()));
-    let runs_once = desired.ok().flatten().is_some_and(|lrp| lrp.game_server.as_ref().is_some_and(|it| it.once));
+    let runs_once = desired.ok().flatten().is_some_and(|lrp| lrp.runs_once());
     let is_early = reported.cause == EndCause::Finished
         && !runs_once
         && !record.stopping
