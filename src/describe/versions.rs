@@ -1,5 +1,7 @@
 //! A process's versions, and how its update stands.
 
+use std::time::Duration;
+
 use trimtab_schemas::words::counted;
 
 use super::layout::{Table, age, joined, or_dash, titled};
@@ -44,10 +46,14 @@ pub fn left_outdated<'a>(lrp: &DesiredLrp, actual: impl IntoIterator<Item = &'a 
 /// How a process's update stands, if it has one.
 pub fn progress(lrp: &DesiredLrp) -> Option<String> {
     let (status, number) = (lrp.update_status.as_ref()?, lrp.version_number());
-    let fallback =
-        status.good_version.map(|good| format!("; version {good} replaces what is lost")).unwrap_or_default();
+    let fallback = status.good_version.map(|good| format!("; version {good} fills any gap")).unwrap_or_default();
     Some(match (status.phase, &status.failure) {
-        (UpdatePhase::Proving, _) => format!("version {number} has yet to prove itself{fallback}"),
+        (UpdatePhase::Proving, _) => {
+            let limit = humantime::format_duration(Duration::from_millis(lrp.policy().progress_deadline_ms));
+            format!(
+                "version {number} has yet to prove itself{fallback}; it fails after {limit} with no progress, and `trimtab undo` gives it up now"
+            )
+        }
         (UpdatePhase::Stalled, Some(failure)) => format!("stalled, since {failure}{fallback}"),
         (phase, Some(failure)) => format!("{phase} to version {number}, since {failure}"),
         _ => format!("rolling to version {number}"),

@@ -19,6 +19,7 @@ on_both_backends!(
     a_broken_version_costs_nothing_and_is_reverted,
     the_last_good_version_replaces_what_is_lost,
     a_third_version_takes_over_midway,
+    undo_passes_over_a_version_that_never_proved_itself,
     a_fixed_port_or_a_full_cluster_goes_one_at_a_time,
     undoing_a_drain_keeps_what_has_not_moved_yet,
     a_replacement_that_gets_ready_while_it_is_being_stopped_replaces_nothing,
@@ -186,6 +187,24 @@ async fn the_last_good_version_replaces_what_is_lost(on: On) {
     world.lrps.undo_lrp("lobby", None).await.unwrap();
     world.settle().await;
     assert_eq!((world.copies("lobby").await.len(), world.phase().await), (7, None));
+}
+
+async fn undo_passes_over_a_version_that_never_proved_itself(on: On) {
+    let world = with(on, 2, policy()).await;
+    let undo = async || {
+        let version = world.lrps.undo_lrp("lobby", None).await.unwrap().record.version_number();
+        world.spend(15, |_| ()).await;
+        version
+    };
+    world.ship(build(2, "b").update(policy())).await;
+    world.spend(15, |_| ()).await;
+    world.ship(build(2, "undone").update(policy())).await;
+    assert_eq!([undo().await, undo().await], [2, 1]);
+
+    world.ship(build(2, "overtaken").update(policy())).await;
+    world.ship(build(2, "c").update(policy())).await;
+    world.spend(15, |_| ()).await;
+    assert_eq!((world.serving().await, undo().await), (vec![5; 2], 1));
 }
 
 async fn a_third_version_takes_over_midway(on: On) {

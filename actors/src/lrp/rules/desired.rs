@@ -79,7 +79,8 @@ pub(crate) fn put(tx: &mut Tx<'_>, lrp: &DesiredLrp, precondition: &Expected) ->
 fn succeed(tx: &mut Tx<'_>, old: &DesiredLrp, new: &mut DesiredLrp, rolls: bool) {
     if new.version_number() != old.version_number() {
         new.update_status = rolls.then(|| update::begin(tx.unguarded_world(), Some(old), new)).flatten();
-        version::keep(tx, old, new, None);
+        let is_unproved = old.updating().is_some_and(|status| status.phase == UpdatePhase::Proving);
+        version::keep(tx, old, new, is_unproved.then_some("it was replaced before it had proved itself"));
         return;
     }
     // A process with no `update` is updating only if it was restarted.
