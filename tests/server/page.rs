@@ -112,6 +112,7 @@ async fn every_family_is_shown_live_and_markup_stays_text() {
     browser.until(&format!("{squares} == 'running,crashed,unclaimed'")).await;
     browser.until_shown("#fleets", "eu/arena 1 free 1 allocated 1 idle").await;
     browser.until_shown("#cells tr", "8 / 10,001 default").await;
+    browser.until_shown("#warnings", "routes whose processes are absent").await;
     browser.until_shown("#gangs", "lab/render Scheduled 3 bound").await;
     browser.until_shown("#rollouts", "85% cart-old 15% cart-new").await;
     assert_eq!(browser.evaluate("document.querySelector('#rollouts .bar .canary').style.width").await, "15%");

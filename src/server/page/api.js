@@ -41,9 +41,9 @@ async function get(path, query, signal) {
   throw new Refusal(await response.json().catch(() => ({ status: response.status })));
 }
 
-/** @param {'overview' | 'detail'} view @param {Query} query @param {AbortSignal} signal @returns {Promise<Stored>} */
-export async function read(view, query, signal) {
-  return (await get(`ui/data/${view}`, query, AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS_MAX)]))).json();
+/** @param {string} path @param {Query} query @param {AbortSignal} signal @returns {Promise<Stored>} */
+export async function read(path, query, signal) {
+  return (await get(path, query, AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS_MAX)]))).json();
 }
 
 /**

@@ -4,7 +4,7 @@
 import { linkTo } from './address.js';
 import { shape } from './dom.js';
 import { Logs } from './logs.js';
-import { note, number } from './parts.js';
+import { note, number, remarks } from './parts.js';
 
 /** @typedef {import('./address.js').Address} Address */
 /** @typedef {import('./api.js').Stored} Stored */
@@ -67,7 +67,6 @@ export function detailShapes(address, { tables = [], notes, problem }) {
     shape('a', { href: linkTo('', '') }, '← Everything'),
     shape('h2', {}, [shape('span', {}, address.kind.replace('-', ' ')), shape('b', {}, address.name)]),
   ]);
-  const remarks = [...(problem ? [problem] : notes.rows.flat()), ...(notes?.more ? [`and ${number(notes.more)} more`] : [])];
-  const why = remarks.length > 0 ? [shape('section', { id: 'notes' }, remarks.map((text) => shape('p', {}, text)))] : [];
-  return [title, ...why, ...tables.map((/** @type {Table} */ table) => tableShape(table, address))];
+  const why = [...(problem ? [problem] : notes.rows.flat()), ...(notes?.more ? [`and ${number(notes.more)} more`] : [])];
+  return [title, ...remarks(why), ...tables.map((/** @type {Table} */ table) => tableShape(table, address))];
 }

@@ -6,7 +6,7 @@ import { Refusal, events, read, sleep, useToken } from './api.js';
 import { choiceOfLogs, detailShapes, eventsOf, logsOf } from './detail.js';
 import { draw } from './dom.js';
 import { EVENTS_MAX, Feed } from './feed.js';
-import { tally } from './parts.js';
+import { remarks, tally } from './parts.js';
 import { sections } from './sections.js';
 
 /** @typedef {import('./address.js').Address} Address */
@@ -18,6 +18,8 @@ const PAUSE_MS_MIN = 100;
 const REST_FACTOR = 4;
 /** A record's view is also read this often, since it shows ages and what belongs to the record. */
 const DETAIL_PERIOD_MS = 2_000;
+/** Warnings come with no event. */
+const WARNINGS_PERIOD_MS = 5_000;
 /** Events start this far back. Few of the revisions concern any one record. */
 const REVISIONS_BACK = { record: 1_000, overview: 20 };
 const TYPING_PAUSE_MS = 150;
@@ -31,18 +33,18 @@ function showLink(text, isLive) {
 }
 
 function clear() {
-  for (const id of ['totals', 'sections', 'logs', 'feed']) draw(element(id), []);
+  for (const id of ['totals', 'warnings', 'sections', 'logs', 'feed']) draw(element(id), []);
 }
 
 /** Reads a view, draws it and returns it. @param {Address} at @param {AbortSignal} signal @returns {Promise<Stored>} */
 async function refresh(at, signal) {
   if (!at.kind) {
-    const overview = await read('overview', { search: at.search }, signal);
+    const overview = await read('ui/data/overview', { search: at.search }, signal);
     draw(element('totals'), [tally(overview.totals)]);
     draw(element('sections'), sections(overview, at.search));
     return overview;
   }
-  const detail = await read('detail', { kind: at.kind, name: at.name }, signal).catch((error) => {
+  const detail = await read('ui/data/detail', { kind: at.kind, name: at.name }, signal).catch((error) => {
     if (error instanceof Refusal && [400, 404, 500].includes(error.status)) return { problem: error.message };
     throw error;
   });
@@ -52,7 +54,7 @@ async function refresh(at, signal) {
 
 /** @param {Address} at @param {Stored} detail @param {AbortSignal} signal */
 async function followLogs(at, detail, signal) {
-  const logs = at.kind && logsOf(at, detail);
+  const logs = logsOf(at, detail);
   if (!logs) return;
   let isDrawDue = false;
   const drawSoon = () => {
@@ -66,6 +68,14 @@ async function followLogs(at, detail, signal) {
   };
   drawSoon();
   await logs.follow(drawSoon, signal);
+}
+
+/** Shows the warnings of `trimtab status`. @param {AbortSignal} signal */
+async function followWarnings(signal) {
+  for (;;) {
+    draw(element('warnings'), remarks((await read('v1/status', {}, signal)).warnings ?? []));
+    await sleep(WARNINGS_PERIOD_MS, signal);
+  }
 }
 
 /** Keeps a view current. It ends only by throwing. @param {Address} at @param {number} back @param {AbortSignal} signal */
@@ -96,7 +106,7 @@ async function follow(at, back, signal) {
       took = performance.now() - started;
     }
   };
-  await Promise.all([listen(), keepCurrent(), followLogs(at, first, signal)]);
+  await Promise.all([listen(), keepCurrent(), at.kind ? followLogs(at, first, signal) : followWarnings(signal)]);
 }
 
 /** @param {Address} at @param {AbortSignal} signal */

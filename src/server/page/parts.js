@@ -29,6 +29,9 @@ export const brief = (text) => (text.length > NOTE_LENGTH_MAX ? `${text.slice(0,
 /** @param {string | undefined} text @param {'note' | 'trouble'} [style] @returns {Shape | undefined} */
 export const note = (text, style = 'note') => (text ? shape('p', { class: style }, brief(text)) : undefined);
 
+/** What needs attention, in a box. @param {string[]} texts @returns {Shape[]} */
+export const remarks = (texts) => (texts.length > 0 ? [shape('section', { id: 'notes' }, texts.map((text) => shape('p', {}, text)))] : []);
+
 /** @param {(string | false | undefined)[]} parts @returns {string} */
 export const joined = (parts) => parts.filter(Boolean).join(' · ');
 
