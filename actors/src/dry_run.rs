@@ -1,19 +1,22 @@
 //! A dry run of a manifest: the real calls, made in order on a private copy of the store.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::cell::LazyCell;
+use std::net::IpAddr;
 use std::time::Instant;
 
 use serde_json::json;
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::Key;
-use trimtab_schemas::template::ServiceRef;
+use trimtab_schemas::template::{self, Reference, ServiceRef};
 use trimtab_schemas::{
-    Applied, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object, Precondition, Preview, Result,
-    Task, type_id, with_record,
+    Applied, Capability, CellRegistration, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object,
+    Precondition, Preview, Result, Task, type_id, with_record,
 };
 
 use crate::lrp::rules::secrets::version_of;
+use crate::lrp::rules::update::STICKY_GAP;
 use crate::lrp::webhooks::Webhooks;
 use crate::object::served_kinds;
 use crate::traffic::Obstacles;
@@ -42,12 +45,12 @@ impl Families {
         let (mut obstacles, mut served) =
             (LazyCell::new(|| Obstacles::new(&snapshot)), LazyCell::new(|| served_kinds(&snapshot)));
         for (document, preview) in documents.iter().zip(&mut previews) {
-            let services = match document {
+            let lrp = match document {
                 Manifest::DesiredLrp(lrp) => {
                     preview.warnings.extend(self.core.controller::<Webhooks>().refusals(lrp));
-                    lrp.services_used()
+                    Cow::Borrowed(&**lrp)
                 }
-                Manifest::Task(task) => task.as_process().services_used(),
+                Manifest::Task(task) => Cow::Owned(task.as_process()),
                 Manifest::Route(route) => {
                     preview.warnings.extend(obstacles.of(&route.key()));
                     continue;
@@ -59,10 +62,28 @@ impl Families {
                 }
                 _ => continue,
             };
-            preview.warnings.extend(services.iter().filter_map(|service| lack_of(&snapshot, service)));
+            preview.warnings.extend(lrp.services_used().iter().filter_map(|service| lack_of(&snapshot, service)));
+            preview.warnings.extend(out_of_reach(&snapshot, &lrp));
         }
         Ok(previews)
     }
+}
+
+/// Why a container will not reach a service in its arguments or variables. An address in a file may only be for show.
+fn out_of_reach(snapshot: &Snapshot, lrp: &DesiredLrp) -> Option<String> {
+    let service = |reference| if let Reference::Service(service) = reference { Some(service.name) } else { None };
+    let name = template::action_texts(&lrp.actions).flat_map(template::references).find_map(service)?;
+    let is_loopback = |host: &str| host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let mut cells = snapshot.all::<CellRegistration>().peekable();
+    let is_shut_out = lrp.capabilities().contains(&Capability::Containers)
+        && cells.peek().is_some()
+        && cells.all(|cell| cell.host.as_deref().is_some_and(is_loopback));
+    is_shut_out.then(|| {
+        format!(
+            "a container cannot reach the service {name} at a loopback address, which is all that the cells have; give \
+             them another --host, such as Docker's bridge at 172.17.0.1"
+        )
+    })
 }
 
 /// Why a service will have no address.
@@ -81,6 +102,8 @@ async fn described<T: Served + 'static>(copy: &Families, given: &T) -> Result<Pr
         (before.as_ref().ok().and_then(as_process), put.as_ref().ok().and_then(|it| as_process(&it.record)));
     let is_new_version = old.zip(new).is_some_and(|(old, new)| old.version != new.version);
     let mut warnings = Vec::from_iter(new.filter(|_| is_new_version).and_then(|new| new.updating()?.warning.clone()));
+    // Nothing in the document could avoid that, so it must not fail `apply --strict`.
+    warnings.retain(|warning| warning != STICKY_GAP);
     let of_task = (given as &dyn Any).downcast_ref::<Task>().map(Task::as_process);
     let snapshot = copy.core.current().await?;
     let needed = new.or(of_task.as_ref()).into_iter().flat_map(DesiredLrp::secrets_needed);

@@ -66,8 +66,8 @@ fn warn(files: &Files, warnings: Vec<String>) -> Outcome {
 }
 
 /// Reads every file, and refuses a document whose record is stored in another namespace than the flag's.
-async fn read(context: &Context, paths: &[PathBuf]) -> Outcome<Vec<Document>> {
-    let documents = manifest::load(paths, &context.namespace)?;
+async fn read(context: &Context, paths: &[PathBuf], is_strict: bool) -> Outcome<Vec<Document>> {
+    let documents = manifest::load(paths, &context.namespace, is_strict)?;
     for Document { record, place, .. } in &documents {
         let held = context.namespace.must_hold(&context.client, Kind::of(record), &record.name()).await;
         held.map_err(|error| Failure::from(error).at(place))?;
@@ -77,7 +77,7 @@ async fn read(context: &Context, paths: &[PathBuf]) -> Outcome<Vec<Document>> {
 
 /// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
 async fn load(context: &Context, files: &Files) -> Outcome<Vec<(usize, Document)>> {
-    let documents = read(context, &files.files).await?;
+    let documents = read(context, &files.files, files.strict).await?;
     warn(files, documents.iter().flat_map(|document| document.warnings.clone()).collect())?;
     for Document { record, place, .. } in &documents {
         if let Manifest::Interpreter(interpreter) = record {
@@ -213,7 +213,7 @@ pub(super) async fn diff(context: &Context, files: &Files) -> Outcome {
 }
 
 pub(super) async fn delete(context: &Context, files: &[PathBuf], force: bool) -> Outcome {
-    let mut documents = read(context, files).await?;
+    let mut documents = read(context, files, false).await?;
     if let Some(document) = documents.iter().find(|document| document.has_generated_name) {
         let cause = "metadata.generateName: names nothing to delete; use the name that `apply` printed";
         return Err(Failure::new(Exit::BadInput, cause).at(&document.place));

@@ -55,7 +55,7 @@ fn items(path: &Path) -> Outcome<Vec<StatusItem>> {
 
 pub(super) async fn run(format: Format, asked: Interpret, namespace: &Namespace) -> Outcome {
     let (mut interpreters, mut candidates) = (Vec::<Interpreter>::new(), Vec::new());
-    for document in manifest::load(&asked.files, namespace)? {
+    for document in manifest::load(&asked.files, namespace, false)? {
         match document.record {
             Manifest::Interpreter(interpreter) => {
                 objects::check_scripts(&interpreter, &document.place).await?;

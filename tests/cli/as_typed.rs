@@ -38,6 +38,9 @@ async fn a_folder_or_several_files_stand_for_all_their_documents() {
     }
     assert_eq!(results[0][3], (0, "DesiredLrp  web           deleted\nRoute       default/shop  deleted\n".to_owned()));
     assert!(results.iter().all(|said| *said == results[0]), "{results:?}");
+    daemon.cli(&format!("apply --strict -f {root}")).await.fails(2, "name them too");
+    std::fs::write(format!("{root}/old/c.json"), WEB.replace("guid: web", "guid: old")).unwrap();
+    assert_eq!(daemon.cli(&format!("apply --strict -f {root} {root}/./old/")).await.err, "");
     std::fs::remove_file(format!("{root}/old/c.json")).unwrap();
     daemon.cli(&format!("apply -f {root}/old")).await.fails(2, "holds no file that ends in .yaml");
 }

@@ -69,7 +69,17 @@ async fn apply_warns_of_references_that_lead_nowhere_and_refuses_a_task_that_can
     for warning in ["dbb will have no address", "no container port 5433", "\"$(secrets:db/password)\" stays text"] {
         assert!(warned.contains(warning), "{warned}");
     }
-    assert_eq!(apply("run: {path: x, args: [$(service:db/5432), $(service nginx status)]}").await.err, "");
+    for (action, warning) in [
+        ("run: {path: x, args: [$(secert:db/password)]}", "\"$(secert:db/password)\" stays text"),
+        ("run: {path: x, args: ['--to=${service:db}']}", "\"${service:db}\" stays text"),
+        ("container: {image: x, env: {KEY: '${DB_KEY}'}}", "container.env.KEY: stays text"),
+        ("container: {image: x, args: [$(service:db)]}", "a container cannot reach the service db at a loopback"),
+    ] {
+        let warned = apply(action).await.err;
+        assert!(warned.contains(warning) && warned.lines().count() == 1, "{warned}");
+    }
+    let sound = "run: {path: x, args: [$(service:db/5432), $(service nginx status), '${HOME}', '${secret:-none}']}";
+    assert_eq!(apply(sound).await.err, "");
 }
 
 #[tokio::test]

@@ -36,12 +36,20 @@ impl DesiredLrp {
     }
 
     /// What looks meant for a secret or a service, and stays text.
-    pub fn misspelt_references(&self) -> impl Iterator<Item = &str> {
-        self.texts().flat_map(template::references).filter_map(|reference| {
+    pub fn misspelt_references(&self) -> impl Iterator<Item = String> {
+        const WORDS: [&str; 2] = ["secret", "service"];
+        let in_parentheses = self.texts().flat_map(template::references).filter_map(|reference| {
             let Reference::Variable(text) = reference else { return None };
             let word = text.split_once([':', '/', '.'])?.0.trim().to_lowercase();
-            ["secret", "service"].contains(&word.trim_end_matches('s')).then_some(text)
-        })
+            let is_slip = |known: &&str| text.contains(':') && strsim::osa_distance(&word, known) == 1;
+            (WORDS.contains(&word.trim_end_matches('s')) || WORDS.iter().any(is_slip)).then(|| format!("$({text})"))
+        });
+        // A shell's ${secret:-default} and ${service:0:3} have no letter after the colon.
+        let in_braces = self.texts().flat_map(|text| text.split("${").skip(1)).filter_map(|rest| {
+            let (word, name) = rest.split_once('}')?.0.split_once(':')?;
+            (WORDS.contains(&word) && name.starts_with(char::is_alphabetic)).then(|| format!("${{{word}:{name}}}"))
+        });
+        in_parentheses.chain(in_braces)
     }
 
     /// The secret values that its instances are given.

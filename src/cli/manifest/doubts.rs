@@ -24,10 +24,26 @@ pub(super) fn startable(record: Manifest) -> trimtab::Result<Manifest> {
     checks.finish().map(|()| record)
 }
 
+/// The variables whose whole value is `${NAME}`, which Compose fills in from the shell.
+fn placeholders(actions: &[Value]) -> impl Iterator<Item = FieldError> {
+    let is_placeholder = |text: &str| {
+        let inner = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        inner.is_some_and(|inner| inner.starts_with(|first: char| first.is_ascii_uppercase()) && !inner.contains('}'))
+    };
+    let bodies = actions.iter().enumerate().flat_map(|(at, it)| ["run", "container"].map(|key| (at, key, &it[key])));
+    bodies.flat_map(move |(at, key, body)| {
+        let variables = body["env"].as_object().into_iter().flatten();
+        variables.filter(move |(_, value)| value.as_str().is_some_and(is_placeholder)).map(move |(name, _)| {
+            let cause = "stays text, since nothing is filled in from a shell; give the value, or $(secret:NAME/KEY)";
+            FieldError::new(format!("actions[{at}].{key}.env.{name}"), cause)
+        })
+    })
+}
+
 fn doubts_of_actions(lrp: &DesiredLrp) -> impl Iterator<Item = FieldError> {
     let misspelt = lrp.misspelt_references().map(|text| {
         let cause = "stays text; a reference is $(secret:NAME/KEY) or $(service:NAME)";
-        FieldError::new("actions", format!("{} {cause}", quoted(&format!("$({text})"))))
+        FieldError::new("actions", format!("{} {cause}", quoted(&text)))
     });
     let sets_port = |action: &Value| action["run"]["env"].get("PORT").is_some_and(|port| port != "$(PORT)");
     let overridden = lrp.actions.iter().position(sets_port).filter(|_| !lrp.ports.is_empty()).map(|position| {
@@ -43,7 +59,7 @@ fn doubts_of_actions(lrp: &DesiredLrp) -> impl Iterator<Item = FieldError> {
             "is one program, since no shell splits it; put the rest in args",
         )
     });
-    command::faults(lrp).into_iter().chain(misspelt).chain(overridden).chain(unsplit)
+    command::faults(lrp).into_iter().chain(misspelt).chain(placeholders(&lrp.actions)).chain(overridden).chain(unsplit)
 }
 
 /// A step counts within its own field, so `*/90` in the minutes is minute 0 of every hour.

@@ -23,8 +23,8 @@ fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(all.iter().map(std::fs::DirEntry::path).collect())
 }
 
-/// A file itself, or the manifests directly in a folder.
-pub(super) fn files_at(path: &Path) -> Outcome<Vec<PathBuf>> {
+/// A file itself, or the manifests directly in a folder. `named` is every path that was given.
+pub(super) fn files_at(path: &Path, named: &[PathBuf], is_strict: bool) -> Outcome<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -32,9 +32,14 @@ pub(super) fn files_at(path: &Path) -> Outcome<Vec<PathBuf>> {
     let all = entries(path).map_err(|error| refusal(format!("cannot be read: {error}")))?;
     let (files, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|path| is_manifest(path));
     let has_manifests = |folder: &&PathBuf| entries(folder).is_ok_and(|all| all.iter().any(|path| is_manifest(path)));
-    let unread = joined(others.iter().filter(has_manifests).map(|folder| folder.display()));
+    let is_unnamed = |folder: &&PathBuf| named.iter().all(|it| it.canonicalize().ok() != folder.canonicalize().ok());
+    let unread = joined(others.iter().filter(has_manifests).filter(is_unnamed).map(|folder| folder.display()));
     if !unread.is_empty() {
-        complain("warning", &format!("a folder's own folders are read only if you name them too: {unread}"));
+        let warning = format!("a folder's own folders are read only if you name them too: {unread}");
+        if is_strict {
+            return Err(Failure::new(Exit::BadInput, warning));
+        }
+        complain("warning", &warning);
     }
     if files.is_empty() {
         Err(refusal("holds no file that ends in .yaml, .yml or .json".to_owned()))

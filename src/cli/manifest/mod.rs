@@ -37,8 +37,9 @@ pub(super) struct Document {
 }
 
 /// Reads every file and folder, and gives all their documents or all their faults.
-pub(super) fn load(paths: &[PathBuf], namespace: &Namespace) -> Outcome<Vec<Document>> {
-    let files = paths.iter().map(|path| folders::files_at(path)).collect::<Outcome<Vec<_>>>()?.concat();
+pub(super) fn load(paths: &[PathBuf], namespace: &Namespace, is_strict: bool) -> Outcome<Vec<Document>> {
+    let files =
+        paths.iter().map(|path| folders::files_at(path, paths, is_strict)).collect::<Outcome<Vec<_>>>()?.concat();
     gather(files.iter().map(|path| (name_of(path), text::read(path))), namespace)
 }
 

@@ -18,5 +18,5 @@ pub(crate) mod secrets;
 mod slot;
 pub(crate) mod sticky;
 pub(crate) mod stop;
-pub(super) mod update;
+pub(crate) mod update;
 pub(crate) mod version;

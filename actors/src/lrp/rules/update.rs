@@ -23,6 +23,9 @@ use super::{desired, version};
 use crate::reads::Reads;
 use crate::room;
 
+/// What every update of a sticky process costs.
+pub(crate) const STICKY_GAP: &str = "it is sticky, so each old instance is stopped before its replacement starts";
+
 /// The update that takes a process to `new`, if it needs one. `old` is what that replaces in this same write.
 pub(super) fn begin(world: World<'_>, old: Option<&DesiredLrp>, new: &DesiredLrp) -> Option<Box<UpdateStatus>> {
     let guid = Id::from(new.process_guid.as_str());
@@ -52,7 +55,7 @@ fn cost(world: World<'_>, lrp: &DesiredLrp, outdated: impl Iterator<Item = Arc<A
             Some(record) => format!(", and index {} stays as it is until the new one fits its cell", record.index),
             None => String::new(),
         };
-        return Some(format!("it is sticky, so each old instance is stopped before its replacement starts{effect}"));
+        return Some(format!("{STICKY_GAP}{effect}"));
     }
     if outdated.peek().is_none() || policy.surge(lrp.instances) == 0 || room::fits_anywhere(world.snapshot, lrp) {
         return None;
