@@ -16,6 +16,7 @@ use crate::lrp::LrpFamily;
 use crate::lrp::index::{Fleets, StateIndex, Updates};
 use crate::marks::Mark;
 use crate::reads::Reads;
+use crate::room::UsageIndex;
 use crate::{Families, object, placement, secret, traffic};
 
 /// How long an object may wait for its finalizers before `status` warns.
@@ -36,6 +37,14 @@ pub(crate) fn count_records(snapshot: &Snapshot, status: &mut Status) {
 pub(crate) fn withdrawals(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
     let cells = snapshot.all::<CellRegistration>();
     cells.filter_map(|cell| Some((cell.cell_id.as_str(), cell.withdrawn.as_deref()?)))
+}
+
+/// The absent cells that still hold instances.
+fn absences(snapshot: &Snapshot) -> Option<String> {
+    let holds_some = |cell: &&str| !snapshot.is_present(cell) && snapshot.index::<UsageIndex>().of(cell).instances > 0;
+    let mut absent = snapshot.scan(Collection::Cell).filter_map(|(key, _)| Some(&**key.id()?)).filter(holds_some);
+    let (first, others) = (absent.next()?, absent.count());
+    Some(format!("cells that are absent and still hold instances: {}; see `trimtab describe cell {first}`", others + 1))
 }
 
 /// The duties that have work, and no leader.
@@ -109,6 +118,7 @@ impl Families {
 
         let mut warnings = if status.leader.is_some() { neglected(&snapshot, &status) } else { Vec::new() };
         warnings.extend(withdrawals(&snapshot).map(|(cell, why)| format!("the cell {cell} has withdrawn: {why}")));
+        warnings.extend(absences(&snapshot));
         let lost_engine =
             |cell: &Arc<CellRegistration>| Some(format!("on {}, {}", cell.cell_id, cell.engine_error.as_ref()?));
         warnings.extend(snapshot.all::<CellRegistration>().filter_map(lost_engine));

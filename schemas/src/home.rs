@@ -23,6 +23,9 @@ pub struct Home {
     /// a move confirms it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unconfirmed: bool,
+    /// An instance has run there, so the cell starts no other while the index's folder is missing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_data: bool,
     /// The ports of its last instance. The next one gets them again if they are free.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<PortMapping>,
@@ -41,6 +44,7 @@ impl Home {
             cell_id,
             moved_from: None,
             unconfirmed: false,
+            has_data: false,
             ports: Vec::new(),
         }
     }

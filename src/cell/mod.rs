@@ -46,6 +46,7 @@ mod services;
 mod shim;
 mod stage;
 mod start;
+mod sticky;
 mod strays;
 mod timer;
 mod users;

@@ -20,7 +20,7 @@ use super::users::{self, User};
 use super::view::Orders;
 use super::volumes::{FILES_TARGET, FILES_VARIABLE, Origin, STICKY_TARGET, STICKY_VARIABLE, Volumes};
 use super::work::{self, Command, Values, Work};
-use super::{Cell, PAUSE_FIRST, logs, machine, probe};
+use super::{Cell, PAUSE_FIRST, logs, machine, probe, sticky};
 use crate::{ActualLrp, DesiredLrp, EndCause, Ending, Home, Instance};
 
 pub(super) const STOP_GRACE_MS_DEFAULT: u64 = 10_000;
@@ -71,14 +71,8 @@ impl<'a> Start<'a> {
         };
         let (engine, values) = loop {
             let gathered = async {
-                // The store may have given up on an instance while this cell was away.
-                if lrp.sticky
-                    && let Some(last) = cell
-                        .folder
-                        .sticky_holder(&instance)
-                        .map_err(|error| format!("its folder cannot be read: {error}"))?
-                {
-                    return Err(format!("the last instance of its index, {last}, has not ended"));
+                if lrp.sticky {
+                    sticky::must_be_usable(cell, &instance).await?;
                 }
                 let engine = if is_container { Some(cell.engine.reach().await?.to_owned()) } else { None };
                 Ok((engine, inputs.values(cell).await?))

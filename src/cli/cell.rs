@@ -24,7 +24,7 @@ pub(super) struct Cell {
     /// Names the cell. No two may share an id
     #[arg(long, env = "TRIMTAB_CELL_ID")]
     id: String,
-    /// Keep logs, and the list of what runs, in this folder [default: trimtab-cells/ID]
+    /// Keep sticky data, logs and the list of what runs in this folder [default: trimtab-cells/ID]
     #[arg(long, env = "TRIMTAB_CELL_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Stop every instance when the cell ends. Otherwise they keep running, and its next start adopts them

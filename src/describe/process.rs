@@ -1,6 +1,7 @@
 //! A process, its instances, and why any of them is not running.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use serde::Serialize;
 use trimtab_schemas::ProcessCounts;
@@ -81,7 +82,9 @@ async fn moved_services(client: &impl Connection, lrp: &DesiredLrp, actual: &[Ac
     for name in BTreeSet::from_iter(named) {
         let theirs = client.get_all_actual_lrps(&Query::all().process_guid(&name)).await?.items;
         let latest = starts(&theirs).into_iter().max();
-        if let older @ 1.. = ours.iter().filter(|since| Some(**since) < latest).count() {
+        if let older @ 1.. = ours.iter().filter(|since| Some(**since) < latest).count()
+            && !has_kept_its_place(client, &name, &theirs).await?
+        {
             notes.push(format!(
                 "{} may hold an old address of {name}, which has started an instance since; `trimtab restart` \
                  renews arguments and variables, and only files stay current",
@@ -90,6 +93,19 @@ async fn moved_services(client: &impl Connection, lrp: &DesiredLrp, actual: &[Ac
         }
     }
     Ok(notes)
+}
+
+/// A sticky index gets its ports again, so it keeps its address for as long as it keeps its cell.
+async fn has_kept_its_place(client: &impl Connection, guid: &str, actual: &[ActualLrp]) -> Result<bool> {
+    if !found(client.get_desired_lrp(guid).await)?.is_some_and(|lrp| lrp.sticky) {
+        return Ok(false);
+    }
+    let ends = client.list_instance_ends(&Query::all().process_guid(guid)).await?.items;
+    let is_back = |InstanceEnd { instance: old, ending, .. }: &InstanceEnd| {
+        !ending.reason.contains(Home::PORT_TAKEN)
+            && actual.iter().any(|new| new.index == old.index && new.cell_id.as_ref() == Some(&old.cell_id))
+    };
+    Ok(actual.iter().all(|new| ends.iter().any(|end| end.instance.index == new.index)) && ends.iter().all(is_back))
 }
 
 /// How the instances of each process stand. `actual` holds their records, in order of process.
@@ -169,10 +185,24 @@ pub fn explain(lrp: &ActualLrp, desired: Option<&DesiredLrp>, domain_fresh: bool
         (ActualState::Claimed, ..) if lrp.server_namespace.is_some() => {
             format!("waiting for it to start on {cell}, and call /ready")
         }
-        (ActualState::Claimed, ..) if lrp.starting => format!("started on {cell}, and not ready yet"),
+        (ActualState::Claimed, ..) if lrp.starting => {
+            let check = desired.filter(|it| !it.outdates(lrp)).and_then(first_check).unwrap_or_default();
+            format!("started on {cell}, and not ready yet{check}")
+        }
         (ActualState::Claimed, ..) => format!("waiting for {cell} to start it"),
         _ => return None,
     })
+}
+
+/// The readiness check, as the end of a note.
+fn first_check(lrp: &DesiredLrp) -> Option<String> {
+    let check = lrp.readiness.as_ref()?;
+    let (port, limit) = (check.port_among(&lrp.ports)?.container_port, Duration::from_millis(check.timeout_ms));
+    let act = check
+        .http_path
+        .as_ref()
+        .map_or("accept a connection".to_owned(), |path| format!("answer GET {path} with 200 to 399"));
+    Some(format!("; its container_port {port} must {act} within {}", humantime::format_duration(limit)))
 }
 
 pub(super) fn size(lrp: &DesiredLrp) -> String {

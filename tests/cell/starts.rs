@@ -33,7 +33,12 @@ async fn a_slow_start_is_ruled_by_its_own_timeout_and_not_by_the_claims() {
     let brief = Readiness::default().timeout(Duration::from_millis(300));
     platform.desire(fleet("never", 1, "exec sleep 600").readiness(brief)).await;
     until("it is said to be starting", async || {
-        platform.daemon.cli("describe web").await.ok().contains("not ready yet")
+        platform
+            .daemon
+            .cli("describe web")
+            .await
+            .ok()
+            .contains("not ready yet; its container_port 80 must accept a connection within 10m")
     })
     .await;
     sleep(seconds(5)).await;

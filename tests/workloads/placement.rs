@@ -182,10 +182,17 @@ async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() 
     platform.until_shown("logs db", &format!("start 2 on {home}")).await;
     // If it were lost before it had proved itself, the update would start the index twice more.
     platform.daemon.cli("wait db --for updated").await.ok();
+    let mut next = json!(shell("db", 1, "exec sleep 600").sticky(true).update(UpdatePolicy::default()));
+    next["kind"] = json!("DesiredLrp");
+    let strict = platform.daemon.cli_with("diff --strict -f -", &next.to_string()).await;
+    assert_eq!((strict.code, strict.err.as_str()), (1, ""));
 
     // The store forgets the instance while its cell is away, so only the cell knows that it still runs.
     platform.cell_of(&first).end("KILL").await;
     until("the cell is absent", async || !platform.daemon.client.get_cell(&home).await.unwrap().present).await;
+    platform
+        .until_shown("status", &format!("absent and still hold instances: 1; see `trimtab describe cell {home}`"))
+        .await;
     platform.daemon.cli("stop db 0").await.ok();
     platform.until_shown("describe db", &format!("its folder is on {home}, which is absent")).await;
     platform.cell_of(&first).restart().await;
@@ -206,6 +213,49 @@ async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() 
     platform.until_shown("logs db/0", &format!("start 1 on {other}")).await;
     platform.until_shown("get homes", other).await;
     assert!(platform.cell_of(&first).folder.path().join("sticky/db.0/data/starts").exists());
+}
+
+#[tokio::test]
+async fn a_sticky_services_address_is_doubted_only_once_it_has_moved() {
+    let platform = Platform::start("", "").await;
+    platform.desire(shell("db", 1, "exec sleep 600").sticky(true).ports([PortMapping::new(5432)])).await;
+    platform.desire(shell("worker", 1, "echo $(service:db); exec sleep 600")).await;
+    platform.running("worker", 1).await;
+    for (command, is_noted) in [("stop db 0", false), ("move db 0", true)] {
+        let old = platform.running("db", 1).await.remove(0);
+        platform.daemon.cli(command).await.ok();
+        platform.running_as("db", 1, |new| new.instance_guid != old.instance_guid).await;
+        let said = platform.daemon.cli("describe worker").await.ok();
+        assert_eq!(said.contains("may hold an old address of db"), is_noted, "{command}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn a_sticky_index_waits_for_its_data_on_a_cell_that_has_another_folder() {
+    let mut platform = Platform::start("", "--ttl 2s").await;
+    platform.desire(shell("db", 1, KEEPS_COUNT).sticky(true)).await;
+    let first = platform.running("db", 1).await.remove(0);
+    let home = first.cell_id.clone().unwrap();
+    platform.until_shown("logs db", &format!("start 1 on {home}")).await;
+    platform.daemon.cli("scale db 0").await.ok();
+    platform.daemon.cli("wait db").await.ok();
+    platform.cell_of(&first).end("TERM").await;
+
+    let moved = Cell::start(&format!("cell --id {home} --server {}", platform.daemon.url)).await;
+    platform.daemon.cli("scale db 1").await.ok();
+    let said = platform.until_shown("describe db", "its data is missing").await;
+    assert!(said.contains(&format!("{}/sticky/db.0", moved.folder.path().display())), "{said}");
+    assert_eq!(moved.processes(), []);
+    std::fs::rename(platform.cell_of(&first).folder.path().join("sticky"), moved.folder.path().join("sticky")).unwrap();
+    platform.until_shown("logs db", &format!("start 2 on {home}")).await;
+
+    platform.daemon.cli("scale db 0").await.ok();
+    platform.daemon.cli("wait db").await.ok();
+    std::fs::remove_dir_all(moved.folder.path().join("sticky/db.0")).unwrap();
+    platform.daemon.cli("scale db 1").await.ok();
+    platform.until_shown("describe db", "its data is missing").await;
+    std::fs::create_dir(moved.folder.path().join("sticky/db.0")).unwrap();
+    platform.until_shown("logs db", &format!("start 1 on {home}")).await;
 }
 
 #[tokio::test]

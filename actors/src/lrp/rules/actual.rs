@@ -193,10 +193,13 @@ pub(in crate::lrp) fn run(
         lrp.as_ref().map(|lrp| sticky::admit(tx, lrp, record, &caller.cell_id, is_taken)).transpose()?;
         hand_to(tx, record, caller, lrp.as_deref());
         record.assigned_ports = ports::adopt(tx, &caller.cell_id, &report.ports, &displaced)?;
+        record.state = Running;
         lrp.iter().for_each(|lrp| sticky::settle(tx, lrp, record));
         if lrp.is_none() || is_relisted {
             (record.version, record.trial) = (Some(0), false);
         }
+    } else {
+        sticky::note_data(tx, record);
     }
     (record.state, record.starting, record.waiting) = (Running, false, None);
     record.host = Some(report.host.clone());

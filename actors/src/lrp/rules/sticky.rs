@@ -2,7 +2,7 @@
 
 use trimtab_engine::{Snapshot, Tx};
 use trimtab_schemas::stored::{Id, Key};
-use trimtab_schemas::{ActualLrp, DesiredLrp, Ending, Error, Home, PortMapping, Presence, Result};
+use trimtab_schemas::{ActualLrp, ActualState, DesiredLrp, Ending, Error, Home, PortMapping, Presence, Result};
 
 use super::slot::SlotEdit;
 use super::stop::retire_all;
@@ -63,9 +63,23 @@ pub(super) fn settle(tx: &mut Tx<'_>, lrp: &DesiredLrp, holder: &ActualLrp) {
         let old = tx.get::<Home>(&key_of(holder)).ok().flatten();
         let same = old.as_ref().filter(|old| old.cell_id == home.cell_id);
         home.unconfirmed = same.map_or(!holder.placed, |old| old.unconfirmed);
+        home.has_data = holder.state == ActualState::Running || same.is_some_and(|old| old.has_data);
         if old.as_deref() != Some(&home) {
             tx.put(key_of(holder), home);
         }
+    }
+}
+
+/// Notes that an index's home has data, now that an instance runs there.
+pub(super) fn note_data(tx: &mut Tx<'_>, holder: &ActualLrp) {
+    let is_unmarked = |home: &Home| home.cell_id == holder.cell_id && !home.has_data;
+    // Looking first spares every other process's report a guard.
+    if home_of(tx.unguarded(), holder).is_ok_and(|home| home.is_some_and(is_unmarked))
+        && let Ok(Some(home)) = tx.get::<Home>(&key_of(holder))
+    {
+        let mut home = (*home).clone();
+        home.has_data = true;
+        tx.put(key_of(holder), home);
     }
 }
 
