@@ -9,7 +9,7 @@ use std::time::Instant;
 use serde_json::json;
 use trimtab_engine::Snapshot;
 use trimtab_schemas::stored::Key;
-use trimtab_schemas::template::{self, Reference, ServiceRef};
+use trimtab_schemas::template::{self, ServiceRef};
 use trimtab_schemas::{
     Applied, Capability, CellRegistration, Described, DesiredLrp, Effect, ErrorCode, Interpreter, Manifest, Object,
     Precondition, Preview, Result, Task, type_id, with_record,
@@ -71,8 +71,7 @@ impl Families {
 
 /// Why a container will not reach a service in its arguments or variables. An address in a file may only be for show.
 fn out_of_reach(snapshot: &Snapshot, lrp: &DesiredLrp) -> Option<String> {
-    let service = |reference| if let Reference::Service(service) = reference { Some(service.name) } else { None };
-    let name = template::action_texts(&lrp.actions).flat_map(template::references).find_map(service)?;
+    let name = template::services_in(template::action_texts(&lrp.actions)).pop_first()?.name;
     let is_loopback = |host: &str| host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
     let mut cells = snapshot.all::<CellRegistration>().peekable();
     let is_shut_out = lrp.capabilities().contains(&Capability::Containers)

@@ -1,6 +1,6 @@
 //! The `$(...)` references in a process's arguments, variables and files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::Value;
@@ -105,6 +105,18 @@ pub fn references(text: &str) -> Vec<Reference<'_>> {
         });
     }
     found
+}
+
+/// The secret values that some texts name.
+pub fn secrets_in<'t>(texts: impl IntoIterator<Item = &'t str>) -> BTreeSet<SecretRef> {
+    let secret = |reference| if let Reference::Secret(secret) = reference { Some(secret) } else { None };
+    texts.into_iter().flat_map(references).filter_map(secret).collect()
+}
+
+/// The services that some texts name.
+pub fn services_in<'t>(texts: impl IntoIterator<Item = &'t str>) -> BTreeSet<ServiceRef> {
+    let service = |reference| if let Reference::Service(service) = reference { Some(service) } else { None };
+    texts.into_iter().flat_map(references).filter_map(service).collect()
 }
 
 /// Whether only a cell that knows secrets and services reads the text rightly. That goes for an escaped reference too.

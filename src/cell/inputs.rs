@@ -9,7 +9,7 @@ use futures_util::future::{FutureExt, select_all};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use trimtab_schemas::template::{self, Reference, SecretRef, ServiceRef};
+use trimtab_schemas::template::{self, SecretRef, ServiceRef, secrets_in, services_in};
 
 use super::launch::Launch;
 use super::services::Process;
@@ -39,16 +39,6 @@ impl Files {
         let mut known = self.texts.iter().filter(|(_, text)| is_known(text));
         known.try_for_each(|(path, text)| self.volume.write(path, &values.fill(text), self.mounted.contains(path)))
     }
-}
-
-fn secrets_in<'t>(texts: impl IntoIterator<Item = &'t str>) -> BTreeSet<SecretRef> {
-    let secret = |reference| if let Reference::Secret(secret) = reference { Some(secret) } else { None };
-    texts.into_iter().flat_map(template::references).filter_map(secret).collect()
-}
-
-fn services_in<'t>(texts: impl IntoIterator<Item = &'t str>) -> BTreeSet<ServiceRef> {
-    let service = |reference| if let Reference::Service(service) = reference { Some(service) } else { None };
-    texts.into_iter().flat_map(template::references).filter_map(service).collect()
 }
 
 /// The references of one instance.

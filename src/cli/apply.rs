@@ -13,7 +13,7 @@ use super::arguments::Files;
 use super::change::{self, Done};
 use super::failure::{Exit, Failure, Outcome};
 use super::kind::Kind;
-use super::manifest::{self, Document};
+use super::manifest::{self, Document, warn};
 use super::output::{complain, yaml};
 use super::{Context, agones, found, objects, routers, versions};
 
@@ -56,15 +56,6 @@ fn without_values(document: &Manifest) -> Manifest {
     }
 }
 
-/// With `--strict` they are errors.
-fn warn(files: &Files, warnings: Vec<String>) -> Outcome {
-    if files.strict && !warnings.is_empty() {
-        return Err(Failure { exit: Exit::BadInput, messages: warnings });
-    }
-    warnings.iter().for_each(|warning| complain("warning", warning));
-    Ok(())
-}
-
 /// Reads every file, and refuses a document whose record is stored in another namespace than the flag's.
 async fn read(context: &Context, paths: &[PathBuf], is_strict: bool) -> Outcome<Vec<Document>> {
     let documents = manifest::load(paths, &context.namespace, is_strict)?;
@@ -78,7 +69,7 @@ async fn read(context: &Context, paths: &[PathBuf], is_strict: bool) -> Outcome<
 /// Reads and checks every file, and gives the documents in the order in which they are applied, each with its position.
 async fn load(context: &Context, files: &Files) -> Outcome<Vec<(usize, Document)>> {
     let documents = read(context, &files.files, files.strict).await?;
-    warn(files, documents.iter().flat_map(|document| document.warnings.clone()).collect())?;
+    warn(files.strict, documents.iter().flat_map(|document| document.warnings.clone()).collect())?;
     for Document { record, place, .. } in &documents {
         if let Manifest::Interpreter(interpreter) = record {
             objects::check_scripts(interpreter, place).await?;
@@ -164,7 +155,7 @@ async fn compare(context: &Context, files: &Files) -> Outcome<Vec<Comparison>> {
     let warnings = documents.iter().zip(&previews).flat_map(|((_, document), preview)| {
         preview.warnings.iter().map(|warning| format!("{}: {warning}", document.place))
     });
-    warn(files, warnings.collect())?;
+    warn(files.strict, warnings.collect())?;
     documents.into_iter().zip(previews).map(compare).collect()
 }
 

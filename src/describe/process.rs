@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use trimtab_schemas::ProcessCounts;
-use trimtab_schemas::template::{self, Reference};
+use trimtab_schemas::template;
 use trimtab_schemas::words::counted;
 
 use super::layout::{Description, facts, joined};
@@ -73,10 +73,8 @@ pub async fn read(client: &impl Connection, guid: &str) -> Result<Process> {
 
 /// A note for each service in the arguments or variables that has started an instance since some of these started.
 async fn moved_services(client: &impl Connection, lrp: &DesiredLrp, actual: &[ActualLrp]) -> Result<Vec<String>> {
-    let named = template::action_texts(&lrp.actions).flat_map(template::references).filter_map(|it| match it {
-        Reference::Service(service) if service.name != lrp.process_guid => Some(service.name),
-        _ => None,
-    });
+    let services = template::services_in(template::action_texts(&lrp.actions));
+    let named = services.into_iter().map(|service| service.name).filter(|name| *name != lrp.process_guid);
     let starts = |all: &[ActualLrp]| Vec::from_iter(all.iter().filter(|it| it.is_serving()).map(|it| it.since));
     let (ours, mut notes) = (starts(actual), Vec::new());
     for name in BTreeSet::from_iter(named) {

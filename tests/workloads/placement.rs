@@ -170,13 +170,19 @@ async fn a_sticky_index_never_has_two_holders_or_another_cell() {
 const KEEPS_COUNT: &str = r#"cd $TRIMTAB_STICKY_DIR; mkdir lock || echo overlap; echo >>starts; echo start $(wc -l <starts) on $TRIMTAB_CELL_ID
     trap 'sleep 1; rmdir lock; exit' TERM; sleep 600 & wait"#;
 
-#[tokio::test]
-async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() {
-    let mut platform = Platform::start("", "--ttl 2s").await;
+/// Also gives its first instance, and that one's cell.
+async fn with_a_database() -> (Platform, trimtab::ActualLrp, String) {
+    let platform = Platform::start("", "--ttl 2s").await;
     platform.desire(shell("db", 1, KEEPS_COUNT).sticky(true)).await;
     let first = platform.running("db", 1).await.remove(0);
     let home = first.cell_id.clone().unwrap();
     platform.until_shown("logs db", &format!("start 1 on {home}")).await;
+    (platform, first, home)
+}
+
+#[tokio::test]
+async fn a_real_sticky_process_keeps_its_folder_and_a_drain_says_why_it_waits() {
+    let (mut platform, first, home) = with_a_database().await;
     let restart = platform.daemon.cli("restart db").await;
     assert!(restart.err.contains("each old instance is stopped before its replacement starts"), "{restart:?}");
     platform.until_shown("logs db", &format!("start 2 on {home}")).await;
@@ -232,11 +238,7 @@ async fn a_sticky_services_address_is_doubted_only_once_it_has_moved() {
 
 #[tokio::test]
 async fn a_sticky_index_waits_for_its_data_on_a_cell_that_has_another_folder() {
-    let mut platform = Platform::start("", "--ttl 2s").await;
-    platform.desire(shell("db", 1, KEEPS_COUNT).sticky(true)).await;
-    let first = platform.running("db", 1).await.remove(0);
-    let home = first.cell_id.clone().unwrap();
-    platform.until_shown("logs db", &format!("start 1 on {home}")).await;
+    let (mut platform, first, home) = with_a_database().await;
     platform.daemon.cli("scale db 0").await.ok();
     platform.daemon.cli("wait db").await.ok();
     platform.cell_of(&first).end("TERM").await;

@@ -31,8 +31,7 @@ impl DesiredLrp {
 
     /// The services that its instances are told of.
     pub fn services_used(&self) -> BTreeSet<ServiceRef> {
-        let service = |reference| if let Reference::Service(service) = reference { Some(service) } else { None };
-        self.texts().flat_map(template::references).filter_map(service).collect()
+        template::services_in(self.texts())
     }
 
     /// What looks meant for a secret or a service, and stays text.
@@ -54,8 +53,7 @@ impl DesiredLrp {
 
     /// The secret values that its instances are given.
     pub fn secrets_used(&self) -> BTreeSet<SecretRef> {
-        let secret = |reference| if let Reference::Secret(secret) = reference { Some(secret) } else { None };
-        self.texts().flat_map(template::references).filter_map(secret).collect()
+        template::secrets_in(self.texts())
     }
 
     /// Those, and the credentials with which its images are pulled.

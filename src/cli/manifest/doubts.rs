@@ -7,7 +7,7 @@ use trimtab::cell::command;
 use trimtab::{Autoscale, BufferPolicy, DesiredLrp, Error, FieldError, Portion, Priority, Value};
 use trimtab_schemas::Manifest;
 use trimtab_schemas::check::{Checks, quoted};
-use trimtab_schemas::template::{self, Reference};
+use trimtab_schemas::template;
 
 /// A sticky instance is stopped for its next definition, and a changed task runs again. So for those, a fault within
 /// an action that cells know is an error.
@@ -116,9 +116,8 @@ pub(super) fn doubts(record: &Manifest) -> Vec<FieldError> {
                 && lrp.liveness.is_none();
             let cause = "has no readiness to go by, so a new instance gets requests before it listens";
             let blind = is_blind.then(|| FieldError::new("update", cause));
-            let needs_itself =
-                |reference| matches!(reference, Reference::Service(service) if service.name == lrp.process_guid);
-            let is_circular = template::action_texts(&lrp.actions).flat_map(template::references).any(needs_itself);
+            let services = template::services_in(template::action_texts(&lrp.actions));
+            let is_circular = services.iter().any(|service| service.name == lrp.process_guid);
             let cause = "name the process's own service, so its first instance would wait for ever; use files for that";
             let circular = is_circular.then(|| FieldError::new("actions", cause));
             doubts_of_actions(lrp).chain(blind).chain(circular).chain(doubts_of_size(lrp)).collect()

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use trimtab::describe::layout::joined;
 
+use super::warn;
 use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::output::complain;
 
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -35,11 +35,7 @@ pub(super) fn files_at(path: &Path, named: &[PathBuf], is_strict: bool) -> Outco
     let is_unnamed = |folder: &&PathBuf| named.iter().all(|it| it.canonicalize().ok() != folder.canonicalize().ok());
     let unread = joined(others.iter().filter(has_manifests).filter(is_unnamed).map(|folder| folder.display()));
     if !unread.is_empty() {
-        let warning = format!("a folder's own folders are read only if you name them too: {unread}");
-        if is_strict {
-            return Err(Failure::new(Exit::BadInput, warning));
-        }
-        complain("warning", &warning);
+        warn(is_strict, vec![format!("a folder's own folders are read only if you name them too: {unread}")])?;
     }
     if files.is_empty() {
         Err(refusal("holds no file that ends in .yaml, .yml or .json".to_owned()))

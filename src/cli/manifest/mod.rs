@@ -20,6 +20,7 @@ use trimtab_schemas::check::cut;
 
 use super::failure::{Exit, Failure, Outcome};
 use super::namespace::Namespace;
+use super::output::complain;
 use super::text::{self, Fault};
 
 const FAULTS_SHOWN_MAX: usize = 50;
@@ -41,6 +42,15 @@ pub(super) fn load(paths: &[PathBuf], namespace: &Namespace, is_strict: bool) ->
     let files =
         paths.iter().map(|path| folders::files_at(path, paths, is_strict)).collect::<Outcome<Vec<_>>>()?.concat();
     gather(files.iter().map(|path| (name_of(path), text::read(path))), namespace)
+}
+
+/// With `--strict` they are errors.
+pub(super) fn warn(is_strict: bool, warnings: Vec<String>) -> Outcome {
+    if is_strict && !warnings.is_empty() {
+        return Err(Failure { exit: Exit::BadInput, messages: warnings });
+    }
+    warnings.iter().for_each(|warning| complain("warning", warning));
+    Ok(())
 }
 
 fn name_of(path: &Path) -> String {
